@@ -1,0 +1,128 @@
+"""Build the Cython kernels, and their C micro-kernels once per instruction set.
+
+TENSORKIT_BUILD takes a comma-separated list of:
+
+debug   bounds checks, AddressSanitizer and UBSan
+serial  no OpenMP
+simde   emulate AVX-512 through SIMDe, to test those kernels on an AVX2 machine
+"""
+
+import os
+import sysconfig
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+KERNELS = Path("tensorkit/_kernels")
+SIMD = Path("tensorkit/_simd")
+MODES = os.environ.get("TENSORKIT_BUILD", "").split(",")
+DEBUG = "debug" in MODES
+
+# Contraction would make results depend on the instruction set. Kernels ask for FMA by name.
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fvisibility=hidden"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if DEBUG else []
+if DEBUG:
+    FLAGS += ["-O1", "-g1", *SANITIZERS]
+
+
+def instruction_sets() -> dict[str, list[str]]:
+    """Compiler flags for each instruction set of the target platform; see _simd/isa.h."""
+    platform = sysconfig.get_platform()
+    if platform.endswith(("aarch64", "arm64")):
+        return {"portable": [], "neon": []}
+    if not platform.endswith("x86_64"):
+        return {"portable": []}
+    avx2 = ["-mavx2", "-mfma", "-mf16c"]
+    avx512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+    return {
+        "portable": [],
+        "avx2": avx2,
+        "avx512": avx2 + (["-Wno-psabi"] if "simde" in MODES else avx512),
+    }
+
+
+class BuildKernels(build_ext):
+    """Links each ``_kernels/NAME.pyx`` with every ISA's build of ``_simd/NAME/*.c``."""
+
+    def build_extensions(self) -> None:
+        openmp = ["-fopenmp"] if "serial" not in MODES and self.has_openmp() else []
+        if not openmp:
+            self.warn("building without OpenMP: every kernel will run on one thread")
+        for extension in self.extensions:
+            extension.extra_compile_args = FLAGS + openmp
+            extension.extra_link_args = SANITIZERS + openmp
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            jobs = [
+                (extension, pool.submit(self.compile_for_isa, source, isa, flags))
+                for extension in self.extensions
+                for source in simd_files(extension.name, "*.c")
+                for isa, flags in instruction_sets().items()
+            ]
+            for extension, job in jobs:
+                extension.extra_objects += job.result()
+            list(pool.map(self.build_extension, self.extensions))
+
+    def compile_for_isa(self, source: str, isa: str, flags: list[str]) -> list[str]:
+        objects: list[str] = self.compiler.compile(
+            [source],
+            output_dir=os.path.join(self.build_temp, isa),
+            macros=[("ISA", isa), (f"ISA_{isa.upper()}", None), *MACROS],
+            include_dirs=[str(SIMD)],
+            extra_postargs=FLAGS + flags,
+        )
+        return objects
+
+    def has_openmp(self) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            probe = Path(folder, "probe.c")
+            probe.write_text("#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }")
+            try:
+                objects = self.compiler.compile([str(probe)], folder, extra_postargs=["-fopenmp"])
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=["-fopenmp"])
+            except (CompileError, LinkError):
+                return False
+        return True
+
+
+def simd_files(module: str, pattern: str) -> list[str]:
+    return sorted(map(str, (SIMD / module.rpartition(".")[2]).glob(pattern)))
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        f"tensorkit._kernels.{source.stem}",
+        [str(source)],
+        depends=[*map(str, SIMD.glob("*.h")), *simd_files(source.stem, "*.[ch]")],
+        include_dirs=[np.get_include(), str(SIMD)],
+        define_macros=MACROS,
+    )
+
+
+MACROS = [
+    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+    ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+    ("EMULATE_AVX512", str(int("simde" in MODES))),
+]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": DEBUG,
+    "initializedcheck": DEBUG,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(KERNELS.glob("*.pyx"))],
+        build_dir="build/debug" if DEBUG else "build/release",
+        compiler_directives=DIRECTIVES,
+    ),
+    cmdclass={"build_ext": BuildKernels},
+)

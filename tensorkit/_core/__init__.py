@@ -1,0 +1,1 @@
+"""What every operation shares: argument handling, options, threads and the front door."""

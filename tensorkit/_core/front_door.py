@@ -1,0 +1,78 @@
+"""The decorator that hands Tensors, Dask, xarray and CuPy arrays to their handlers.
+
+Operations are written for NumPy arrays. When an argument's type has a handler, the handler is
+called instead, as ``handler(operation, args, kwargs)``. It usually unwraps its own kind of array,
+calls the operation again, and wraps the result.
+"""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+Operation = Callable[..., Any]
+Handler = Callable[[Operation, tuple[Any, ...], dict[str, Any]], Any]
+
+operations: dict[str, Operation] = {}
+
+_handlers: dict[tuple[str, str], tuple[int, str]] = {}
+_plain_types: set[type] = set()
+
+
+def register_handler(array_type: str, handler: str, *, priority: int) -> None:
+    """Send calls with an `array_type` ("package.Class") to `handler` ("module:function").
+
+    Both are names, so neither is imported before it is needed. Among several kinds of array in
+    one call, the highest priority wins: the kind that can wrap the others.
+    """
+    package, name = array_type.split(".")
+    _handlers[package, name] = priority, handler
+    _plain_types.clear()
+
+
+def _registration(kind: type) -> tuple[int, str] | None:
+    for base in kind.__mro__:
+        if found := _handlers.get((base.__module__.partition(".")[0], base.__name__)):
+            return found
+    _plain_types.add(kind)
+    return None
+
+
+_load = cache(pkgutil.resolve_name)
+
+
+def _find_handler(values: tuple[Any, ...]) -> Handler | None:
+    kinds = set(map(type, values)) - _plain_types
+    found = max(filter(None, map(_registration, kinds)), default=None)
+    return _load(found[1]) if found else None
+
+
+def front_door(func: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Make `func` a public operation."""
+    all_plain = _plain_types.issuperset
+
+    @wraps(func)
+    def operation(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        values = (*args, *kwargs.values()) if kwargs else args
+        if all_plain(map(type, values)) or not (handler := _find_handler(values)):
+            return func(*args, **kwargs)
+        return handler(operation, args, kwargs)  # type: ignore[no-any-return]
+
+    operations[func.__name__] = operation
+    return operation
+
+
+_signature = cache(inspect.signature)
+
+
+def bind(
+    operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> inspect.BoundArguments:
+    """The arguments of a call by name, defaults included."""
+    call = _signature(operation).bind(*args, **kwargs)
+    call.apply_defaults()
+    return call

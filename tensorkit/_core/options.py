@@ -1,0 +1,68 @@
+"""Settings that hold inside a ``with`` block, for the current thread or task."""
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal, NamedTuple, get_args
+
+Engine = Literal["auto", "fused", "batched", "loop"]
+
+MAX_THREADS = 1024
+
+
+class Options(NamedTuple):
+    engine: Engine = "auto"
+    threads: int | None = None
+    progress: bool = False
+
+
+_current = ContextVar("tensorkit_options", default=Options())  # noqa: B039 (it is immutable)
+current_options = _current.get
+
+
+def checked_thread_count(count: int) -> int:
+    count = operator.index(count)
+    if not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"the thread count must be from 1 to {MAX_THREADS}, got {count}")
+    return count
+
+
+@contextmanager
+def options(
+    *, engine: Engine | None = None, threads: int | None = None, progress: bool | None = None
+) -> Iterator[None]:
+    """Change settings inside a ``with`` block, for the current thread or task.
+
+    A setting that is left out keeps its value.
+
+    Parameters
+    ----------
+    engine : {"auto", "fused", "batched", "loop"}, optional
+        How lane functions run. "fused" and "batched" raise `RuntimeError` for a function that
+        they cannot take, where "auto" would use a slower engine.
+    threads : int, optional
+        The most threads that a kernel may use.
+    progress : bool, optional
+        Show a progress bar on long runs of a lane function. Needs the ``progress`` extra.
+
+    Examples
+    --------
+    >>> with tk.options(threads=1):
+    ...     tk.get_num_threads()
+    1
+    """
+    settings = current_options()
+    if engine is not None:
+        if engine not in get_args(Engine):
+            raise ValueError(f"engine must be one of {get_args(Engine)}, got {engine!r}")
+        settings = settings._replace(engine=engine)
+    if threads is not None:
+        settings = settings._replace(threads=checked_thread_count(threads))
+    if progress is not None:
+        settings = settings._replace(progress=bool(progress))
+    token = _current.set(settings)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,13 @@
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from numpy.typing import DTypeLike, NDArray
+
+_T = TypeVar("_T")
+
+cache_limit: int
+
+def allocate_with(create: Callable[..., _T], *args: Any) -> _T: ...
+def empty(shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]: ...
+def cached_bytes() -> int: ...
+def empty_cache() -> None: ...

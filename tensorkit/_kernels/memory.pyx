@@ -1,0 +1,208 @@
+"""Aligned arrays, and a bounded cache of freed buffers that spares large results their page faults.
+
+Memory comes through NumPy's allocator hook (NEP 49), so results are ordinary arrays that own
+their data. NumPy may call the hook without the GIL, hence the lock.
+"""
+
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_New
+from cpython.pythread cimport (
+    WAIT_LOCK,
+    PyThread_acquire_lock,
+    PyThread_allocate_lock,
+    PyThread_release_lock,
+    PyThread_type_lock,
+)
+from cpython.ref cimport Py_INCREF
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memcpy, memmove, strcpy
+
+import numpy as np
+
+cnp.import_array()
+
+cdef extern from "numpy/ndarraytypes.h":
+    ctypedef struct PyDataMemAllocator:
+        void *(*malloc)(void *, size_t) noexcept nogil
+        void *(*calloc)(void *, size_t, size_t) noexcept nogil
+        void *(*realloc)(void *, void *, size_t) noexcept nogil
+        void (*free)(void *, void *, size_t) noexcept nogil
+
+    ctypedef struct PyDataMem_Handler:
+        char name[127]
+        unsigned char version
+        PyDataMemAllocator allocator
+
+    object PyDataMem_SetHandler(object handler)
+    object PyArray_Empty(int ndim, cnp.npy_intp *shape, cnp.dtype stolen, int fortran)
+
+cdef extern from * nogil:
+    """
+    #include <sys/mman.h>
+    #ifdef MADV_HUGEPAGE
+    #define ask_for_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
+    #else
+    #define ask_for_huge_pages(start, size) 0
+    #endif
+    """
+    int ask_for_huge_pages(void *start, size_t size)
+
+ctypedef void (*fork_handler)() noexcept nogil
+
+cdef extern from "<pthread.h>":
+    int pthread_atfork(fork_handler before, fork_handler in_parent, fork_handler in_child)
+
+cdef enum:
+    ALIGNMENT = 64
+    HUGE_PAGE = 2 << 20
+    SMALLEST_CACHED = 64 << 10  # malloc already reuses anything smaller.
+    CACHE_SLOTS = 64
+    CACHE_BYTES = 512 << 20
+
+cache_limit = CACHE_BYTES
+
+ctypedef struct Header:  # Sits just before the data.
+    void *block
+    size_t capacity
+
+cdef PyThread_type_lock _lock = PyThread_allocate_lock()
+cdef void *_cached[CACHE_SLOTS]  # Oldest first.
+cdef int _n_cached = 0
+cdef size_t _cached_bytes = 0
+
+
+cdef inline Header *_header(void *data) noexcept nogil:
+    return <Header *>data - 1
+
+
+cdef void *_allocate(size_t size, bint zeroed) noexcept nogil:
+    cdef size_t alignment = HUGE_PAGE if size >= 2 * HUGE_PAGE else ALIGNMENT
+    cdef size_t padded = size + sizeof(Header) + alignment
+    cdef void *block = calloc(padded, 1) if zeroed else malloc(padded)
+    if block == NULL:
+        return NULL
+    cdef void *data = <void *>((<size_t>block + sizeof(Header) + alignment) & ~(alignment - 1))
+    _header(data)[0] = Header(block, size)
+    if alignment == HUGE_PAGE:
+        ask_for_huge_pages(data, size)
+    return data
+
+
+cdef void *_remove(int slot) noexcept nogil:
+    global _n_cached, _cached_bytes
+    cdef void *data = _cached[slot]
+    _n_cached -= 1
+    _cached_bytes -= _header(data).capacity
+    memmove(_cached + slot, _cached + slot + 1, (_n_cached - slot) * sizeof(void *))
+    return data
+
+
+cdef void _shrink_cache(size_t most_bytes, int most_slots) noexcept nogil:
+    while _cached_bytes > most_bytes or _n_cached > most_slots:
+        free(_header(_remove(0)).block)
+
+
+cdef void *_reuse(size_t size) noexcept nogil:
+    """Take the newest cached buffer that wastes at most an eighth, or make way for a new one."""
+    cdef void *data = NULL
+    cdef int slot
+    PyThread_acquire_lock(_lock, WAIT_LOCK)
+    for slot in range(_n_cached - 1, -1, -1):
+        if size <= _header(_cached[slot]).capacity <= size + size // 8:
+            data = _remove(slot)
+            break
+    else:
+        _shrink_cache(CACHE_BYTES - min(size, <size_t>CACHE_BYTES), CACHE_SLOTS)
+    PyThread_release_lock(_lock)
+    return data
+
+
+cdef void *_malloc(void *context, size_t size) noexcept nogil:
+    cdef void *data = _reuse(size) if size >= SMALLEST_CACHED else NULL
+    return data if data != NULL else _allocate(size, False)
+
+
+cdef void *_calloc(void *context, size_t count, size_t itemsize) noexcept nogil:
+    return _allocate(count * itemsize, True)
+
+
+cdef void *_realloc(void *context, void *old, size_t size) noexcept nogil:
+    cdef void *data = _malloc(context, size)
+    if data != NULL and old != NULL:
+        memcpy(data, old, min(size, _header(old).capacity))
+        _free(context, old, 0)
+    return data
+
+
+cdef void _free(void *context, void *data, size_t size) noexcept nogil:
+    global _n_cached, _cached_bytes
+    if data == NULL:
+        return
+    cdef size_t capacity = _header(data).capacity
+    if not SMALLEST_CACHED <= capacity <= CACHE_BYTES:
+        free(_header(data).block)
+        return
+    PyThread_acquire_lock(_lock, WAIT_LOCK)
+    _shrink_cache(CACHE_BYTES - capacity, CACHE_SLOTS - 1)
+    _cached[_n_cached] = data
+    _n_cached += 1
+    _cached_bytes += capacity
+    PyThread_release_lock(_lock)
+
+
+cdef PyDataMem_Handler _handler
+strcpy(_handler.name, b"tensorkit")
+_handler.version = 1
+_handler.allocator.malloc = _malloc
+_handler.allocator.calloc = _calloc
+_handler.allocator.realloc = _realloc
+_handler.allocator.free = _free
+cdef object _capsule = PyCapsule_New(&_handler, b"mem_handler", NULL)
+
+
+cdef cnp.ndarray new_array(int ndim, cnp.npy_intp *shape, cnp.dtype dtype):
+    previous = PyDataMem_SetHandler(_capsule)
+    try:
+        Py_INCREF(dtype)
+        return PyArray_Empty(ndim, shape, dtype, False)
+    finally:
+        PyDataMem_SetHandler(previous)
+
+
+def allocate_with(create, *args):
+    """Call ``create(*args)``, with the arrays that it makes aligned and their memory cached."""
+    previous = PyDataMem_SetHandler(_capsule)
+    try:
+        return create(*args)
+    finally:
+        PyDataMem_SetHandler(previous)
+
+
+def empty(shape, dtype):
+    """``np.empty``, on a 64-byte boundary. Kernels take their results and scratch from here."""
+    return allocate_with(np.empty, shape, dtype)
+
+
+def cached_bytes():
+    return _cached_bytes
+
+
+def empty_cache():
+    """Return the cache of freed buffers to the system.
+
+    The cache holds at most 512 MiB, in at most 64 buffers.
+    """
+    PyThread_acquire_lock(_lock, WAIT_LOCK)
+    _shrink_cache(0, 0)
+    PyThread_release_lock(_lock)
+
+
+cdef void _lock_cache() noexcept nogil:
+    PyThread_acquire_lock(_lock, WAIT_LOCK)
+
+
+cdef void _unlock_cache() noexcept nogil:
+    PyThread_release_lock(_lock)
+
+
+pthread_atfork(_lock_cache, _unlock_cache, _unlock_cache)

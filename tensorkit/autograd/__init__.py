@@ -1,0 +1,3 @@
+"""Tensors, their creation, and reverse-mode differentiation."""
+
+__all__: list[str] = []

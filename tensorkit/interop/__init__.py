@@ -1,0 +1,1 @@
+"""Handlers for other libraries' arrays, each imported on first use."""

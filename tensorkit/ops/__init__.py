@@ -1,0 +1,1 @@
+"""The public array functions. Arrays in, arrays out."""
