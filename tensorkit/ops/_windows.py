@@ -22,6 +22,9 @@ _LARGEST_EXTENT = sys.maxsize // 4
 # Elements handled between two checks for Ctrl-C.
 _WORK_PER_SLICE = 1 << 27
 
+# A band stays in cache, and lets several threads share one large plane.
+_WORK_PER_BAND = 1 << 16
+
 
 def pair(name: str, value: PairLike, least: int) -> Pair:
     """The argument `name` as (vertical, horizontal), each at least `least`."""
@@ -130,3 +133,11 @@ def run_in_slices(kernel: Callable[..., None], n_tasks: int, work: int, *args: A
     step = max(n_tasks * _WORK_PER_SLICE // max(work, 1), n_threads)
     for first in range(0, n_tasks, step):
         kernel(*args, first, min(first + step, n_tasks), n_threads)
+
+
+def run_in_bands(
+    kernel: Callable[..., None], n_planes: int, n_rows: int, work: int, *args: Any
+) -> None:
+    """`run_in_slices` with planes cut into bands of rows, whose number follows `args`."""
+    bands = min(work // (n_planes * _WORK_PER_BAND) + 1, n_rows)
+    run_in_slices(kernel, n_planes * bands, work, *args, bands)

@@ -1,1 +1,148 @@
-__all__: list[str] = []
+"""Max and average pooling, and their gradients."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensorkit._core.arrays import Array
+from tensorkit._core.front_door import front_door
+from tensorkit._kernels import memory, patches
+from tensorkit.ops._windows import (
+    PairLike,
+    Window,
+    as_images,
+    new_result,
+    run_in_bands,
+    run_in_slices,
+)
+
+__all__ = ["avg_pool2d", "max_pool2d"]
+
+
+def pooling_window(
+    shape: tuple[int, ...], kernel_size: PairLike, stride: PairLike | None, padding: PairLike
+) -> Window:
+    """A window that holds a pixel wherever it stands on images of `shape`."""
+    window = Window.checked(kernel_size, kernel_size if stride is None else stride, padding)
+    if 2 * window.before[0] > window.kernel[0] or 2 * window.before[1] > window.kernel[1]:
+        raise ValueError(
+            f"padding {window.before} must be at most half of kernel_size {window.kernel}"
+        )
+    if 0 in shape[-2:]:
+        raise ValueError(f"x has no pixels to pool: its images are {shape[-2]} x {shape[-1]}")
+    return window
+
+
+def _widened(images: Array) -> Array:
+    """float16 is computed in float32."""
+    return memory.allocate_with(images.astype, np.float32) if images.dtype == np.float16 else images
+
+
+def _pool(images: Array, batched: bool, window: Window, average: bool) -> Array:
+    n, channels, _, image_width = images.shape
+    height, width = window.output_size(images.shape[2:])
+    source = _widened(images)
+    out = new_result((n,) * batched + (channels, height, width), source.dtype)
+    if out.size:
+        target = out if batched else out[None]
+        if source.dtype.kind == "b":
+            source, target = source.view(np.uint8), target.view(np.uint8)
+        work = n * channels * height * (image_width * window.kernel[0] + width * window.kernel[1])
+        run_in_bands(patches.pool, n * channels, height, work, source, target, average, window)
+    return out.astype(images.dtype, copy=False)
+
+
+@front_door
+def max_pool2d(
+    x: ArrayLike, kernel_size: PairLike, stride: PairLike | None = None, padding: PairLike = 0
+) -> Array:
+    """Take the maximum of each window. A NaN wins, and padding never does.
+
+    Parameters
+    ----------
+    x : array_like
+        Images of shape (N, C, H, W), or one of shape (C, H, W), with any strides.
+    kernel_size : int or (int, int)
+        The height and width of a window.
+    stride : int or (int, int), optional
+        The distance between windows; `kernel_size` by default.
+    padding : int or (int, int), default 0
+        How far windows reach past both sides of the image; at most half of `kernel_size`.
+
+    Returns
+    -------
+    ndarray
+        Shape (N, C, OH, OW), without N if `x` has none, and the dtype of `x`.
+
+    Examples
+    --------
+    >>> tk.max_pool2d(np.arange(8).reshape(1, 2, 4), 2)
+    array([[[5, 7]]])
+    """
+    images, batched = as_images("x", x)
+    window = pooling_window(images.shape, kernel_size, stride, padding)
+    return _pool(images, batched, window, average=False)
+
+
+@front_door
+def avg_pool2d(
+    x: ArrayLike, kernel_size: PairLike, stride: PairLike | None = None, padding: PairLike = 0
+) -> Array:
+    """Take the mean of each window. Padding counts as zeros.
+
+    Parameters
+    ----------
+    x, kernel_size, stride, padding
+        As for `max_pool2d`.
+
+    Returns
+    -------
+    ndarray
+        Shape (N, C, OH, OW), without N if `x` has none. Floats keep their dtype; integers and
+        bools give float64, as in ``np.mean``.
+
+    Examples
+    --------
+    >>> tk.avg_pool2d(np.arange(8).reshape(1, 2, 4), 2)
+    array([[[2.5, 4.5]]])
+    """
+    images, batched = as_images("x", x)
+    window = pooling_window(images.shape, kernel_size, stride, padding)
+    if images.dtype.kind != "f":
+        images = memory.allocate_with(images.astype, np.float64)
+    return _pool(images, batched, window, average=True)
+
+
+def _checked_gradient(grad: Array, shape: tuple[int, ...], window: Window) -> Array:
+    expected = (*shape[:-2], *window.output_size(shape[-2:]))
+    if grad.shape != expected:
+        raise ValueError(f"grad has shape {grad.shape}, but the result has shape {expected}")
+    return _widened(as_images("grad", grad)[0])
+
+
+def max_pool2d_gradient(
+    grad: Array, x: Array, kernel_size: PairLike, stride: PairLike | None, padding: PairLike
+) -> Array:
+    """The gradient of `max_pool2d` at the floats `x`. A window's first maximum takes it all."""
+    window = pooling_window(x.shape, kernel_size, stride, padding)
+    images = _widened(as_images("x", x)[0])
+    grad = _checked_gradient(grad, x.shape, window).astype(images.dtype, copy=False)
+    out = memory.empty(images.shape, images.dtype)
+    n_planes, work = out.shape[0] * out.shape[1], out.size + 4 * grad.size * window.taps
+    run_in_slices(patches.max_pool_gradient, n_planes, work, grad, images, out, window)
+    return out.reshape(x.shape)
+
+
+def avg_pool2d_gradient(
+    grad: Array,
+    input_shape: tuple[int, ...],
+    kernel_size: PairLike,
+    stride: PairLike | None,
+    padding: PairLike,
+) -> Array:
+    """The gradient of `avg_pool2d` with respect to images of `input_shape`."""
+    window = pooling_window(input_shape, kernel_size, stride, padding)
+    grad = _checked_gradient(grad, input_shape, window)
+    out = memory.empty((*grad.shape[:2], *input_shape[-2:]), grad.dtype)
+    n_planes, work = out.shape[0] * out.shape[1], out.size + grad.size * window.taps
+    run_in_slices(patches.avg_pool_gradient, n_planes, work, grad, out, window)
+    return out.reshape(input_shape)

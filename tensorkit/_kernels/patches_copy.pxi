@@ -1,0 +1,154 @@
+# im2col and im2row only move values, so they need one version per item size.
+
+ctypedef fused bits:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+cdef enum:
+    CHUNK_BYTES = 16
+    LONG_ROW_BYTES = 512  # From here a call to memcpy pays for itself.
+    PATCH_BLOCK = 128  # Elements of a patch that im2row fills before it moves to the next.
+
+
+cdef inline void _copy_row(
+    bits *out, const bits *row, Py_ssize_t step, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t i = 0, chunk = CHUNK_BYTES // sizeof(bits)
+    if step == 1 and n * sizeof(bits) >= LONG_ROW_BYTES:
+        memcpy(out, row, n * sizeof(bits))
+    elif step == 1 and n >= chunk:
+        while i < n - chunk:
+            memcpy(out + i, row + i, CHUNK_BYTES)
+            i += chunk
+        memcpy(out + n - chunk, row + n - chunk, CHUNK_BYTES)
+    elif step == 2:  # A constant step is vectorised.
+        for i in range(n):
+            out[i] = row[2 * i]
+    else:
+        for i in range(n):
+            out[i] = row[step * i]
+
+
+cdef inline void _zero_columns(
+    bits *out, Py_ssize_t width, Range rows, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef Py_ssize_t row, column
+    if (stop - start) * sizeof(bits) > CHUNK_BYTES:
+        for row in range(rows.start, rows.stop):
+            memset(out + row * width + start, 0, (stop - start) * sizeof(bits))
+    else:
+        for column in range(start, stop):
+            for row in range(rows.start, rows.stop):
+                out[row * width + column] = 0
+
+
+cdef inline void _copy_tap(
+    const bits[:, :, :, :] x, bits *out, const Axis *down, const Axis *across, Task task,
+    Py_ssize_t i, Py_ssize_t j,
+) noexcept nogil:
+    """Fill the task's rows of `out`, the plane of what tap (i, j) sees from each position."""
+    cdef Range rows = _landing(_pixel(down, 0, i), down.stride, task.rows, _up_to(down.size))
+    cdef Range columns = _positions_inside(across, j)
+    cdef Py_ssize_t width = across.positions, row_bytes = width * sizeof(bits)
+    cdef Py_ssize_t n_rows = rows.stop - rows.start, n = columns.stop - columns.start, row
+    cdef Py_ssize_t row_step = down.stride * (x.strides[2] // <Py_ssize_t>sizeof(bits))
+    cdef Py_ssize_t step = across.stride * (x.strides[3] // <Py_ssize_t>sizeof(bits))
+    cdef const bits *source
+    cdef bits *target = out + rows.start * width + columns.start
+    if n_rows and n:
+        source = &x[
+            task.image, task.channel, _pixel(down, rows.start, i), _pixel(across, columns.start, j)
+        ]
+        if step == 1 and row_step == width:  # One shifted copy; what wraps round is zeroed below.
+            memcpy(target, source, (n_rows - 1) * row_bytes + n * sizeof(bits))
+        else:
+            for row in range(n_rows):
+                _copy_row(target + row * width, source + row * row_step, step, n)
+    if rows.start > task.rows.start:
+        memset(out + task.rows.start * width, 0, (rows.start - task.rows.start) * row_bytes)
+    if rows.stop < task.rows.stop:
+        memset(out + rows.stop * width, 0, (task.rows.stop - rows.stop) * row_bytes)
+    _zero_columns(out, width, rows, 0, columns.start)
+    _zero_columns(out, width, rows, columns.stop, width)
+
+
+cdef void _im2col_band(
+    const bits[:, :, :, :] x, bits[:, :, :, :, :, ::1] out, Axis down, Axis across, Task task
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(down.taps):
+        for j in range(across.taps):
+            _copy_tap(x, &out[task.image, task.channel, i, j, 0, 0], &down, &across, task, i, j)
+
+
+def im2col(
+    const bits[:, :, :, :] x, bits[:, :, :, :, :, ::1] out, window, Py_ssize_t bands,
+    Py_ssize_t first, Py_ssize_t last, int n_threads,
+):
+    """Fill `out`, of shape (N, C, KH, KW, OH, OW). A task is a band of OH."""
+    cdef Axis down = _axis(window, 0, x.shape[2], out.shape[4])
+    cdef Axis across = _axis(window, 1, x.shape[3], out.shape[5])
+    cdef Py_ssize_t task
+    for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
+        _im2col_band(x, out, down, across, _task(task, x.shape[1], bands, down.positions))
+
+
+cdef inline void _copy_clipped_patch(
+    const bits[:, :, :, :] x, bits *out, const Axis *down, const Axis *across, Py_ssize_t image,
+    Range channels, Py_ssize_t row, Py_ssize_t column,
+) noexcept nogil:
+    cdef Range vertical = _taps_inside(down, row), horizontal = _taps_inside(across, column)
+    cdef Py_ssize_t taps = down.taps * across.taps, channel, i, j
+    memset(out + channels.start * taps, 0, (channels.stop - channels.start) * taps * sizeof(bits))
+    for i in range(vertical.start, vertical.stop):
+        for j in range(horizontal.start, horizontal.stop):
+            for channel in range(channels.start, channels.stop):
+                out[channel * taps + i * across.taps + j] = x[
+                    image, channel, _pixel(down, row, i), _pixel(across, column, j)
+                ]
+
+
+cdef void _im2row_row(
+    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, const Py_ssize_t[::1] offsets, Axis down,
+    Axis across, Py_ssize_t image, Py_ssize_t row,
+) noexcept nogil:
+    cdef Py_ssize_t taps = down.taps * across.taps, block = offsets.shape[0] // taps
+    cdef Py_ssize_t top = _pixel(&down, row, 0), left, column, k
+    cdef bint rows_inside = top >= 0 and _pixel(&down, row, down.taps - 1) < down.size
+    cdef Range channels = _up_to(0)
+    cdef const bits *corner
+    cdef bits *patch
+    while channels.stop < x.shape[1]:
+        channels = Range(channels.stop, min(channels.stop + block, x.shape[1]))
+        for column in range(across.positions):
+            patch = &out[image, row, column, 0]
+            left = _pixel(&across, column, 0)
+            if rows_inside and left >= 0 and _pixel(&across, column, across.taps - 1) < across.size:
+                corner = &x[image, channels.start, top, left]
+                patch += channels.start * taps
+                for k in range((channels.stop - channels.start) * taps):
+                    patch[k] = corner[offsets[k]]
+            else:
+                _copy_clipped_patch(x, patch, &down, &across, image, channels, row, column)
+
+
+def im2row(
+    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, window, Py_ssize_t first, Py_ssize_t last,
+    int n_threads,
+):
+    """Fill `out`, of shape (N, OH, OW, C * KH * KW). A task is one of the N * OH rows."""
+    cdef Axis down = _axis(window, 0, x.shape[2], out.shape[1])
+    cdef Axis across = _axis(window, 1, x.shape[3], out.shape[2])
+    cdef Py_ssize_t taps = down.taps * across.taps, task, k
+    # Where each element of a block of channels lies, counted from the patch's corner.
+    cdef Py_ssize_t[::1] offsets = empty(max(min(PATCH_BLOCK // taps, 32), 1) * taps, "n")
+    for k in range(offsets.shape[0]):
+        offsets[k] = (
+            k // taps * x.strides[1]
+            + k % taps // across.taps * down.dilation * x.strides[2]
+            + k % across.taps * across.dilation * x.strides[3]
+        ) // <Py_ssize_t>sizeof(bits)
+    for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
+        _im2row_row(x, out, offsets, down, across, task // down.positions, task % down.positions)

@@ -1,0 +1,222 @@
+# Pooling. Every window holds a pixel and has no dilation. A row of windows is reduced down its
+# columns into a line of scratch, and then along that line, so the cost is KH + KW, not KH * KW.
+
+ctypedef fused number:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    float
+    double
+
+cdef enum:
+    LINE_GAP = 128  # Elements between the lines of two threads, which must not share a cache line.
+
+
+cdef inline number _merge(number a, number b, bint average) noexcept nogil:
+    if number is float or number is double:
+        if average:
+            return a + b
+        a = b if b > a else a
+        return b if b != b else a
+    else:
+        return b if b > a else a
+
+
+cdef inline void _merge_rows(
+    number *out, const number *a, Py_ssize_t a_step, const number *b, Py_ssize_t b_step,
+    Py_ssize_t n, bint average,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = _merge(a[a_step * i], b[b_step * i], average)
+
+
+cdef inline void _reduce_rows(
+    number *out, const number *first, Py_ssize_t n_rows, Py_ssize_t row_step, Py_ssize_t step,
+    Py_ssize_t n, bint average,
+) noexcept nogil:
+    """Set ``out[i]`` to the reduction of ``first[row * row_step + i * step]`` over the rows."""
+    cdef Py_ssize_t i, row
+    if n_rows == 1:
+        for i in range(n):
+            out[i] = first[step * i]
+        return
+    _merge_rows(out, first, step, first + row_step, step, n, average)
+    for row in range(2, n_rows):
+        _merge_rows(out, out, 1, first + row * row_step, step, n, average)
+
+
+cdef void _reduce_strided_rows(
+    number *out, const number *first, Py_ssize_t n_rows, Py_ssize_t row_step, Py_ssize_t step,
+    Py_ssize_t n, bint average,
+) noexcept nogil:
+    """`_reduce_rows`, with the usual steps as constants so that the loops are vectorised."""
+    if step == 1:
+        _reduce_rows(out, first, n_rows, row_step, 1, n, average)
+    elif step == 2:
+        _reduce_rows(out, first, n_rows, row_step, 2, n, average)
+    else:
+        _reduce_rows(out, first, n_rows, row_step, step, n, average)
+
+
+cdef inline void _reduce_each_window(
+    number *out, const number *line, const Axis *across, Py_ssize_t start, Py_ssize_t stop,
+    bint average,
+) noexcept nogil:
+    cdef Py_ssize_t position, pixel
+    cdef Range pixels
+    cdef number value
+    for position in range(start, stop):
+        pixels = _pixels_inside(across, position)
+        value = line[pixels.start]
+        for pixel in range(pixels.start + 1, pixels.stop):
+            value = _merge(value, line[pixel], average)
+        out[position] = value
+
+
+cdef void _pool_band(
+    const number[:, :, :, :] x, number[:, :, :, ::1] out, number *line, Axis down, Axis across,
+    Task task, bint average,
+) noexcept nogil:
+    cdef Py_ssize_t itemsize = sizeof(number), row, i
+    cdef number area = <number>(<double>down.taps * across.taps) if average else 1
+    cdef number *result
+    cdef Range pixels
+    # Windows that touch no padding are reduced side by side, if there are enough for a vector.
+    cdef Range whole = _landing(
+        -across.padding, across.stride, _up_to(across.positions),
+        _up_to(across.size - across.taps + 1),
+    )
+    if whole.stop - whole.start < 4:
+        whole = _up_to(0)
+    for row in range(task.rows.start, task.rows.stop):
+        result = &out[task.image, task.channel, row, 0]
+        pixels = _pixels_inside(&down, row)
+        _reduce_strided_rows(
+            line, &x[task.image, task.channel, pixels.start, 0], pixels.stop - pixels.start,
+            x.strides[2] // itemsize, x.strides[3] // itemsize, across.size, average,
+        )
+        _reduce_each_window(result, line, &across, 0, whole.start, average)
+        if whole.stop:
+            _reduce_strided_rows(
+                result + whole.start, line + _pixel(&across, whole.start, 0), across.taps, 1,
+                across.stride, whole.stop - whole.start, average,
+            )
+        _reduce_each_window(result, line, &across, whole.stop, across.positions, average)
+        if number is float or number is double:
+            if average:
+                for i in range(across.positions):
+                    result[i] /= area
+
+
+def pool(
+    const number[:, :, :, :] x, number[:, :, :, ::1] out, bint average, window, Py_ssize_t bands,
+    Py_ssize_t first, Py_ssize_t last, int n_threads,
+):
+    """Fill `out` with each window's maximum or, for floats, average. A task is a band of `out`."""
+    cdef Axis down = _axis(window, 0, x.shape[2], out.shape[2])
+    cdef Axis across = _axis(window, 1, x.shape[3], out.shape[3])
+    cdef number[:, ::1] lines = empty((n_threads, across.size + LINE_GAP), out.base.dtype)
+    cdef Py_ssize_t task
+    for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
+        _pool_band(
+            x, out, &lines[threadid(), 0], down, across,
+            _task(task, x.shape[1], bands, down.positions), average,
+        )
+
+
+cdef inline Py_ssize_t _first_maximum(
+    const floating *corner, Py_ssize_t row_step, Py_ssize_t step, Py_ssize_t height,
+    Py_ssize_t width, Py_ssize_t image_width,
+) noexcept nogil:
+    """Where a window's first maximum, or last NaN, lies in a contiguous image."""
+    cdef floating best = corner[0], value
+    cdef Py_ssize_t found = 0, i, j, wins
+    for i in range(height):
+        for j in range(width):
+            value = corner[i * row_step + j * step]
+            wins = (value > best) | (value != value)  # A branch here is mispredicted.
+            found = max(found, -wins & (i * image_width + j))
+            best = _merge(best, value, False)
+    return found
+
+
+cdef void _max_pool_gradient_plane(
+    const floating[:, :, :, :] grad, const floating[:, :, :, :] x, floating[:, :, :, ::1] out,
+    Axis down, Axis across, Py_ssize_t image, Py_ssize_t channel,
+) noexcept nogil:
+    cdef Py_ssize_t itemsize = sizeof(floating), row, column, height, width, found
+    cdef Py_ssize_t row_step = x.strides[2] // itemsize, step = x.strides[3] // itemsize
+    cdef floating *plane = &out[image, channel, 0, 0]
+    cdef const floating *corner
+    cdef Range rows, columns
+    memset(plane, 0, down.size * across.size * itemsize)
+    for row in range(down.positions):
+        rows = _pixels_inside(&down, row)
+        height = rows.stop - rows.start
+        for column in range(across.positions):
+            columns = _pixels_inside(&across, column)
+            width = columns.stop - columns.start
+            corner = &x[image, channel, rows.start, columns.start]
+            if height == width == 2:
+                found = _first_maximum(corner, row_step, step, 2, 2, across.size)
+            elif height == width == 3:
+                found = _first_maximum(corner, row_step, step, 3, 3, across.size)
+            else:
+                found = _first_maximum(corner, row_step, step, height, width, across.size)
+            plane[rows.start * across.size + columns.start + found] += grad[
+                image, channel, row, column
+            ]
+
+
+def max_pool_gradient(
+    const floating[:, :, :, :] grad, const floating[:, :, :, :] x, floating[:, :, :, ::1] out,
+    window, Py_ssize_t first, Py_ssize_t last, int n_threads,
+):
+    """Fill `out` with the gradient with respect to `x`. A task is one of the N * C planes."""
+    cdef Axis down = _axis(window, 0, x.shape[2], grad.shape[2])
+    cdef Axis across = _axis(window, 1, x.shape[3], grad.shape[3])
+    cdef Py_ssize_t task
+    for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
+        _max_pool_gradient_plane(grad, x, out, down, across, task // x.shape[1], task % x.shape[1])
+
+
+cdef void _avg_pool_gradient_plane(
+    const floating[:, :, :, :] grad, floating[:, :, :, ::1] out, floating *line, Axis down,
+    Axis across, Py_ssize_t image, Py_ssize_t channel,
+) noexcept nogil:
+    cdef floating area = <floating>down.taps * across.taps, share
+    cdef Py_ssize_t row, column, pixel
+    cdef Range pixels
+    memset(&out[image, channel, 0, 0], 0, down.size * across.size * sizeof(floating))
+    for row in range(down.positions):
+        memset(line, 0, across.size * sizeof(floating))
+        for column in range(across.positions):
+            share = grad[image, channel, row, column] / area
+            pixels = _pixels_inside(&across, column)
+            for pixel in range(pixels.start, pixels.stop):
+                line[pixel] += share
+        pixels = _pixels_inside(&down, row)
+        for pixel in range(pixels.start, pixels.stop):
+            _add_row(&out[image, channel, pixel, 0], 1, line, 1, across.size)
+
+
+def avg_pool_gradient(
+    const floating[:, :, :, :] grad, floating[:, :, :, ::1] out, window, Py_ssize_t first,
+    Py_ssize_t last, int n_threads,
+):
+    """Fill `out` with the gradient with respect to the images. A task is one of their planes."""
+    cdef Axis down = _axis(window, 0, out.shape[2], grad.shape[2])
+    cdef Axis across = _axis(window, 1, out.shape[3], grad.shape[3])
+    cdef floating[:, ::1] lines = empty((n_threads, across.size + LINE_GAP), out.base.dtype)
+    cdef Py_ssize_t task
+    for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
+        _avg_pool_gradient_plane(
+            grad, out, &lines[threadid(), 0], down, across, task // out.shape[1],
+            task % out.shape[1],
+        )
