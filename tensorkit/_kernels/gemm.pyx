@@ -1,0 +1,114 @@
+"""Matrix products, and the convolutions that are built on them.
+
+The entry points take `threads_for`, which turns an amount of work into a number of threads.
+Operands are integer or float arrays of up to 64 bits, with any strides, alignment and byte
+order. The result's dtype decides the accumulator. It must overlap neither itself nor an operand.
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cython.parallel cimport prange, threadid
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from tensorkit._kernels.memory cimport new_array
+from tensorkit._kernels.runtime cimport active_isa
+
+from tensorkit._kernels.runtime import cache_sizes
+
+cnp.import_array()
+
+include "gemm_simd.pxi"
+include "gemm_tasks.pxi"
+include "gemm_transfer.pxi"
+include "gemm_operands.pxi"
+include "gemm_plan.pxi"
+include "gemm_loops.pxi"
+
+cdef enum:
+    SMALL_RESULT = 1024  # Elements. Alignment gains less than our allocator's hook costs.
+
+
+cdef inline Py_ssize_t _size(cnp.ndarray array, int from_end) noexcept:
+    """``array.shape[-from_end]``, or 1 for an axis that broadcasting adds."""
+    return array.shape[array.ndim - from_end] if from_end <= array.ndim else 1
+
+
+cdef inline Py_ssize_t _stride(cnp.ndarray array, int from_end, Py_ssize_t if_single) noexcept:
+    return array.strides[array.ndim - from_end] if _size(array, from_end) != 1 else if_single
+
+
+cdef inline Operand _last_two_axes(cnp.ndarray array, Accumulator accumulator) noexcept:
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)  # An axis of one element is contiguous.
+    return _matrix_operand(
+        Block(array.data, _stride(array, 2, size), _stride(array, 1, size)),
+        _format_of(array, accumulator),
+    )
+
+
+cdef inline const char *_data_or_null(cnp.ndarray array) noexcept:
+    return NULL if array is None else array.data
+
+
+cpdef multiply(
+    cnp.ndarray a, cnp.ndarray b, cnp.ndarray c, cnp.ndarray alpha, cnp.ndarray beta, threads_for
+):
+    """``c = alpha * a @ b + beta * c``, for stacks of matrices that broadcast to c's.
+
+    `alpha` and `beta` hold one element of the accumulator's type, or are None for 1 and 0.
+    """
+    if cnp.PyArray_SIZE(c) == 0:
+        return
+    cdef Accumulator accumulator = _accumulator_of(c)
+    cdef Product product
+    cdef int axis
+    product.a = _last_two_axes(a, accumulator)
+    product.b = _last_two_axes(b, accumulator)
+    product.c = _last_two_axes(c, accumulator)
+    product.rows, product.depth, product.columns = _size(c, 2), _size(a, 1), _size(c, 1)
+    product.alpha, product.beta, product.bias = _data_or_null(alpha), _data_or_null(beta), NULL
+    product.n_axes = 0
+    for axis in range(c.ndim, 2, -1):
+        if _size(c, axis) > 1:
+            product.axes[product.n_axes] = BatchAxis(
+                _size(c, axis), _stride(a, axis, 0), _stride(b, axis, 0), _stride(c, axis, 0), 0
+            )
+            product.n_axes += 1
+    _orient(&product)
+    _run_product(&product, threads_for)
+
+
+cdef inline bint _has_kernel(cnp.ndarray array) noexcept:
+    return (
+        cnp.PyArray_ISINTEGER(array) or cnp.PyArray_ISFLOAT(array)
+    ) and cnp.PyArray_TYPE(array) != cnp.NPY_LONGDOUBLE
+
+
+def plain_product(x1, x2, threads_for):
+    """``x1 @ x2`` for ndarrays of one dtype that need no broadcasting, else None.
+
+    Checking this case in Python would take longer than a small product does.
+    """
+    if not (cnp.PyArray_CheckExact(x1) and cnp.PyArray_CheckExact(x2)):
+        return None
+    cdef cnp.ndarray a = <cnp.ndarray>x1, b = <cnp.ndarray>x2, c
+    cdef int ndim = a.ndim, axis
+    if not (
+        _has_kernel(a) and cnp.PyArray_TYPE(a) == cnp.PyArray_TYPE(b)
+        and cnp.PyArray_ISNOTSWAPPED(a)
+        and ndim >= 2 and b.ndim in (2, ndim) and _size(a, 1) == _size(b, 2)
+    ):
+        return None
+    cdef cnp.npy_intp shape[MOST_BATCH_AXES]
+    for axis in range(ndim - 1):
+        shape[axis] = a.shape[axis]
+        if axis < b.ndim - 2 and b.shape[axis] != a.shape[axis]:
+            return None
+    shape[ndim - 1] = _size(b, 1)
+    if ndim == 2 and <double>shape[0] * shape[1] <= SMALL_RESULT:
+        c = cnp.PyArray_EMPTY(ndim, shape, cnp.PyArray_TYPE(a), False)
+    else:
+        c = new_array(ndim, shape, cnp.PyArray_DescrFromType(cnp.PyArray_TYPE(a)))
+    multiply(a, b, c, None, None, threads_for)
+    return c

@@ -1,0 +1,237 @@
+# A batch of products, and the plan that cuts it into tasks and cache blocks.
+#
+# Whatever decides the order of additions (dot products or tiles, the depth of a block, parts)
+# follows from shapes and strides alone. Only the cuts across c depend on the number of threads.
+# The constants were tuned with benchmarks/bench_gemm.py.
+
+cdef enum:
+    MOST_BATCH_AXES = 64
+    FEW_ROWS = 16  # Up to here, packing b costs more than it saves.
+    PACKED_ROWS = 96  # Of a, at a time.
+    STREAMED_ROWS = 8  # Of a large b that is not packed: as many as the prefetchers follow.
+    STREAMED_BYTES = 16 << 10
+    DOT_BYTES = 16 << 10
+    MOST_ROWS = 4096  # In one task.
+    MOST_STAGED_ROWS = 512
+    MOST_PARTIAL_SUMS = 1 << 19
+    SHALLOWEST_PART = 1024
+
+ctypedef struct BatchAxis:
+    Py_ssize_t size, a_stride, b_stride, c_stride, bias_stride
+
+# c = alpha * (bias[:, None] + a @ b) + beta * c, as for `BlockProduct`.
+ctypedef struct Product:
+    Operand a, b, c
+    Py_ssize_t rows, depth, columns
+    const char *alpha
+    const char *beta
+    const char *bias
+    int n_axes
+    BatchAxis axes[MOST_BATCH_AXES]
+
+ctypedef struct Plan:
+    const Product *product
+    const Kernels *kernels
+    bint by_dots, pack_a, pack_b, stage_c
+    Py_ssize_t block_depth, row_blocks, column_blocks
+    # A long inner dimension is cut into parts, and each has its own c.
+    Py_ssize_t parts, part_stride
+    # Where the scratch holds each buffer; the packed b comes first.
+    Py_ssize_t staging_offset, a_offset, c_offset, scratch_bytes
+
+
+cdef inline Py_ssize_t _batch_size(const Product *product) noexcept nogil:
+    cdef Py_ssize_t size = 1
+    cdef int axis
+    for axis in range(product.n_axes):
+        size *= product.axes[axis].size
+    return size
+
+
+cdef inline double _work(const Product *product) noexcept nogil:
+    cdef double m = product.rows, k = product.depth, n = product.columns
+    cdef double arithmetic = m * k * n * product.c.format.kernels.itemsize / 20
+    return _batch_size(product) * (arithmetic + (m * k + k * n + m * n) / 2 + 50)
+
+
+cdef void _transpose(Product *product) noexcept nogil:
+    """Turn c = a @ b into c.T = b.T @ a.T."""
+    cdef int axis
+    cdef BatchAxis *batch = product.axes
+    product.a, product.b = product.b, product.a
+    product.rows, product.columns = product.columns, product.rows
+    product.a.matrix = _transposed(product.a.matrix)
+    product.b.matrix = _transposed(product.b.matrix)
+    product.c.matrix = _transposed(product.c.matrix)
+    for axis in range(product.n_axes):
+        batch[axis].a_stride, batch[axis].b_stride = batch[axis].b_stride, batch[axis].a_stride
+
+
+cdef void _fold_batch_into_rows(Product *product) noexcept nogil:
+    """Make a stack of matrices that share b one tall matrix, where the strides allow."""
+    cdef BatchAxis last
+    while product.n_axes:
+        last = product.axes[product.n_axes - 1]
+        if last.b_stride != 0:
+            return
+        if product.rows == 1:
+            product.a.matrix.row_stride = last.a_stride
+            product.c.matrix.row_stride = last.c_stride
+        elif (
+            last.a_stride != product.rows * product.a.matrix.row_stride
+            or last.c_stride != product.rows * product.c.matrix.row_stride
+        ):
+            return
+        product.rows *= last.size
+        product.n_axes -= 1
+
+
+cdef inline bint _suits_dots(const Product *product, Py_ssize_t rows) noexcept nogil:
+    """Whether dot products, with their sums across lanes, beat tiles that are mostly empty."""
+    cdef double lanes = product.c.format.kernels.lanes, depth = product.depth
+    return rows * (depth + 10 * lanes) < 1.4 * lanes * depth
+
+
+cdef void _orient(Product *product) noexcept nogil:
+    """Rewrite a product of plain matrices so that its vectors run along contiguous memory."""
+    cdef bint transpose
+    if product.n_axes:
+        _fold_batch_into_rows(product)
+        _transpose(product)
+        _fold_batch_into_rows(product)
+        _transpose(product)
+    cdef Py_ssize_t rows = product.rows, columns = product.columns
+    if columns < rows and columns <= FEW_ROWS and _has_contiguous_rows(&product.a):
+        transpose = _suits_dots(product, columns)
+    elif columns < rows and columns <= FEW_ROWS and _has_contiguous_columns(&product.a):
+        transpose = columns < product.c.format.kernels.lanes or product.depth > 4 * rows
+    else:
+        transpose = rows > FEW_ROWS and not _has_contiguous_rows(&product.c) and (
+            _has_contiguous_columns(&product.c)
+        )
+    if transpose:
+        _transpose(product)
+
+
+cdef Py_ssize_t _count_parts(const Product *product) noexcept nogil:
+    """Into how many parts to cut the inner dimension, so that a small c still has many tasks."""
+    if product.depth < 2 * SHALLOWEST_PART or product.bias != NULL:
+        return 1
+    cdef Py_ssize_t batch = _batch_size(product), parts = 1
+    cdef double size = <double>batch * product.rows * product.columns, work = _work(product)
+    if batch >= 32 or (
+        product.depth < 4 * max(product.rows, product.columns)
+        and not (product.rows <= FEW_ROWS and _has_contiguous_rows(&product.b))
+    ):
+        return 1
+    while (
+        2 * parts * size <= MOST_PARTIAL_SUMS
+        and 2 * parts * SHALLOWEST_PART <= product.depth
+        and 2 * parts * max(1 << 17, 1000 * size) <= work
+    ):
+        parts *= 2
+    return parts
+
+
+cdef Py_ssize_t _choose_blocks(Plan *plan) noexcept nogil:
+    """Decide what to pack and how deep a block is. Returns the most columns in a block."""
+    cdef const Product *p = plan.product
+    cdef Py_ssize_t size = plan.kernels.itemsize, width = plan.kernels.tile_columns
+    cdef Py_ssize_t depth = _ceil_div(p.depth, plan.parts), deepest
+    cdef Py_ssize_t b_elements = L2_BYTES // 2 // size
+    cdef Py_ssize_t b_stride = _magnitude(p.b.matrix.row_stride)
+    cdef bint streamed = False
+
+    plan.by_dots = (
+        p.bias == NULL and _suits_dots(p, p.rows)
+        and (p.columns == 1 or _has_contiguous_columns(&p.b))
+    )
+    if plan.by_dots:
+        plan.pack_a = not (_is_direct(&p.a) and _has_contiguous_rows(&p.a))
+        plan.pack_b = not (_is_direct(&p.b) and _has_contiguous_columns(&p.b))
+        plan.stage_c = not _is_direct(&p.c)
+        deepest = DOT_BYTES // size
+    else:
+        plan.pack_a = not _is_direct(&p.a) or (
+            not _has_contiguous_rows(&p.a)
+            and <double>depth * _magnitude(p.a.matrix.column_stride) > L2_BYTES // 4
+        )
+        plan.pack_b = not (_is_direct(&p.b) and _has_contiguous_rows(&p.b))
+        plan.stage_c = not (_is_direct(&p.c) and _has_contiguous_rows(&p.c))
+        if not plan.pack_b and b_stride > width * size and <double>depth * b_stride > L1_BYTES:
+            plan.pack_b = p.rows > FEW_ROWS
+            streamed = not plan.pack_b and p.columns * size >= 512
+        # A strip of a and a panel of b fit L1. A narrow b fills its half of L2 by going deeper.
+        deepest = min(max(b_elements // _round_up(p.columns, width), L1_BYTES // 128), 1024)
+    if streamed:
+        plan.block_depth = STREAMED_ROWS if p.rows == 1 else 2 * STREAMED_ROWS
+        return STREAMED_BYTES // size
+    if depth > deepest:
+        depth = _round_up(_ceil_div(depth, _ceil_div(depth, deepest)), 16)
+    plan.block_depth = max(depth, 1)
+    if plan.by_dots and not plan.pack_b:
+        return 256
+    return _round_up(min(b_elements // plan.block_depth, 1024), width)
+
+
+cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexcept nogil:
+    """Cut c into blocks that fit the caches and share out evenly. Each block is a task."""
+    cdef const Product *p = plan.product
+    cdef Py_ssize_t height = plan.kernels.tile_rows, width = plan.kernels.tile_columns
+    cdef Py_ssize_t items = _batch_size(p) * plan.parts
+    # A task cannot be interrupted, so a deep one has fewer rows.
+    cdef Py_ssize_t most_rows = min(
+        MOST_STAGED_ROWS if plan.stage_c else MOST_ROWS,
+        max((1 << 23) // (p.depth // plan.parts + 1), PACKED_ROWS),
+    )
+    cdef bint can_cut_rows, can_cut_columns
+    plan.row_blocks = _ceil_div(p.rows, most_rows)
+    plan.column_blocks = _ceil_div(p.columns, most_columns)
+    while not _is_balanced(items * plan.row_blocks * plan.column_blocks, n_threads):
+        can_cut_rows = (plan.row_blocks + 1) * 2 * height <= p.rows
+        can_cut_columns = (plan.column_blocks + 1) * width <= p.columns
+        # Blocks of rows all pack the same b, so columns are cut first unless they would share out
+        # unevenly or grow too narrow to repay reading a.
+        if can_cut_columns and not (
+            can_cut_rows and p.columns // plan.column_blocks < min(
+                16 * width, 2 * p.rows // plan.row_blocks
+            )
+        ):
+            plan.column_blocks += 1
+        elif can_cut_rows:
+            plan.row_blocks += 1
+        else:
+            return
+
+
+cdef inline Py_ssize_t _panel_stride(const Plan *plan) noexcept nogil:
+    return _spread(plan.block_depth * plan.kernels.tile_columns * plan.kernels.itemsize)
+
+
+cdef void _lay_out_scratch(Plan *plan) noexcept nogil:
+    cdef const Product *p = plan.product
+    cdef Py_ssize_t size = plan.kernels.itemsize, width = plan.kernels.tile_columns
+    cdef Py_ssize_t rows = _share(p.rows, plan.kernels.tile_rows, plan.row_blocks, 0).size
+    cdef Py_ssize_t columns = _share(p.columns, width, plan.column_blocks, 0).size
+    cdef Py_ssize_t line = _spread(plan.block_depth * size), used = 0
+    if plan.pack_b:
+        used = columns * line if plan.by_dots else _ceil_div(columns, width) * _panel_stride(plan)
+    plan.staging_offset = used
+    if plan.pack_b and not plan.by_dots:
+        used += _staging_bytes(&p.b, columns)
+    plan.a_offset = used
+    if plan.pack_a:
+        used += min(rows, PACKED_ROWS) * line
+    plan.c_offset = used
+    if plan.stage_c:
+        used += rows * _spread(columns * size)
+    plan.scratch_bytes = used
+
+
+cdef void _make_plan(
+    Plan *plan, const Product *product, Py_ssize_t parts, int n_threads
+) noexcept nogil:
+    plan.product, plan.kernels, plan.parts = product, product.c.format.kernels, parts
+    plan.part_stride = product.rows * product.c.matrix.row_stride
+    _cut_result(plan, _choose_blocks(plan), n_threads)
+    _lay_out_scratch(plan)

@@ -1,0 +1,55 @@
+# The micro-kernels; _simd/gemm/gemm.h describes them.
+
+cdef extern from "gemm/gemm.h" nogil:
+    """
+    DECLARE_ISA_TABLES(gemm)
+    """
+    ctypedef enum Accumulator:
+        ACCUMULATE_F32
+        ACCUMULATE_F64
+        ACCUMULATE_U32
+        ACCUMULATE_U64
+
+    enum: FILTER_STEP
+
+    ctypedef struct Block:
+        char *data
+        Py_ssize_t row_stride, column_stride
+
+    ctypedef struct BlockProduct:
+        Block a, b, c
+        Py_ssize_t rows, depth, columns, panel_stride
+        const char *alpha
+        const char *beta
+        const char *bias
+
+    ctypedef struct Axis:
+        Py_ssize_t size, target_stride, source_stride
+
+    ctypedef struct Copy:
+        char *target
+        const char *source
+        Axis outer, middle, inner
+
+    ctypedef struct Filter:
+        char *out
+        const char *source
+        const char *weights
+        const char *bias
+        const ptrdiff_t *offsets
+        Py_ssize_t taps, length
+
+    ctypedef struct Kernels:
+        Py_ssize_t itemsize, lanes, tile_rows, tile_columns
+        const char *one
+        void (*multiply)(const BlockProduct *) noexcept nogil
+        void (*multiply_by_dots)(const BlockProduct *) noexcept nogil
+        void (*filter)(const Filter *) noexcept nogil
+        void (*copy)(const Copy *) noexcept nogil
+
+    ctypedef struct gemm_table:
+        Kernels kernels[4]
+        void (*widen_halves)(float *, const uint16_t *, Py_ssize_t) noexcept nogil
+        void (*narrow_floats)(uint16_t *, const float *, Py_ssize_t) noexcept nogil
+
+    const gemm_table *gemm_tables[]

@@ -1,0 +1,84 @@
+/* This instruction set's table of micro-kernels. Each header is included once per type T. */
+#include "gemm.h"
+
+#include "half.h"
+#include "partial.h"
+
+#define TYPED(name) PASTE(name, T)
+#define VEC TYPED(vec)
+#define UNROLLED _Pragma("GCC unroll 8")
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+enum {
+    /* A tile's sums take three quarters of the registers. */
+    TILE_VECTORS = VECTOR_REGISTERS / 8,
+    TILE_BYTES = TILE_VECTORS * VECTOR_BYTES,
+    FLOAT_ROWS = 6,
+    INTEGER_ROWS = 4, /* Without a fused multiply-add, the products need registers too. */
+    WIDE_VECTORS = 8,
+    WIDE_BYTES = WIDE_VECTORS * VECTOR_BYTES,
+    DOT_ROWS = 3,
+    DOT_COLUMNS = 4,
+};
+_Static_assert(FILTER_STEP % WIDE_BYTES == 0, "filter would overrun its buffers");
+_Static_assert(TILE_BYTES / 8 % DOT_COLUMNS == 0, "blocks would cut a tile of dot products");
+
+typedef enum { MOVE_VECTOR, MOVE_QUAD, MOVE_ALTERNATE, MOVE_ELEMENT } Move;
+
+INLINE vec_u32 splat_u32(u32 x) { return x + (vec_u32){0}; }
+INLINE vec_u64 splat_u64(u64 x) { return x + (vec_u64){0}; }
+INLINE vec_u32 fma_u32(vec_u32 a, vec_u32 b, vec_u32 c) { return a * b + c; }
+INLINE vec_u64 fma_u64(vec_u64 a, vec_u64 b, vec_u64 c) { return a * b + c; }
+
+#define TILE_ROWS FLOAT_ROWS
+#define T f32
+#include "copy.h"
+#include "dots.h"
+#include "filter.h"
+#include "tiles.h"
+#undef T
+
+#define T f64
+#include "copy.h"
+#include "dots.h"
+#include "filter.h"
+#include "tiles.h"
+#undef T
+#undef TILE_ROWS
+
+#define TILE_ROWS INTEGER_ROWS
+#define T u32
+#include "dots.h"
+#include "filter.h"
+#include "tiles.h"
+#undef T
+
+#define T u64
+#include "dots.h"
+#include "filter.h"
+#include "tiles.h"
+#undef T
+
+#define KERNELS(type, rows, copy_function)                 \
+    {                                                      \
+        .itemsize = sizeof(type),                          \
+        .lanes = VECTOR_BYTES / sizeof(type),              \
+        .tile_rows = rows,                                 \
+        .tile_columns = TILE_BYTES / sizeof(type),         \
+        .one = (const char *)(const type[]){1},            \
+        .multiply = multiply_##type,                       \
+        .multiply_by_dots = multiply_by_dots_##type,       \
+        .filter = filter_##type,                           \
+        .copy = copy_function,                             \
+    }
+
+const gemm_table ISA_NAME(gemm) = {
+    .kernels = {
+        [ACCUMULATE_F32] = KERNELS(f32, FLOAT_ROWS, copy_f32),
+        [ACCUMULATE_F64] = KERNELS(f64, FLOAT_ROWS, copy_f64),
+        [ACCUMULATE_U32] = KERNELS(u32, INTEGER_ROWS, copy_f32),
+        [ACCUMULATE_U64] = KERNELS(u64, INTEGER_ROWS, copy_f64),
+    },
+    .widen_halves = halves_to_floats,
+    .narrow_floats = floats_to_halves,
+};

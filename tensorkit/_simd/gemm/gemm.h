@@ -1,0 +1,71 @@
+/* The micro-kernels of matrix products and convolutions, for each type that they accumulate in.
+ *
+ * Strides are in bytes. Elements are aligned and in native byte order. Unless a kernel says
+ * otherwise, it touches nothing outside the blocks that it is given. */
+#ifndef TENSORKIT_GEMM_H
+#define TENSORKIT_GEMM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "isa.h"
+
+/* Unsigned arithmetic wraps, so it serves signed and narrower integers too. */
+typedef enum { ACCUMULATE_F32, ACCUMULATE_F64, ACCUMULATE_U32, ACCUMULATE_U64 } Accumulator;
+
+/* `filter` works in whole steps of this many bytes. */
+enum { FILTER_STEP = 512 };
+
+typedef struct {
+    char *data;
+    ptrdiff_t row_stride, column_stride;
+} Block;
+
+/* c = alpha * (bias[:, None] + a @ b) + beta * c */
+typedef struct {
+    Block a, b, c;
+    ptrdiff_t rows, depth, columns;
+    ptrdiff_t panel_stride; /* From one `tile_columns` of b to the next. */
+    const char *alpha;      /* NULL for 1. */
+    const char *beta;       /* NULL for 0, and then c is not read. */
+    const char *bias;       /* NULL for 0. */
+} BlockProduct;
+
+/* One axis of a copy. */
+typedef struct {
+    ptrdiff_t size, target_stride, source_stride;
+} Axis;
+
+typedef struct {
+    char *target;
+    const char *source;
+    Axis outer, middle, inner;
+} Copy;
+
+/* out[j] = bias + sum(weights[t] * (source + offsets[t])[j] for t in range(taps)) */
+typedef struct {
+    char *out;
+    const char *source, *weights, *bias;
+    const ptrdiff_t *offsets;
+    ptrdiff_t taps, length;
+} Filter;
+
+typedef struct {
+    ptrdiff_t itemsize, lanes, tile_rows, tile_columns;
+    const char *one;
+    /* Vectors run along the rows of b and c, which must be contiguous. */
+    void (*multiply)(const BlockProduct *);
+    /* Vectors run along the rows of a and the columns of b, which must be contiguous. No bias. */
+    void (*multiply_by_dots)(const BlockProduct *);
+    void (*filter)(const Filter *);
+    /* Fast when the target is contiguous along `inner`, and the source along `inner` or `middle`. */
+    void (*copy)(const Copy *);
+} Kernels;
+
+typedef struct {
+    Kernels kernels[4]; /* By `Accumulator`. */
+    void (*widen_halves)(float *out, const uint16_t *in, ptrdiff_t n);
+    void (*narrow_floats)(uint16_t *out, const float *in, ptrdiff_t n);
+} gemm_table;
+
+#endif
