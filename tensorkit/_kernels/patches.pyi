@@ -9,7 +9,7 @@ def im2col(
     x: _Array, out: _Array, window: _Window, bands: int, first: int, last: int, n_threads: int
 ) -> None: ...
 def im2row(
-    x: _Array, out: _Array, window: _Window, first: int, last: int, n_threads: int
+    x: _Array, out: _Array, window: _Window, bands: int, first: int, last: int, n_threads: int
 ) -> None: ...
 def col2im(
     cols: _Array, out: _Array, window: _Window, bands: int, first: int, last: int, n_threads: int

@@ -20,6 +20,9 @@ from libc.string cimport memcpy, memset
 
 from tensorkit._kernels.memory import empty
 
+cdef enum:
+    CHUNK_BYTES = 16  # A vector that every instruction set has.
+
 include "patches_geometry.pxi"
 include "patches_copy.pxi"
 include "patches_fold.pxi"

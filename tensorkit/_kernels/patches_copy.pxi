@@ -7,9 +7,18 @@ ctypedef fused bits:
     uint64_t
 
 cdef enum:
-    CHUNK_BYTES = 16
     LONG_ROW_BYTES = 512  # From here a call to memcpy pays for itself.
     PATCH_BLOCK = 128  # Elements of a patch that im2row fills before it moves to the next.
+    MOST_CHANNELS = 16  # Each is a stream for the prefetcher to follow.
+
+
+cdef inline void _copy_alternate(bits *out, const bits *row) noexcept nogil:
+    """Fill one chunk from every other element. The compiler makes this a shuffle."""
+    cdef bits values[CHUNK_BYTES]
+    cdef size_t i
+    for i in range(CHUNK_BYTES // sizeof(bits)):
+        values[i] = row[2 * i]
+    memcpy(out, values, CHUNK_BYTES)
 
 
 cdef inline void _copy_row(
@@ -23,9 +32,11 @@ cdef inline void _copy_row(
             memcpy(out + i, row + i, CHUNK_BYTES)
             i += chunk
         memcpy(out + n - chunk, row + n - chunk, CHUNK_BYTES)
-    elif step == 2:  # A constant step is vectorised.
-        for i in range(n):
-            out[i] = row[2 * i]
+    elif step == 2 and n >= chunk:
+        while i < n - chunk:
+            _copy_alternate(out + i, row + 2 * i)
+            i += chunk
+        _copy_alternate(out + n - chunk, row + 2 * (n - chunk))
     else:
         for i in range(n):
             out[i] = row[step * i]
@@ -110,40 +121,49 @@ cdef inline void _copy_clipped_patch(
                 ]
 
 
-cdef void _im2row_row(
-    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, const Py_ssize_t[::1] offsets, Axis down,
-    Axis across, Py_ssize_t image, Py_ssize_t row,
+cdef inline void _copy_patches(
+    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, const Py_ssize_t *offsets, const Axis *down,
+    const Axis *across, Py_ssize_t image, Range channels, Py_ssize_t row,
 ) noexcept nogil:
-    cdef Py_ssize_t taps = down.taps * across.taps, block = offsets.shape[0] // taps
-    cdef Py_ssize_t top = _pixel(&down, row, 0), left, column, k
-    cdef bint rows_inside = top >= 0 and _pixel(&down, row, down.taps - 1) < down.size
-    cdef Range channels = _up_to(0)
+    cdef Py_ssize_t taps = down.taps * across.taps, top = _pixel(down, row, 0), left, column, k
+    cdef bint rows_inside = top >= 0 and _pixel(down, row, down.taps - 1) < down.size
     cdef const bits *corner
     cdef bits *patch
+    for column in range(across.positions):
+        patch = &out[image, row, column, 0]
+        left = _pixel(across, column, 0)
+        if rows_inside and left >= 0 and _pixel(across, column, across.taps - 1) < across.size:
+            corner = &x[image, channels.start, top, left]
+            patch += channels.start * taps
+            for k in range((channels.stop - channels.start) * taps):
+                patch[k] = corner[offsets[k]]
+        else:
+            _copy_clipped_patch(x, patch, down, across, image, channels, row, column)
+
+
+cdef void _im2row_band(
+    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, const Py_ssize_t[::1] offsets, Axis down,
+    Axis across, Task task,
+) noexcept nogil:
+    cdef Py_ssize_t block = offsets.shape[0] // (down.taps * across.taps), row
+    cdef Range channels = _up_to(0)
     while channels.stop < x.shape[1]:
         channels = Range(channels.stop, min(channels.stop + block, x.shape[1]))
-        for column in range(across.positions):
-            patch = &out[image, row, column, 0]
-            left = _pixel(&across, column, 0)
-            if rows_inside and left >= 0 and _pixel(&across, column, across.taps - 1) < across.size:
-                corner = &x[image, channels.start, top, left]
-                patch += channels.start * taps
-                for k in range((channels.stop - channels.start) * taps):
-                    patch[k] = corner[offsets[k]]
-            else:
-                _copy_clipped_patch(x, patch, &down, &across, image, channels, row, column)
+        for row in range(task.rows.start, task.rows.stop):
+            _copy_patches(x, out, &offsets[0], &down, &across, task.image, channels, row)
 
 
 def im2row(
-    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, window, Py_ssize_t first, Py_ssize_t last,
-    int n_threads,
+    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, window, Py_ssize_t bands, Py_ssize_t first,
+    Py_ssize_t last, int n_threads,
 ):
-    """Fill `out`, of shape (N, OH, OW, C * KH * KW). A task is one of the N * OH rows."""
+    """Fill `out`, of shape (N, OH, OW, C * KH * KW). A task is a band of OH, for all channels."""
     cdef Axis down = _axis(window, 0, x.shape[2], out.shape[1])
     cdef Axis across = _axis(window, 1, x.shape[3], out.shape[2])
     cdef Py_ssize_t taps = down.taps * across.taps, task, k
+    cdef Py_ssize_t block = max(min(PATCH_BLOCK // taps, MOST_CHANNELS), 1)
     # Where each element of a block of channels lies, counted from the patch's corner.
-    cdef Py_ssize_t[::1] offsets = empty(max(min(PATCH_BLOCK // taps, 32), 1) * taps, "n")
+    cdef Py_ssize_t[::1] offsets = empty(block * taps, "n")
     for k in range(offsets.shape[0]):
         offsets[k] = (
             k // taps * x.strides[1]
@@ -151,4 +171,4 @@ def im2row(
             + k % across.taps * across.dilation * x.strides[3]
         ) // <Py_ssize_t>sizeof(bits)
     for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
-        _im2row_row(x, out, offsets, down, across, task // down.positions, task % down.positions)
+        _im2row_band(x, out, offsets, down, across, _task(task, 1, bands, down.positions))

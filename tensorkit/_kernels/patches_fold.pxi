@@ -12,39 +12,90 @@ ctypedef fused addend:
 cdef inline void _add_row(
     addend *out, Py_ssize_t out_step, const addend *row, Py_ssize_t step, Py_ssize_t n
 ) noexcept nogil:
-    cdef Py_ssize_t i
+    # Rows are often too short for the compiler's own loop, with its checks for overlap.
+    cdef Py_ssize_t i = 0, k, chunk = CHUNK_BYTES // sizeof(addend)
+    cdef addend sums[CHUNK_BYTES]
     if out_step == 1 and step == 1:
-        for i in range(n):
-            out[i] += row[i]
-    else:
-        for i in range(n):
-            out[out_step * i] += row[step * i]
+        while i + chunk <= n:
+            for k in range(chunk):
+                sums[k] = out[i + k] + row[i + k]
+            memcpy(out + i, sums, CHUNK_BYTES)
+            i += chunk
+    for k in range(i, n):
+        out[out_step * k] += row[step * k]
+
+
+cdef inline void _add_two_rows(
+    addend *out, const addend *even, const addend *odd, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t i = 0, k, chunk = CHUNK_BYTES // sizeof(addend)
+    cdef addend sums[2 * CHUNK_BYTES]
+    while i + chunk <= n:
+        for k in range(chunk):
+            sums[2 * k] = out[2 * (i + k)] + even[i + k]
+            sums[2 * k + 1] = out[2 * (i + k) + 1] + odd[i + k]
+        memcpy(out + 2 * i, sums, 2 * CHUNK_BYTES)
+        i += chunk
+    for k in range(i, n):
+        out[2 * k] += even[k]
+        out[2 * k + 1] += odd[k]
+
+
+cdef inline void _add_tap(
+    const addend[:, :, :, :, :, :] cols, addend *plane, const Axis *down, const Axis *across,
+    Task task, Py_ssize_t i, Py_ssize_t j, Range rows, Range columns, bint with_next,
+) noexcept nogil:
+    """Add what tap (i, j), and maybe (i, j + 1), saw from the positions `rows` x `columns`."""
+    cdef Py_ssize_t itemsize = sizeof(addend), n = columns.stop - columns.start
+    cdef Py_ssize_t stride = across.stride, step = cols.strides[5] // itemsize
+    if n <= 0 or rows.start == rows.stop:
+        return
+    cdef const addend *source = &cols[task.image, task.channel, i, j, rows.start, columns.start]
+    cdef addend *target = (
+        plane + _pixel(down, rows.start, i) * across.size + _pixel(across, columns.start, j)
+    )
+    cdef Py_ssize_t target_step = down.stride * across.size, next_tap = cols.strides[3] // itemsize
+    cdef Py_ssize_t source_step = cols.strides[4] // itemsize, row
+    for row in range(rows.stop - rows.start):
+        if with_next:
+            _add_two_rows(
+                target + row * target_step, source + row * source_step,
+                source + row * source_step + next_tap, n,
+            )
+        else:
+            _add_row(target + row * target_step, stride, source + row * source_step, step, n)
 
 
 cdef void _col2im_band(
     const addend[:, :, :, :, :, :] cols, addend[:, :, :, ::1] out, Axis down, Axis across, Task task
 ) noexcept nogil:
-    cdef Py_ssize_t step = cols.strides[5] // <Py_ssize_t>sizeof(addend), i, j, row
     cdef addend *plane = &out[task.image, task.channel, 0, 0]
-    cdef Range rows, columns
+    # At stride 2, neighbouring taps interleave into whole vectors.
+    cdef bint in_pairs = (
+        across.stride == 2 and across.dilation == 1 and cols.strides[5] == sizeof(addend)
+    )
+    cdef Py_ssize_t i, j
+    cdef Range rows, even, odd, both
     memset(
         plane + task.rows.start * across.size, 0,
         (task.rows.stop - task.rows.start) * across.size * sizeof(addend),
     )
     for i in range(down.taps):
         rows = _landing(_pixel(&down, 0, i), down.stride, _up_to(down.positions), task.rows)
-        for j in range(across.taps):
-            columns = _positions_inside(&across, j)
-            if columns.start == columns.stop:
-                continue
-            for row in range(rows.start, rows.stop):
-                _add_row(
-                    plane + _pixel(&down, row, i) * across.size + _pixel(&across, columns.start, j),
-                    across.stride,
-                    &cols[task.image, task.channel, i, j, row, columns.start],
-                    step,
-                    columns.stop - columns.start,
-                )
+        j = 0
+        while j < across.taps:
+            even = _positions_inside(&across, j)
+            if in_pairs and j + 1 < across.taps:
+                odd = _positions_inside(&across, j + 1)
+                both = Range(even.start, odd.stop)
+                _add_tap(cols, plane, &down, &across, task, i, j, rows, both, True)
+                even.start, odd.stop = both.stop, both.start
+                _add_tap(cols, plane, &down, &across, task, i, j + 1, rows, odd, False)
+                _add_tap(cols, plane, &down, &across, task, i, j, rows, even, False)
+                j += 2
+            else:
+                _add_tap(cols, plane, &down, &across, task, i, j, rows, even, False)
+                j += 1
 
 
 def col2im(

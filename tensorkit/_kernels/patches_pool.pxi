@@ -136,13 +136,20 @@ cdef inline Py_ssize_t _first_maximum(
 ) noexcept nogil:
     """Where a window's first maximum, or last NaN, lies in a contiguous image."""
     cdef floating best = corner[0], value
+    cdef bint has_nan = False
     cdef Py_ssize_t found = 0, i, j, wins
     for i in range(height):
         for j in range(width):
             value = corner[i * row_step + j * step]
-            wins = (value > best) | (value != value)  # A branch here is mispredicted.
+            wins = value > best  # A branch on this would be mispredicted.
             found = max(found, -wins & (i * image_width + j))
-            best = _merge(best, value, False)
+            best = best if best > value else value
+            has_nan |= value != value
+    if has_nan:
+        for i in range(height):
+            for j in range(width):
+                if corner[i * row_step + j * step] != corner[i * row_step + j * step]:
+                    found = i * image_width + j
     return found
 
 

@@ -22,12 +22,14 @@ _LARGEST_EXTENT = sys.maxsize // 4
 # Elements handled between two checks for Ctrl-C.
 _WORK_PER_SLICE = 1 << 27
 
-# A band stays in cache, and lets several threads share one large plane.
-_WORK_PER_BAND = 1 << 16
+# The image rows of a band stay in cache, and its patch rows are long enough to be prefetched.
+_WORK_PER_BAND = 1 << 19
 
 
 def pair(name: str, value: PairLike, least: int) -> Pair:
     """The argument `name` as (vertical, horizontal), each at least `least`."""
+    if type(value) is int and least <= value <= _LARGEST_EXTENT:
+        return value, value
     items: Any = value if isinstance(value, tuple | list) or np.ndim(value) else [value]  # type: ignore[arg-type]
     try:
         numbers = [operator.index(item) for item in items]
@@ -139,5 +141,8 @@ def run_in_bands(
     kernel: Callable[..., None], n_planes: int, n_rows: int, work: int, *args: Any
 ) -> None:
     """`run_in_slices` with planes cut into bands of rows, whose number follows `args`."""
-    bands = min(work // (n_planes * _WORK_PER_BAND) + 1, n_rows)
+    bands, n_threads = work // (n_planes * _WORK_PER_BAND) + 1, threads_for(work)
+    if n_planes * bands < 8 * n_threads:  # Too few tasks to even out by themselves.
+        bands += -bands % n_threads
+    bands = min(bands, n_rows)
     run_in_slices(kernel, n_planes * bands, work, *args, bands)

@@ -14,7 +14,6 @@ from tensorkit.ops._windows import (
     new_result,
     pair,
     run_in_bands,
-    run_in_slices,
 )
 
 __all__ = ["col2im", "im2col", "im2row"]
@@ -104,7 +103,7 @@ def im2row(
     out = new_result((n,) * batched + (height * width, channels * window.taps), images.dtype)
     if out.size:
         rows = _bits(out).reshape(n, height, width, -1)
-        run_in_slices(patches.im2row, n * height, out.size, _bits(images), rows, window)
+        run_in_bands(patches.im2row, n, height, out.size, _bits(images), rows, window)
     return out
 
 
