@@ -1,3 +1,60 @@
-"""Tensors, their creation, and reverse-mode differentiation."""
+"""Tensors, their creation, and reverse-mode differentiation.
 
-__all__: list[str] = []
+Each module imports only from those before it:
+
+layout     aligned and padded arrays, and the parallel fill
+storage    noticing that a value kept for a gradient has been overwritten
+tape       the graph, and the backward pass over it
+variable   an array with its place in the graph; `record` adds a node
+rules/     one gradient rule per operation, on plain arrays
+dispatch   running an operation on Tensors: unwrap, call, wrap, record
+protocols  where NumPy's ufuncs and functions go
+tensors    the Tensor class
+creation   the functions that make Tensors
+"""
+
+from tensorkit._core.front_door import register_handler
+from tensorkit.autograd.creation import (
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    eye,
+    from_dlpack,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    rand,
+    randn,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from tensorkit.autograd.tape import no_grad
+from tensorkit.autograd.tensors import Tensor, transpose
+
+__all__ = [
+    "Tensor",
+    "arange",
+    "asarray",
+    "empty",
+    "empty_like",
+    "eye",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "linspace",
+    "no_grad",
+    "ones",
+    "ones_like",
+    "rand",
+    "randn",
+    "tensor",
+    "transpose",
+    "zeros",
+    "zeros_like",
+]
+
+register_handler("tensorkit.Tensor", "tensorkit.autograd.protocols:handle_operation", priority=10)

@@ -1,0 +1,9 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+class BufferExporter:
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+def fill(out: NDArray[Any], item: bytes, n_threads: int) -> None: ...
+def hash_bytes(data: NDArray[Any], n_threads: int) -> int: ...

@@ -1,0 +1,210 @@
+"""Running a function of arrays on Tensors: unwrap them, call it, wrap the result, record it."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, has_kernel
+from tensorkit._kernels import memory
+from tensorkit.autograd import layout
+from tensorkit.autograd.rules import CONSTANT, Pullback, Rule, find_rule
+from tensorkit.autograd.storage import FOREIGN, Saved, Storage
+from tensorkit.autograd.tape import is_recording
+from tensorkit.autograd.variable import Variable, record
+
+# The parameter that an operation writes to, where it is not `out`.
+_WRITTEN = {
+    "gemm": "c",
+    "put_along_axis": "arr",
+    "add_along_axis": "arr",
+    "assign": "arr",
+}
+
+
+@cache
+def _written_parameter(func: Callable[..., Any], name: str) -> tuple[str, int | None]:
+    """Its name, and its position if it can be given by position."""
+    written = _WRITTEN.get(name, "out")
+    code = getattr(inspect.unwrap(func), "__code__", None)
+    positional = code.co_varnames[: code.co_argcount] if code else ()
+    return written, positional.index(written) if written in positional else None
+
+
+def _arrays_in(value: Any) -> Iterator[Array]:
+    """The arrays that a pullback has closed over."""
+    if isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, FunctionType):
+        for cell in value.__closure__ or ():
+            yield from _arrays_in(cell.cell_contents)
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _arrays_in(item)
+
+
+class Call:
+    """One call of `func`, whose gradient rule goes by `name`.
+
+    `kind` is the class of the results, for when no argument is a Tensor.
+    """
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        kind: type[Variable] = Variable,
+    ) -> None:
+        self.func, self.name = func, name
+        self.given_args, self.given_kwargs = args, kwargs
+        self.tensors: list[Variable] = []
+        self.foreign: list[Array] = []
+        self.args = [self._unwrap(arg) for arg in args]
+        self.kwargs = {key: self._unwrap(arg) for key, arg in kwargs.items()}
+        self.kind = type(self.tensors[0]) if self.tensors else kind
+
+        self.written, position = _written_parameter(func, name)
+        self.position = position if position is not None and position < len(args) else None
+        target = kwargs.get(self.written) if self.position is None else args[self.position]
+        self.targets = target if type(target) is tuple else () if target is None else (target,)
+
+    def _unwrap(self, value: Any) -> Any:
+        if isinstance(value, Variable):
+            self.tensors.append(value)
+            return value._array
+        if isinstance(value, np.ndarray):
+            self.foreign.append(value)
+        elif type(value) in (tuple, list):
+            return type(value)(map(self._unwrap, value))
+        return value
+
+    def needs_gradient(self) -> bool:
+        wanted = any(tensor._source for tensor in self.tensors)
+        return wanted and is_recording() and self.name not in CONSTANT
+
+    def run(self) -> Any:
+        return self.run_recorded() if self.needs_gradient() else self.run_unrecorded()
+
+    def run_unrecorded(self) -> Any:
+        for target in self.targets:
+            if isinstance(target, Variable):
+                target._before_write()
+        return self._wrap(self._evaluate())
+
+    def _evaluate(self) -> Any:
+        return memory.allocate_with(lambda: self.func(*self.args, **self.kwargs))
+
+    def _storage_of(self, array: Array) -> Storage | None:
+        """The memory of the argument that `array` is a view of, if there is one."""
+        is_own = array.base is None
+        for tensor in self.tensors:
+            if array is tensor._array or (not is_own and np.may_share_memory(array, tensor._array)):
+                return tensor._storage
+        for other in self.foreign:
+            if array is other or (not is_own and np.may_share_memory(array, other)):
+                return FOREIGN
+        return None
+
+    def _wrap(self, result: Any) -> Any:
+        if isinstance(result, tuple | list):
+            rebuild = getattr(result, "_make", type(result))
+            return rebuild([self._wrap(item) for item in result])
+        if isinstance(result, np.generic):
+            array = memory.allocate_with(np.asarray, result)
+            return self.kind._wrap(array) if has_kernel(array) else result
+        if not isinstance(result, np.ndarray):
+            return result
+        for target in self.targets:
+            if result is (target._array if isinstance(target, Variable) else target):
+                return target
+        storage = self._storage_of(result)
+        if has_kernel(result):
+            return self.kind._wrap(result, storage)
+        if storage:
+            storage.expose()
+        return result
+
+    def run_recorded(self) -> Any:
+        rule = find_rule(self.name)
+        args, kwargs = rule.arguments(self.args, self.kwargs)
+        # An operand that has only now become an array may still share the caller's memory.
+        self.foreign += [
+            arg
+            for arg in (*args, *kwargs.values())
+            if isinstance(arg, np.ndarray) and not self._storage_of(arg)
+        ]
+        if not self.targets:
+            returned = self._wrap(self._evaluate())
+            self._record(returned, rule, args, kwargs)
+            return returned
+        target, copy = self._redirect_write()
+        returned, result = self._evaluate(), self.kind._wrap(copy)
+        self._record(result, rule, args, kwargs)
+        target._replace_with(result)
+        return None if returned is None else target
+
+    def _redirect_write(self) -> tuple[Variable, Array]:
+        """Have the function write to a copy of its target, so that saved values stay intact."""
+        (target,) = self.targets
+        if not isinstance(target, Variable):
+            raise RuntimeError(
+                f"writing the result of {self.name} to {self.written}, which is not a Tensor, "
+                "would drop its gradient"
+            )
+        target._check_replaceable()
+        copy = layout.empty_like(target._array)
+        if self.written == "out":  # Its old values play no part.
+            del self.tensors[[tensor is target for tensor in self.tensors].index(True)]
+        else:
+            copy[...] = target._array
+        if self.position is None:
+            self.kwargs[self.written] = copy
+        else:
+            self.args[self.position] = copy
+        return target, copy
+
+    def _record(self, returned: Any, rule: Rule, args: list[Any], kwargs: dict[str, Any]) -> None:
+        """Of several results, such as values and their indices, the first has the gradient."""
+        results = returned if isinstance(returned, tuple) else (returned,)
+        result = results[0]
+        if not isinstance(result, Variable):
+            raise TypeError(
+                f"{self.name} has no gradient for a result of type {type(result).__name__} and "
+                f"dtype {getattr(result, 'dtype', 'object')}"
+            )
+        if result._array.dtype.kind != "f":
+            return
+        values = tuple(each._array for each in results) if results is returned else result._array
+        pullbacks = rule.pullbacks(values, args, kwargs)
+        by_keyword = map(self.given_kwargs.get, rule.parameters[len(self.given_args) :])
+        inputs, needed = [], []
+        for operand, pullback in zip((*self.given_args, *by_keyword), pullbacks, strict=False):
+            if pullback and isinstance(operand, Variable) and operand._source:
+                inputs.append(operand)
+                needed.append(pullback)
+        if len(inputs) < sum(tensor.requires_grad for tensor in self.tensors):
+            raise RuntimeError(
+                f"{self.name} has no gradient for one of the Tensors that require it: a setting, "
+                "or an item of a list; use detach() on it, or np.stack on the list"
+            )
+
+        self.tensors += results
+        arrays = {id(array): array for array in _arrays_in(needed)}.values()
+        saved = [
+            storage.watch(array) if (storage := self._storage_of(array)) else Saved(array)
+            for array in arrays
+        ]
+        record(self.name, inputs, [result], lambda grads: _apply(needed, grads[0]), saved)
+
+
+def _apply(pullbacks: list[Pullback], grad: Any) -> list[Array]:
+    return [pullback(grad) for pullback in pullbacks]
+
+
+def call(func: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any:
+    return Call(func, name, args, kwargs).run()

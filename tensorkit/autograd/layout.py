@@ -1,0 +1,95 @@
+"""The memory behind Tensors: aligned, perhaps with padded rows, and filled in parallel."""
+
+import math
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensorkit._core.arrays import KERNEL_DTYPES, Array, DType, native
+from tensorkit._core.threads import threads_for
+from tensorkit._kernels import memory
+from tensorkit._kernels import tensor as kernels
+
+Shape: TypeAlias = tuple[int, ...]
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+ALIGNMENT = 64
+
+# NumPy's fill starts sooner, and is as fast on one thread.
+_SMALLEST_PARALLEL_FILL = 1 << 19
+
+
+def checked_dtype(dtype: DTypeLike | None) -> DType:
+    """`dtype` in native byte order, if a Tensor can hold it."""
+    dtype = native(np.dtype(dtype))
+    if dtype not in KERNEL_DTYPES:
+        raise TypeError(f"a Tensor holds bools, integers or floats of up to 64 bits, not {dtype}")
+    return dtype
+
+
+def checked_shape(shape: ShapeLike, dtype: DType) -> Shape:
+    sizes: Any = shape if isinstance(shape, tuple | list) or np.ndim(shape) else [shape]  # type: ignore[arg-type]
+    shape = tuple(map(operator.index, sizes))
+    if min(shape, default=0) < 0:
+        raise ValueError(f"shape {shape} has a negative size")
+    if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
+        raise ValueError(f"shape {shape} is too large: its size in bytes overflows")
+    return shape
+
+
+def padded_shape(shape: Shape, itemsize: int) -> Shape:
+    """`shape`, with each row lengthened to a whole number of cache lines."""
+    if len(shape) < 2:
+        return shape
+    return (*shape[:-1], shape[-1] + -shape[-1] % (ALIGNMENT // itemsize))
+
+
+def without_padding(block: Array, shape: Shape) -> Array:
+    return block if block.shape == shape else block[..., : shape[-1]]
+
+
+def has_padded_rows(array: Array) -> bool:
+    if array.ndim < 2 or array.flags.c_contiguous:
+        return False
+    sizes = padded_shape(array.shape, array.itemsize)
+    strides = (array.itemsize * math.prod(sizes[axis + 1 :]) for axis in range(array.ndim))
+    return array.strides == tuple(strides)
+
+
+def empty_like(array: Array) -> Array:
+    """Aligned memory with the order of axes and the row padding of `array`."""
+    dtype = native(array.dtype)
+    if has_padded_rows(array):
+        block = memory.empty(padded_shape(array.shape, array.itemsize), dtype)
+        return without_padding(block, array.shape)
+    return memory.allocate_with(np.empty_like, array, dtype)
+
+
+def copy_like(array: Array, values: Array) -> Array:
+    """A copy of `values`, laid out like `array`."""
+    copy = empty_like(array)
+    copy[...] = values
+    return copy
+
+
+def fill(array: Array, value: Any) -> None:
+    """``array[...] = value``, on several threads where that pays."""
+    if array.nbytes < _SMALLEST_PARALLEL_FILL or not array.flags.forc or np.ndim(value):
+        array[...] = value
+        return
+    item = np.empty((), array.dtype)
+    item[...] = value
+    kernels.fill(array.ravel("K").view(np.uint8), item.tobytes(), threads_for(array.nbytes // 4))
+
+
+def zeros(shape: Shape, dtype: DType) -> Array:
+    if math.prod(shape) * dtype.itemsize > memory.cache_limit:
+        # Never a reused buffer, so leave it to the system, which zeroes a page on first use.
+        return memory.allocate_with(np.zeros, shape, dtype)
+    array = memory.empty(shape, dtype)
+    fill(array, 0)
+    return array

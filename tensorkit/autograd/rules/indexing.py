@@ -1,0 +1,193 @@
+"""Rules for operations that only select or rearrange elements."""
+
+import copy
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tensorkit._core.arrays import Array
+from tensorkit.autograd.rules.axes import Axis
+from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
+
+
+def positions(shape: tuple[int, ...], like: Array) -> Array:
+    """Each element's flat index. Moved as the values were, it says where each one came from."""
+    return np.arange(math.prod(shape), like=like).reshape(shape)
+
+
+def add_at(shape: tuple[int, ...], origins: Array, grad: Array) -> Array:
+    """Send each element of `grad` back to its flat index in `origins`. Repeats add up."""
+    return np.bincount(origins.ravel(), grad.ravel(), math.prod(shape)).reshape(shape)
+
+
+def _moved_by(move: Callable[[Array], Array], shape: tuple[int, ...]) -> Pullback:
+    return lambda grad: add_at(shape, move(positions(shape, grad)), grad)
+
+
+@defvjp("reshape")
+def _reshape(result: Array, a: Array, shape: Any = None, order: Any = "C") -> Pullback:
+    shape = a.shape
+    if order in ("A", "a"):
+        order = "F" if a.flags.f_contiguous and not a.flags.c_contiguous else "C"
+    return lambda grad: grad.reshape(shape, order=order)
+
+
+@defvjp("ravel")
+def _ravel(result: Array, a: Array) -> Pullback:
+    return _reshape(result, a)
+
+
+@defvjp("squeeze", "expand_dims")
+def _unit_axes(result: Array, a: Array, axis: Axis = None) -> Pullback:
+    return _reshape(result, a)
+
+
+@defvjp("broadcast_to")
+def _broadcast_to(result: Array, array: Array, shape: Any) -> Pullback:
+    return lambda grad: grad
+
+
+@defvjp("transpose")
+def _transpose(result: Array, a: Array, axes: Sequence[int] | None = None) -> Pullback:
+    inverse = None if axes is None else np.argsort(normalize_axis_tuple(axes, a.ndim)).tolist()
+    return lambda grad: grad.transpose(inverse)
+
+
+@defvjp("swapaxes")
+def _swapaxes(result: Array, a: Array, axis1: int, axis2: int) -> Pullback:
+    return lambda grad: np.swapaxes(grad, axis1, axis2)
+
+
+@defvjp("moveaxis")
+def _moveaxis(result: Array, a: Array, source: Any, destination: Any) -> Pullback:
+    return lambda grad: np.moveaxis(grad, destination, source)
+
+
+@defvjp("flip")
+def _flip(result: Array, m: Array, axis: Any = None) -> Pullback:
+    return lambda grad: np.flip(grad, axis)
+
+
+@defvjp("roll", n_operands=2)
+def _roll(result: Array, a: Array, shift: Any, axis: Any = None) -> Pullback:
+    return _moved_by(lambda origins: np.roll(origins, shift, axis), a.shape)
+
+
+@defvjp("repeat", n_operands=2)
+def _repeat(result: Array, a: Array, repeats: Any, axis: int | None = None) -> Pullback:
+    return _moved_by(lambda origins: np.repeat(origins, repeats, axis), a.shape)
+
+
+@defvjp("tile")
+def _tile(result: Array, A: Array, reps: Any) -> Pullback:
+    return _moved_by(lambda origins: np.tile(origins, reps), A.shape)
+
+
+@defvjp("diagonal")
+def _diagonal(result: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Pullback:
+    return _moved_by(lambda origins: np.diagonal(origins, offset, axis1, axis2), a.shape)
+
+
+@defvjp("take", n_operands=2)
+def _take(result: Array, a: Array, indices: Array, axis: int | None = None) -> Pullback:
+    return _moved_by(lambda origins: np.take(origins, indices, axis), a.shape)
+
+
+@defvjp("take_along_axis", n_operands=2)
+def _take_along_axis(result: Array, arr: Array, indices: Array, axis: int | None = -1) -> Pullback:
+    return _moved_by(lambda origins: np.take_along_axis(origins, indices, axis), arr.shape)
+
+
+@defvjp("concatenate", n_operands=None)
+def _concatenate(result: Array, *arrays: Array, axis: int | None) -> Pullbacks:
+    shapes = [np.shape(array) for array in arrays]
+    lengths = [math.prod(shape) if axis is None else shape[axis] for shape in shapes]
+    leading = (slice(None),) * ((axis or 0) % result.ndim)
+
+    def part(shape: tuple[int, ...], stop: int, length: int) -> Pullback:
+        return lambda grad: grad[(*leading, slice(stop - length, stop))].reshape(shape)
+
+    return tuple(map(part, shapes, itertools.accumulate(lengths), lengths))
+
+
+def _frozen(item: Any) -> Any:
+    """One item of an index, safe from later changes. Arrays are watched instead."""
+    if item is None or isinstance(item, int | np.ndarray):
+        return item
+    if isinstance(item, slice):
+        bounds = item.start, item.stop, item.step
+        return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+    return copy.deepcopy(item)
+
+
+def _frozen_key(key: Any) -> tuple[Any, ...]:
+    return tuple(map(_frozen, key if isinstance(key, tuple) else (key,)))
+
+
+@defvjp("getitem")
+def _getitem(result: Array, a: Array, key: Any) -> Pullback:
+    shape, key = a.shape, _frozen_key(key)
+    may_repeat = not all(item is None or item is ... or type(item) in (int, slice) for item in key)
+
+    def pullback(grad: Array) -> Array:
+        total = np.zeros_like(grad, shape=shape, order="C")
+        if may_repeat:
+            np.add.at(total, key, grad)
+        else:
+            total[key] = grad
+        return total
+
+    return pullback
+
+
+def _overwriting(put: Callable[[Array, Array], None], shape: tuple[int, ...]) -> Pullbacks:
+    """For the array and for values of `shape`. Where an index repeats, only the last one counts."""
+
+    def origins(grad: Array) -> Array:
+        found = np.full_like(grad, -1, np.intp, order="C")
+        put(found, positions(shape, grad))
+        return found
+
+    def of_values(grad: Array) -> Array:
+        found = origins(grad)
+        return add_at(shape, found[found >= 0], grad[found >= 0])
+
+    return lambda grad: np.where(origins(grad) < 0, grad, 0), of_values
+
+
+@defvjp("assign", n_operands=2)
+def _assign(result: Array, arr: Array, values: Any, key: Any) -> Pullbacks:
+    key = _frozen_key(key)
+    return _overwriting(lambda target, new: target.__setitem__(key, new), np.shape(values))
+
+
+@defvjp("put_along_axis", n_operands=3)
+def _put_along_axis(
+    result: Array, arr: Array, indices: Array, values: Any, axis: int | None
+) -> Pullbacks:
+    of_arr, of_values = _overwriting(
+        lambda target, new: np.put_along_axis(target, indices, new, axis), np.shape(values)
+    )
+    return of_arr, None, of_values
+
+
+@defvjp("add_along_axis", n_operands=3)
+def _add_along_axis(
+    result: Array, arr: Array, indices: Array, values: Any, axis: int | None
+) -> Pullbacks:
+    return lambda grad: grad, None, lambda grad: np.take_along_axis(grad, indices, axis)
+
+
+@defvjp("bincount", n_operands=2)
+def _bincount(
+    result: Array, x: Array, weights: Any = None, minlength: int = 0, axis: int = -1
+) -> Pullbacks:
+    shape = np.broadcast_shapes(x.shape, np.shape(weights))
+    return None, lambda grad: np.take_along_axis(
+        grad, np.broadcast_to(x, shape).astype(np.intp, copy=False), axis
+    )

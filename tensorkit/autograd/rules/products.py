@@ -1,0 +1,124 @@
+"""Rules for matrix, dot, cross and convolution products."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+from tensorkit.autograd.rules.registry import Pullbacks, defvjp
+from tensorkit.ops.linalg import gemm, matmul
+
+
+def _rows(stack: Array) -> Array:
+    return stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
+
+
+@defvjp("matmul", n_operands=2)
+def _matmul(result: Array, x1: Array, x2: Array, out: Any = None) -> Pullbacks:
+    # A vector is a row on the left and a column on the right.
+    left_is_vector, right_is_vector, right_is_stack = x1.ndim == 1, x2.ndim == 1, x2.ndim > 2
+    left = x1[None] if left_is_vector else x1
+    right = x2[:, None] if right_is_vector else x2
+
+    def as_matrices(grad: Array) -> Array:
+        grad = grad[..., None] if right_is_vector else grad
+        return grad[..., None, :] if left_is_vector else grad
+
+    def of_left(grad: Array) -> Any:
+        return matmul(as_matrices(grad), right.swapaxes(-1, -2))
+
+    def of_right(grad: Array) -> Any:
+        if right_is_stack:
+            return matmul(left.swapaxes(-1, -2), as_matrices(grad))
+        product = matmul(_rows(left).T, _rows(as_matrices(grad)))  # One product sums the stack.
+        return product[:, 0] if right_is_vector else product
+
+    return of_left, of_right
+
+
+@defvjp("dot", n_operands=2)
+def _dot(result: Array, a: Any, b: Any) -> Pullbacks:
+    if not np.ndim(a) or not np.ndim(b):
+        return lambda grad: grad * b, lambda grad: grad * a
+    if b.ndim > 2:
+        raise RuntimeError("dot has no gradient when its second operand is a stack; use matmul")
+    return _matmul(result, a, b)
+
+
+@defvjp("outer", n_operands=2)
+def _outer(result: Array, a: Any, b: Any) -> Pullbacks:
+    a_shape, b_shape = np.shape(a), np.shape(b)
+    return (
+        lambda grad: matmul(grad, np.ravel(b)).reshape(a_shape),
+        lambda grad: matmul(np.ravel(a), grad).reshape(b_shape),
+    )
+
+
+@defvjp("gemm", n_operands=3)
+def _gemm(
+    result: Array,
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+) -> Pullbacks:
+    def of_a(grad: Array) -> Array:
+        if trans_a:
+            return gemm(b, grad, alpha=alpha, trans_a=trans_b, trans_b=True)
+        return gemm(grad, b, alpha=alpha, trans_b=not trans_b)
+
+    def of_b(grad: Array) -> Array:
+        if trans_b:
+            return gemm(grad, a, alpha=alpha, trans_a=True, trans_b=trans_a)
+        return gemm(a, grad, alpha=alpha, trans_a=not trans_a)
+
+    return of_a, of_b, lambda grad: grad * beta if beta else np.zeros_like(grad)
+
+
+def _from_last(lanes: Array, shape: tuple[int, ...], axis: int) -> Array:
+    """The gradient of an operand of `shape`, from one whose lanes lie along the last axis."""
+    ndim = len(shape)
+    return np.moveaxis(lanes, -1, axis % ndim - ndim)
+
+
+@defvjp("vecdot", n_operands=2)
+def _vecdot(
+    result: Array, x1: Array, x2: Array, out: Any = None, *, axis: int = -1, keepdims: bool = False
+) -> Pullbacks:
+    shapes = x1.shape, x2.shape
+    lanes1, lanes2 = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
+
+    def scaled(grad: Array, other: Array, shape: tuple[int, ...]) -> Array:
+        grad = np.moveaxis(grad, axis, -1) if keepdims else grad[..., None]
+        return _from_last(grad * other, shape, axis)
+
+    return (
+        lambda grad: scaled(grad, lanes2, shapes[0]),
+        lambda grad: scaled(grad, lanes1, shapes[1]),
+    )
+
+
+@defvjp("cross", n_operands=2)
+def _cross(
+    result: Array,
+    a: Array,
+    b: Array,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Pullbacks:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a_shape, b_shape = a.shape, b.shape
+    if a_shape[axisa] != 3 or b_shape[axisb] != 3:
+        raise RuntimeError("cross has a gradient only for vectors of length 3")
+    return (
+        lambda grad: _from_last(np.cross(b, grad, axisb, axisc), a_shape, axisa),
+        lambda grad: _from_last(np.cross(grad, a, axisc, axisa), b_shape, axisb),
+    )

@@ -1,0 +1,79 @@
+"""Noticing that a value kept for a gradient has been overwritten.
+
+A count of writes would miss those made through NumPy, a buffer or DLPack. So a saved array is
+fingerprinted, and compared when it is needed. To keep that off the common path, the fingerprint is
+put off until something could change the memory: a write through a Tensor, or an export.
+"""
+
+import weakref
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+from tensorkit._core.threads import threads_for
+from tensorkit._kernels.tensor import hash_bytes
+
+_LARGEST_KEPT_WHOLE = 1024  # In bytes.
+
+
+def _fingerprint(array: Array) -> bytes | int:
+    if array.nbytes <= _LARGEST_KEPT_WHOLE:
+        return array.tobytes()
+    distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    return hash_bytes(distinct.ravel("K").view(np.uint8), threads_for(distinct.nbytes // 4))
+
+
+class Saved:
+    """An array that must keep its values. Get one from `Storage.watch`."""
+
+    __slots__ = ("__weakref__", "_array", "_fingerprint")
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self._fingerprint: bytes | int | None = None
+
+    def take_fingerprint(self) -> None:
+        self._fingerprint = _fingerprint(self._array)
+
+    def has_changed(self) -> bool:
+        return self._fingerprint is not None and self._fingerprint != _fingerprint(self._array)
+
+    def __str__(self) -> str:
+        return f"{self._array.dtype} array of shape {self._array.shape}"
+
+
+class Storage:
+    """What the Tensors over one block of memory know of it.
+
+    `exposed` memory can be written by code that will not say so.
+    """
+
+    __slots__ = ("_unhashed", "exposed", "n_tensors")
+
+    def __init__(self, *, exposed: bool = False) -> None:
+        self.exposed = exposed
+        self.n_tensors = 0
+        self._unhashed: set[weakref.ref[Saved]] = set()
+
+    def watch(self, array: Array) -> Saved:
+        """Start to look out for changes to `array`, which lies in this memory."""
+        saved = Saved(array)
+        if self.exposed:
+            saved.take_fingerprint()
+        else:
+            self._unhashed.add(weakref.ref(saved, self._unhashed.discard))
+        return saved
+
+    def before_write(self) -> None:
+        for reference in self._unhashed.copy():
+            if saved := reference():
+                saved.take_fingerprint()
+            self._unhashed.discard(reference)
+
+    def expose(self) -> None:
+        self.exposed = True
+        self.before_write()
+
+
+# Stands for the memory of every array that is not a Tensor's.
+FOREIGN = Storage(exposed=True)

@@ -1,0 +1,149 @@
+"""The graph of recorded operations, and the backward pass over it. It knows only arrays."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, native
+from tensorkit.autograd.storage import Saved
+
+# From the gradient of each result (None where it has none) to that of each input. It must not
+# write to what it is given. It may leave a gradient in a broadcast shape or a wider dtype.
+NodePullback: TypeAlias = Callable[[list[Array | None]], Sequence[Array | None]]
+
+_recording = ContextVar("tensorkit_recording", default=True)
+is_recording = _recording.get
+
+_clock = itertools.count()
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Record no gradients inside a ``with`` block, for the current thread or task.
+
+    Results then do not require a gradient, and Tensors that do may be written in place or handed
+    to NumPy. It nests, and also works as a decorator.
+
+    Examples
+    --------
+    >>> w = tk.ones(2, requires_grad=True)
+    >>> with tk.no_grad():
+    ...     w -= 0.5
+    >>> w
+    Tensor([0.5, 0.5], requires_grad=True)
+    """
+    token = _recording.set(False)
+    try:
+        yield
+    finally:
+        _recording.reset(token)
+
+
+class Source:
+    """Where a value's gradient goes: to result `index` of `node`, or with no node, to a leaf."""
+
+    __slots__ = ("dtype", "index", "leaf", "node", "shape")
+
+    def __init__(self, value: Array, node: "Node | None" = None, index: int = 0) -> None:
+        self.shape = value.shape
+        self.dtype = native(value.dtype)
+        self.node = node
+        self.index = index
+        self.leaf: Callable[[], Any] | None = None  # A weak reference.
+
+    def fit(self, grad: Array) -> Array:
+        """Sum `grad` over the axes that were broadcast, and give it the value's dtype."""
+        if grad.shape != self.shape:
+            added = grad.ndim - len(self.shape)
+            stretched = (added + axis for axis, size in enumerate(self.shape) if size == 1)
+            grad = np.sum(grad, axis=(*range(added), *stretched)).reshape(self.shape)
+        if isinstance(grad, np.generic):
+            grad = np.asarray(grad)
+        return grad.astype(self.dtype, copy=False)
+
+
+class Node:
+    """One recorded call. It refers only to earlier nodes, so a graph has no cycles."""
+
+    __slots__ = ("inputs", "n_results", "name", "pullback", "saved", "time")
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Source | None],
+        n_results: int,
+        pullback: NodePullback,
+        saved: Sequence[Saved],
+    ) -> None:
+        self.name = name
+        self.inputs = inputs
+        self.n_results = n_results
+        self.pullback: NodePullback | None = pullback
+        self.saved = saved
+        self.time = next(_clock)
+
+    def checked_pullback(self) -> NodePullback:
+        if self.pullback is None:
+            raise RuntimeError(
+                f"the values that {self.name} saved were freed by an earlier backward(); "
+                "call that one with retain_graph=True"
+            )
+        for saved in self.saved:
+            if saved.has_changed():
+                raise RuntimeError(
+                    f"the {saved} that {self.name} saved for its gradient was overwritten before "
+                    "backward(); write to a copy, or write afterwards"
+                )
+        return self.pullback
+
+    def release(self) -> None:
+        """Free the saved arrays. A node with none, such as a transpose, stays usable."""
+        if self.saved:
+            self.pullback, self.saved, self.inputs = None, (), ()
+
+
+def _nodes_behind(root: Source) -> list[Node]:
+    """Oldest first."""
+    found: set[Node] = set()
+    stack: list[Source | None] = [root]
+    while stack:
+        source = stack.pop()
+        if source and source.node and source.node not in found:
+            found.add(source.node)
+            stack += source.node.inputs
+    return sorted(found, key=attrgetter("time"))
+
+
+def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source, Array]:
+    """The gradient of each leaf behind `root`, whose own gradient is `seed`."""
+    leaves: dict[Source, Array] = {}
+    waiting: dict[tuple[Node, int], Array] = {}
+
+    def deliver(source: Source, grad: Array) -> None:
+        totals: dict[Any, Array] = waiting if source.node else leaves
+        key = (source.node, source.index) if source.node else source
+        grad = source.fit(grad)
+        totals[key] = source.fit(np.add(totals[key], grad)) if key in totals else grad
+
+    def pull_back(node: Node) -> None:
+        pullback = node.checked_pullback()
+        grads = [waiting.pop((node, index), None) for index in range(node.n_results)]
+        if any(grad is not None for grad in grads):
+            for source, grad in zip(node.inputs, pullback(grads), strict=True):
+                if source and grad is not None:
+                    deliver(source, grad)
+
+    deliver(root, seed)
+    nodes = _nodes_behind(root)
+    with no_grad():
+        while nodes:
+            node = nodes.pop()
+            pull_back(node)
+            if not retain_graph:
+                node.release()
+    return leaves

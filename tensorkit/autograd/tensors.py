@@ -1,0 +1,275 @@
+"""The Tensor class: NumPy's attributes, methods and operators over a `Variable`."""
+
+import copyreg
+import operator
+import textwrap
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike, DTypeLike
+
+from tensorkit._core.arrays import Array, DType, as_array
+from tensorkit._core.front_door import front_door
+from tensorkit._kernels import memory
+from tensorkit.autograd import layout
+from tensorkit.autograd.dispatch import call
+from tensorkit.autograd.protocols import handle_function, handle_ufunc
+from tensorkit.autograd.variable import Variable
+
+
+@front_door
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
+    """Return a view with the axes permuted.
+
+    Parameters
+    ----------
+    a : array_like
+        The values.
+    axes : sequence of int, optional
+        For each axis of the result, the axis of `a` that it is. Reversed by default.
+
+    Examples
+    --------
+    >>> tk.transpose(tk.zeros((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
+    return as_array(a).transpose(axes)
+
+
+def _assign(arr: Array, values: Any, key: Any) -> None:
+    if key is ...:
+        layout.fill(arr, values)
+    else:
+        arr[key] = values
+
+
+def _method(func: Callable[..., Any]) -> Callable[..., "Tensor"]:
+    def method(self: "Tensor", *args: Any, **kwargs: Any) -> "Tensor":
+        return func(self, *args, **kwargs)  # type: ignore[no-any-return]
+
+    method.__name__ = func.__name__
+    method.__doc__ = f"``np.{func.__name__}`` of this Tensor."
+    return method
+
+
+def _packed(sizes: tuple[Any, ...]) -> Any:
+    """The argument of ``reshape(2, 3)`` or of ``reshape((2, 3))``."""
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+class Tensor(Variable, NDArrayOperatorsMixin):
+    """An array that NumPy code accepts as it is, and that can record gradients.
+
+    It indexes, broadcasts and promotes as an ndarray does, except that a single element is a
+    Tensor of rank 0. ``Tensor(data, dtype, requires_grad)`` is the same as `tensor`.
+
+    Examples
+    --------
+    >>> t = tk.arange(6.0).reshape(2, 3)
+    >>> np.sum(t * 2, axis=1)
+    Tensor([ 6., 24.])
+    """
+
+    __slots__ = ()
+    __module__ = "tensorkit"  # The path that pickles store.
+    __array_priority__ = 1.0
+
+    def __init__(
+        self, data: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False
+    ) -> None:
+        if isinstance(data, np.ma.MaskedArray):
+            raise TypeError("a Tensor has no mask; use the masked array's filled()")
+        if isinstance(data, Variable):
+            data._check_implicit_conversion()
+            data = data._array
+        dtype = None if dtype is None else layout.checked_dtype(dtype)
+        array = memory.allocate_with(lambda: np.array(data, dtype, order="C"))
+        if array.dtype != (dtype := layout.checked_dtype(array.dtype)):
+            array = memory.allocate_with(array.astype, dtype)
+        self._hold(array)
+        self.requires_grad = requires_grad
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def size(self) -> int:
+        return self._array.size
+
+    @property
+    def dtype(self) -> DType:
+        return self._array.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self._array.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the elements, without any row padding."""
+        return self._array.nbytes
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The step along each axis, in bytes."""
+        return self._array.strides
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the memory came from another Tensor or array."""
+        return self._is_view
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.ndim == 0
+
+    @property
+    def is_vector(self) -> bool:
+        return self.ndim == 1
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.ndim == 2
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    def to(self, device: str) -> "Tensor":
+        """This Tensor on `device`: itself, if it is already there."""
+        if device != self.device:
+            raise ValueError(f"device must be 'cpu', got {device!r}")
+        return self
+
+    # Views and copies
+
+    def _apply(self, func: Callable[..., Any], name: str, *args: Any) -> "Tensor":
+        return call(func, name, self, *args)  # type: ignore[no-any-return]
+
+    @property
+    def T(self) -> "Tensor":
+        """A view with the axes reversed."""
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> "Tensor":
+        """A view with the axes permuted, or reversed if none are given."""
+        return self._apply(np.transpose, "transpose", _packed(axes) if axes else None)
+
+    def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
+        """The same values in another shape: a view where the strides allow, else a copy."""
+        return self._apply(np.reshape, "reshape", _packed(shape), order)
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "Tensor":
+        """A copy in another dtype. With ``copy=False``, this Tensor if it has that dtype."""
+        dtype = layout.checked_dtype(dtype)
+        if not copy and dtype == self.dtype:
+            return self
+        return self._apply(lambda array: array.astype(dtype), "copy")
+
+    def copy(self) -> "Tensor":
+        """A C-contiguous copy, through which gradients flow."""
+        return self._apply(operator.methodcaller("copy"), "copy")
+
+    __copy__ = copy
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        return self._apply(operator.getitem, "getitem", key)
+
+    def __setitem__(self, key: Any, values: ArrayLike) -> None:
+        call(_assign, "assign", self, values, key)
+
+    def fill(self, value: ArrayLike) -> Self:
+        """Set every element to the scalar `value`, and return this Tensor."""
+        if np.ndim(value):
+            raise ValueError(f"fill takes a scalar, got shape {np.shape(value)}")
+        self[...] = value
+        return self
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    ravel = _method(np.ravel)
+    squeeze = _method(np.squeeze)
+
+    # Reductions and scans
+
+    all = _method(np.all)
+    any = _method(np.any)
+    argmax = _method(np.argmax)
+    argmin = _method(np.argmin)
+    cumprod = _method(np.cumprod)
+    cumsum = _method(np.cumsum)
+    max = _method(np.max)
+    mean = _method(np.mean)
+    min = _method(np.min)
+    prod = _method(np.prod)
+    std = _method(np.std)
+    sum = _method(np.sum)
+    var = _method(np.var)
+
+    # Python values
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._array.item()
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+        return self._array.tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._array)
+
+    def __int__(self) -> int:
+        return int(self._array)
+
+    def __index__(self) -> int:
+        return operator.index(self._array)
+
+    def __float__(self) -> float:
+        self._check_implicit_conversion()  # math.exp(t) comes this way too.
+        return float(self._array)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._array, spec)
+
+    def __str__(self) -> str:
+        return str(self._array)
+
+    def __repr__(self) -> str:
+        # "Tensor" is one letter longer than "array", so every line moves right by one.
+        body = textwrap.indent(repr(self._array), " ").removeprefix(" array(").removesuffix(")")
+        return f"Tensor({body}{', requires_grad=True' * self.requires_grad})"
+
+    # Protocols
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return handle_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self,
+        func: Callable[..., Any],
+        types: Collection[type],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        return handle_function(type(self), func, types, args, kwargs)

@@ -1,0 +1,260 @@
+"""Every gradient rule against finite differences, and every operation against the tables."""
+
+import inspect
+from functools import partial
+
+import numpy as np
+import pytest
+from support import normal, same
+
+import tensorkit as tk
+from tensorkit._core.front_door import operations
+from tensorkit.autograd.rules import CONSTANT, REFUSED, RULES
+
+CASES = []
+
+
+def case(name, func, *operands, **options):
+    """`func` of leaves, given as arrays or as shapes of normal values, must use the rule `name`."""
+    arrays = [
+        normal(*operand, seed=seed) if isinstance(operand, tuple) else operand
+        for seed, operand in enumerate(operands)
+    ]
+    CASES.append(pytest.param(name, partial(func, **options), arrays, id=name))
+
+
+def named(name, *operands, **options):
+    case(name, getattr(tk, name, None) or getattr(np, name), *operands, **options)
+
+
+def between(low, high, *shape):
+    return np.random.default_rng(9).uniform(low, high, shape)
+
+
+def with_values(value, where, *shape):
+    x = normal(*shape)
+    x[where] = value
+    return x
+
+
+def written(write):
+    def func(x, *others):
+        x = x * 1
+        write(x, *others)
+        return x
+
+    return func
+
+
+for name in "add subtract multiply divide remainder floor_divide maximum minimum hypot".split():
+    named(name, (2, 1, 4), (3, 1))
+    case(name, lambda x, name=name: getattr(np, name)(1.5, x) + getattr(np, name)(x, 2), ())
+named("arctan2", (3, 4), (4,))
+named("logaddexp", (3, 4), (4,))
+named("power", between(0.5, 2, 3, 4), (4,))
+case("power", lambda x: x**2 + x**0 + x ** np.uint8([0, 1, 3]) + 2**x, np.array([0.0, -1, 2]))
+for name in """positive negative absolute fabs sign floor ceil trunc rint round square cbrt copy
+        reciprocal exp exp2 expm1 sin cos tan arctan sinh cosh tanh arcsinh""".split():
+    named(name, (3, 4))
+for name in "sqrt log log2 log10 log1p arcsin arccos arctanh".split():
+    named(name, between(0.1, 0.9, 3, 4))
+named("arccosh", between(1.5, 3, 4))
+case("copy", lambda x: x.copy() * x.astype("f8"), (3,))
+case("where", lambda a, b: np.where(a > 0, a, b), (3, 4), (4,))
+named("clip", (5, 6), (6,), (5, 1))
+case("clip", lambda x: np.clip(x, None, 0.5), (9,))
+
+for axis in (None, 0, -1, (0, 2), ()):
+    for keepdims in (False, True):
+        for name in "sum mean prod min max".split():
+            named(name, (2, 3, 4), axis=axis, keepdims=keepdims)
+        if axis == ():
+            continue
+        for name in "var std median".split():
+            named(name, (2, 3, 4), axis=axis, keepdims=keepdims)
+        named("quantile", (2, 3, 4), q=[0.1, 0.5, 1], axis=axis, keepdims=keepdims)
+        gappy = with_values(np.nan, ([0, 1, 2], [1, 2, 2], [0, 3, 1]), 3, 3, 4)
+        for name in "nansum nanmean nanvar nanstd nanmin nanmax nanmedian".split():
+            named(name, gappy, axis=axis, keepdims=keepdims)
+        named("nanquantile", gappy, q=0.3, axis=axis, keepdims=keepdims)
+named("sum", ())
+named("sum", (0, 3), axis=0)
+named("var", (3, 5), axis=1, ddof=1)
+case("std", lambda x: x.std(1, None, None, 2, True), (3, 5))
+for method in "lower higher nearest midpoint hazen averaged_inverted_cdf".split():
+    named("quantile", (3, 8), q=[0.25, 0.6], axis=1, method=method)
+for order in (0, 1, 2, 3, 0.5, -1, np.inf, -np.inf):
+    case("vector_norm", np.linalg.vector_norm, (3, 4), axis=0, ord=order)
+case("numpy.linalg.norm", np.linalg.norm, (3, 4))
+case("numpy.linalg.norm", lambda x: np.linalg.norm(x, 1, 1, True), (3, 4))
+
+with_zeros = with_values(0, ([0, 1, 1], [2, 0, 4]), 3, 7)
+named("prod", with_zeros, axis=1)
+for axis in (None, 0, -1):
+    named("cumsum", (3, 4), axis=axis)
+    named("cumprod", (3, 5), axis=axis)
+    named("cumprod", with_zeros, axis=axis)
+    named("sort", (3, 5), axis=axis)
+for n in (0, 1, 2, 5):
+    named("diff", (4, 3), n=n, axis=0)
+
+for shapes in [
+    ((3, 4), (4, 5)),
+    ((4,), (4,)),
+    ((4,), (4, 5)),
+    ((3, 4), (4,)),
+    ((2, 3, 4), (4, 5)),
+    ((2, 3, 4), (4,)),
+    ((3, 0), (0, 2)),
+]:
+    named("matmul", *shapes)
+    named("dot", *shapes)
+named("matmul", (4,), (2, 4, 5))
+named("matmul", (2, 1, 3, 4), (3, 4, 2))
+named("dot", (), (3,))
+named("outer", (2, 2), (3,))
+for trans_a in (False, True):
+    for trans_b in (False, True):
+        shapes = (4, 3) if trans_a else (3, 4), (5, 4) if trans_b else (4, 5)
+        named("gemm", *shapes, alpha=1.5, trans_a=trans_a, trans_b=trans_b)
+for beta in (0, -2):
+    case("gemm", lambda a, b, c, beta=beta: tk.gemm(a, b, c=c * 1, beta=beta), *[(3, 3)] * 3)
+named("vecdot", (2, 3, 4), (4,))
+named("vecdot", (4, 2, 3), (4, 3), axis=0)
+named("vecdot", (2, 4, 3), (4, 1), axis=-2, keepdims=True)
+named("cross", (2, 4, 3), (3,))
+named("cross", (3, 2, 4), (3, 4), axis=0)
+named("cross", (3, 4), (2, 4, 3), axisa=0, axisc=1)
+
+for key in [1, (1, -1), np.s_[::-2, None, 1:], [0, 0, 2], np.s_[..., [1, 1]], np.eye(3, 4) > 0]:
+    case("getitem", lambda x, key=key: x[key], (3, 4))
+    case("assign", written(lambda x, v, key=key: x.__setitem__(key, v)), (3, 4), ())
+case("assign", written(lambda x, v: x.__setitem__([0, 2, 0], v)), (3, 4), (3, 1))
+case("assign", written(tk.Tensor.fill), (3, 4), ())
+case("reshape", lambda x: x.T.reshape(2, -1), (3, 4))
+case("reshape", lambda x: x.reshape((2, 6), order="F") + x.T.reshape((2, 6), order="A"), (3, 4))
+case("transpose", lambda x: tk.transpose(x, (1, -1, 0)).T, (2, 3, 4))
+named("ravel", (2, 3))
+named("squeeze", (2, 1, 3), axis=1)
+named("expand_dims", (2, 3), axis=1)
+named("broadcast_to", (3, 1), shape=(2, 3, 4))
+named("swapaxes", (2, 3, 4), axis1=0, axis2=2)
+named("moveaxis", (2, 3, 4), source=0, destination=2)
+named("flip", (2, 3), axis=1)
+named("roll", (2, 5), shift=2, axis=1)
+named("repeat", (2, 3), repeats=[2, 0, 1], axis=1)
+named("tile", (2, 3), reps=(2, 1, 2))
+named("diagonal", (3, 4), offset=1)
+named("take", (3, 4), indices=[[0, 0], [3, -1]], axis=1)
+for axis in (0, -1, None):
+    case("concatenate", lambda a, axis=axis: np.concatenate([a, np.eye(2), a * a], axis), (2, 2))
+case("concatenate", lambda a, b: np.stack((a, b), axis=-1), (2, 3), (2, 3))
+
+REPEATS = np.array([[0, 0, 0, 2], [1, 1, -1, 1]])
+named("take_along_axis", (2, 3), indices=REPEATS, axis=1)
+named("take_along_axis", (1, 3), indices=REPEATS, axis=1)
+named("take_along_axis", (2, 3), indices=REPEATS[1], axis=None)
+for values in ((2, 4), (4,), ()):
+    put = written(lambda x, v: np.put_along_axis(x, REPEATS, v, 1))
+    case("put_along_axis", put, (2, 3), values)
+case("bincount", lambda w: np.bincount([0, 3, 3], w, 6), (3,))
+
+for shape in ((2, 2, 5, 6), (2, 5, 6)):
+    for name in ("im2col", "im2row"):
+        named(name, shape, kernel_size=(2, 3), stride=(2, 1), padding=1, dilation=(1, 2))
+    for name in ("max_pool2d", "avg_pool2d"):
+        named(name, shape, kernel_size=2)
+        named(name, shape, kernel_size=3, stride=2, padding=1)
+named("col2im", (2, 8, 12), output_size=(4, 6), kernel_size=2, stride=2, padding=1)
+
+
+def names_on_tape(result):
+    sources, names = [result._source], set()
+    for source in sources:
+        if source and source.node:
+            names.add(source.node.name)
+            sources += source.node.inputs
+    return names
+
+
+@pytest.mark.parametrize(("name", "func", "arrays"), CASES)
+def test_against_finite_differences(name, func, arrays):
+    leaves = [tk.tensor(array, requires_grad=True) for array in arrays]
+    result = func(*leaves)
+    assert name in names_on_tape(result)
+    weights = normal(*result.shape, seed=7)
+    result.backward(weights)
+
+    def loss(index, step):
+        moved = [tk.tensor(x + step if i == index else x) for i, x in enumerate(arrays)]
+        return np.vdot(func(*moved).numpy(), weights)
+
+    for index, leaf in enumerate(leaves):
+        assert (leaf.grad.shape, leaf.grad.dtype) == (leaf.shape, leaf.dtype)
+        for seed in (11, 12):
+            step = 1e-6 * normal(*leaf.shape, seed=seed)
+            want = (loss(index, step) - loss(index, -step)) / 2
+            assert np.vdot(leaf.grad.numpy(), step) == pytest.approx(want, rel=1e-6, abs=1e-13)
+
+
+@pytest.mark.parametrize(("name", "func", "arrays"), CASES)
+def test_float32_agrees_with_float64(name, func, arrays):
+    grads = []
+    for dtype in ("f4", "f8"):
+        leaves = [tk.tensor(array, dtype, requires_grad=True) for array in arrays]
+        result = func(*leaves)
+        result.backward(normal(*result.shape, seed=7))
+        grads.append([leaf.grad.numpy() for leaf in leaves])
+    for single, double in zip(*grads, strict=True):
+        same(single, double.astype("f4"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", operations)
+def test_each_operation_has_a_rule_or_a_stated_reason(name):
+    assert (name in RULES) + (name in CONSTANT) + (name in REFUSED) == 1
+
+
+@pytest.mark.parametrize("name", sorted(RULES.keys() & operations.keys()))
+def test_a_rule_reads_its_arguments_as_its_operation_does(name):
+    theirs = inspect.signature(operations[name]).parameters
+    _, *ours = inspect.signature(RULES[name].function).parameters.values()
+    for parameter, their in zip(ours, theirs.values(), strict=False):
+        if (
+            parameter.kind is not parameter.KEYWORD_ONLY
+            and their.kind is their.POSITIONAL_OR_KEYWORD
+        ):
+            assert parameter.name == their.name
+    for parameter in ours:
+        if parameter.name in theirs and parameter.name not in ("keepdims", "correction"):
+            assert parameter.default == theirs[parameter.name].default
+
+
+def gradient(func, values):
+    x = tk.tensor(values, float, requires_grad=True)
+    func(x).sum().backward()
+    return x.grad
+
+
+@pytest.mark.parametrize(
+    ("func", "values", "want"),
+    [
+        (np.max, [1, 3, 3], [0, 0.5, 0.5]),
+        (np.min, [1, np.nan, 3], [0, 1, 0]),
+        (np.median, [1, np.nan, 3], [0, 1, 0]),
+        (lambda x: np.max(x, out=tk.zeros((), "f4")), [0.1, 0.3], [0, 1]),
+        (lambda x: np.maximum(x, 1), [0, 1, 2, np.nan], [0, 0.5, 1, 1]),
+        (np.abs, [-1, 0, 1], [-1, 0, 1]),
+        (np.std, [2, 2], [0, 0]),
+        (np.linalg.vector_norm, [0, 0], [0, 0]),
+        (np.prod, [1e-200, 1e-200, 1], [1e-200, 1e-200, 0]),
+        (lambda x: np.cumprod(x)[-1], [1e-200, 1e-200], [1e-200, 1e-200]),
+    ],
+)
+def test_ties_kinks_and_underflow(func, values, want):
+    same(gradient(func, values), np.array(want, float))
+
+
+def test_the_mean_of_many_halves():
+    x = tk.ones(2**17, "f2", requires_grad=True)
+    x.mean().backward()
+    same(x.grad, np.full(2**17, 2.0**-17, "f2"))
