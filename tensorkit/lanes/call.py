@@ -1,0 +1,91 @@
+"""One call of a user's function over the lanes of some arrays."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, has_kernel, overlap, overlaps_itself
+from tensorkit.lanes.layout import as_lanes
+from tensorkit.lanes.results import Spec
+from tensorkit.lanes.tracer.gate import Gate
+from tensorkit.lanes.tracer.recording import Recording, record, split_results
+from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable
+
+_LONGEST_REHEARSAL = 4096
+
+
+class LaneCall:
+    """`arrays` have one shape outside `axis`. Lanes are numbered in NumPy's order, C order."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        arrays: Sequence[Array],
+        axis: int,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        self.func = func
+        self.args = args
+        self.kwargs = kwargs or {}
+        self.lanes = [as_lanes(array, axis) for array in arrays]
+        self.outer = self.lanes[0].shape[:-1]
+        self.count = math.prod(self.outer)
+
+    def lanes_at(self, number: Any) -> list[Array]:
+        """Each array's lane with that number, or its lanes with an array of numbers."""
+        index = np.unravel_index(number, self.outer) if len(self.outer) > 1 else number
+        return [lanes[index] for lanes in self.lanes]
+
+    def record(self, number: int, results: str, most_nodes: int = MAX_NODES) -> Recording:
+        """Trace the function on one lane. Any exception means that it cannot be traced."""
+        sample = self.lanes_at(number)
+        for lane in sample:
+            if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
+                raise Untraceable(f"is given lanes of dtype {lane.dtype}")
+        gate = Gate()
+        recording = record(
+            self.through(gate),
+            sample,
+            results=results,
+            writeable=[lane.flags.writeable for lane in sample],
+            most_nodes=most_nodes,
+        )
+        for position in recording.written:
+            written = self.lanes[position]
+            others = [*gate.arrays, *self.lanes[:position], *self.lanes[position + 1 :]]
+            if overlaps_itself(written) or any(overlap(written, other) for other in others):
+                raise Untraceable("writes to memory that other lanes may read")
+        if max(map(len, sample)) <= _LONGEST_REHEARSAL:
+            self._rehearse(sample, recording, results)
+        return recording
+
+    def guess_results(self) -> tuple[Sequence[Spec], bool]:
+        """For no lanes at all: the results of a trace on ones, or else one float64 scalar."""
+        ones = [np.ones(lanes.shape[-1], lanes.dtype) for lanes in self.lanes]
+        try:
+            recording = record(self.through(Gate()), ones, results="several")
+        except Exception:
+            return [((), np.dtype(np.float64))], False
+        return recording.results, recording.is_tuple
+
+    def through(self, gate: Gate) -> Callable[..., Any]:
+        """The function of the lanes alone, with everything else behind `gate`."""
+
+        def gated(*lanes: Any) -> Any:
+            kwargs = {name: gate.admit(item) for name, item in self.kwargs.items()}
+            return gate.admit(self.func)(*lanes, *map(gate.admit, self.args), **kwargs)
+
+        return gated
+
+    def _rehearse(self, sample: list[Array], recording: Recording, results: str) -> None:
+        """Check the record against a real call, which the trace has shown to have no effects."""
+        lanes = [lane.copy() for lane in sample] if recording.written else sample
+        returned = self.func(*lanes, *self.args, **self.kwargs)
+        if recording.results:
+            arrays = map(np.asanyarray, split_results(returned, results)[0])
+            found = [(a.shape, a.dtype.newbyteorder("=")) for a in arrays]
+            if found != recording.results:
+                raise Untraceable(f"returns {found}, where its trace gives {recording.results}")

@@ -1,0 +1,77 @@
+"""Engines see an array as lanes: its other dimensions, at least one, and then the lane."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, DType
+from tensorkit._kernels import memory
+
+
+@lru_cache(maxsize=1024)
+def _axes_to_back(ndim: int, axis: int, count: int) -> tuple[int, ...]:
+    return (*range(axis), *range(axis + count, ndim), *range(axis, axis + count))
+
+
+def as_lanes(array: Array, axis: int) -> Array:
+    """A view of `array` with `axis`, which is not negative, last."""
+    if array.ndim == 1:
+        return array[None]
+    return array if axis == array.ndim - 1 else array.transpose(_axes_to_back(array.ndim, axis, 1))
+
+
+def stacked_view(result: Array, axis: int, lane_ndim: int) -> Array:
+    """A view of `result` with the `lane_ndim` dimensions from `axis` on last."""
+    if result.ndim == lane_ndim:
+        return result[None]
+    return result.transpose(_axes_to_back(result.ndim, axis, lane_ndim))
+
+
+def flat_lanes(result: Array, axis: int, lane_ndim: int) -> Array:
+    """Like `stacked_view`, with exactly one last dimension. Several need a C-ordered `result`."""
+    if lane_ndim == 0:
+        return stacked_view(result, axis, 0)[..., None]
+    if lane_ndim > 1:
+        shape, end = result.shape, axis + lane_ndim
+        result = result.reshape(*shape[:axis], math.prod(shape[axis:end]), *shape[end:])
+    return as_lanes(result, axis)
+
+
+def new_result(like: Array, axis: int, lane_shape: tuple[int, ...], dtype: DType) -> Array:
+    """An array with `lane_shape` in place of `axis`, laid out like `like` where it can be.
+
+    One pass then reads the input and writes the result in memory order.
+    """
+    shape = like.shape[:axis] + lane_shape + like.shape[axis + 1 :]
+    if like.flags.c_contiguous or len(lane_shape) > 1 or 0 in like.strides or not like.size:
+        return memory.empty(shape, dtype)
+    if not lane_shape:
+        like = like[(slice(None),) * axis + (0, ...)]
+    return memory.allocate_with(np.empty_like, like, dtype, "K", False, shape)
+
+
+def broadcast_lanes(arrays: Sequence[Array], axis: int) -> list[Array]:
+    """Arrays of one rank, broadcast against each other in every dimension but `axis`."""
+    others = [(*a.shape[:axis], 1, *a.shape[axis + 1 :]) for a in arrays]
+    if others.count(others[0]) == len(others):
+        return list(arrays)
+    try:
+        common = np.broadcast_shapes(*others)
+    except ValueError:
+        shapes = ", ".join(str(array.shape) for array in arrays)
+        raise ValueError(f"shapes {shapes} do not broadcast outside axis {axis}") from None
+    return [
+        np.broadcast_to(a, (*common[:axis], a.shape[axis], *common[axis + 1 :])) for a in arrays
+    ]
+
+
+def blocks(outer: tuple[int, ...], most_lanes: int) -> Iterator[tuple[Any, ...]]:
+    """Indices that cut lanes of shape `outer` into blocks of at most `most_lanes`, in C order."""
+    depth = next(d for d in range(len(outer)) if math.prod(outer[d + 1 :]) <= most_lanes)
+    rows = most_lanes // max(1, math.prod(outer[depth + 1 :]))
+    for leading in np.ndindex(outer[:depth]):
+        for start in range(0, outer[depth], rows):
+            yield (*leading, slice(start, start + rows))

@@ -1,0 +1,29 @@
+"""What `explain` returns."""
+
+from dataclasses import dataclass, field
+
+ENGINES = ("fused", "batched", "loop")
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """How a lane function would run. Its ``repr`` also shows the traced program.
+
+    Attributes
+    ----------
+    engine : {"fused", "batched", "loop"}
+        The slowest engine that takes a lane.
+    lanes : dict of str to int
+        How many lanes each of the three engines takes.
+    reason : str
+        Why not every lane is fused, with the file and line where there is one. Else empty.
+    """
+
+    engine: str
+    lanes: dict[str, int]
+    reason: str
+    _program: str = field(default="", compare=False)
+
+    def __repr__(self) -> str:
+        heading = f"Plan(engine={self.engine!r}, lanes={self.lanes}, reason={self.reason!r})"
+        return "\n".join(filter(None, [heading, self._program]))

@@ -1,0 +1,38 @@
+"""The optional progress bar over the lanes of one call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_SECONDS_BEFORE_SHOWING = 0.5
+
+_bar: ContextVar[Any] = ContextVar("tensorkit_progress", default=None)
+
+
+@contextmanager
+def progress_bar(lanes: int) -> Iterator[None]:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise ImportError("progress=True needs tqdm: pip install tqdm") from error
+    with tqdm(total=lanes, unit="lane", unit_scale=True, delay=_SECONDS_BEFORE_SHOWING) as bar:
+        token = _bar.set(bar)
+        try:
+            yield
+            bar.update(lanes - bar.n)
+        finally:
+            _bar.reset(token)
+
+
+def advance(lanes: int) -> None:
+    if (bar := _bar.get()) is not None:
+        bar.update(min(lanes, bar.total - bar.n))
+
+
+def counted(lanes: Iterator[Any], start: int) -> Iterator[Any]:
+    """`lanes`, which begin with number `start`, advancing the bar if there is one."""
+    if (bar := _bar.get()) is None:
+        return lanes
+    bar.n = start
+    return (lane for lane in lanes if bar.update() or True)

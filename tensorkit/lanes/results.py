@@ -1,0 +1,119 @@
+"""Where the per-lane results of one call are gathered, under the rules of its public function."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, DType
+from tensorkit.lanes.layout import flat_lanes, new_result, stacked_view
+
+Spec = tuple[tuple[int, ...], DType]
+
+
+class Column:
+    """One result for all lanes. `array` is as the user gets it, and `stacked` has lanes first."""
+
+    def __init__(self, array: Array, axis: int, lane_shape: tuple[int, ...]) -> None:
+        self.axis = axis
+        self.lane_shape = lane_shape
+        self.hold(array)
+
+    def hold(self, array: Array) -> None:
+        self.array = array
+        self.stacked = stacked_view(array, self.axis, len(self.lane_shape))
+
+    def lanes(self) -> Array:
+        """The view that engines write to."""
+        return flat_lanes(self.array, self.axis, len(self.lane_shape))
+
+    def rows(self) -> Array:
+        """A view with one index for the lanes. The column is laid out anew if it must be."""
+        if not self.stacked.flags.c_contiguous:
+            self.stacked = self.stacked.copy()
+            lane_ndim, ndim = len(self.lane_shape), self.array.ndim
+            back = range(ndim - lane_ndim, ndim)
+            self.array = np.moveaxis(self.stacked, back, range(self.axis, self.axis + lane_ndim))
+        outer = self.stacked.shape[: self.stacked.ndim - len(self.lane_shape)]
+        return self.stacked.reshape(int(np.prod(outer)), *self.lane_shape)
+
+
+class Results:
+    """Gathers nothing, for functions that are called for what they write."""
+
+    wanted = "none"
+
+    def __init__(self, like: Array, axis: int) -> None:
+        self.like = like
+        self.axis = axis
+        self.columns: list[Column] = []
+        self.is_tuple = False
+
+    def start(self, specs: Sequence[Spec], is_tuple: bool) -> None:
+        """Allocate for results like those of the first lane."""
+        self.is_tuple = is_tuple
+        self.columns = [
+            Column(new_result(self.like, self.axis, shape, dtype), self.axis, shape)
+            for shape, dtype in specs
+        ]
+
+    def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
+        """Get ready for results, stacked over some lanes, that may be unlike the first lane's."""
+        return results
+
+
+class FirstLaneResults(Results):
+    """NumPy's rule: every result is assigned to an array of the first one's shape and dtype."""
+
+    wanted = "one"
+    _warned = False
+
+    def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
+        (column,), (values,) = self.columns, results
+        dtype, lane_shape = column.array.dtype, column.lane_shape
+        if values.shape[1:] != lane_shape:
+            np.empty(lane_shape, bool)[...] = np.empty(values.shape[1:], bool)  # NumPy's error.
+            padded = (1,) * len(lane_shape) + values.shape[1:]
+            values = values.reshape(len(values), *padded[values.ndim - 1 :])
+        if not (self._warned or np.can_cast(values.dtype, dtype)):
+            stored = values.astype(dtype)
+            if np.any((stored.astype(values.dtype) != values) & (values == values)):
+                self._warned = True
+                warnings.warn(
+                    f"results of dtype {values.dtype} were cut down to {dtype}, the dtype of the "
+                    "first lane's, as NumPy does; tk.map_lanes would keep them whole",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+        return [values]
+
+
+class PromotedResults(Results):
+    """Every lane gives results of the same shapes, and each gets a dtype that holds them all."""
+
+    wanted = "several"
+
+    def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
+        expected: Any = [column.lane_shape for column in self.columns]
+        found: Any = [values.shape[1:] for values in results]
+        if found != expected or is_tuple != self.is_tuple:
+            raise ValueError(
+                f"the function returned shape {found if is_tuple else found[0]} for one lane "
+                f"and {expected if self.is_tuple else expected[0]} for another"
+            )
+        for column, values in zip(self.columns, results, strict=True):
+            dtype = np.promote_types(column.array.dtype, values.dtype)
+            if dtype != column.array.dtype:
+                with np.errstate(all="ignore"):  # Lanes not yet filled hold any bits.
+                    column.hold(column.array.astype(dtype))
+        return results
+
+
+class DiscardedResults(Results):
+    """Takes whatever the function returns, for a run that only looks at how it goes."""
+
+    wanted = "any"
+
+    def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
+        return []

@@ -1,0 +1,87 @@
+"""How NumPy converts and broadcasts the operands of a call."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import DType
+from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.trace import Untraceable, Value, constant
+from tensorkit.lanes.tracer.values import (
+    Shape,
+    Traced,
+    TracedArray,
+    TracedScalar,
+    array_of,
+    is_python_number,
+    lift,
+)
+from tensorkit.lanes.tracer.vectors import cast, selected
+
+# Broadcasting inside a lane is spelled out element by element, and this bounds what that costs.
+MAX_BROADCAST = 1 << 20
+
+
+def as_dtype(spec: Any, default: Any = None) -> DType:
+    """The dtype that a ``dtype=`` argument names."""
+    dtype: DType = np.dtype(default if spec is None else reveal(spec))
+    return dtype
+
+
+def as_operand(x: Any) -> Any:
+    """Python numbers stay as they are, because they take the dtype of the other operands."""
+    return x if isinstance(x, Traced) or is_python_number(x) else lift(x)
+
+
+def promotion_type(x: Any) -> Any:
+    """The dtype of an operand, or the type of a Python number that NumPy treats as weak."""
+    kind = x.real_type if isinstance(x, Traced) else type(x)
+    return kind if kind in (int, float, complex) else np.dtype(bool) if kind is bool else x.dtype
+
+
+def common_dtype(*operands: Any) -> DType:
+    kinds = map(promotion_type, operands)
+    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+
+
+def shape_of(x: Any) -> Shape:
+    return x.shape if isinstance(x, Traced) else ()
+
+
+def common_shape(*operands: Any) -> Shape:
+    shapes = set(map(shape_of, operands)) - {()}
+    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+
+
+def require_fits(x: Any, dtype: DType) -> None:
+    """NumPy raises where it would wrap a single number to store it as an integer."""
+    if dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+        limits = np.iinfo(dtype)
+        wide = TracedScalar(cast(x.value, np.dtype(np.float64)))
+        fits = (wide > max(limits.min - 1, -(2**63))) & (wide < limits.max + 1)
+        require(fits, f"stores a number that does not fit {dtype}")
+
+
+def converted(x: Any, dtype: DType, shape: Shape = ()) -> Value:
+    """An operand's elements in `dtype`, broadcast to `shape` unless there is only one."""
+    if not isinstance(x, Traced):
+        return constant(np.array(x, dtype))
+    if is_python_number(x):
+        require_fits(x, dtype)
+    value = cast(x.value, dtype)
+    if value.length == 1 or value.length == math.prod(shape):
+        return value
+    if math.prod(shape) > MAX_BROADCAST:
+        raise Untraceable(f"broadcasts to more than {MAX_BROADCAST} elements per lane")
+    return selected(value, np.broadcast_to(np.arange(value.length).reshape(x.shape), shape))
+
+
+def maybe_view(x: Any, shape: Shape) -> Any:
+    """`x` in a new shape, where NumPy may return a view or a copy. Neither can be written now."""
+    result = array_of(x.value, shape)
+    for array in (x, result):
+        if type(array) is TracedArray and not array.storage.locked:
+            array.storage.locked = "an array that may share memory with another; copy it first"
+    return result

@@ -1,0 +1,234 @@
+"""The one way from a lane function to the world outside it.
+
+The function runs as a clone whose globals, closure, defaults and arguments all come through
+`Gate.admit`. What could have an effect comes as a stand-in that ends the trace before it acts.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+from tensorkit.lanes.tracer import library, rules
+from tensorkit.lanes.tracer.bytecode import find_objection
+from tensorkit.lanes.tracer.foreign import Foreign, ReadOnlyDict, ReadOnlyList, is_immutable
+from tensorkit.lanes.tracer.storage import Storage
+from tensorkit.lanes.tracer.trace import Untraceable, constant
+from tensorkit.lanes.tracer.values import Traced, TracedArray
+
+_LONGEST_EAGER_TUPLE = 64
+_PLAIN_LOOKUPS: tuple[Any, ...] = (object.__getattribute__, SimpleNamespace.__getattribute__)
+_COMPILED_CALLABLES = (BuiltinMethodType, np.ufunc, type(np.sum), type)
+
+
+class RefusedCode(Untraceable):
+    """Raised before a function runs, so the traceback does not show where the trouble is."""
+
+    def __init__(self, reason: str, location: tuple[str, int]) -> None:
+        super().__init__(reason)
+        self.location = location
+
+
+class Gate:
+    """`capture` may turn objects of its own, such as Tensors, into traced values."""
+
+    def __init__(self, capture: Callable[[Any], Traced | None] | None = None) -> None:
+        self.arrays: list[Array] = []
+        self._capture = capture
+        self._admitted: dict[int, tuple[Any, Any]] = {}
+
+    def admit(self, real: Any) -> Any:
+        if id(real) not in self._admitted:
+            self._admitted[id(real)] = real, self._stand_in(real)  # Keeps the id in use.
+        return self._admitted[id(real)][1]
+
+    def _stand_in(self, real: Any) -> Any:
+        kind, admit = type(real), self.admit
+        if kind is ModuleType:
+            return _Module(real, admit)
+        if kind is FunctionType or kind in _COMPILED_CALLABLES:
+            return self._callable(real)
+        if kind in (np.ndarray, np.memmap) and real.dtype.kind in "biufc" and real.dtype.isnative:
+            self.arrays.append(real)
+            storage = Storage(constant(np.asarray(real)), "an array from outside the function")
+            return TracedArray(storage, real.shape)
+        if is_immutable(real):
+            return real
+        if kind is tuple and len(real) <= _LONGEST_EAGER_TUPLE:
+            return tuple(map(admit, real))
+        if kind in (list, tuple) or (kind.__base__ is tuple and hasattr(kind, "_fields")):
+            return ReadOnlyList(real, admit)
+        if kind is dict:
+            return ReadOnlyDict(real, admit)
+        if kind is MethodType:
+            if type(real.__func__) is FunctionType and rules.has_rule(real.__func__):
+                return partial(rules.apply, real.__func__, admit(real.__self__))
+            return partial(admit(real.__func__), admit(real.__self__))
+        if kind is partial:
+            keywords = {name: admit(item) for name, item in real.keywords.items()}
+            return partial(admit(real.func), *map(admit, real.args), **keywords)
+        if self._capture and (captured := self._capture(real)) is not None:
+            return captured
+        return (_Instance if kind.__getattribute__ in _PLAIN_LOOKUPS else Foreign)(real, admit)
+
+    def _callable(self, real: Any) -> Any:
+        if type(real) is BuiltinMethodType and type(real.__self__) is np.ndarray:
+            return partial(_call_method, self.admit(real.__self__), real.__name__)
+        if library.is_library_function(real):
+            return _LibraryFunction(real, self.admit)
+        if type(real) is FunctionType:
+            return _PythonFunction(real, self.admit)
+        return (_Class if type(real) is type else Foreign)(real, self.admit)
+
+
+def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(owner, name)(*args, **kwargs)
+
+
+class _Module(Foreign):
+    __slots__ = ()
+
+    def attribute(self, name: str) -> Any:
+        members = vars(Foreign.real(self))
+        if name not in members:
+            raise Untraceable(f"uses {members['__name__']}.{name}, which is not loaded yet")
+        return Foreign.admit(self, members[name])
+
+
+class _Callable(Foreign):
+    __slots__ = ()
+
+    def __bool__(self, *args: Any) -> bool:
+        return True
+
+
+class _LibraryFunction(_Callable):
+    __slots__ = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return library.call_library(Foreign.real(self), args, kwargs)
+
+    def attribute(self, name: str) -> Any:
+        real = Foreign.real(self)
+        if name == "dtype" and isinstance(real, type):  # Lets NumPy take this for the type itself.
+            return np.dtype(real)
+        return Foreign.admit(self, getattr(real, name))
+
+
+class _Globals(dict[str, Any]):
+    """The globals of a clone. A name passes the gate when it is first read."""
+
+    def __init__(self, function: "_PythonFunction") -> None:
+        super().__init__(__builtins__={"__import__": self._import})
+        self._function = function
+
+    def __missing__(self, name: str) -> Any:
+        real = Foreign.real(self._function)
+        scope = real.__globals__ if name in real.__globals__ else real.__builtins__
+        self[name] = Foreign.admit(self._function, scope[name])
+        return self[name]
+
+    def _import(self, name: str, scope: Any, local_scope: Any, members: Any, level: int) -> Any:
+        if level or name not in sys.modules:
+            raise Untraceable(f"imports {name}; import it before the call")
+        return Foreign.admit(self._function, sys.modules[name if members else name.split(".")[0]])
+
+
+class _PythonFunction(_Callable):
+    __slots__ = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        real, admit = Foreign.real(self), partial(Foreign.admit, self)
+        code = real.__code__
+        if objection := find_objection(code, frozenset(code.co_freevars)):
+            reason, lines = objection
+            raise RefusedCode(reason, (code.co_filename, code.co_firstlineno + lines))
+        defaults = real.__defaults__ and tuple(map(admit, real.__defaults__))
+        cells = real.__closure__ and tuple(_admit_cell(cell, admit) for cell in real.__closure__)
+        clone = FunctionType(code, _Globals(self), real.__name__, defaults, cells)
+        if real.__kwdefaults__:
+            clone.__kwdefaults__ = {key: admit(item) for key, item in real.__kwdefaults__.items()}
+        return clone(*args, **kwargs)
+
+
+def _admit_cell(cell: CellType, admit: Callable[[Any], Any]) -> CellType:
+    try:
+        contents = cell.cell_contents
+    except ValueError:  # The variable is not bound yet.
+        return CellType()
+    return CellType(admit(contents))
+
+
+class _Class(_Callable):
+    """A class used as a namespace. Calling it would run a constructor, which is refused."""
+
+    __slots__ = ()
+
+    def attribute(self, name: str) -> Any:
+        return _bind(self, None, inspect.getattr_static(Foreign.real(self), name))
+
+
+class _Instance(Foreign):
+    """An object with ordinary attributes. Its methods and properties are cloned in turn."""
+
+    __slots__ = ()
+
+    def attribute(self, name: str) -> Any:
+        real = Foreign.real(self)
+        found = inspect.getattr_static(real, name)
+        if getattr(real, "__dict__", {}).get(name, self) is found:
+            return Foreign.admit(self, found)
+        if type(found) is MemberDescriptorType:
+            return Foreign.admit(self, found.__get__(real))
+        return _bind(Foreign.admit(self, type(real)), self, found)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _special_method(self, "__call__")(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _special_method(self, "__getitem__")(key)
+
+    def __iter__(self) -> Any:
+        return _special_method(self, "__iter__")()
+
+
+def _special_method(instance: _Instance, name: str) -> Any:
+    real = Foreign.real(instance)
+    kind = type(real)
+    method = inspect.getattr_static(kind, name, None)
+    if rules.has_rule(method):
+        return partial(rules.apply, method, instance)
+    if type(method) is not FunctionType:
+        raise Untraceable(f"uses {rules.name_of(real)}, which is not in the operation table")
+    return partial(Foreign.admit(instance, method), instance)
+
+
+def _bind(owner: Foreign, instance: _Instance | None, member: Any) -> Any:
+    """A member of a class, as Python's attribute lookup would hand it out."""
+    admit, kind = partial(Foreign.admit, owner), type(member)
+    if kind is staticmethod:
+        return admit(member.__func__)
+    if kind is classmethod:
+        return partial(admit(member.__func__), owner)
+    if instance is not None and kind is property:
+        return admit(member.fget)(instance)
+    if instance is not None and callable(member) and hasattr(kind, "__get__"):
+        if rules.has_rule(member):
+            return partial(rules.apply, member, instance)
+        return partial(admit(member), instance)
+    if kind is not FunctionType and hasattr(kind, "__get__"):
+        raise Untraceable(f"reads a {kind.__name__} of {rules.name_of(Foreign.real(owner))}")
+    return admit(member)

@@ -1,0 +1,99 @@
+"""Trace a function on one set of lanes, and package the graph for the engines."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, DType
+from tensorkit.lanes.graph import Graph
+from tensorkit.lanes.tracer.gate import RefusedCode
+from tensorkit.lanes.tracer.library import real_type
+from tensorkit.lanes.tracer.storage import Storage
+from tensorkit.lanes.tracer.trace import MAX_NODES, Trace, Untraceable, Value
+from tensorkit.lanes.tracer.values import Shape, TracedArray, lift
+from tensorkit.lanes.tracer.vectors import BOOL, elementwise
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A graph, the constants that follow the lanes as its operands, and what its outputs are.
+
+    In order: the results, the new contents of the `written` lanes, one flag for each of `alerts`,
+    and, if `guarded`, a flag that is true for the lanes that the graph holds for.
+    """
+
+    graph: Graph
+    constants: Sequence[Array]
+    results: Sequence[tuple[Shape, DType]]
+    is_tuple: bool
+    written: Sequence[int]
+    alerts: Sequence[str]
+    guarded: bool
+
+
+def split_results(returned: Any, wanted: str) -> tuple[Sequence[Any], bool]:
+    """What a function returned, as a list of results, and whether it was a tuple of them."""
+    is_tuple = wanted in ("several", "any") and issubclass(real_type(returned), tuple)
+    return (list(returned) if is_tuple else [returned]), is_tuple
+
+
+def record(
+    func: Callable[..., Any],
+    lanes: Sequence[Array],
+    *,
+    results: str,
+    writeable: Sequence[bool] | None = None,
+    sampled: bool = True,
+    most_nodes: int = MAX_NODES,
+) -> Recording:
+    """Call `func` on stand-ins for `lanes`. Any exception means that it cannot be traced.
+
+    `results` is "one", "several" (a tuple is that many results), "none", or "any": several or none.
+    """
+    with Trace(lanes, sampled=sampled, most_nodes=most_nodes) as trace:
+        storages = [
+            Storage(value, None if writeable and writeable[i] else "a read-only lane")
+            for i, value in enumerate(trace.lanes)
+        ]
+        returned = func(*[TracedArray(storage, (storage.length,)) for storage in storages])
+        items, is_tuple = split_results(returned, results)
+        ignored = results == "none" or (results == "any" and returned is None)
+        values = [] if ignored else [lift(item) for item in items]
+        written = [i for i, storage in enumerate(storages) if storage.written]
+        outputs = [value.value for value in values] + [storages[i].contents() for i in written]
+        outputs += [_combine(np.logical_or, flags) for flags in trace.alerts.values()]
+        if trace.guards:
+            outputs.append(_combine(np.logical_and, trace.guards))
+        positions = [trace.index_of(output) for output in outputs]
+    return Recording(
+        Graph(trace.nodes, positions),
+        trace.operands[len(lanes) :],
+        [(value.shape, value.dtype) for value in values],
+        is_tuple,
+        written,
+        list(trace.alerts),
+        bool(trace.guards),
+    )
+
+
+def _combine(ufunc: np.ufunc, flags: list[Value]) -> Value:
+    return reduce(lambda a, b: elementwise(ufunc, a, b, dtype=BOOL), flags)
+
+
+def describe_refusal(error: Exception) -> str:
+    """Why a trace ended, with the line of the lane function that it ended on."""
+    package = str(Path(__file__).parents[2])
+    locations = [
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    if isinstance(error, RefusedCode):
+        locations.append(error.location)
+    outside = [place for place in locations if not place[0].startswith(package)]
+    own = [place for place in outside if "site-packages" not in place[0]] or outside
+    what = error if isinstance(error, Untraceable) else f"raises {type(error).__name__}: {error}"
+    return f"{own[-1][0]}:{own[-1][1]}: {what}" if own else f"the function {what}"

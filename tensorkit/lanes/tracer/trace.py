@@ -1,0 +1,144 @@
+"""The graph under construction, and the guards that say which lanes it holds for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, DType, behaved, native
+from tensorkit.lanes import float_errors
+from tensorkit.lanes.graph import INPUT, Node, Primitive
+
+MAX_NODES = 20_000
+MAX_BRANCHES = 64
+
+
+class Untraceable(Exception):
+    """The function does something that a graph cannot stand for. The message says what."""
+
+
+class NeedsPython(Untraceable):
+    """The traced lane fails a requirement, so no other rule for the call may be tried."""
+
+
+class Value:
+    """A flat vector: a node of the graph, or a constant, which becomes one when it is used."""
+
+    __slots__ = ("constant", "dtype", "index", "length")
+
+    def __init__(self, index: int, dtype: DType, length: int, constant: Array | None = None):
+        self.index = index
+        self.dtype = dtype
+        self.length = length
+        self.constant = constant
+
+
+def constant(array: Array) -> Value:
+    """The elements of `array`, which nothing may change afterwards."""
+    flat = behaved(array).reshape(-1)
+    return Value(-1, flat.dtype, flat.size, flat)
+
+
+class Trace:
+    """Use as a context manager; `emit` and the functions below add to the innermost trace.
+
+    `operands` are the lanes, then the constants. With `sampled` false the lanes only give dtypes
+    and lengths, and the function cannot branch on them.
+    """
+
+    def __init__(
+        self, lanes: Sequence[Array], *, sampled: bool = True, most_nodes: int = MAX_NODES
+    ) -> None:
+        self.nodes: list[Node] = []
+        self.operands: list[Array] = []
+        self.guards: list[Value] = []
+        self.alerts: dict[str, list[Value]] = {}
+        self.sampled = sampled
+        self.most_nodes = most_nodes
+        self.branches = 0
+        self.quiet = 0
+        self._known: dict[Any, int] = {}
+        self._actual: list[Any] = []
+        self.lanes = [self.add_operand(lane) for lane in lanes]
+
+    def __enter__(self) -> "Trace":
+        self._silence = np.errstate(all="ignore")
+        self._silence.__enter__()
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        _current.reset(self._token)
+        self._silence.__exit__(*exception)
+
+    def add_operand(self, flat: Array) -> Value:
+        dtype = native(flat.dtype)
+        self.nodes.append(Node(INPUT, (), len(self.operands), dtype, flat.size))
+        self.operands.append(flat)
+        return Value(len(self.nodes) - 1, dtype, flat.size)
+
+    def index_of(self, value: Value) -> int:
+        if value.index < 0:
+            flat = value.constant
+            assert flat is not None
+            key = (flat.dtype, flat.tobytes() if flat.size <= 64 else id(flat))
+            if key not in self._known:
+                self._known[key] = self.add_operand(flat).index
+            value.index = self._known[key]
+        return value.index
+
+    def add(self, node: Node) -> Value:
+        index = self._known.setdefault(node, len(self.nodes))
+        if index == len(self.nodes):
+            if index >= self.most_nodes:
+                raise Untraceable(
+                    f"takes more than {self.most_nodes} steps; replace Python loops by NumPy calls"
+                )
+            self.nodes.append(node)
+        return Value(index, node.dtype, node.length)
+
+    def actual(self, value: Value) -> Array:
+        """What `value` holds for the traced lane. Nothing is computed until someone asks."""
+        if value.constant is not None:
+            return value.constant
+        if not self.sampled:
+            raise Untraceable("depends on the data, and there is none")
+        blocks = self._actual
+        for node in self.nodes[len(blocks) : value.index + 1]:
+            if node.op is INPUT:
+                blocks.append(behaved(self.operands[node.params])[None])
+            else:
+                blocks.append(node.op.batched(node, *[blocks[arg] for arg in node.args]))
+        row: Array = blocks[value.index][0]
+        return row
+
+
+_current: ContextVar[Trace] = ContextVar("tensorkit_trace")
+current_trace = _current.get
+
+
+def emit(
+    op: Primitive, args: Sequence[Value], dtype: DType, length: int, params: Any = None
+) -> Value:
+    """Add a step to the graph, or compute it now if its operands are constants."""
+    if length == 0:
+        return constant(np.empty(0, dtype))
+    constants = [arg.constant[None] for arg in args if arg.constant is not None]
+    if len(constants) == len(args):
+        return constant(op.batched(Node(op, (), params, dtype, length), *constants))
+    trace = current_trace()
+    return trace.add(Node(op, tuple(map(trace.index_of, args)), params, dtype, length, trace.quiet))
+
+
+@contextmanager
+def quietly(errors: int = float_errors.ALL) -> Iterator[None]:
+    """Steps added in this block report none of the given floating-point errors."""
+    trace = current_trace()
+    before = trace.quiet
+    trace.quiet |= errors
+    try:
+        yield
+    finally:
+        trace.quiet = before
