@@ -30,6 +30,15 @@ def test_filled_tensors(shape, dtype, pad_rows):
                 assert t.numpy().flags.c_contiguous
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f2", "i4", "f8"])
+def test_the_parallel_fill_stays_inside_an_odd_stretch(dtype, isa, threads):
+    want = np.zeros(700_013, dtype)
+    t = tk.tensor(want)
+    t[3:-5].fill(77)
+    want[3:-5] = 77
+    same(t, want)
+
+
 def test_full_takes_the_dtype_and_shape_of_its_value():
     same(tk.full(3, 7), np.full(3, 7))
     same(tk.full(3, np.float32(-0.0)).numpy().view("u4"), np.full(3, 2**31, "u4"))

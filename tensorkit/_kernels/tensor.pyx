@@ -4,6 +4,14 @@ from cython.parallel cimport prange
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
 
+from tensorkit._kernels.runtime cimport active_isa
+
+cdef extern from "tensor/fill.h" nogil:
+    ctypedef struct fill_table:
+        void (*repeat)(uint8_t *out, Py_ssize_t n, uint64_t pattern) noexcept nogil
+
+    const fill_table *fill_tables[]
+
 cdef extern from *:
     """
     static int forward_buffer(PyObject *owner, Py_buffer *view, int flags)
@@ -36,11 +44,8 @@ cdef inline Py_ssize_t _count_blocks(Py_ssize_t n_bytes) noexcept nogil:
 
 
 cdef void _fill_block(uint8_t[::1] out, Py_ssize_t start, uint64_t pattern) noexcept nogil:
-    cdef Py_ssize_t n = min(out.shape[0] - start, <Py_ssize_t>BLOCK_BYTES), i
-    cdef uint8_t *block = &out[start]
-    for i in range(n // WORD):
-        memcpy(block + i * WORD, &pattern, WORD)
-    memcpy(block + n - n % WORD, &pattern, n % WORD)
+    cdef Py_ssize_t n = min(out.shape[0] - start, <Py_ssize_t>BLOCK_BYTES)
+    fill_tables[active_isa()].repeat(&out[start], n, pattern)
 
 
 def fill(uint8_t[::1] out, bytes item, int n_threads):

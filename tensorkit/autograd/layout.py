@@ -32,9 +32,9 @@ def checked_dtype(dtype: DTypeLike | None) -> DType:
 
 
 def checked_shape(shape: ShapeLike, dtype: DType) -> Shape:
-    sizes: Any = shape if isinstance(shape, tuple | list) or np.ndim(shape) else [shape]  # type: ignore[arg-type]
+    sizes: Any = shape if np.iterable(shape) else [shape]
     shape = tuple(map(operator.index, sizes))
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise ValueError(f"shape {shape} has a negative size")
     if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
         raise ValueError(f"shape {shape} is too large: its size in bytes overflows")
