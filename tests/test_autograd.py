@@ -142,6 +142,7 @@ REFUSALS = {
     "function with no rule": (np.fft.fft, "numpy.fft.fft has no gradient"),
     "ufunc with no rule": (np.spacing, "spacing has no gradient"),
     "ufunc method": (np.add.accumulate, "add.accumulate has no gradient"),
+    "dim_apply2": (lambda x: tk.dim_apply2(np.copyto, np.zeros(3), x), "use map_lanes"),
     "np.copyto": (lambda x: np.copyto(np.zeros(3), x), "copyto has no gradient"),
     "option with no rule": (lambda x: np.sum(x, where=[True, False, True]), "given where"),
     "setting": (lambda x: np.quantile(x, x[0] / 2), "a setting"),
@@ -200,6 +201,8 @@ WRITES = {
     "np.put_along_axis": lambda t: np.put_along_axis(t, np.zeros((len(t), 1), int), 50, 1),
     "overwrite_input": lambda t: np.percentile(t, 50, overwrite_input=True),
     "callback": lambda t: np.apply_over_axes(lambda a, axis: a.fill(50) or a, t, 0),
+    "lane function": lambda t: tk.apply_along_axis(lambda v: v.fill(50) or 0, 0, t),
+    "dim_apply2": lambda t: tk.dim_apply2(lambda out, v: out.fill(50), t, np.ones(t.shape)),
     "numpy()": lambda t: t.numpy().sort(),
     "buffer": lambda t: memoryview(t).__setitem__((0, 0), 50.0),
 }

@@ -6,6 +6,7 @@ import operator
 import pickle
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -131,7 +132,7 @@ def test_python_values():
     assert (t[0, 0].item(), float(t[0, 0]), int(t[0, 1]), bool(t[0, 1])) == (1.5, 1.5, 2, True)
     assert f"{t[0, 0]:.2f}" == "1.50" and "abc"[tk.tensor(1)] == "b"
     assert len(t) == 1 and [v.item() for v in t[0]] == [1.5, 2.0] and 2 in t and 3 not in t
-    assert {t: 1}[t] == 1
+    assert {t: 1}[t] == 1 and round(t.mean(), 1) == 1.8
     with pytest.raises(ValueError):
         bool(t)
     with pytest.raises(TypeError):
@@ -217,7 +218,7 @@ def test_numpy_calls_reach_our_operations(monkeypatch):
 def test_other_numpy_functions_work_on_tensors():
     x = ints(4, 4) + 9 * np.eye(4)
     t = tk.tensor(x)
-    same_tensor(np.concatenate([t, x, t]), np.concatenate([x] * 3))
+    same_tensor(np.concatenate(deque([t, x, t])), np.concatenate([x] * 3))
     same_tensor(np.block([[t, t]]), np.block([[x, x]]))
     same_tensor(np.linalg.qr(t).R, np.linalg.qr(x).R)
     same_tensor(np.split(t, 2)[1], x[2:])
@@ -226,6 +227,21 @@ def test_other_numpy_functions_work_on_tensors():
     same_tensor(np.zeros(2, like=t), np.zeros(2))
     assert np.allclose(t, x) is True and np.shape(t) == (4, 4)
     assert type(np.fft.fft(t)) is np.ndarray  # No Tensor is complex.
+
+
+def test_lane_functions_take_and_return_tensors():
+    x, seen = ints(3, 4), []
+    t = tk.tensor(x)
+    same_tensor(tk.apply_along_axis(np.diff, 0, t), np.diff(x, axis=0))
+    same_tensor(np.apply_along_axis(lambda v, log: log.append(v) or 1, 1, t, seen), [1, 1, 1])
+    same(seen, x)
+    low, product = tk.map_lanes(lambda v, w: (v.min(), v * w), t, x)
+    same_tensor(low, x.min(1))
+    same_tensor(product, x * x)
+    assert tk.map_lanes(np.cumsum, x, out=t) is t
+    tk.dim_apply2(lambda out, lane: out.__setitem__(..., lane[::-1]), t, x)
+    same(t, x[:, ::-1])
+    assert tk.explain(np.sum, t.requires_grad_()).engine == tk.explain(np.sum, x).engine
 
 
 def test_out_is_returned_as_it_was_given():

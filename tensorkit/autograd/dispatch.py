@@ -1,6 +1,7 @@
 """Running a function of arrays on Tensors: unwrap them, call it, wrap the result, record it."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cache
 from types import FunctionType
@@ -79,8 +80,11 @@ class Call:
             return value._array
         if isinstance(value, np.ndarray):
             self.foreign.append(value)
-        elif type(value) in (tuple, list):
-            return type(value)(map(self._unwrap, value))
+        elif isinstance(value, tuple | list | deque):
+            n_tensors = len(self.tensors)
+            items = list(map(self._unwrap, value))
+            if len(self.tensors) > n_tensors:  # Else keep it: a lane function may append to it.
+                return tuple(items) if isinstance(value, tuple) else items
         return value
 
     def needs_gradient(self) -> bool:

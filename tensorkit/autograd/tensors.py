@@ -243,6 +243,9 @@ class Tensor(Variable, NDArrayOperatorsMixin):
         self._check_implicit_conversion()  # math.exp(t) comes this way too.
         return float(self._array)
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
     def __format__(self, spec: str) -> str:
         return format(self._array, spec)
 

@@ -31,6 +31,11 @@ def _as_operand(value: Any) -> Any:
     return value if value is None or isinstance(value, int | float) else as_array(value)
 
 
+def _as_setting(value: Any) -> Any:
+    """Safe from later changes to a list."""
+    return type(value)(map(_as_setting, value)) if type(value) in (tuple, list) else value
+
+
 class Rule:
     """`function`, whose first `n_operands` arguments after the result are arrays."""
 
@@ -52,10 +57,9 @@ class Rule:
                 f"{self.name} has no gradient when given more than {', '.join(self.parameters)}"
             )
         operands = self.parameters[: self.n_operands]
-        args = args.copy()
-        args[: self.n_operands] = map(_as_operand, args[: self.n_operands])
-        return args, {
-            key: _as_operand(value) if key in operands else value
+        n = len(args) if self.n_operands is None else self.n_operands
+        return [*map(_as_operand, args[:n]), *map(_as_setting, args[n:])], {
+            key: _as_operand(value) if key in operands else _as_setting(value)
             for key, value in kwargs.items()
             if key in self.keywords
         }
@@ -104,6 +108,7 @@ CONSTANT = {
 # These refuse a Tensor that requires a gradient.
 REFUSED = {
     **_because("it works by writing to its operands; use map_lanes", "dim_apply2 dim_apply3"),
+    **_because("it runs the function on plain arrays", "apply_along_axis map_lanes"),
     **_because("the most common value jumps when one of its copies moves", "mode"),
 }
 
