@@ -6,6 +6,8 @@ graph through the rules of `np.where` and `np.greater`. Importing a family decla
 
 from tensorkit.lanes.table import (  # noqa: F401
     builtins,
+    convolution,
+    counting,
     creation,
     elementwise,
     indexing,

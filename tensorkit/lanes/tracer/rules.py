@@ -7,17 +7,20 @@ nor refuses; an argument that a rule does not declare is a refusal, so none is e
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable
+from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable, current_trace
 
 Rule = Callable[..., Any]
 _R = TypeVar("_R", bound=Rule)
 
 RULES: dict[Any, list[Rule]] = {}
+
+# Rules for calls with a ragged argument. Those of `RULES` see it only once its length is pinned.
+RAGGED_RULES: dict[Any, list[Rule]] = {}
 
 # Rules for "module:name" spellings, which wait until somebody has imported the module.
 DEFERRED: dict[str, list[tuple[str, Rule, bool]]] = {}
@@ -61,6 +64,17 @@ def rule(
     return declare
 
 
+def ragged_rule(*funcs: Any) -> Callable[[_R], _R]:
+    """Declare a rule that takes ragged arguments as they are."""
+
+    def declare(handler: _R) -> _R:
+        for func in funcs:
+            RAGGED_RULES.setdefault(func, []).append(handler)
+        return handler
+
+    return declare
+
+
 def is_member(func: Any, module: str) -> bool:
     """Whether `func` is what an imported `module` offers under the function's own name."""
     name = getattr(func, "__name__", None)
@@ -83,22 +97,53 @@ def name_of(func: Any) -> str:
     return name if module in ("", "builtins") else f"{module.split('._')[0]}.{name}"
 
 
-def apply(func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The traced result of ``func(*args, **kwargs)``."""
-    if type(func) is np.ufunc and func.signature is None:
-        func, args = np.ufunc, (func, *args)
-    refusal: Exception | None = None
-    for handler in RULES[func] if has_rule(func) else ():
+def _found_in(items: Iterable[Any], ragged: dict[int, Any]) -> list[Any]:
+    found = []
+    for item in items:
+        if type(item) in (list, tuple):
+            found += _found_in(item, ragged)
+        elif id(item) in ragged:
+            found.append(item)
+    return found
+
+
+def _try_each(handlers: Iterable[Rule], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The first result. If there is none, `NotImplemented` or the last refusal."""
+    outcome: Any = NotImplemented
+    for handler in handlers:
         try:
             result = handler(*args, **kwargs)
         except NeedsPython:
             raise
-        except (TypeError, Untraceable) as error:
-            refusal = error
+        except Untraceable as refusal:
+            outcome = refusal
+        except TypeError as mismatch:
+            outcome = outcome if isinstance(outcome, Untraceable) else mismatch
         else:
             if result is not NotImplemented:
                 return result
-    if isinstance(refusal, Untraceable):
-        raise refusal
+    return outcome
+
+
+def apply(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The traced result of ``func(*args, **kwargs)``."""
+    named = func
+    if type(func) is np.ufunc and func.signature is None:
+        func, args = np.ufunc, (func, *args)
+    if (ragged := current_trace().ragged) and (
+        found := _found_in((*args, *kwargs.values()), ragged)
+    ):
+        outcome = _try_each(RAGGED_RULES.get(func, ()), args, kwargs)
+        if outcome is not NotImplemented and not isinstance(outcome, Exception):
+            return outcome
+        for array in found:
+            if id(array) in ragged:
+                array.settle()
+    outcome = _try_each(RULES[func] if has_rule(func) else (), args, kwargs)
+    if outcome is not NotImplemented and not isinstance(outcome, Exception):
+        return outcome
+    if isinstance(outcome, Untraceable):
+        raise outcome
     problem = " with these arguments" if func in RULES else ", which is not in the operation table"
-    raise Untraceable(f"calls {name_of(func)}{problem}") from refusal
+    cause = None if outcome is NotImplemented else outcome
+    raise Untraceable(f"calls {name_of(named)}{problem}") from cause

@@ -55,6 +55,7 @@ class Trace:
         self.operands: list[Array] = []
         self.guards: list[Value] = []
         self.alerts: dict[str, list[Value]] = {}
+        self.ragged: dict[int, Any] = {}  # Arrays whose length differs by lane, by their id.
         self.sampled = sampled
         self.most_nodes = most_nodes
         self.branches = 0

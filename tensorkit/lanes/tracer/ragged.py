@@ -1,0 +1,84 @@
+"""Vectors whose length differs from lane to lane, such as ``v[mask]``."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.primitives import COMPRESS
+from tensorkit.lanes.tracer.storage import Storage
+from tensorkit.lanes.tracer.trace import Value, current_trace, emit
+from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, array_of, lift
+
+
+class Ragged(TracedArray):
+    """The first `count` elements of a vector, and never none: that case is a branch of its own.
+
+    The rest is padded with copies of the first element. They change no minimum or maximum, and
+    elementwise steps keep them copies and meet no floating-point error in them that is not real.
+
+    A use that has no ragged rule pins the count, and the object becomes a plain array.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, padded: Value, count: Any) -> None:
+        length: Any = TracedScalar(count.value, python=True)
+        super().__init__(Storage(padded), (length,))
+        current_trace().ragged[id(self)] = self
+
+    @property
+    def count(self) -> Any:
+        return TracedScalar(self.size.value)
+
+    @property
+    def size(self) -> Any:
+        return self._shape[0]
+
+    @property
+    def is_constant(self) -> bool:
+        return False
+
+    @property
+    def padded(self) -> Any:
+        return TracedArray(self.storage, (self.storage.length,))
+
+    @property
+    def is_real(self) -> Any:
+        """Which elements of `padded` are not padding."""
+        return np.arange(self.storage.length) < self.count
+
+    def filled(self, padding: Any) -> Any:
+        return np.where(self.is_real, self.padded, padding)
+
+    def settle(self) -> None:
+        length = self.size.pinned()
+        self._shape, self.positions = (length,), range(length)
+        del current_trace().ragged[id(self)]
+        self.__class__ = TracedArray  # type: ignore[assignment]
+
+    @property
+    def value(self) -> Value:
+        self.settle()
+        return self.value
+
+    def __len__(self) -> int:
+        self.settle()
+        return len(self)
+
+
+def first_of(vector: Any, count: Any) -> Any:
+    """A copy of ``vector[:count]``, for an int64 count from 0 to the length of `vector`."""
+    if not (len(vector) and count > 0):
+        return lift(np.empty(0, vector.dtype))
+    return Ragged(np.where(np.arange(len(vector)) < count, vector, vector[0]).value, count)
+
+
+def compressed(vector: Any, mask: Any) -> Any:
+    """``vector[mask]``, for a mask of the same length."""
+    vector, mask = lift(vector), lift(mask)
+    if mask.is_constant:
+        return array_of(vector.value)[array_of(mask.value)]
+    count = mask.sum()
+    if not count > 0:
+        return lift(np.empty(0, vector.dtype))
+    return Ragged(emit(COMPRESS, [vector.value, mask.value], vector.dtype, vector.size), count)
