@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 _Array: TypeAlias = NDArray[Any]
+_Pair: TypeAlias = tuple[int, int]
 _ThreadsFor: TypeAlias = Callable[[int], int]
 
 def multiply(
@@ -15,3 +16,24 @@ def multiply(
     threads_for: _ThreadsFor,
 ) -> None: ...
 def plain_product(x1: object, x2: object, threads_for: _ThreadsFor) -> _Array | None: ...
+def convolve(
+    x: _Array,
+    weight: _Array,
+    bias: _Array | None,
+    y: _Array,
+    stride: _Pair,
+    dilation: _Pair,
+    before: _Pair,
+    groups: int,
+    threads_for: _ThreadsFor,
+) -> None: ...
+def correlate(
+    x: _Array,
+    y: _Array,
+    weight: _Array,
+    stride: _Pair,
+    dilation: _Pair,
+    before: _Pair,
+    groups: int,
+    threads_for: _ThreadsFor,
+) -> None: ...

@@ -8,9 +8,10 @@ order. The result's dtype decides the accumulator. It must overlap neither itsel
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
+from libc.math cimport INFINITY, sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from tensorkit._kernels.memory cimport new_array
 from tensorkit._kernels.runtime cimport active_isa
@@ -25,9 +26,13 @@ include "gemm_transfer.pxi"
 include "gemm_operands.pxi"
 include "gemm_plan.pxi"
 include "gemm_loops.pxi"
+include "gemm_patches.pxi"
+include "gemm_convolution.pxi"
+include "gemm_depthwise.pxi"
+include "gemm_winograd.pxi"
 
 cdef enum:
-    SMALL_RESULT = 1024  # Elements. Alignment gains less than our allocator's hook costs.
+    SMALL_RESULT = 4096  # Elements. Alignment gains less than our allocator's hook costs.
 
 
 cdef inline Py_ssize_t _size(cnp.ndarray array, int from_end) noexcept:
@@ -112,3 +117,35 @@ def plain_product(x1, x2, threads_for):
         c = new_array(ndim, shape, cnp.PyArray_DescrFromType(cnp.PyArray_TYPE(a)))
     multiply(a, b, c, None, None, threads_for)
     return c
+
+
+def convolve(
+    cnp.ndarray x, cnp.ndarray weight, cnp.ndarray bias, cnp.ndarray y,
+    stride, dilation, before, Py_ssize_t groups, threads_for,
+):
+    """Fill the NCHW array `y` by sliding `weight` over `x`, from `before` pixels outside it.
+
+    `weight` and `bias`, which may be None, are C-contiguous and of the accumulator's type.
+    """
+    if cnp.PyArray_SIZE(y) == 0:
+        return
+    cdef Accumulator accumulator = _accumulator_of(y)
+    cdef Convolution conv = _describe(x, weight, y, accumulator, stride, dilation, before, groups)
+    cdef Depthwise depthwise
+    conv.bias = _data_or_null(bias)
+    if _plan_depthwise(&depthwise, &conv):
+        _run_depthwise(&depthwise, threads_for)
+    elif not (_suits_winograd(&conv) and _try_winograd(&conv, threads_for)):
+        _convolve_by_patches(&conv, _format_of(weight, accumulator), threads_for)
+
+
+def correlate(
+    cnp.ndarray x, cnp.ndarray y, cnp.ndarray weight,
+    stride, dilation, before, Py_ssize_t groups, threads_for,
+):
+    """Fill the C-contiguous `weight` with the gradient of `convolve`, given that of its result."""
+    if cnp.PyArray_SIZE(weight) == 0:
+        return
+    cdef Accumulator accumulator = _accumulator_of(weight)
+    cdef Convolution conv = _describe(x, weight, y, accumulator, stride, dilation, before, groups)
+    _correlate(&conv, _format_of(weight, accumulator), threads_for)

@@ -1,7 +1,7 @@
 # The loops around the micro-kernels.
 #
 # A task owns one block of c and packs its own operands, so threads never wait for each other.
-# Its block of b stays in L2 while every strip of a passes over it.
+# It packs a block of b once, and passes all its rows of a over it.
 
 ctypedef struct Item:  # One product of the batch.
     char *a
@@ -56,25 +56,41 @@ cdef inline void _prepare_b(
         )
 
 
+cdef inline void _multiply_panels(const Plan *plan, BlockProduct block) noexcept nogil:
+    """Multiply a few strips of a by a packed b, taking as much of it at a time as L2 holds."""
+    cdef Py_ssize_t left = block.columns
+    cdef Py_ssize_t step = plan.cached_panels * plan.kernels.tile_columns
+    while left > step + step // 2:
+        block.columns = step
+        plan.kernels.multiply(&block)
+        block.b.data += plan.cached_panels * block.panel_stride
+        block.c = _moved(block.c, 0, step)
+        left -= step
+    block.columns = left
+    plan.kernels.multiply(&block)
+
+
 cdef inline void _multiply_rows(
     const Plan *plan, char *data, Span rows, Span depth, char *scratch, BlockProduct block
 ) noexcept nogil:
     """Multiply `rows` of a by a prepared b."""
     cdef const Operand *a = &plan.product.a
-    cdef Py_ssize_t size = plan.kernels.itemsize, done = 0
-    if not plan.pack_a:
-        block.a, block.rows = _view(a, data, rows, depth), rows.size
-        _multiply(plan, &block)
-        return
-    block.a = Block(scratch + plan.a_offset, _spread(plan.block_depth * size), size)
-    while done < rows.size:
-        block.rows = min(rows.size - done, PACKED_ROWS)
-        a.transfer(a, data, Span(rows.start + done, block.rows), depth, block.a, False)
-        _multiply(plan, &block)
-        done += block.rows
-        block.c = _moved(block.c, block.rows, 0)
+    cdef Py_ssize_t size = plan.kernels.itemsize, stop = rows.start + rows.size
+    while rows.start < stop:
+        block.rows = rows.size = min(stop - rows.start, PACKED_ROWS)
+        if plan.pack_a:
+            block.a = Block(scratch + plan.a_offset, _spread(plan.block_depth * size), size)
+            a.transfer(a, data, rows, depth, block.a, False)
+        else:
+            block.a = _view(a, data, rows, depth)
+        if plan.pack_b and not plan.by_dots:
+            _multiply_panels(plan, block)
+        else:
+            _multiply(plan, &block)
+        rows.start += rows.size
+        block.c = _moved(block.c, rows.size, 0)
         if block.bias != NULL:
-            block.bias += block.rows * size
+            block.bias += rows.size * size
 
 
 cdef void _multiply_block(
@@ -103,7 +119,7 @@ cdef void _multiply_block(
         p.c.transfer(&p.c, item.c, rows, columns, block.c, True)
 
 
-cdef void _multiply_blocks(const void *job, Span tasks, char *scratch) noexcept nogil:
+cdef void _multiply_blocks(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
     cdef const Plan *plan = <const Plan *>job
     cdef const Product *p = plan.product
     cdef Py_ssize_t task, rest, part
@@ -119,7 +135,9 @@ cdef void _multiply_blocks(const void *job, Span tasks, char *scratch) noexcept 
         _multiply_block(plan, item, rows, _share(p.depth, 16, plan.parts, part), columns, scratch)
 
 
-cdef void _multiply_small_items(const void *job, Span tasks, char *scratch) noexcept nogil:
+cdef void _multiply_small_items(
+    const void *job, Span tasks, int thread, char *scratch
+) noexcept nogil:
     """For items that are one block each and need no packing, where any overhead shows."""
     cdef const Plan *plan = <const Plan *>job
     cdef const Product *p = plan.product

@@ -7,7 +7,9 @@
 cdef enum:
     MOST_BATCH_AXES = 64
     FEW_ROWS = 16  # Up to here, packing b costs more than it saves.
-    PACKED_ROWS = 96  # Of a, at a time.
+    MANY_ROWS = 192  # From here, packing b costs next to nothing.
+    LARGE_BLOCK_BYTES = 2 << 20
+    PACKED_ROWS = 48  # Of a, at a time.
     STREAMED_ROWS = 8  # Of a large b that is not packed: as many as the prefetchers follow.
     STREAMED_BYTES = 16 << 10
     DOT_BYTES = 16 << 10
@@ -32,8 +34,9 @@ ctypedef struct Product:
 ctypedef struct Plan:
     const Product *product
     const Kernels *kernels
-    bint by_dots, pack_a, pack_b, stage_c
+    bint by_dots, streamed, pack_a, pack_b, stage_c
     Py_ssize_t block_depth, row_blocks, column_blocks
+    Py_ssize_t cached_panels  # How many of b's fit half of L2.
     # A long inner dimension is cut into parts, and each has its own c.
     Py_ssize_t parts, part_stride
     # Where the scratch holds each buffer; the packed b comes first.
@@ -133,15 +136,11 @@ cdef Py_ssize_t _count_parts(const Product *product) noexcept nogil:
     return parts
 
 
-cdef Py_ssize_t _choose_blocks(Plan *plan) noexcept nogil:
-    """Decide what to pack and how deep a block is. Returns the most columns in a block."""
+cdef void _choose_packing(Plan *plan) noexcept nogil:
     cdef const Product *p = plan.product
-    cdef Py_ssize_t size = plan.kernels.itemsize, width = plan.kernels.tile_columns
-    cdef Py_ssize_t depth = _ceil_div(p.depth, plan.parts), deepest
-    cdef Py_ssize_t b_elements = L2_BYTES // 2 // size
-    cdef Py_ssize_t b_stride = _magnitude(p.b.matrix.row_stride)
-    cdef bint streamed = False
-
+    cdef double depth = p.depth // plan.parts
+    cdef Py_ssize_t size = plan.kernels.itemsize, b_stride = _magnitude(p.b.matrix.row_stride)
+    plan.streamed = False
     plan.by_dots = (
         p.bias == NULL and _suits_dots(p, p.rows)
         and (p.columns == 1 or _has_contiguous_columns(&p.b))
@@ -150,58 +149,78 @@ cdef Py_ssize_t _choose_blocks(Plan *plan) noexcept nogil:
         plan.pack_a = not (_is_direct(&p.a) and _has_contiguous_rows(&p.a))
         plan.pack_b = not (_is_direct(&p.b) and _has_contiguous_columns(&p.b))
         plan.stage_c = not _is_direct(&p.c)
-        deepest = DOT_BYTES // size
-    else:
-        plan.pack_a = not _is_direct(&p.a) or (
-            not _has_contiguous_rows(&p.a)
-            and <double>depth * _magnitude(p.a.matrix.column_stride) > L2_BYTES // 4
-        )
-        plan.pack_b = not (_is_direct(&p.b) and _has_contiguous_rows(&p.b))
-        plan.stage_c = not (_is_direct(&p.c) and _has_contiguous_rows(&p.c))
-        if not plan.pack_b and b_stride > width * size and <double>depth * b_stride > L1_BYTES:
-            plan.pack_b = p.rows > FEW_ROWS
-            streamed = not plan.pack_b and p.columns * size >= 512
-        # A strip of a and a panel of b fit L1. A narrow b fills its half of L2 by going deeper.
-        deepest = min(max(b_elements // _round_up(p.columns, width), L1_BYTES // 128), 1024)
-    if streamed:
-        plan.block_depth = STREAMED_ROWS if p.rows == 1 else 2 * STREAMED_ROWS
+        return
+    # Tiles read a at any strides, but a wide one between columns defeats the caches.
+    plan.pack_a = not _is_direct(&p.a) or (
+        not _has_contiguous_rows(&p.a) and p.columns > plan.kernels.tile_columns
+        and depth * _magnitude(p.a.matrix.column_stride) > L2_BYTES
+    )
+    plan.pack_b = not (_is_direct(&p.b) and _has_contiguous_rows(&p.b))
+    plan.stage_c = not (_is_direct(&p.c) and _has_contiguous_rows(&p.c))
+    if not plan.pack_b and b_stride > plan.kernels.tile_columns * size:
+        if p.rows > FEW_ROWS:
+            plan.pack_b = depth * b_stride > L1_BYTES
+        else:
+            plan.streamed = depth * b_stride > L2_BYTES and p.columns * size >= 1024
+
+
+cdef Py_ssize_t _choose_depth(Plan *plan) noexcept nogil:
+    """Set the depth of a block, and return the most columns that one may have."""
+    cdef const Product *p = plan.product
+    cdef Py_ssize_t size = plan.kernels.itemsize, width = plan.kernels.tile_columns
+    cdef Py_ssize_t depth = _ceil_div(p.depth, plan.parts)
+    cdef Py_ssize_t b_elements = L2_BYTES // 2 // size
+    cdef Py_ssize_t deepest = L1_BYTES // 8 // size  # A strip of a stays in L1.
+    if plan.streamed:
+        plan.block_depth = STREAMED_ROWS if p.rows > 1 else STREAMED_ROWS // 2
         return STREAMED_BYTES // size
+    if plan.by_dots:
+        deepest = DOT_BYTES // size
+    elif p.rows < MANY_ROWS:  # Reading b costs the most, and wide blocks read it in long runs.
+        deepest = min(max(b_elements // _round_up(p.columns, width), deepest // 4), deepest)
+    elif plan.pack_a:  # Each block of columns packs a again, so they are few and wait in L3.
+        b_elements, deepest = LARGE_BLOCK_BYTES // size, deepest // 2
     if depth > deepest:
         depth = _round_up(_ceil_div(depth, _ceil_div(depth, deepest)), 16)
     plan.block_depth = max(depth, 1)
     if plan.by_dots and not plan.pack_b:
         return 256
-    return _round_up(min(b_elements // plan.block_depth, 1024), width)
+    return _round_up(min(b_elements // plan.block_depth, 4096), width)
 
 
 cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexcept nogil:
     """Cut c into blocks that fit the caches and share out evenly. Each block is a task."""
     cdef const Product *p = plan.product
     cdef Py_ssize_t height = plan.kernels.tile_rows, width = plan.kernels.tile_columns
-    cdef Py_ssize_t items = _batch_size(p) * plan.parts
+    cdef Py_ssize_t items = _batch_size(p) * plan.parts, n_tasks, rows, columns
     # A task cannot be interrupted, so a deep one has fewer rows.
     cdef Py_ssize_t most_rows = min(
         MOST_STAGED_ROWS if plan.stage_c else MOST_ROWS,
         max((1 << 23) // (p.depth // plan.parts + 1), PACKED_ROWS),
     )
-    cdef bint can_cut_rows, can_cut_columns
+    # Every cut across the rows reads b once more, and every cut across the columns reads a. Blocks
+    # of these sizes hide that cost, and more of them let a fast thread relieve a slow one.
+    cdef Py_ssize_t ample_rows = MANY_ROWS if plan.pack_b else PACKED_ROWS
+    cdef Py_ssize_t ample_columns = 512 if plan.pack_a else 4 * width
+    if plan.by_dots:
+        ample_columns = width
+    elif plan.streamed:
+        ample_columns = most_columns
+    else:  # A shallow product is bound by writing c, which is fastest in long runs.
+        ample_columns = max(ample_columns, 8192 // (p.depth + 1))
     plan.row_blocks = _ceil_div(p.rows, most_rows)
     plan.column_blocks = _ceil_div(p.columns, most_columns)
-    while not _is_balanced(items * plan.row_blocks * plan.column_blocks, n_threads):
-        can_cut_rows = (plan.row_blocks + 1) * 2 * height <= p.rows
-        can_cut_columns = (plan.column_blocks + 1) * width <= p.columns
-        # Blocks of rows all pack the same b, so columns are cut first unless they would share out
-        # unevenly or grow too narrow to repay reading a.
-        if can_cut_columns and not (
-            can_cut_rows and p.columns // plan.column_blocks < min(
-                16 * width, 2 * p.rows // plan.row_blocks
-            )
-        ):
-            plan.column_blocks += 1
-        elif can_cut_rows:
-            plan.row_blocks += 1
-        else:
+    while n_threads > 1:
+        n_tasks = items * plan.row_blocks * plan.column_blocks
+        rows, columns = p.rows // (plan.row_blocks + 1), p.columns // (plan.column_blocks + 1)
+        if n_tasks >= AMPLE_TASKS * n_threads or (rows < height and columns < width):
             return
+        if rows < ample_rows and columns < ample_columns and n_tasks % n_threads == 0:
+            return
+        if rows < height or (columns >= width and columns * ample_rows >= rows * ample_columns):
+            plan.column_blocks += 1
+        else:
+            plan.row_blocks += 1
 
 
 cdef inline Py_ssize_t _panel_stride(const Plan *plan) noexcept nogil:
@@ -233,5 +252,7 @@ cdef void _make_plan(
 ) noexcept nogil:
     plan.product, plan.kernels, plan.parts = product, product.c.format.kernels, parts
     plan.part_stride = product.rows * product.c.matrix.row_stride
-    _cut_result(plan, _choose_blocks(plan), n_threads)
+    _choose_packing(plan)
+    _cut_result(plan, _choose_depth(plan), n_threads)
+    plan.cached_panels = max(L2_BYTES // 2 // _panel_stride(plan), 1)
     _lay_out_scratch(plan)

@@ -53,3 +53,26 @@ cdef extern from "gemm/gemm.h" nogil:
         void (*narrow_floats)(uint16_t *, const float *, Py_ssize_t) noexcept nogil
 
     const gemm_table *gemm_tables[]
+
+cdef extern from "gemm/winograd.h" nogil:
+    """
+    DECLARE_ISA_TABLES(winograd)
+    """
+    enum:
+        WINOGRAD_OUTPUTS
+        WINOGRAD_INPUTS
+        WINOGRAD_POINTS
+
+    ctypedef struct Spectra:
+        char *data
+        Py_ssize_t point_stride, item_stride
+
+    ctypedef struct winograd_table:
+        void (*transform_kernels)(Spectra, const char *, Py_ssize_t) noexcept nogil
+        void (*transform_inputs)(Spectra, const char *, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*transform_outputs)(
+            char *, Py_ssize_t, Spectra, const char *, Py_ssize_t
+        ) noexcept nogil
+        int32_t (*raise_peak)(int32_t, const char *, Py_ssize_t) noexcept nogil
+
+    const winograd_table *winograd_tables[]

@@ -2,6 +2,7 @@
 
 cdef enum:
     CACHE_LINE = 64
+    AMPLE_TASKS = 8  # For each thread, so that none waits long for the last.
     STACK_SCRATCH = 16 << 10
     # Work is counted as `threads_for` counts it, in elements streamed.
     WORK_PER_CLAIM = 1 << 14  # Dwarfs the cost of claiming it.
@@ -10,7 +11,7 @@ cdef enum:
 ctypedef struct Span:
     Py_ssize_t start, size
 
-ctypedef void (*task_runner)(const void *job, Span tasks, char *scratch) noexcept nogil
+ctypedef void (*task_runner)(const void *job, Span tasks, int thread, char *scratch) noexcept nogil
 
 ctypedef struct Tasks:
     task_runner run
@@ -51,10 +52,6 @@ cdef inline Span _share(
     return Span(start, min((each + (part < longer)) * unit, total - start))
 
 
-cdef inline bint _is_balanced(Py_ssize_t n_tasks, int n_threads) noexcept nogil:
-    return n_tasks % n_threads == 0 or n_tasks >= 12 * n_threads
-
-
 cdef inline int _thread_count(threads_for, double work) except -1:
     return threads_for(<Py_ssize_t>min(work, 1e18))
 
@@ -71,6 +68,7 @@ cdef void _run_slice(
         tasks.run(
             tasks.job,
             Span(span.start + i * claim, min(claim, span.size - i * claim)),
+            threadid(),
             scratch + threadid() * tasks.scratch_bytes,
         )
 
@@ -94,7 +92,7 @@ cdef int _run_tasks(Tasks tasks, int n_threads) except -1:
         span.size = min(per_slice, tasks.count - span.start)
         with nogil:
             if n_threads == 1:
-                tasks.run(tasks.job, span, scratch)
+                tasks.run(tasks.job, span, 0, scratch)
             else:
                 _run_slice(&tasks, span, claim, scratch, n_threads)
         span.start += span.size

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-import operator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ __all__ = ["gemm", "matmul"]
 _NUMBER_DTYPES = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind != "b")
 
 
+@cache
 def accumulator(dtype: DType) -> DType:
     """The type in which the kernels add up a result of `dtype`."""
     return np.dtype(f"{'f' if dtype.kind == 'f' else 'u'}{max(dtype.itemsize, 4)}")
@@ -157,7 +158,7 @@ def _checked_scale(name: str, value: Any, dtype: DType) -> Any:
     if dtype.kind in "iub":
         if number % 1 != 0 or (dtype.kind == "b" and number not in (0, 1)):
             raise TypeError(f"{name}={value!r} cannot scale a result of dtype {dtype}")
-        return operator.index(int(number))
+        return int(number)
     return number
 
 

@@ -7,7 +7,9 @@ INLINE T TYPED(sum_lanes)(VEC vector)
     Part sum = split.parts[0];
     UNROLLED for (int part = 1; part < VECTOR_BYTES / 16; part++)
         sum += split.parts[part];
-    return sizeof(T) == 8 ? sum[0] + sum[1] : (sum[0] + sum[2 % (16 / sizeof(T))]) + (sum[1] + sum[3 % (16 / sizeof(T))]);
+    UNROLLED for (size_t lane = 2; lane < 16 / sizeof(T); lane++)
+        sum[lane % 2] += sum[lane];
+    return sum[0] + sum[1];
 }
 
 INLINE void TYPED(store_dot)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t column, VEC sums)
@@ -35,8 +37,8 @@ INLINE void TYPED(dot_tile)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t colu
     if (bytes)
         UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
             UNROLLED for (int i = 0; i < rows; i++)
-                sums[i][j] = TYPED(fma)((VEC)load_prefix(a + i * a_row, prefix_of(bytes)),
-                                        (VEC)load_prefix(b + j * b_column, prefix_of(bytes)),
+                sums[i][j] = TYPED(fma)((VEC)load_prefix(a + i * a_row, bytes),
+                                        (VEC)load_prefix(b + j * b_column, bytes),
                                         sums[i][j]);
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
@@ -57,8 +59,8 @@ static void TYPED(dot)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t column)
     for (; bytes >= VECTOR_BYTES; bytes -= VECTOR_BYTES)
         sums[0] = TYPED(fma)(*a++, *b++, sums[0]);
     if (bytes)
-        sums[1] = TYPED(fma)((VEC)load_prefix((const char *)a, prefix_of(bytes)),
-                             (VEC)load_prefix((const char *)b, prefix_of(bytes)), sums[1]);
+        sums[1] = TYPED(fma)((VEC)load_prefix((const char *)a, bytes),
+                             (VEC)load_prefix((const char *)b, bytes), sums[1]);
     TYPED(store_dot)(p, row, column, (sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 

@@ -3,16 +3,15 @@
 
 #include "half.h"
 #include "partial.h"
+#include "shape.h"
+#include "transpose.h"
 
 #define TYPED(name) PASTE(name, T)
 #define VEC TYPED(vec)
-#define UNROLLED _Pragma("GCC unroll 8")
+#define NOINLINE __attribute__((noinline))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 enum {
-    /* A tile's sums take three quarters of the registers. */
-    TILE_VECTORS = VECTOR_REGISTERS / 8,
-    TILE_BYTES = TILE_VECTORS * VECTOR_BYTES,
     FLOAT_ROWS = 6,
     INTEGER_ROWS = 4, /* Without a fused multiply-add, the products need registers too. */
     WIDE_VECTORS = 8,
@@ -23,7 +22,7 @@ enum {
 _Static_assert(FILTER_STEP % WIDE_BYTES == 0, "filter would overrun its buffers");
 _Static_assert(TILE_BYTES / 8 % DOT_COLUMNS == 0, "blocks would cut a tile of dot products");
 
-typedef enum { MOVE_VECTOR, MOVE_QUAD, MOVE_ALTERNATE, MOVE_ELEMENT } Move;
+typedef enum { MOVE_VECTOR, MOVE_QUAD, MOVE_REPEATED, MOVE_ALTERNATE, MOVE_ELEMENT } Move;
 
 INLINE vec_u32 splat_u32(u32 x) { return x + (vec_u32){0}; }
 INLINE vec_u64 splat_u64(u64 x) { return x + (vec_u64){0}; }

@@ -58,7 +58,7 @@ typedef struct {
     /* Vectors run along the rows of a and the columns of b, which must be contiguous. No bias. */
     void (*multiply_by_dots)(const BlockProduct *);
     void (*filter)(const Filter *);
-    /* Fast when the target is contiguous along `inner`, and the source along `inner` or `middle`. */
+    /* Fast if the target is contiguous along `inner`, and the source along `inner` or `middle`. */
     void (*copy)(const Copy *);
 } Kernels;
 

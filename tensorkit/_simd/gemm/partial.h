@@ -2,63 +2,46 @@
 #ifndef TENSORKIT_GEMM_PARTIAL_H
 #define TENSORKIT_GEMM_PARTIAL_H
 
-#include "vector.h"
+#include "shape.h"
 
 #if defined(ISA_AVX512) && !EMULATE_AVX512
 
-typedef __mmask16 Prefix;
-
-INLINE Prefix prefix_of(ptrdiff_t bytes) { return (Prefix)((1u << bytes / 4) - 1); }
-
-INLINE vec_u32 load_prefix(const char *from, Prefix prefix)
+INLINE vec_u32 load_prefix(const char *from, ptrdiff_t bytes)
 {
-    return (vec_u32)_mm512_maskz_loadu_epi32(prefix, from);
+    return (vec_u32)_mm512_maskz_loadu_epi32((__mmask16)((1u << bytes / 4) - 1), from);
 }
 
-INLINE void store_prefix(char *to, vec_u32 value, Prefix prefix)
+INLINE void store_prefix(char *to, vec_u32 value, ptrdiff_t bytes)
 {
-    _mm512_mask_storeu_epi32(to, prefix, (__m512i)value);
-}
-
-#elif defined(ISA_AVX2)
-
-typedef __m256i Prefix;
-
-INLINE Prefix prefix_of(ptrdiff_t bytes)
-{
-    return (Prefix)((vec_i32){0, 4, 8, 12, 16, 20, 24, 28} < (i32)bytes);
-}
-
-INLINE vec_u32 load_prefix(const char *from, Prefix prefix)
-{
-    return (vec_u32)_mm256_maskload_ps((const float *)from, prefix);
-}
-
-INLINE void store_prefix(char *to, vec_u32 value, Prefix prefix)
-{
-    _mm256_maskstore_ps((float *)to, prefix, (__m256)value);
+    _mm512_mask_storeu_epi32(to, (__mmask16)((1u << bytes / 4) - 1), (__m512i)value);
 }
 
 #else
 
-typedef ptrdiff_t Prefix;
-typedef u32 __attribute__((may_alias)) Word;
-
-INLINE Prefix prefix_of(ptrdiff_t bytes) { return bytes / 4; }
-
-INLINE vec_u32 load_prefix(const char *from, Prefix prefix)
+INLINE vec_u32 load_prefix(const char *from, ptrdiff_t bytes)
 {
+#if defined(ISA_AVX2)
+    const vec_i32 mask = (vec_i32){0, 4, 8, 12, 16, 20, 24, 28} < (i32)bytes;
+    return (vec_u32)_mm256_maskload_ps((const float *)from, (__m256i)mask);
+#else
+    typedef u32 __attribute__((may_alias)) Word;
     vec_u32 value = {0};
     for (int word = 0; word < VECTOR_BYTES / 4; word++)
-        value[word] = word < prefix ? ((const Word *)from)[word] : 0;
+        value[word] = 4 * word < bytes ? ((const Word *)from)[word] : 0;
     return value;
+#endif
 }
 
-static __attribute__((noinline)) void store_prefix(char *to, vec_u32 value, Prefix prefix)
+/* One store for each bit of `bytes`. AVX2's masked store is microcoded on AMD, and slower. */
+INLINE void store_prefix(char *to, vec_u32 value, ptrdiff_t bytes)
 {
-    for (int word = 0; word < VECTOR_BYTES / 4; word++)
-        if (word < prefix)
-            ((Word *)to)[word] = value[word];
+    const char *from = (const char *)&value;
+    UNROLLED for (int piece = VECTOR_BYTES; piece >= 4; piece /= 2)
+        if (bytes & piece) {
+            memcpy(to, from, piece);
+            to += piece;
+            from += piece;
+        }
 }
 
 #endif

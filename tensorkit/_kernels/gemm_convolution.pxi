@@ -1,0 +1,88 @@
+# Convolution and its weight gradient, as products with a patch matrix.
+
+cdef enum:
+    # Smaller images are multiplied side by side, to fill the tiles and to share the weights.
+    LARGE_IMAGE = 1024
+    LARGE_MATRIX = 64  # For an image that is its own patch matrix.
+
+ctypedef struct Convolution:
+    Images x, y  # The window lies on x.
+    Block weight  # groups * outputs by channels * taps, in the accumulator's type.
+    const char *bias
+    Py_ssize_t groups, channels, outputs  # The last two are per group.
+    Py_ssize_t taps
+
+
+cdef inline char *_plane(const Images *images, Py_ssize_t image, Py_ssize_t channel) noexcept nogil:
+    return images.data + image * images.image_stride + channel * images.channel_stride
+
+
+cdef Convolution _describe(
+    cnp.ndarray x, cnp.ndarray weight, cnp.ndarray y, Accumulator accumulator,
+    (Py_ssize_t, Py_ssize_t) stride,
+    (Py_ssize_t, Py_ssize_t) dilation,
+    (Py_ssize_t, Py_ssize_t) before,
+    Py_ssize_t groups,
+) noexcept:
+    cdef Convolution conv
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(weight)
+    conv.x, conv.y = _images_of(x, accumulator), _images_of(y, accumulator)
+    conv.x.down = Slide(
+        x.shape[2], x.strides[2], weight.shape[2], stride[0], dilation[0], before[0], y.shape[2]
+    )
+    conv.x.across = Slide(
+        x.shape[3], x.strides[3], weight.shape[3], stride[1], dilation[1], before[1], y.shape[3]
+    )
+    conv.groups, conv.channels, conv.outputs = groups, weight.shape[1], weight.shape[0] // groups
+    conv.taps = weight.shape[2] * weight.shape[3]
+    conv.weight = Block(weight.data, conv.channels * conv.taps * size, size)
+    conv.bias = NULL
+    return conv
+
+
+cdef int _convolve_by_patches(const Convolution *conv, Format weights, threads_for) except -1:
+    """y = weight @ patches(x), for each group."""
+    cdef Py_ssize_t positions = conv.y.down.size * conv.y.across.size
+    cdef Product product
+    product.b = _patch_operand(&conv.x, False)
+    cdef bint spans_batch = positions < (LARGE_MATRIX if _is_matrix(&product.b) else LARGE_IMAGE)
+    product.a = _matrix_operand(conv.weight, weights)
+    product.b = _patch_operand(&conv.x, spans_batch)
+    product.c = _patch_operand(&conv.y, spans_batch)
+    product.rows, product.depth = conv.outputs, conv.channels * conv.taps
+    product.columns = positions * conv.x.count if spans_batch else positions
+    product.alpha, product.beta, product.bias = NULL, NULL, conv.bias
+    product.n_axes = 2
+    product.axes[0] = BatchAxis(
+        1 if spans_batch else conv.x.count, 0, conv.x.image_stride, conv.y.image_stride, 0
+    )
+    product.axes[1] = BatchAxis(
+        conv.groups,
+        conv.outputs * conv.weight.row_stride,
+        conv.channels * conv.x.channel_stride,
+        conv.outputs * conv.y.channel_stride,
+        conv.outputs * weights.itemsize,
+    )
+    return _run_product(&product, threads_for)
+
+
+cdef int _correlate(const Convolution *conv, Format weights, threads_for) except -1:
+    """weight.T = patches(x) @ y.T, for each group. The larger operand needs no transposing."""
+    cdef Product product
+    product.a = _patch_operand(&conv.x, True)
+    product.b = Operand(
+        Block(conv.y.data, 0, 0), conv.y.format, _transfer_transposed_patches, &conv.y
+    )
+    product.c = _matrix_operand(_transposed(conv.weight), weights)
+    product.rows, product.columns = conv.channels * conv.taps, conv.outputs
+    product.depth = conv.y.count * conv.y.down.size * conv.y.across.size
+    product.alpha = product.beta = product.bias = NULL
+    product.n_axes = 1
+    product.axes[0] = BatchAxis(
+        conv.groups,
+        conv.channels * conv.x.channel_stride,
+        conv.outputs * conv.y.channel_stride,
+        conv.outputs * conv.weight.row_stride,
+        0,
+    )
+    return _run_product(&product, threads_for)

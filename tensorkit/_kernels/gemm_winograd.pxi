@@ -1,0 +1,276 @@
+# Winograd's F(4 x 4, 3 x 3) convolution, which takes a quarter of the multiplications.
+#
+# A band is a run of tiles along one row of an image. A task transforms the inputs of a few bands.
+# Then, for each panel of output channels, it transforms the kernels, multiplies (tiles x channels)
+# by (channels x panel) at each of the 36 points, and transforms the result back. Transforming the
+# kernels again in every task costs less than fetching them, at four times their size, from memory.
+# The constants were tuned with benchmarks/bench_conv.py.
+
+cdef enum:
+    WINOGRAD_FEWEST_CHANNELS = 16
+    WINOGRAD_MOST_CHANNELS = 4096
+    WINOGRAD_DEPTH = 64  # Channels whose kernels are transformed at a time.
+    KERNELS_AT_ONCE = 16
+    TILES_PER_BAND = 16
+    TILES_PER_TASK = 64
+
+ctypedef struct Peaks:  # The largest magnitudes that a task met; see `raise_peak`.
+    int32_t inputs, weights, outputs
+
+ctypedef struct Winograd:
+    const Convolution *convolution
+    const Kernels *kernels
+    const winograd_table *transforms
+    Py_ssize_t panel, pixel  # A panel's channels, and their bytes.
+    Py_ssize_t tiles_down, tiles_across, bands_across, bands
+    Py_ssize_t band_blocks, output_blocks, depth
+    Spectra inputs, weights, sums  # In the scratch, after the pixels that are being transformed.
+    Py_ssize_t bias_offset, weights_offset, sums_offset, inputs_offset, scratch_bytes
+    Peaks *peaks
+
+ctypedef struct Band:
+    Py_ssize_t image, top, left, tiles
+
+
+cdef bint _suits_winograd(const Convolution *conv) noexcept nogil:
+    cdef const Slide *down = &conv.x.down
+    cdef const Slide *across = &conv.x.across
+    if not (
+        down.taps == across.taps == 3
+        and down.stride == across.stride == down.dilation == across.dilation == 1
+        and conv.y.format.accumulator == ACCUMULATE_F32 and conv.y.format.itemsize == 4
+        and WINOGRAD_FEWEST_CHANNELS <= conv.channels <= WINOGRAD_MOST_CHANNELS
+        and WINOGRAD_FEWEST_CHANNELS <= conv.outputs
+    ):
+        return False
+    cdef double tiles = <double>conv.x.count * _tiles(down) * _tiles(across)
+    cdef double positions = <double>conv.x.count * down.positions * across.positions
+    cdef Py_ssize_t outputs = _round_up(conv.outputs, conv.y.format.kernels.tile_columns)
+    # Transforming a kernel costs about as much as using it on six tiles.
+    return WINOGRAD_POINTS * (tiles + 6) * outputs < 9 * positions * conv.outputs
+
+
+cdef inline Py_ssize_t _tiles(const Slide *slide) noexcept nogil:
+    return _ceil_div(slide.positions, WINOGRAD_OUTPUTS)
+
+
+cdef inline Band _band(const Winograd *plan, Py_ssize_t index) noexcept nogil:
+    cdef Span tiles = _share(plan.tiles_across, 1, plan.bands_across, index % plan.bands_across)
+    index //= plan.bands_across
+    return Band(
+        index // plan.tiles_down,
+        index % plan.tiles_down * WINOGRAD_OUTPUTS,
+        tiles.start * WINOGRAD_OUTPUTS,
+        tiles.size,
+    )
+
+
+cdef inline Spectra _within(Spectra spectra, char *data, Py_ssize_t item) noexcept nogil:
+    spectra.data = data + item * spectra.item_stride
+    return spectra
+
+
+cdef Py_ssize_t _transform_inputs(
+    const Winograd *plan, Span bands, Py_ssize_t group, char *scratch, Peaks *peaks
+) noexcept nogil:
+    """Returns the number of tiles."""
+    cdef const Convolution *conv = plan.convolution
+    cdef Py_ssize_t index, panel, first, channels, width, tiles = 0
+    cdef Band band
+    cdef Planes rows
+    for index in range(bands.start, bands.start + bands.size):
+        band = _band(plan, index)
+        width = band.tiles * WINOGRAD_OUTPUTS + 2
+        rows = Planes(scratch, sizeof(float), width * plan.pixel, plan.pixel)
+        for panel in range(_ceil_div(conv.channels, plan.panel)):
+            first = panel * plan.panel
+            channels = min(conv.channels - first, plan.panel)
+            if channels < plan.panel:
+                memset(scratch, 0, WINOGRAD_INPUTS * rows.row_stride)
+            _transfer_pixels(
+                &conv.x, _plane(&conv.x, band.image, group * conv.channels + first), channels,
+                -conv.x.down.before, -conv.x.across.before,
+                Span(band.top, WINOGRAD_INPUTS), Span(band.left, width), rows, False,
+            )
+            peaks.inputs = plan.transforms.raise_peak(
+                peaks.inputs, scratch, WINOGRAD_INPUTS * width * plan.panel
+            )
+            plan.transforms.transform_inputs(
+                _within(plan.inputs, scratch + plan.inputs_offset + panel * plan.pixel, tiles),
+                scratch, rows.row_stride, band.tiles,
+            )
+        tiles += band.tiles
+    return tiles
+
+
+cdef void _transform_kernels(
+    const Winograd *plan, Span outputs, Span channels, char *scratch, Peaks *peaks
+) noexcept nogil:
+    cdef Block weight = _moved(plan.convolution.weight, outputs.start, 9 * channels.start)
+    cdef Py_ssize_t done = 0, count
+    if outputs.size < plan.panel:
+        memset(scratch, 0, 9 * KERNELS_AT_ONCE * plan.pixel)
+    while done < channels.size:
+        count = min(channels.size - done, KERNELS_AT_ONCE)
+        _copy_to_panels(
+            plan.kernels, _transposed(_moved(weight, 0, 9 * done)), 9 * count, outputs.size,
+            scratch, 0,
+        )
+        peaks.weights = plan.transforms.raise_peak(peaks.weights, scratch, 9 * count * plan.panel)
+        plan.transforms.transform_kernels(
+            _within(plan.weights, scratch + plan.weights_offset, done), scratch, count
+        )
+        done += count
+
+
+cdef void _multiply_spectra(
+    const Winograd *plan, Py_ssize_t tiles, Span channels, char *scratch
+) noexcept nogil:
+    cdef BlockProduct block = BlockProduct(
+        Block(
+            scratch + plan.inputs_offset + channels.start * sizeof(float),
+            plan.inputs.item_stride, sizeof(float),
+        ),
+        Block(scratch + plan.weights_offset, plan.pixel, sizeof(float)),
+        Block(scratch + plan.sums_offset, plan.pixel, sizeof(float)),
+        tiles, channels.size, plan.panel, plan.pixel, NULL, NULL, NULL,
+    )
+    if channels.start:
+        block.beta = plan.kernels.one
+    for _ in range(WINOGRAD_POINTS):
+        plan.kernels.multiply(&block)
+        block.a.data += plan.inputs.point_stride
+        block.b.data += plan.weights.point_stride
+        block.c.data += plan.sums.point_stride
+
+
+cdef void _transform_outputs(
+    const Winograd *plan, Span bands, Span outputs, char *scratch, Peaks *peaks
+) noexcept nogil:
+    cdef const Convolution *conv = plan.convolution
+    cdef const Images *y = &conv.y
+    cdef Py_ssize_t index, row, width, tiles = 0
+    cdef Band band
+    cdef Planes rows
+    cdef Span ys, xs
+    cdef float *bias = <float *>(scratch + plan.bias_offset)
+    memset(bias, 0, plan.pixel)
+    if conv.bias != NULL:
+        memcpy(bias, <const float *>conv.bias + outputs.start, outputs.size * sizeof(float))
+    for index in range(bands.start, bands.start + bands.size):
+        band = _band(plan, index)
+        width = band.tiles * WINOGRAD_OUTPUTS
+        rows = Planes(scratch, sizeof(float), width * plan.pixel, plan.pixel)
+        plan.transforms.transform_outputs(
+            scratch, rows.row_stride, _within(plan.sums, scratch + plan.sums_offset, tiles),
+            <char *>bias, band.tiles,
+        )
+        ys = Span(band.top, min(y.down.size - band.top, WINOGRAD_OUTPUTS))
+        xs = Span(band.left, min(y.across.size - band.left, width))
+        for row in range(ys.size):
+            peaks.outputs = plan.transforms.raise_peak(
+                peaks.outputs, scratch + row * rows.row_stride, xs.size * plan.panel
+            )
+        _transfer_pixels(
+            y, _plane(y, band.image, outputs.start), outputs.size, 0, 0, ys, xs, rows, True
+        )
+        tiles += band.tiles
+
+
+cdef void _convolve_bands(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
+    cdef const Winograd *plan = <const Winograd *>job
+    cdef const Convolution *conv = plan.convolution
+    cdef Py_ssize_t task, rest, group, tiles, panel
+    cdef Span bands, share, outputs, channels
+    cdef Peaks met = plan.peaks[thread]
+    cdef Peaks *peaks = &met
+    for task in range(tasks.start, tasks.start + tasks.size):
+        rest = task // plan.output_blocks
+        share = _share(conv.outputs, plan.panel, plan.output_blocks, task % plan.output_blocks)
+        bands = _share(plan.bands, 1, plan.band_blocks, rest % plan.band_blocks)
+        group = rest // plan.band_blocks
+        tiles = _transform_inputs(plan, bands, group, scratch, peaks)
+        for panel in range(_ceil_div(share.size, plan.panel)):
+            outputs.start = group * conv.outputs + share.start + panel * plan.panel
+            outputs.size = min(share.size - panel * plan.panel, plan.panel)
+            channels.start = 0
+            while channels.start < conv.channels:
+                channels.size = min(conv.channels - channels.start, plan.depth)
+                _transform_kernels(plan, outputs, channels, scratch, peaks)
+                _multiply_spectra(plan, tiles, channels, scratch)
+                channels.start += channels.size
+            _transform_outputs(plan, bands, outputs, scratch, peaks)
+    plan.peaks[thread] = met
+
+
+cdef void _plan_winograd(Winograd *plan, const Convolution *conv, int n_threads) noexcept nogil:
+    plan.convolution, plan.kernels = conv, conv.y.format.kernels
+    plan.transforms = winograd_tables[active_isa()]
+    plan.panel = plan.kernels.tile_columns
+    plan.pixel = plan.panel * sizeof(float)
+    plan.depth = min(WINOGRAD_DEPTH, conv.channels)
+    plan.tiles_down, plan.tiles_across = _tiles(&conv.x.down), _tiles(&conv.x.across)
+    plan.bands_across = _ceil_div(plan.tiles_across, TILES_PER_BAND)
+    plan.bands = conv.x.count * plan.tiles_down * plan.bands_across
+
+    cdef Py_ssize_t band_tiles = _ceil_div(plan.tiles_across, plan.bands_across), n_tasks, tiles
+    plan.band_blocks = _ceil_div(plan.bands, max(TILES_PER_TASK // band_tiles, 1))
+    plan.output_blocks = 1
+    while True:
+        n_tasks = conv.groups * plan.band_blocks * plan.output_blocks
+        tiles = _ceil_div(plan.bands, plan.band_blocks) * band_tiles
+        if n_tasks % n_threads == 0 or n_tasks >= AMPLE_TASKS * n_threads:
+            break
+        # Cutting the bands repeats the kernels' transforms, and cutting the outputs the tiles'.
+        if (plan.output_blocks + 1) * plan.panel <= conv.outputs and (
+            conv.outputs > 2 * tiles * plan.output_blocks
+        ):
+            plan.output_blocks += 1
+        elif plan.band_blocks < plan.bands:
+            plan.band_blocks += 1
+        else:
+            break
+
+    plan.inputs.item_stride = _spread(_round_up(conv.channels, plan.panel) * sizeof(float))
+    plan.inputs.point_stride = _spread(tiles * plan.inputs.item_stride)
+    plan.weights = Spectra(NULL, _spread(plan.depth * plan.pixel), plan.pixel)
+    plan.sums = Spectra(NULL, _spread(tiles * plan.pixel), plan.pixel)
+    plan.bias_offset = plan.pixel * max(
+        WINOGRAD_INPUTS * (band_tiles * WINOGRAD_OUTPUTS + 2), 9 * KERNELS_AT_ONCE
+    )
+    plan.weights_offset = plan.bias_offset + plan.pixel
+    plan.sums_offset = plan.weights_offset + WINOGRAD_POINTS * plan.weights.point_stride
+    plan.inputs_offset = plan.sums_offset + WINOGRAD_POINTS * plan.sums.point_stride
+    plan.scratch_bytes = plan.inputs_offset + WINOGRAD_POINTS * plan.inputs.point_stride
+
+
+cdef inline double _as_float(int32_t bits) noexcept nogil:
+    cdef float value
+    memcpy(&value, &bits, sizeof(value))
+    return value
+
+
+cdef bint _try_winograd(const Convolution *conv, threads_for) except -1:
+    """Convolve, and say whether the result can be trusted.
+
+    The transforms spread NaN and infinity over a whole tile. They also make errors in proportion
+    to the inputs, which matters when the outputs are far smaller than those would suggest.
+    """
+    cdef double work = 0.6 * conv.x.count * conv.y.down.size * conv.y.across.size * (
+        <double>conv.groups * conv.channels * conv.outputs
+    )
+    cdef int n_threads = _thread_count(threads_for, work), thread
+    cdef Winograd plan
+    _plan_winograd(&plan, conv, n_threads)
+    found = _new_bytes(n_threads * sizeof(Peaks))
+    plan.peaks = <Peaks *>memset(found.data, 0, n_threads * sizeof(Peaks))
+    cdef Py_ssize_t count = conv.groups * plan.band_blocks * plan.output_blocks
+    _run_tasks(Tasks(_convolve_bands, &plan, count, plan.scratch_bytes, work), n_threads)
+
+    cdef Peaks peaks = Peaks(0, 0, 0)
+    for thread in range(n_threads):
+        peaks.inputs = max(peaks.inputs, plan.peaks[thread].inputs)
+        peaks.weights = max(peaks.weights, plan.peaks[thread].weights)
+        peaks.outputs = max(peaks.outputs, plan.peaks[thread].outputs)
+    cdef double terms = _as_float(peaks.inputs) * _as_float(peaks.weights)
+    return terms * sqrt(9 * conv.channels) / 128 <= _as_float(peaks.outputs) < INFINITY

@@ -1,0 +1,33 @@
+/* The transforms of Winograd's F(4 x 4, 3 x 3) convolution, in float32.
+ *
+ * Each works on a panel of channels, as wide as a tile of the product, so vectors run across
+ * channels. A "pixel" below is one value for each channel of the panel. Strides are in bytes. */
+#ifndef TENSORKIT_WINOGRAD_H
+#define TENSORKIT_WINOGRAD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "isa.h"
+
+enum { WINOGRAD_OUTPUTS = 4, WINOGRAD_INPUTS = 6, WINOGRAD_POINTS = 36 };
+
+/* Pixels in the transformed domain: for each of the 36 points, a series of items. */
+typedef struct {
+    char *data;
+    ptrdiff_t point_stride, item_stride;
+} Spectra;
+
+typedef struct {
+    /* Each kernel is 9 pixels. */
+    void (*transform_kernels)(Spectra out, const char *kernels, ptrdiff_t count);
+    /* The tiles overlap along 6 rows of pixels. */
+    void (*transform_inputs)(Spectra out, const char *rows, ptrdiff_t row_stride, ptrdiff_t count);
+    /* The tiles abut along 4 rows of pixels. `bias` is one pixel. */
+    void (*transform_outputs)(char *rows, ptrdiff_t row_stride, Spectra in, const char *bias,
+                              ptrdiff_t count);
+    /* The greater of `peak` and the largest magnitude, as bits: NaN ranks highest. */
+    int32_t (*raise_peak)(int32_t peak, const char *values, ptrdiff_t count);
+} winograd_table;
+
+#endif
