@@ -165,6 +165,14 @@ for shape in ((2, 2, 5, 6), (2, 5, 6)):
     for name in ("max_pool2d", "avg_pool2d"):
         named(name, shape, kernel_size=2)
         named(name, shape, kernel_size=3, stride=2, padding=1)
+    named("conv2d", shape, (4, 2, 3, 3), (4,), padding=1)
+    named("conv2d", shape, (4, 1, 2, 3), stride=(2, 1), dilation=(1, 2), groups=2)
+    named("conv2d", shape, (3, 2, 2, 4), padding="same")
+    named("conv_transpose2d", shape, (2, 3, 3, 2), (3,), stride=2, padding=1, output_padding=(1, 0))
+    named(
+        "conv_transpose2d", shape, (2, 2, 2, 2), padding=1, output_padding=2, groups=2, dilation=3
+    )
+case("conv2d", lambda w, b: tk.conv2d(normal(2, 4, 4), bias=b, weight=w), (3, 2, 1, 1), (3,))
 named("col2im", (2, 8, 12), output_size=(4, 6), kernel_size=2, stride=2, padding=1)
 
 
