@@ -11,11 +11,13 @@ from tensorkit.ops.conv import *  # noqa: F403
 from tensorkit.ops.elementwise import *  # noqa: F403
 from tensorkit.ops.indexing import *  # noqa: F403
 from tensorkit.ops.linalg import *  # noqa: F403
+from tensorkit.ops.nans import *  # noqa: F403
 from tensorkit.ops.ordering import *  # noqa: F403
 from tensorkit.ops.patches import *  # noqa: F403
 from tensorkit.ops.pooling import *  # noqa: F403
 from tensorkit.ops.reductions import *  # noqa: F403
 from tensorkit.ops.scans import *  # noqa: F403
+from tensorkit.ops.softmax import *  # noqa: F403
 
 __all__ = [
     "empty_cache",

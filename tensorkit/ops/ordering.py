@@ -1,1 +1,356 @@
-__all__: list[str] = []
+"""Sorting, selection and ranks. NaN of either sign ranks above every number."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
+
+from tensorkit._core.arrays import Array, as_array, has_kernel, native
+from tensorkit._core.front_door import front_door
+from tensorkit.lanes.named import run_named
+from tensorkit.lanes.table import ordering as rules
+from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.ops import reductions
+from tensorkit.ops._along import (
+    Axis,
+    as_axes,
+    delivered,
+    kernel_array,
+    merged_in_any_order,
+    one_axis,
+    reduced_shape,
+    run_rule,
+    suits_engine,
+)
+
+__all__ = [
+    "argsort",
+    "kthvalue",
+    "median",
+    "mode",
+    "nanmedian",
+    "nanquantile",
+    "quantile",
+    "rankdata",
+    "sort",
+    "topk",
+]
+
+# NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
+_FEW_FOR_QUANTILES = 1 << 8
+
+
+@front_door
+def sort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: Any = None,
+    *,
+    stable: bool | None = None,
+) -> Any:
+    """Return a sorted copy, as `numpy.sort` does.
+
+    Examples
+    --------
+    >>> tk.sort([[3, 2], [1, 6]], axis=0)
+    array([[1, 2],
+           [3, 6]])
+    """
+    return _order(np.sort, a, axis, kind, order, stable)
+
+
+@front_door
+def argsort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: Any = None,
+    *,
+    stable: bool | None = None,
+) -> Any:
+    """Return the indices that would sort an array, as `numpy.argsort` does.
+
+    Examples
+    --------
+    >>> tk.argsort([30, 10, 20])
+    array([1, 2, 0])
+    """
+    return _order(np.argsort, a, axis, kind, order, stable)
+
+
+def _order(
+    func: Callable[..., Any], a: ArrayLike, axis: Any, kind: Any, order: Any, stable: Any
+) -> Any:
+    array = as_array(a)
+    if suits_engine(array) and order is None:
+        with suppress(Untraceable):
+            return run_rule(func, *one_axis(array, axis), {"kind": kind, "stable": stable})
+    return func(array, axis, kind, order, stable=stable)
+
+
+@front_door
+def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Array, Array]:
+    """Take the `k` largest or smallest elements along an axis.
+
+    Parameters
+    ----------
+    x : array_like
+        Real numbers. NaN is the largest.
+    k : int
+        From 0 to the length of the axis.
+    axis : int, default -1
+    largest : bool, default True
+
+    Returns
+    -------
+    values, indices : ndarray
+        The best first, and equal values in their order in `x`.
+
+    Examples
+    --------
+    >>> tk.topk([1, 5, 3, 5], 3)
+    (array([5, 5, 3]), array([1, 3, 2]))
+    """
+    a = kernel_array(x, "topk")
+    axis = normalize_axis_index(axis, a.ndim)
+    k = rules.checked_k(k, 0, a.shape[axis])
+    if not (k and a.size):
+        shape = (*a.shape[:axis], k, *a.shape[axis + 1 :])
+        return np.empty(shape, native(a.dtype)), np.empty(shape, np.int64)
+    values, indices = run_named(rules.topk, [a], axis, k, 0, bool(largest))
+    return values, indices
+
+
+@front_door
+def kthvalue(x: ArrayLike, k: int, axis: int = -1) -> tuple[Any, Any]:
+    """Take the `k`-th smallest element along an axis.
+
+    Parameters
+    ----------
+    x : array_like
+        Real numbers. NaN is the largest.
+    k : int
+        From 1 to the length of the axis.
+    axis : int, default -1
+
+    Returns
+    -------
+    values, indices : ndarray
+        Without `axis`. An index is the first at which its value occurs.
+
+    Examples
+    --------
+    >>> tk.kthvalue([[1, 5, 3], [9, 8, 7]], 2)
+    (array([3, 8]), array([2, 1]))
+    """
+    a = kernel_array(x, "kthvalue")
+    axis = normalize_axis_index(axis, a.ndim)
+    values, indices = run_named(rules.kthvalue, [a], axis, rules.checked_k(k, 1, a.shape[axis]))
+    return values[()], indices[()]
+
+
+@front_door
+def median(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Any:
+    """Take the median along axes, as `numpy.median` does. The input is never overwritten.
+
+    Examples
+    --------
+    >>> tk.median([[1, 9, 2, 4], [3, 3, 0, 7]], axis=1)
+    array([3., 3.])
+    """
+    return _median(np.median, a, axis, out, keepdims)
+
+
+@front_door
+def nanmedian(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Any:
+    """Take the median of the numbers along axes, as `numpy.nanmedian` does.
+
+    Examples
+    --------
+    >>> tk.nanmedian([[1, np.nan, 2, 4], [3, 3, 0, 7]], axis=1)
+    array([2., 3.])
+    """
+    return _median(np.nanmedian, a, axis, out, keepdims)
+
+
+def _median(func: Callable[..., Any], a: ArrayLike, axis: Any, out: Any, keepdims: bool) -> Any:
+    array = as_array(a)
+    if suits_engine(array, _FEW_FOR_QUANTILES):
+        axes = as_axes(tuple(axis) if isinstance(axis, list) else axis, array.ndim)
+        with suppress(Untraceable):
+            result = run_rule(func, *merged_in_any_order(array, axes), {})
+            return delivered(result.reshape(reduced_shape(array.shape, axes, keepdims)), out)
+    return func(array, axis, out, keepdims=keepdims)
+
+
+@front_door
+def quantile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Any:
+    """Take quantiles along axes, as `numpy.quantile` does. The input is never overwritten.
+
+    Examples
+    --------
+    >>> tk.quantile([[0, 4, 8], [1, 1, 3]], [0.25, 1], axis=1)
+    array([[2., 1.],
+           [8., 3.]])
+    """
+    return _quantile(np.quantile, a, q, axis, out, method, keepdims, weights)
+
+
+@front_door
+def nanquantile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Any:
+    """Take quantiles of the numbers along axes, as `numpy.nanquantile` does.
+
+    Examples
+    --------
+    >>> tk.nanquantile([[0, np.nan, 8], [1, 1, 3]], 0.25, axis=1)
+    array([2., 1.])
+    """
+    return _quantile(np.nanquantile, a, q, axis, out, method, keepdims, weights)
+
+
+def _quantile(
+    func: Callable[..., Any],
+    a: ArrayLike,
+    q: Any,
+    axis: Any,
+    out: Any,
+    method: str,
+    keepdims: bool,
+    weights: Any,
+) -> Any:
+    array, levels = as_array(a), as_array(q)
+    plain = weights is None and has_kernel(levels) and levels.ndim <= 1
+    if plain and suits_engine(array, _FEW_FOR_QUANTILES):
+        axes = as_axes(tuple(axis) if isinstance(axis, list) else axis, array.ndim)
+        lanes, along = merged_in_any_order(array, axes)
+        # A Python number promotes weakly, so it must stay one.
+        key = q if type(q) in (int, float) else (levels.tobytes(), levels.dtype, levels.shape)
+        with suppress(Untraceable):
+            (result,) = run_named(_quantile_of_lane, [lanes], along, func, key, method)
+            shape = levels.shape + reduced_shape(array.shape, axes, keepdims)
+            result = np.moveaxis(result, along, 0) if levels.ndim else result
+            return delivered(result.reshape(shape), out)
+    return func(array, q, axis, out, method=method, keepdims=keepdims, weights=weights)
+
+
+def _quantile_of_lane(lane: Any, func: Callable[..., Any], q: Any, method: str) -> Any:
+    if isinstance(q, tuple):
+        contents, dtype, shape = q
+        q = np.frombuffer(contents, dtype).reshape(shape)
+    return func(lane, q, method=method)
+
+
+def _has_nan(a: Array, nan_policy: str) -> bool:
+    rules.check_choice("nan_policy", nan_policy, rules.NAN_POLICIES)
+    found = a.dtype.kind == "f" and a.size > 0 and bool(np.isnan(reductions.max(a)))
+    if found and nan_policy == "raise":
+        raise ValueError("The input contains nan values")
+    return found
+
+
+@front_door
+def rankdata(
+    a: ArrayLike, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
+) -> Array:
+    """Rank the elements from 1 along an axis, as `scipy.stats.rankdata` does.
+
+    Parameters
+    ----------
+    a : array_like
+        Real numbers.
+    method : {"average", "min", "max", "dense", "ordinal"}, default "average"
+        The rank that equal elements get.
+    axis : int, optional
+        By default, the array is flattened.
+    nan_policy : {"propagate", "omit", "raise"}, default "propagate"
+        A NaN makes every rank of its lane NaN, or only its own, or raises `ValueError`.
+
+    Returns
+    -------
+    ndarray
+        Of float64 for "average" or if there is a NaN, and else of int64.
+
+    Examples
+    --------
+    >>> tk.rankdata([0, 2, 3, 2])
+    array([1. , 2.5, 4. , 2.5])
+    """
+    rules.check_choice("method", method, rules.RANK_METHODS)
+    x, axis = one_axis(kernel_array(a, "rankdata"), axis)
+    if _has_nan(x, nan_policy):
+        return run_named(rules.ranks_with_nan, [x], axis, method, nan_policy)[0]
+    return run_named(rules.ranks_of_numbers, [x], axis, method)[0]
+
+
+@front_door
+def mode(
+    a: ArrayLike, axis: Axis = 0, nan_policy: str = "propagate", keepdims: bool = False
+) -> rules.ModeResult:
+    """Find the most common value along axes, as `scipy.stats.mode` does.
+
+    Parameters
+    ----------
+    a : array_like
+        Real numbers.
+    axis : int, tuple of int or None, default 0
+    nan_policy : {"propagate", "omit", "raise"}, default "propagate"
+        NaN counts as one value, or is left out, or raises `ValueError`.
+    keepdims : bool, default False
+
+    Returns
+    -------
+    mode, count : ndarray
+        The smallest of the most common values, and how often it occurs: NaN and 0 if there is none.
+
+    Examples
+    --------
+    >>> tk.mode([[3, 1, 3], [2, 1, 7]], axis=1)
+    ModeResult(mode=array([3, 1]), count=array([2, 1]))
+    """
+    x = np.atleast_1d(kernel_array(a, "mode"))
+    axes = as_axes(axis, x.ndim)
+    shape = reduced_shape(x.shape, axes, keepdims)
+    if nan_policy != "propagate" and not _has_nan(x, nan_policy):
+        nan_policy = "propagate"
+    lanes, along = merged_in_any_order(x, axes)
+    if lanes.shape[along]:
+        found = run_named(rules.mode, [lanes], along, 0, nan_policy)
+    else:
+        found = [np.full(shape, np.nan, np.result_type(x, 1.0)), np.zeros(shape, np.int64)]
+    return rules.ModeResult(*(each.reshape(shape)[()] for each in found))

@@ -1,1 +1,320 @@
-__all__: list[str] = []
+"""Reductions, with NumPy's signatures.
+
+Each is NumPy's function of the same name, fused and threaded. What has no lane program, such as
+``where=`` or ``initial=``, is handed to NumPy.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tensorkit._core.arrays import Array, as_array
+from tensorkit._core.front_door import front_door
+from tensorkit.lanes.named import run_named
+from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.ops._along import (
+    UNSET,
+    Axis,
+    as_axes,
+    delivered,
+    last_axis_lanes,
+    reduced_shape,
+    suits_engine,
+    suits_engine_together,
+)
+from tensorkit.ops._reduce import locate, reduce, reduce_axes
+
+__all__ = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+    "vecdot",
+    "vector_norm",
+]
+
+
+@front_door
+def sum(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = UNSET,
+    where: Any = UNSET,
+) -> Any:
+    """Add along axes, as `numpy.sum` does.
+
+    Floats are added pairwise on every axis, so a float32 total stays accurate down columns too.
+
+    Examples
+    --------
+    >>> tk.sum([[1, 2], [3, 6]], axis=0)
+    array([4, 8])
+    """
+    return reduce(np.sum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+
+
+@front_door
+def prod(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = UNSET,
+    where: Any = UNSET,
+) -> Any:
+    """Multiply along axes, as `numpy.prod` does.
+
+    Examples
+    --------
+    >>> tk.prod([[1, 2], [3, 6]], axis=0)
+    array([ 3, 12])
+    """
+    return reduce(np.prod, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+
+
+@front_door
+def mean(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = UNSET,
+) -> Any:
+    """Average along axes, as `numpy.mean` does.
+
+    Examples
+    --------
+    >>> tk.mean([[1, 2], [3, 6]], axis=0)
+    array([2., 4.])
+    """
+    return reduce(np.mean, a, axis, out, keepdims, dtype=dtype, where=where)
+
+
+@front_door
+def var(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = UNSET,
+    mean: Any = UNSET,
+    correction: Any = UNSET,
+) -> Any:
+    """Take the variance along axes, as `numpy.var` does.
+
+    Examples
+    --------
+    >>> tk.var([[1, 2], [3, 6]], axis=0)
+    array([1., 4.])
+    """
+    return reduce(
+        np.var,
+        a,
+        axis,
+        out,
+        keepdims,
+        dtype=dtype,
+        ddof=ddof,
+        where=where,
+        mean=mean,
+        correction=correction,
+    )
+
+
+@front_door
+def std(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = UNSET,
+    mean: Any = UNSET,
+    correction: Any = UNSET,
+) -> Any:
+    """Take the standard deviation along axes, as `numpy.std` does.
+
+    Examples
+    --------
+    >>> tk.std([[1, 2], [3, 6]], axis=0)
+    array([1., 2.])
+    """
+    return reduce(
+        np.std,
+        a,
+        axis,
+        out,
+        keepdims,
+        dtype=dtype,
+        ddof=ddof,
+        where=where,
+        mean=mean,
+        correction=correction,
+    )
+
+
+@front_door
+def min(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = UNSET,
+    where: Any = UNSET,
+) -> Any:
+    """Take the smallest element, or any NaN, along axes, as `numpy.min` does.
+
+    Examples
+    --------
+    >>> tk.min([[1, 2], [3, 6]], axis=0)
+    array([1, 2])
+    """
+    return reduce(np.min, a, axis, out, keepdims, initial=initial, where=where)
+
+
+@front_door
+def max(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = UNSET,
+    where: Any = UNSET,
+) -> Any:
+    """Take the largest element, or any NaN, along axes, as `numpy.max` does.
+
+    Examples
+    --------
+    >>> tk.max([[1, 2], [3, 6]], axis=0)
+    array([3, 6])
+    """
+    return reduce(np.max, a, axis, out, keepdims, initial=initial, where=where)
+
+
+@front_door
+def any(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = UNSET,
+) -> Any:
+    """Test whether some element along axes is true, as `numpy.any` does.
+
+    Examples
+    --------
+    >>> tk.any([[0, 0], [0, 6]], axis=0)
+    array([False,  True])
+    """
+    return reduce(np.any, a, axis, out, keepdims, where=where)
+
+
+@front_door
+def all(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = UNSET,
+) -> Any:
+    """Test whether every element along axes is true, as `numpy.all` does.
+
+    Examples
+    --------
+    >>> tk.all([[0, 2], [3, 6]], axis=0)
+    array([False,  True])
+    """
+    return reduce(np.all, a, axis, out, keepdims, where=where)
+
+
+@front_door
+def argmin(
+    a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
+) -> Any:
+    """Find the first smallest element, or the first NaN, as `numpy.argmin` does.
+
+    Examples
+    --------
+    >>> tk.argmin([[1, 7], [3, 6]], axis=0)
+    array([0, 1])
+    """
+    return locate(np.argmin, a, axis, out, keepdims)
+
+
+@front_door
+def argmax(
+    a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
+) -> Any:
+    """Find the first largest element, or the first NaN, as `numpy.argmax` does.
+
+    Examples
+    --------
+    >>> tk.argmax([[1, 7], [3, 6]], axis=0)
+    array([1, 0])
+    """
+    return locate(np.argmax, a, axis, out, keepdims)
+
+
+@front_door
+def vecdot(
+    x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None, *, axis: int = -1, **kwargs: Any
+) -> Any:
+    """Take dot products along an axis of two arrays, as `numpy.vecdot` does.
+
+    Examples
+    --------
+    >>> tk.vecdot([[1, 2], [3, 6]], [10, 1])
+    array([12, 36])
+    """
+    a, b = as_array(x1), as_array(x2)
+    if not kwargs and suits_engine_together(a, b):
+        (first,), (second,) = as_axes(axis, a.ndim), as_axes(axis, b.ndim)
+        if a.shape[first] == b.shape[second]:
+            lanes = last_axis_lanes((a, first), (b, second))
+            with suppress(Untraceable):
+                return delivered(run_named(np.vecdot, lanes, lanes[0].ndim - 1)[0], out)
+    if out is not None:
+        kwargs["out"] = out
+    return np.vecdot(a, b, axis=axis, **kwargs)  # type: ignore[call-overload]
+
+
+@front_door
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2
+) -> Any:
+    """Take a vector norm along axes, as `numpy.linalg.vector_norm` does.
+
+    Examples
+    --------
+    >>> tk.vector_norm([[3, 4], [5, 12]], axis=1)
+    array([ 5., 13.])
+    """
+    a = as_array(x)
+    if suits_engine(a) and not isinstance(ord, str):
+        axes = as_axes(axis, a.ndim)
+        with suppress(Untraceable):
+            norms = reduce_axes(np.linalg.vector_norm, a, axes, {"ord": ord})
+            return norms.reshape(reduced_shape(a.shape, axes, keepdims))[()]
+    return np.linalg.vector_norm(a, axis=axis, keepdims=keepdims, ord=ord)  # type: ignore[arg-type]

@@ -1,1 +1,126 @@
-__all__: list[str] = []
+"""Operations that turn each lane into another: running totals, convolution, cross products."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike, DTypeLike
+
+from tensorkit._core.arrays import Array, as_array, has_kernel
+from tensorkit._core.front_door import front_door
+from tensorkit.lanes.layout import broadcast_lanes
+from tensorkit.lanes.named import run_named
+from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.ops._along import (
+    last_axis_lanes,
+    one_axis,
+    run_rule,
+    suits_engine,
+    suits_engine_together,
+)
+
+__all__ = ["convolve", "cross", "cumprod", "cumsum"]
+
+
+@front_door
+def cumsum(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
+) -> Any:
+    """Take running totals along an axis, as `numpy.cumsum` does.
+
+    Examples
+    --------
+    >>> tk.cumsum([[1, 2], [3, 6]], axis=0)
+    array([[1, 2],
+           [4, 8]])
+    """
+    return _scan(np.cumsum, a, axis, dtype, out)
+
+
+@front_door
+def cumprod(
+    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
+) -> Any:
+    """Take running products along an axis, as `numpy.cumprod` does.
+
+    Examples
+    --------
+    >>> tk.cumprod([1, 2, 3, 4])
+    array([ 1,  2,  6, 24])
+    """
+    return _scan(np.cumprod, a, axis, dtype, out)
+
+
+def _scan(func: Callable[..., Any], a: ArrayLike, axis: Any, dtype: Any, out: Any) -> Any:
+    array = as_array(a)
+    if suits_engine(array):
+        with suppress(Untraceable):
+            return run_rule(func, *one_axis(array, axis), {"dtype": dtype}, out)
+    return func(array, axis, dtype, out)
+
+
+@front_door
+def cross(
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Any:
+    """Take cross products of vectors that lie along an axis, as `numpy.cross` does.
+
+    Examples
+    --------
+    >>> tk.cross([[1, 0, 0], [0, 0, 1]], [0, 1, 0])
+    array([[ 0,  0,  1],
+           [-1,  0,  0]])
+    """
+    x, y = as_array(a), as_array(b)
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    if suits_engine_together(x, y):
+        first, second = normalize_axis_index(axisa, x.ndim), normalize_axis_index(axisb, y.ndim)
+        with suppress(Untraceable):
+            lanes = last_axis_lanes((x, first), (y, second))
+            return np.moveaxis(run_named(np.cross, lanes, lanes[0].ndim - 1)[0], -1, axisc)
+    return np.cross(x, y, axisa, axisb, axisc)
+
+
+@front_door
+def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1) -> Any:
+    """Convolve each lane with one kernel, as `numpy.convolve` does a single lane.
+
+    Parameters
+    ----------
+    x : array_like
+    kernel : array_like
+        One-dimensional, and not empty.
+    mode : {"full", "same", "valid"}, default "full"
+        Beyond its ends, a lane counts as zero.
+    axis : int, default -1
+
+    Examples
+    --------
+    >>> tk.convolve([[1, 2, 4], [0, 1, 0]], [1, -1], mode="valid")
+    array([[ 1,  2],
+           [ 1, -1]])
+    """
+    a, taps = as_array(x), np.atleast_1d(as_array(kernel))
+    axis = normalize_axis_index(axis, a.ndim)
+    if taps.ndim != 1:
+        raise ValueError(f"kernel must be one-dimensional, got shape {taps.shape}")
+    if not (taps.size and a.shape[axis]):
+        raise ValueError("cannot convolve with an empty kernel, or along an empty axis")
+    if mode not in ("full", "same", "valid"):
+        raise ValueError(f"mode must be 'full', 'same' or 'valid', got {mode!r}")
+    if isinstance(a, np.ma.MaskedArray) or isinstance(taps, np.ma.MaskedArray):
+        raise TypeError(f"convolve does not take a masked array (of dtype {a.dtype})")
+    a = np.asarray(a)
+    if has_kernel(a) and has_kernel(taps) and (a.ndim > 1 or suits_engine(a)):
+        taps = taps.reshape([-1 if each == axis else 1 for each in range(a.ndim)])
+        with suppress(Untraceable):
+            return run_named(np.convolve, broadcast_lanes([a, taps], axis), axis, mode)[0]
+    return np.apply_along_axis(np.convolve, axis, a, taps.ravel(), mode)  # type: ignore[call-overload]

@@ -5,14 +5,19 @@ graph through the rules of `np.where` and `np.greater`. Importing a family decla
 """
 
 from tensorkit.lanes.table import (  # noqa: F401
+    activations,
+    along_axis,
     builtins,
     convolution,
     counting,
     creation,
     elementwise,
     indexing,
+    nans,
+    ordering,
     products,
     python_numbers,
+    quantiles,
     reductions,
     shapes,
 )

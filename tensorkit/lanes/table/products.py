@@ -106,3 +106,11 @@ def _linalg_vector_norm(
 ) -> Any:
     x = lift(x)
     return _vector_norm(x, reveal(ord), axis, keepdims) if x.size else NotImplemented
+
+
+@rule(np.cross, np.linalg.cross, "tensorkit:cross")
+def _cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
+    a, b = lift(a), lift(b)
+    if a.shape != (3,) or b.shape != (3,) or axis not in (0, -1, None):
+        return NotImplemented
+    return lift([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))])

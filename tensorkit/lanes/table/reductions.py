@@ -112,6 +112,12 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
     return divide_by_count(lift(total), count_along(a, axis)).astype(result_dtype)
 
 
+def degrees_lost(ddof: Any, correction: Any) -> Any:
+    if correction is not None and ddof != 0:
+        raise Untraceable("gives both ddof and correction")
+    return reveal(ddof if correction is None else correction)
+
+
 @rule(np.var, "tensorkit:var", method="var")
 def _var(
     a: Any,
@@ -123,7 +129,7 @@ def _var(
     correction: Any = None,
 ) -> Any:
     a = lift(a)
-    count, ddof = count_along(a, axis), reveal(ddof if correction is None else correction)
+    count, ddof = count_along(a, axis), degrees_lost(ddof, correction)
     dtype = as_dtype(dtype, FLOAT if a.dtype.kind in "biu" else a.dtype)
     if count <= max(ddof, 0) or dtype.kind != "f" or a.dtype.kind == "c":
         return NotImplemented

@@ -1,0 +1,63 @@
+"""Steps that ask less of a lane than its whole order. NaN ranks above every number."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+from tensorkit.lanes.graph import Node
+from tensorkit.lanes.primitives import TAKE, _primitive
+
+
+@_primitive()
+def SELECT(node: Node, x: Array, ranks: Array) -> Array:
+    """``np.sort(x)[ranks]``, with int64 ranks clipped to the range of `x`."""
+    selected: Array = TAKE.batched(node, np.sort(x, axis=1), ranks)
+    return selected
+
+
+@_primitive()
+def TOP(node: Node, x: Array) -> Any:
+    """Where the largest elements are if `params`, else the smallest: best first, ties in order."""
+    if not node.params:
+        return np.argsort(x, axis=1, kind="stable")[:, : node.length]
+    backwards = np.argsort(x[:, ::-1], axis=1, kind="stable")
+    return x.shape[1] - 1 - backwards[:, ::-1][:, : node.length]
+
+
+@_primitive()
+def RANK(node: Node, x: Array) -> Array:
+    """Ranks from 1, with ties settled by SciPy's method `params`. No NaN ties with another."""
+    order = np.argsort(x, axis=1, kind="stable")
+    rows = np.arange(len(x), like=x)[:, None]
+    ordered, ordinal = x[rows, order], np.arange(1, node.length + 1, like=x)
+    edges = np.ones((len(x), node.length + 1), bool, like=x)
+    edges[:, 1:-1] = ordered[:, 1:] != ordered[:, :-1]
+    lowest = np.maximum.accumulate(np.where(edges[:, :-1], ordinal, 0), axis=1)
+    ends = np.where(edges[:, 1:], ordinal, node.length)
+    highest = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
+    ranks = np.empty(x.shape, node.dtype, like=x)
+    ranks[rows, order] = {
+        "average": (lowest + highest) / 2,
+        "min": lowest,
+        "max": highest,
+        "dense": np.cumsum(edges[:, :-1], axis=1),
+        "ordinal": ordinal,
+    }[node.params]
+    return ranks
+
+
+@_primitive()
+def LONGEST_RUN(node: Node, x: Array) -> Array:
+    """The last position and the length of the first longest run of equal elements, or of NaN."""
+    positions = np.arange(x.shape[1], like=x)
+    starts = np.zeros(x.shape, np.int64, like=x)
+    starts[:, 1:] = ((x[:, 1:] != x[:, :-1]) & (x[:, :-1] == x[:, :-1])) * positions[1:]
+    lengths = positions + 1 - np.maximum.accumulate(starts, axis=1)
+    return np.stack([lengths.argmax(axis=1), lengths.max(axis=1)], axis=1)
+
+
+@_primitive()
+def PARTITION(node: Node, x: Array) -> Array:
+    """``np.partition`` at the ranks `params`. Only NumPy knows the order between them."""
+    return np.partition(x, node.params, axis=1)

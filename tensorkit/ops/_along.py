@@ -1,0 +1,162 @@
+"""What the named operations share: when NumPy is called, and how axes become one lane.
+
+The fast way of an operation raises `Untraceable` for whatever it does not cover, before it has
+written anything. NumPy then gives its answer, or raises its error.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike
+
+from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, overlaps_itself
+from tensorkit._core.options import current_options
+from tensorkit.lanes.layout import as_lanes, broadcast_lanes
+from tensorkit.lanes.named import recorded, run_named
+from tensorkit.lanes.tracer.rules import apply
+from tensorkit.lanes.tracer.trace import Untraceable
+
+Axis: TypeAlias = int | tuple[int, ...] | None
+
+# NumPy's own default for options that have no neutral value.
+UNSET: Any = np._NoValue
+
+# NumPy is done with fewer elements before a lane program has started (bench_named.py).
+FEW = 1 << 12
+
+
+def suits_engine(a: Array, few: int = FEW) -> bool:
+    """Whether to run a lane program on `a`. A forced engine takes small arrays too."""
+    if a.size < few and (current_options().engine in ("auto", "loop") or not (a.size and a.ndim)):
+        return False
+    return has_kernel(a)
+
+
+def suits_engine_together(a: Array, b: Array) -> bool:
+    large, small = (a, b) if a.size >= b.size else (b, a)
+    return suits_engine(large) and has_kernel(small) and small.size > 0 and small.ndim > 0
+
+
+def kernel_array(value: ArrayLike, operation: str) -> Array:
+    """`value` as an array, for an operation that NumPy cannot stand in for."""
+    array = as_array(value)
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{operation} does not take a masked array (of dtype {array.dtype})")
+    array = np.asarray(array)
+    if not has_kernel(array):
+        raise TypeError(f"{operation} does not take dtype {array.dtype}")
+    return array
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    if isinstance(axis, tuple):
+        return normalize_axis_tuple(axis, ndim)
+    return (normalize_axis_index(axis, ndim),)
+
+
+def stride_runs(a: Array, axes: Sequence[int]) -> list[list[int]]:
+    """`axes` in groups that one stride walks through, each with its slowest axis first."""
+    runs = [[axis for axis in axes if a.shape[axis] == 1]]
+    step = None
+    for axis in sorted(set(axes) - set(runs[0]), key=lambda axis: abs(a.strides[axis])):
+        if step not in (None, a.strides[axis]):
+            runs.append([])
+        runs[-1].insert(0, axis)
+        step = a.strides[axis] * a.shape[axis]
+    return runs
+
+
+def gathered(ndim: int, axes: Sequence[int]) -> list[int]:
+    """An order of all the axes that has `axes` side by side, from the lowest of them on."""
+    first = min(axes, default=0)
+    return [*range(first), *axes, *(axis for axis in range(first, ndim) if axis not in axes)]
+
+
+def merged(a: Array, axes: Sequence[int]) -> tuple[Array, int]:
+    """`a` with `axes` made one, and which that is. It is a view if they are a `stride_runs`."""
+    if len(axes) == 1:
+        return a, axes[0]
+    first, moved = min(axes, default=0), a.transpose(gathered(a.ndim, axes))
+    shape, end = moved.shape, first + len(axes)
+    return moved.reshape(*shape[:first], math.prod(shape[first:end]), *shape[end:]), first
+
+
+def merged_in_any_order(a: Array, axes: Sequence[int]) -> tuple[Array, int]:
+    return merged(a, axes if len(axes) == 1 else memory_order(a, axes))
+
+
+def memory_order(a: Array, axes: Sequence[int]) -> list[int]:
+    return sorted(axes, key=lambda axis: -abs(a.strides[axis]))
+
+
+def reduced_shape(shape: Sequence[int], axes: Sequence[int], keepdims: bool) -> tuple[int, ...]:
+    if keepdims:
+        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def with_rank(a: Array, ndim: int) -> Array:
+    return a[(None,) * (ndim - a.ndim) + (...,)]
+
+
+def last_axis_lanes(*operands: tuple[Array, int]) -> list[Array]:
+    """Arrays, each with the given axis last, broadcast against each other in the other axes."""
+    ndim = max(a.ndim for a, _ in operands)
+    lanes = [with_rank(as_lanes(a, axis) if a.ndim > 1 else a, ndim) for a, axis in operands]
+    return broadcast_lanes(lanes, ndim - 1)
+
+
+def _call(lane: Any, func: Callable[..., Any], names: Sequence[str], *values: Any) -> Any:
+    return apply(func, lane, **dict(zip(names, values, strict=True)))
+
+
+def given(options: dict[str, Any]) -> dict[str, Hashable]:
+    """The options that are set, each of which must be fit to key a cached program."""
+    chosen = {name: x for name, x in options.items() if x is not UNSET and x is not None}
+    if "dtype" in chosen:
+        chosen["dtype"] = np.dtype(chosen["dtype"])
+    if not all(isinstance(x, int | float | str | np.number | np.dtype) for x in chosen.values()):
+        raise Untraceable("has an option that is not a constant")
+    return chosen
+
+
+def run_rule(
+    func: Callable[..., Any], a: Array, axis: int, options: dict[str, Any], out: Any = None
+) -> Array:
+    """Run the table's rule for ``func(lane, **options)`` on the lanes of `a`."""
+    chosen = given(options)
+    params = func, tuple(chosen), *chosen.values()
+    if out is None:
+        return run_named(_call, [a], axis, *params)[0]
+    ((shape, dtype),) = recorded(_call, ((a.dtype, a.shape[axis]),), *params).results
+    check_out(out, a.shape[:axis] + shape + a.shape[axis + 1 :], dtype)
+    if overlap(out, a):
+        return delivered(run_named(_call, [a], axis, *params)[0], out)  # type: ignore[no-any-return]
+    return run_named(_call, [a], axis, *params, outs=[out])[0]
+
+
+def check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
+    """Leave to NumPy an `out` that is wrong, or whose dtype would change the computation."""
+    if not (type(out) is np.ndarray and out.shape == shape and out.dtype == dtype):
+        raise Untraceable("has an out that is unlike its result")
+    if not out.flags.writeable or overlaps_itself(out):
+        raise Untraceable("has an out that cannot hold its result")
+
+
+def delivered(result: Array, out: Any) -> Any:
+    """`result` as NumPy returns it: in `out`, or else as a scalar if it has no dimensions."""
+    if out is None:
+        return result if result.ndim else result[()]
+    check_out(out, result.shape, result.dtype)
+    out[...] = result
+    return out
+
+
+def one_axis(a: Array, axis: Any) -> tuple[Array, int]:
+    """`a` and a single axis of it, where None stands for all of `a` in C order."""
+    return (a.reshape(-1), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))

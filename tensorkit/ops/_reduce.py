@@ -1,0 +1,173 @@
+"""Reductions over any axes, without a copy of the input.
+
+Axes that one stride walks through are one lane. Others take two stages: the longest lanes give
+partial results, and a second lane function combines those.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensorkit._core.arrays import Array, as_array
+from tensorkit.lanes.named import run_named
+from tensorkit.lanes.table import nans
+from tensorkit.lanes.table.reductions import degrees_lost
+from tensorkit.lanes.tracer.trace import Untraceable, quietly
+from tensorkit.ops._along import (
+    UNSET,
+    as_axes,
+    delivered,
+    given,
+    merged,
+    merged_in_any_order,
+    reduced_shape,
+    run_rule,
+    stride_runs,
+    suits_engine,
+)
+
+Function = Callable[..., Any]
+
+# The function for each stage, where they are not both the reduction itself.
+_STAGES: dict[Function, tuple[Function, Function]] = {
+    np.nansum: (np.nansum, np.sum),
+    np.nanmin: (np.fmin.reduce, np.nanmin),
+    np.nanmax: (np.fmax.reduce, np.nanmax),
+}
+_AVERAGES = (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
+
+
+def reduce(
+    func: Function, a: ArrayLike, axis: Any, out: Any, keepdims: bool, **options: Any
+) -> Any:
+    """NumPy's reduction `func`, by its rule in the table wherever that applies."""
+    array = as_array(a)
+    if suits_engine(array):
+        try:
+            axes = as_axes(axis, array.ndim)
+            result = reduce_axes(func, array, axes, options)
+            return delivered(result.reshape(reduced_shape(array.shape, axes, keepdims)), out)
+        except Untraceable:
+            pass
+    return func(array, axis=axis, out=out, keepdims=keepdims or UNSET, **options)
+
+
+def longest_lanes(a: Array, axes: Sequence[int]) -> list[int]:
+    """The most of `axes`, by number of elements, that are one lane without a copy."""
+    if len(axes) == 1:
+        return list(axes)
+    return max(stride_runs(a, axes), key=lambda run: math.prod(a.shape[axis] for axis in run))
+
+
+def reduce_axes(func: Function, a: Array, axes: Sequence[int], options: dict[str, Any]) -> Array:
+    first = longest_lanes(a, axes)
+    if len(first) == len(axes):
+        return run_rule(func, *merged(a, first), options)
+    options = given(options)
+    # NumPy's errors and result dtype.
+    dtype = func(np.ones(2, a.dtype), **{k: options[k] for k in options.keys() & {"dtype"}}).dtype
+    if func in _AVERAGES:
+        return _average(func, a, axes, first, dtype, options)
+    if dtype == np.float16 and func in (np.sum, np.prod, np.nansum):
+        options["dtype"] = np.float32  # As within a lane, only the total is rounded.
+    start, finish = _STAGES.get(func, (func, func))
+    partial = run_rule(start, *merged(a, first), options)
+    partial = partial.reshape(reduced_shape(a.shape, first, True))
+    if options.get("ord") == 0:
+        options["ord"] = 1  # The counts of nonzero elements add up.
+    return run_rule(finish, *merged_in_any_order(partial, axes), options).astype(dtype, copy=False)
+
+
+def in_two_stages(
+    start: Function,
+    finish: Function,
+    a: Array,
+    axes: Sequence[int],
+    first: Sequence[int],
+    *params: Any,
+) -> Array:
+    """``finish(*partials, *params)`` over `axes`, where ``start(lane)`` gives partial results."""
+    lanes, axis = merged(a, first)
+    shape = reduced_shape(a.shape, first, True)
+    partials = [merged(x.reshape(shape), axes) for x in run_named(start, [lanes], axis)]
+    return run_named(finish, [x for x, _ in partials], partials[0][1], *params)[0]
+
+
+def _average(
+    func: Function, a: Array, axes: Sequence[int], first: Sequence[int], dtype: Any, options: Any
+) -> Array:
+    ddof = degrees_lost(options.pop("ddof", 0), options.pop("correction", None))
+    skip_nan = func in (np.nanmean, np.nanvar, np.nanstd) and a.dtype.kind == "f"
+    too_few = not skip_nan and math.prod(a.shape[axis] for axis in axes) <= ddof
+    if options.keys() - {"dtype"} or dtype.kind != "f" or too_few:
+        raise Untraceable("has an option that partial moments cannot honour")
+    if func in (np.mean, np.nanmean):
+        total = _total_of_numbers if skip_nan else _total
+        return in_two_stages(total, _pooled_mean, a, axes, first, dtype)
+    start = _moments_of_numbers if skip_nan else _moments
+    root = func in (np.std, np.nanstd)
+    return in_two_stages(start, _pooled_spread, a, axes, first, dtype, ddof, root)
+
+
+def _total(lane: Any) -> tuple[Any, Any]:
+    return lane.size, lane.sum(dtype=np.float64)
+
+
+def _total_of_numbers(lane: Any) -> tuple[Any, Any]:
+    return nans.count_numbers(lane), np.nansum(lane, dtype=np.float64)
+
+
+def _moments(lane: Any) -> tuple[Any, Any, Any]:
+    count, total = _total(lane)
+    return count, total, np.square(lane - total / count).sum()
+
+
+def _moments_of_numbers(lane: Any) -> tuple[Any, Any, Any]:
+    count, total = _total_of_numbers(lane)
+    deviations = np.where(lane == lane, lane - total / np.maximum(count, 1), 0)
+    return count, total, np.square(deviations).sum()
+
+
+def _pooled_mean(counts: Any, totals: Any, dtype: Any) -> Any:
+    return nans.mean_of_numbers(totals.sum(), counts.sum()).astype(dtype)
+
+
+def _pooled_spread(
+    counts: Any, totals: Any, squares: Any, dtype: Any, ddof: Any, root: bool
+) -> Any:
+    with quietly():
+        offsets = totals / np.maximum(counts, 1) - totals.sum() / counts.sum()
+    between = counts * np.square(np.where(counts > 0, offsets, 0))
+    variance = nans.variance_of_numbers((squares + between).sum(), counts.sum() - ddof)
+    return (np.sqrt(variance) if root else variance).astype(dtype)
+
+
+def locate(func: Function, a: ArrayLike, axis: Any, out: Any, keepdims: bool) -> Any:
+    """``np.argmin`` or ``np.argmax``. Over all axes, positions count in C order."""
+    array = as_array(a)
+    if suits_engine(array) and not isinstance(axis, tuple):
+        axes = as_axes(axis, array.ndim)
+        if len(axes) == 1 or array.flags.c_contiguous:
+            found = run_rule(func, *merged(array, axes), {})
+        else:
+            found = _locate_in_two_stages(func, array)
+        try:
+            return delivered(found.reshape(reduced_shape(array.shape, axes, keepdims)), out)
+        except Untraceable:
+            pass
+    return func(array, axis, out, keepdims=keepdims or UNSET)
+
+
+def _best_and_position(lane: Any, func: Function) -> tuple[Any, Any]:
+    return (lane.min() if func is np.argmin else lane.max()), func(lane)
+
+
+def _locate_in_two_stages(func: Function, a: Array) -> Array:
+    axis = a.shape.index(max(a.shape))
+    values, positions = run_named(_best_and_position, [a], axis, func)
+    ties = np.nonzero((values == values.flat[func(values)]) | (values != values))
+    index = (*ties[:axis], positions[ties], *ties[axis:])
+    return np.asarray(np.ravel_multi_index(index, a.shape).min())

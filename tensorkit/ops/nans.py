@@ -1,0 +1,159 @@
+"""Reductions that skip NaN, with NumPy's signatures and warnings."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tensorkit._core.arrays import Array
+from tensorkit._core.front_door import front_door
+from tensorkit.ops._along import UNSET, Axis
+from tensorkit.ops._reduce import reduce
+
+__all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
+
+
+@front_door
+def nansum(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = UNSET,
+    where: Any = UNSET,
+) -> Any:
+    """Add the numbers along axes, as `numpy.nansum` does.
+
+    Examples
+    --------
+    >>> tk.nansum([[1, np.nan], [3, 6]], axis=0)
+    array([4., 6.])
+    """
+    return reduce(np.nansum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+
+
+@front_door
+def nanmean(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = UNSET,
+) -> Any:
+    """Average the numbers along axes, as `numpy.nanmean` does.
+
+    Examples
+    --------
+    >>> tk.nanmean([[1, np.nan], [3, 6]], axis=0)
+    array([2., 6.])
+    """
+    return reduce(np.nanmean, a, axis, out, keepdims, dtype=dtype, where=where)
+
+
+@front_door
+def nanvar(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = UNSET,
+    mean: Any = UNSET,
+    correction: Any = UNSET,
+) -> Any:
+    """Take the variance of the numbers along axes, as `numpy.nanvar` does.
+
+    Examples
+    --------
+    >>> tk.nanvar([[1, np.nan], [3, 6]], axis=0)
+    array([1., 0.])
+    """
+    return reduce(
+        np.nanvar,
+        a,
+        axis,
+        out,
+        keepdims,
+        dtype=dtype,
+        ddof=ddof,
+        where=where,
+        mean=mean,
+        correction=correction,
+    )
+
+
+@front_door
+def nanstd(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = UNSET,
+    mean: Any = UNSET,
+    correction: Any = UNSET,
+) -> Any:
+    """Take the standard deviation of the numbers along axes, as `numpy.nanstd` does.
+
+    Examples
+    --------
+    >>> tk.nanstd([[1, np.nan], [3, 6]], axis=0)
+    array([1., 0.])
+    """
+    return reduce(
+        np.nanstd,
+        a,
+        axis,
+        out,
+        keepdims,
+        dtype=dtype,
+        ddof=ddof,
+        where=where,
+        mean=mean,
+        correction=correction,
+    )
+
+
+@front_door
+def nanmin(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = UNSET,
+    where: Any = UNSET,
+) -> Any:
+    """Take the smallest number along axes, as `numpy.nanmin` does.
+
+    Examples
+    --------
+    >>> tk.nanmin([[1, np.nan], [3, 6]], axis=0)
+    array([1., 6.])
+    """
+    return reduce(np.nanmin, a, axis, out, keepdims, initial=initial, where=where)
+
+
+@front_door
+def nanmax(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: Any = UNSET,
+    where: Any = UNSET,
+) -> Any:
+    """Take the largest number along axes, as `numpy.nanmax` does.
+
+    Examples
+    --------
+    >>> tk.nanmax([[1, np.nan], [3, 6]], axis=0)
+    array([3., 6.])
+    """
+    return reduce(np.nanmax, a, axis, out, keepdims, initial=initial, where=where)
