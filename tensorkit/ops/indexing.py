@@ -12,11 +12,15 @@ from tensorkit._core.arrays import Array, as_array
 from tensorkit._core.front_door import front_door
 from tensorkit.lanes.layout import broadcast_lanes
 from tensorkit.lanes.named import GuardFailed, run_named
+from tensorkit.lanes.table.counting import tally
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops import reductions
 from tensorkit.ops._along import kernel_array, one_axis, suits_engine_together
 
 __all__ = ["add_along_axis", "bincount", "put_along_axis", "take_along_axis"]
+
+# A lane program reads whole lanes, which is wasted on fewer indices than one in this many.
+_SPARSE = 16
 
 
 @front_door
@@ -37,9 +41,6 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
             if a.ndim == index.ndim and index.size * _SPARSE >= a.size:
                 return run_named(np.take_along_axis, broadcast_lanes([a, index], axis), axis, 0)[0]
     return np.take_along_axis(a, index, axis)
-
-
-_SPARSE = 16
 
 
 @front_door
@@ -135,8 +136,11 @@ def bincount(
         if reductions.min(a) < 0:
             raise ValueError("bincount cannot count a negative number")
         bins = max(bins, int(reductions.max(a)) + 1)
-    addends = 1 if weights is None else np.broadcast_to(kernel_array(weights, "bincount"), a.shape)
-    shape = (*a.shape[:axis], bins, *a.shape[axis + 1 :])
-    counts = np.zeros(shape, np.int64 if weights is None else np.float64)
-    add_along_axis(counts, a.astype(np.int64, copy=False), addends, axis)
-    return counts
+    if weights is None:
+        return run_named(_count, [a], axis, bins)[0]
+    addends = np.broadcast_to(kernel_array(weights, "bincount"), a.shape)
+    return run_named(tally, [a, addends], axis, bins)[0]
+
+
+def _count(labels: Any, bins: int) -> Any:
+    return tally(labels, None, bins)

@@ -111,7 +111,9 @@ def logsumexp(
         dtype = np.result_type(*operands, 1.0)
         found = [np.full(shape, fill, dtype) for fill in (-np.inf, -1)]
     elif not suits_engine(x):
-        found = activations.logsumexp(x, axes, None if b is None else operands[1], False, return_sign)
+        found = activations.logsumexp(
+            x, axes, None if b is None else operands[1], False, return_sign
+        )
         found = found if return_sign else [found]
     else:
         found = _logsumexp_by_lanes(operands, axes, return_sign)

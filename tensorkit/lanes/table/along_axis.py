@@ -1,4 +1,4 @@
-"""Gathers and scatters along a vector."""
+"""Gathers and scatters along a vector, and tensorkit's other spellings that take an axis."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkit.lanes.primitives import PUT
 from tensorkit.lanes.table.indexing import checked_index
-from tensorkit.lanes.tracer.rules import rule
+from tensorkit.lanes.tracer.rules import apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable, emit
 from tensorkit.lanes.tracer.values import TracedArray, array_of, lift
 from tensorkit.lanes.tracer.vectors import cast, repeated
@@ -43,3 +43,14 @@ def add_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
     positions = checked_index(indices, arr.size).value
     arr[...] = array_of(emit(PUT, [arr.value, positions, addends], arr.dtype, arr.size, True))
     return None
+
+
+@rule("tensorkit:convolve")
+def _convolve(x: Any, kernel: Any, mode: str = "full", axis: Any = -1) -> Any:
+    fits = lift(x).ndim == 1 and axis in (0, -1) and mode in ("full", "same", "valid")
+    return apply(np.convolve, x, kernel, mode) if fits else NotImplemented
+
+
+@rule("tensorkit:bincount")
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0, axis: Any = -1) -> Any:
+    return apply(np.bincount, x, weights, minlength) if axis in (0, -1) else NotImplemented
