@@ -26,6 +26,7 @@ DEBUG = "debug" in MODES
 
 # Contraction would make results depend on the instruction set. Kernels ask for FMA by name.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fvisibility=hidden"]
+FLAGS += ["-Wno-unused-function"]  # Cython writes converters that nothing calls.
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if DEBUG else []
 if DEBUG:
     FLAGS += ["-O1", "-g1", *SANITIZERS]

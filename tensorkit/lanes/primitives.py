@@ -96,8 +96,12 @@ def REDUCE(node: Node, x: Array) -> Any:
 @_primitive()
 def SUM_FIRST(node: Node, x: Array, count: Array) -> Any:
     """The sum of the first `count` elements."""
-    kept = np.where(np.arange(x.shape[1], like=x) < count, x, x.dtype.type(0))
-    return np.sum(kept, axis=1, dtype=node.dtype, keepdims=True)
+    x, count = _same_rows(x, np.clip(count, 0, x.shape[1]))
+    totals = np.empty((len(x), 1), node.dtype, like=x)
+    for n in np.unique(count).tolist():  # The order of a pairwise sum depends on its length.
+        rows = count[:, 0] == n
+        totals[rows, 0] = np.sum(np.ascontiguousarray(x[rows, :n]), axis=1, dtype=node.dtype)
+    return totals
 
 
 @_primitive()

@@ -37,11 +37,14 @@ def execute(
     Operands are 1-D constants, or lanes with the same leading dimensions as `outs`. Outs overlap
     nothing, except that an out may be the very lanes of an operand listed in `in_place`.
     """
+    errors = FloatErrors()
+    if not all([out.size for out in outs]):
+        filled = [index for index, out in zip(graph.outputs, outs, strict=True) if out.size]
+        graph, outs = Graph(graph.nodes, filled), [out for out in outs if out.size]
+    if not outs:
+        return errors
     graph, used = pruned(graph)
     live = [operands[position] for position in used]
-    errors = FloatErrors()
-    if not any(out.size for out in outs):
-        return errors
     if in_place and not set(used).isdisjoint(in_place):
         _update(graph, live, outs, fuse, errors)
     else:

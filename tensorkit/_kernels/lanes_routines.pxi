@@ -1,0 +1,116 @@
+# What an instruction can call: a kernel of ours, or the inner loop of a ufunc.
+
+cdef extern from "numpy/ufuncobject.h":
+    ctypedef void (*ufunc_loop "PyUFuncGenericFunction")(
+        char **, const cnp.npy_intp *, const cnp.npy_intp *, void *
+    ) noexcept nogil
+
+    ctypedef struct Ufunc "PyUFuncObject":
+        int nin, nout, ntypes
+        const char *types
+        ufunc_loop *functions
+        void **data
+
+ctypedef struct Callee:
+    int family, position  # In every ISA's table, or -1 for a routine that is the same on all.
+    lane_kernel kernel
+    ufunc_loop loop
+    void *loop_data
+    int n_views, n_results
+    bint elementwise
+
+
+@cython.final
+cdef class Routine:
+    """Something to call on a tile, and what it needs of its views; see _simd/lanes/kernel.h."""
+
+    cdef Callee callee
+    cdef readonly str name, lengths
+    cdef readonly tuple itemsizes
+    cdef object owner
+
+    @property
+    def elementwise(self):
+        return self.callee.elementwise
+
+
+# Our own kernels, by name.
+routines = {}
+
+
+cdef Routine _new_routine(str name, str lengths, tuple itemsizes):
+    cdef Routine routine = Routine.__new__(Routine)
+    routine.name, routine.lengths, routine.itemsizes = name, lengths, itemsizes
+    routine.callee.family = -1
+    routine.callee.n_views, routine.callee.n_results = len(itemsizes), 1
+    routine.callee.elementwise = lengths.startswith("e")
+    return routine
+
+
+cdef int add_routine(str name, lane_kernel kernel, str lengths, tuple itemsizes) except -1:
+    """Offer a kernel that is written in Cython."""
+    cdef Routine routine = _new_routine(name, lengths, itemsizes)
+    routine.callee.kernel = kernel
+    routines[name] = routine
+    return 0
+
+
+cdef int _list_simd_kernels() except -1:
+    cdef const kernel_entry *entry
+    cdef Routine routine
+    cdef int family = 0
+    while family < MAX_FAMILIES and lanes_tables[0].families[family] != NULL:
+        entry = lanes_tables[0].families[family]
+        while entry.name != NULL:
+            lengths = entry.lengths.decode()
+            itemsizes = tuple([entry.itemsizes[i] for i in range(len(lengths) + 1)])
+            routine = _new_routine(entry.name.decode(), lengths, itemsizes)
+            routine.callee.family = family
+            routine.callee.position = entry - lanes_tables[0].families[family]
+            routines[routine.name] = routine
+            entry += 1
+        family += 1
+    return 0
+
+
+_list_simd_kernels()
+
+
+def borrow_loop(cnp.ufunc ufunc not None, tuple dtypes):
+    """The loop of `ufunc` for operands and then results of `dtypes`, or None if it has none."""
+    cdef Ufunc *found = <Ufunc *>ufunc
+    cdef int count = found.nin + found.nout, loop, i
+    if count > MAX_VIEWS or count != len(dtypes) or ufunc.signature is not None:
+        return None
+    for loop in range(found.ntypes):
+        offered = [cnp.PyArray_DescrFromType(found.types[loop * count + i]) for i in range(count)]
+        if tuple(offered) == dtypes and found.functions[loop] != NULL:
+            break
+    else:
+        return None
+    itemsizes = tuple([dtype.itemsize for dtype in dtypes[found.nin :] + dtypes[: found.nin]])
+    cdef Routine routine = _new_routine(
+        ufunc.__name__, "=" * (found.nout - 1) + "e" * found.nin, itemsizes
+    )
+    routine.callee.elementwise = True
+    routine.callee.n_results = found.nout
+    routine.callee.loop = found.functions[loop]
+    routine.callee.loop_data = found.data[loop] if found.data != NULL else NULL
+    routine.owner = ufunc
+    return routine
+
+
+cdef inline void call_loop(const Callee *callee, const Tile *tile) noexcept nogil:
+    cdef char *data[MAX_VIEWS]
+    cdef cnp.npy_intp steps[MAX_VIEWS]
+    cdef cnp.npy_intp length = tile.views[0].length
+    cdef const View *source
+    cdef Py_ssize_t lane
+    cdef int i
+    for lane in range(tile.lanes):
+        for i in range(callee.n_views):
+            # A ufunc wants its results last.
+            source = &tile.views[(i + callee.n_results) % callee.n_views]
+            data[i] = source.data + lane * source.lane
+            steps[i] = source.step
+        callee.loop(data, &length, steps, callee.loop_data)

@@ -1,0 +1,68 @@
+/* Reductions and scans. Lowering widens the other dtypes to these. */
+#include "maps.h"
+#include "registers.h"
+
+typedef enum { ADD, MULTIPLY, MINIMUM, MAXIMUM } operation;
+
+/* NumPy sums a run of up to this many elements in eight interleaved accumulators. */
+enum { LEAF = 128 };
+
+/* The width of those eight float32 accumulators, and so the widest vector used along a lane. */
+#define ALONG_BYTES (VECTOR_BYTES < 32 ? VECTOR_BYTES : 32)
+
+/* Lanes that are reduced side by side along their length, and at once across. */
+enum { SIDE_BY_SIDE = 4, STRIP_BYTES = 2048 };
+
+/* Part number `part` of `parts` equal parts of each lane, from lane `first` on. */
+INLINE view part_of(view v, ptrdiff_t first, ptrdiff_t part, ptrdiff_t parts)
+{
+    v.length /= parts;
+    v.data += first * v.lane + part * v.length * v.step;
+    return v;
+}
+
+INLINE view section_of(view v, ptrdiff_t start, ptrdiff_t stride, ptrdiff_t length)
+{
+    return (view){v.data + start * v.step, v.lane, v.step * stride, length};
+}
+
+#define NAME(name) PASTE(name, T)
+
+#define IS_FLOAT 1
+#define IS_NAN(x) ((x) != (x))
+#define T f32
+#define X86_SUFFIX ps
+#include "reductions_body.h"
+#define T f64
+#define X86_SUFFIX pd
+#include "reductions_body.h"
+
+#undef IS_FLOAT
+#undef IS_NAN
+#define IS_FLOAT 0
+#define IS_NAN(x) 0
+#define T i64
+#include "reductions_body.h"
+#define T u64
+#include "reductions_body.h"
+#define T i32
+#include "reductions_body.h"
+#define T u8
+#include "reductions_body.h"
+
+#define LIST_ORDERED(T)                                                                  \
+    KERNEL(min_##T, "m", sizeof(T), sizeof(T)), KERNEL(max_##T, "m", sizeof(T), sizeof(T)), \
+    KERNEL(argmin_##T, "m", 8, sizeof(T)), KERNEL(argmax_##T, "m", 8, sizeof(T))
+
+#define LIST_ARITHMETIC(T, size)                                                         \
+    KERNEL(sum_##T, "m", size, size), KERNEL(prod_##T, "m", size, size),                 \
+    KERNEL(dot_##T, "mp", size, size, size), KERNEL(sum_first_##T, "*1", size, size, 8), \
+    KERNEL(add_scan_##T, "=", size, size), KERNEL(multiply_scan_##T, "=", size, size),   \
+    KERNEL(minimum_scan_##T, "=", size, size), KERNEL(maximum_scan_##T, "=", size, size)
+
+const kernel_entry ISA_NAME(reductions)[] = {
+    LIST_ORDERED(f32), LIST_ORDERED(f64), LIST_ORDERED(i64),
+    LIST_ORDERED(u64), LIST_ORDERED(i32), LIST_ORDERED(u8),
+    LIST_ARITHMETIC(f32, 4), LIST_ARITHMETIC(f64, 8), LIST_ARITHMETIC(i64, 8),
+    {0},
+};

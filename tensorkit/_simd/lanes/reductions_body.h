@@ -1,0 +1,105 @@
+/* Included once per element type T. Kernels that a type's table leaves out are not compiled. */
+#define V NAME(wide)
+#define WIDTH ((ptrdiff_t)(VECTOR_BYTES / sizeof(T)))
+#define STRIP ((ptrdiff_t)(STRIP_BYTES / sizeof(T)))
+#define KERNEL_FUNCTION static __attribute__((unused)) void
+
+typedef VECTOR_OF(T, VECTOR_BYTES) V;
+
+/* A NaN on either side is the minimum and the maximum. */
+INLINE T NAME(combine)(operation op, T a, T b)
+{
+    if (op == ADD || op == MULTIPLY)
+        return op == ADD ? a + b : a * b;
+    const T chosen = (op == MINIMUM ? a < b : a > b) ? a : b;
+    return IS_NAN(a) ? a : chosen;
+}
+
+INLINE V NAME(combine_vectors)(operation op, V a, V b)
+{
+    if (op == ADD || op == MULTIPLY)
+        return op == ADD ? a + b : a * b;
+#if IS_FLOAT
+    return SELECT((op == MINIMUM ? a < b : a > b) | (a != a), a, b);
+#else
+    return SELECT(op == MINIMUM ? a < b : a > b, a, b);
+#endif
+}
+
+#include "reductions_across.h"
+#include "reductions_along.h"
+
+/* With `products`, reduces the products of two operands. */
+INLINE void NAME(reduce)(const tile *t, operation op, int products)
+{
+    const view out = t->views[0];
+    for (ptrdiff_t part = 0; part < out.length; part++)
+        for (ptrdiff_t first = 0; first < t->lanes; first += STRIP) {
+            const ptrdiff_t lanes = at_most(t->lanes - first, STRIP);
+            const view x = part_of(t->views[1], first, part, out.length);
+            const view y = part_of(t->views[1 + products], first, part, out.length);
+            T results[STRIP];
+            /* A product keeps NumPy's order, one factor after another. */
+            if (x.step == sizeof(T) && y.step == sizeof(T) && x.length >= 8 && op != MULTIPLY)
+                NAME(reduce_along)(results, x, y, lanes, op, products);
+            else if (op == ADD)
+                (products ? NAME(dot_across) : NAME(sum_across))(results, x, y, lanes);
+            else
+                NAME(fold_across)(results, x, x, lanes, op, 0, 0);
+            /* NumPy's sums start from +0. */
+            if (out.lane == sizeof(T))
+                for (ptrdiff_t l = 0; l < lanes; l++)
+                    (&AT(T, out, first, part))[l] = op == ADD ? 0 + results[l] : results[l];
+            else
+                for (ptrdiff_t l = 0; l < lanes; l++)
+                    AT(T, out, first + l, part) = op == ADD ? 0 + results[l] : results[l];
+        }
+}
+
+KERNEL_FUNCTION NAME(sum)(const tile *t) { NAME(reduce)(t, ADD, 0); }
+KERNEL_FUNCTION NAME(dot)(const tile *t) { NAME(reduce)(t, ADD, 1); }
+KERNEL_FUNCTION NAME(prod)(const tile *t) { NAME(reduce)(t, MULTIPLY, 0); }
+KERNEL_FUNCTION NAME(min)(const tile *t) { NAME(reduce)(t, MINIMUM, 0); }
+KERNEL_FUNCTION NAME(max)(const tile *t) { NAME(reduce)(t, MAXIMUM, 0); }
+
+KERNEL_FUNCTION NAME(sum_first)(const tile *t)
+{
+    for (ptrdiff_t l = 0; l < t->lanes; l++) {
+        view x = part_of(t->views[1], l, 0, 1);
+        x.length = at_most(x.length, AT(i64, t->views[2], l, 0));
+        T total = 0;
+        if (x.length >= 8 && x.step == sizeof(T))
+            NAME(reduce_along)(&total, x, x, 1, ADD, 0);
+        else if (x.length > 0)
+            NAME(sum_across)(&total, x, x, 1);
+        AT(T, t->views[0], l, 0) = 0 + total;
+    }
+}
+
+INLINE void NAME(find_extreme)(const tile *t, operation op)
+{
+    const view out = t->views[0];
+    for (ptrdiff_t part = 0; part < out.length; part++)
+        for (ptrdiff_t first = 0; first < t->lanes; first += STRIP) {
+            const ptrdiff_t lanes = at_most(t->lanes - first, STRIP);
+            const view x = part_of(t->views[1], first, part, out.length);
+            i32 positions[STRIP];
+            if (x.step == sizeof(T) && x.length >= 8)
+                NAME(find_along)(positions, x, lanes, op);
+            else
+                NAME(find_across)(positions, x, lanes, op);
+            for (ptrdiff_t l = 0; l < lanes; l++)
+                AT(i64, out, first + l, part) = positions[l];
+        }
+}
+
+KERNEL_FUNCTION NAME(argmin)(const tile *t) { NAME(find_extreme)(t, MINIMUM); }
+KERNEL_FUNCTION NAME(argmax)(const tile *t) { NAME(find_extreme)(t, MAXIMUM); }
+
+KERNEL_FUNCTION NAME(add_scan)(const tile *t) { NAME(scan)(t, ADD); }
+KERNEL_FUNCTION NAME(multiply_scan)(const tile *t) { NAME(scan)(t, MULTIPLY); }
+KERNEL_FUNCTION NAME(minimum_scan)(const tile *t) { NAME(scan)(t, MINIMUM); }
+KERNEL_FUNCTION NAME(maximum_scan)(const tile *t) { NAME(scan)(t, MAXIMUM); }
+
+#undef T
+#undef X86_SUFFIX

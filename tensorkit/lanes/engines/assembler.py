@@ -1,0 +1,149 @@
+"""Instructions over named buffers, and their packing into the scratch slots of a program."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkit._core.arrays import DType
+from tensorkit._kernels.lanes import Chunking, Program, Routine, routines
+from tensorkit.lanes import float_errors
+
+_SINGLE = np.dtype(np.float32)
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """`extent` elements for each lane of a tile: in array number `operand`, or else in scratch."""
+
+    extent: int
+    itemsize: int
+    across: bool
+    chunking: Chunking
+    operand: int = -1
+    slot: int = -1
+
+
+class Place(NamedTuple):
+    """Evenly spaced elements of a buffer."""
+
+    buffer: Buffer
+    dtype: DType
+    length: int
+    start: int = 0
+    step: int = 1
+
+    @property
+    def is_whole(self) -> bool:
+        return self.length == self.buffer.extent and self.start == 0 and self.step == 1
+
+    def section(self, start: int, length: int, step: int = 1) -> "Place":
+        step = self.step * step if length > 1 else 1
+        return self._replace(length=length, start=self.start + start * self.step, step=step)
+
+
+class Call(NamedTuple):
+    routine: Routine
+    param: int
+    places: Sequence[Place]  # Results first.
+    name: str  # For warnings, as is `quiet`.
+    quiet: int
+
+
+def type_code(dtype: DType) -> str:
+    """How kernels spell a dtype, such as f32."""
+    return f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+class Assembler:
+    """`across` is the program's loop order. With `chunk`, vectors of that length are streamed."""
+
+    def __init__(self, across: bool, chunk: int | None) -> None:
+        self.across = across
+        self.chunk = chunk
+        self.calls: list[Call] = []
+        self.name = ""
+        self.quiet = 0
+
+    def new(self, dtype: DType, length: int, *, across: bool | None = None) -> Place:
+        chunking = Chunking.STREAMED if length == self.chunk else Chunking.WHOLE
+        across = self.across if across is None else across
+        return Place(Buffer(length, dtype.itemsize, across, chunking), dtype, length)
+
+    def call(self, routine: str | Routine, *places: Place, param: int = 0, quiet: int = 0) -> Place:
+        """Call a routine on a result and its operands, and return the result."""
+        routine = routines[routine] if isinstance(routine, str) else routine
+        self.calls.append(Call(routine, param, places, self.name, self.quiet | quiet))
+        return places[0]
+
+    def copy(self, target: Place, source: Place) -> Place:
+        return self.call(f"copy_{source.dtype.itemsize}", target, source)
+
+    def copied(self, source: Place, *, across: bool | None = None) -> Place:
+        return self.copy(self.new(source.dtype, source.length, across=across), source)
+
+    def cast(self, source: Place, dtype: DType) -> Place:
+        old, new = source.dtype, dtype
+        if old == new or (old.itemsize == new.itemsize and {old.kind, new.kind} == {"i", "u"}):
+            return source._replace(dtype=dtype)
+        if np.float16 in (old, new) and _SINGLE not in (old, new) and old != np.float64:
+            return self.cast(self.cast(source, _SINGLE), dtype)
+        name = f"cast_{type_code(old)}_{type_code(new)}"
+        if name not in routines:
+            name = f"cast_{type_code(old)}_u{8 * new.itemsize}"
+        quiet = float_errors.ALL if new.kind == "b" else 0
+        return self.call(name, self.new(dtype, source.length), source, quiet=quiet)
+
+    def assemble(self, n_inputs: int, n_operands: int) -> tuple[Program, int]:
+        """The program, and the bytes of scratch that it needs for each lane."""
+        slots = _assign_slots(self.calls)
+        code = [(call.routine, call.param, _encoded(call.places)) for call in self.calls]
+        return Program(code, slots, n_inputs, n_operands), sum(slots)
+
+
+def _encoded(places: Sequence[Place]) -> Sequence[tuple[int, ...]]:
+    return [
+        (b.operand, b.slot, b.extent, b.itemsize, b.across, start, step, length, b.chunking)
+        for b, _, length, start, step in places
+    ]
+
+
+def _assign_slots(calls: Sequence[Call]) -> list[int]:
+    """Give each scratch buffer a slot, and return the slots' sizes. Few slots keep a tile in L1."""
+    last_use = {place.buffer: call for call in calls for place in call.places}
+    sizes: list[int] = []
+    free: dict[int, list[int]] = defaultdict(list)
+    for call in calls:
+        scratch = dict.fromkeys(p.buffer for p in call.places if p.buffer.operand < 0)
+        ending = [buffer for buffer in scratch if last_use[buffer] is call]
+        result = call.places[0]
+        if call.routine.elementwise and result.buffer in scratch and result.buffer.slot < 0:
+            for buffer in ending:
+                if buffer.slot >= 0 and _can_overwrite(result, buffer, call):
+                    result.buffer.slot = buffer.slot
+                    ending.remove(buffer)
+                    break
+        for buffer in scratch:
+            if buffer.slot < 0:
+                size = buffer.extent * buffer.itemsize
+                if not free[size]:
+                    free[size].append(len(sizes))
+                    sizes.append(size)
+                buffer.slot = free[size].pop()
+        for buffer in ending:
+            free[sizes[buffer.slot]].append(buffer.slot)
+    return sizes
+
+
+def _can_overwrite(result: Place, buffer: Buffer, call: Call) -> bool:
+    """Whether each element of `result` would replace just the element that it is made from."""
+    new = result.buffer
+    alike = (buffer.extent, buffer.itemsize, buffer.across) == (
+        new.extent,
+        new.itemsize,
+        new.across,
+    )
+    uses = [place for place in call.places if place.buffer in (buffer, new)]
+    return alike and all(place.is_whole for place in uses)

@@ -1,0 +1,251 @@
+"""The fused form of each primitive: which routines it calls, and which loop order suits it."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tensorkit._core.arrays import DType
+from tensorkit._kernels.lanes import borrow_loop, routines
+from tensorkit.lanes import float_errors, primitives
+from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
+from tensorkit.lanes.graph import Node, Primitive
+
+_L = TypeVar("_L", bound=Callable[..., Place])
+
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+_INT32, _INT64, _BYTE = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint8)
+
+# From this many elements on, BLAS multiplies by a matrix faster than the lane machine.
+_LARGEST_MATRIX = 4096
+
+
+class Instruction(NamedTuple):
+    """`lower(assembler, node, *places)` returns the node's place.
+
+    The others take the node and its operands' nodes. `exists` tells whether there is an instruction
+    for them, and `order` whether it is much faster across lanes (True) or along them (False).
+    """
+
+    lower: Callable[..., Place]
+    exists: Callable[..., bool]
+    order: Callable[..., bool | None]
+
+
+INSTRUCTIONS: dict[Primitive, Instruction] = {}
+
+
+def instruction(
+    primitive: Primitive,
+    *,
+    exists: Callable[..., bool] = lambda *nodes: True,
+    order: Callable[..., bool | None] = lambda *nodes: None,
+) -> Callable[[_L], _L]:
+    def declare(lower: _L) -> _L:
+        INSTRUCTIONS[primitive] = Instruction(lower, exists, order)
+        return lower
+
+    return declare
+
+
+def summed_as(dtype: DType) -> DType:
+    """The dtype of the kernel that adds or multiplies. Integers wrap the same in 64 bits."""
+    return _SINGLE if dtype == _HALF else dtype if dtype.kind == "f" else _INT64
+
+
+def compared_as(dtype: DType) -> DType:
+    """The dtype of the kernel that finds extremes."""
+    if dtype.kind == "f" or dtype.itemsize == 8:
+        return _SINGLE if dtype == _HALF else dtype
+    return _BYTE if np.can_cast(dtype, _BYTE) else _INT32 if np.can_cast(dtype, _INT32) else _INT64
+
+
+def _widened(asm: Assembler, x: Place, dtype: DType) -> Place:
+    """Like a cast, but booleans are read as the bytes that they are."""
+    return x._replace(dtype=dtype) if dtype == _BYTE else asm.cast(x, dtype)
+
+
+def _narrowed(asm: Assembler, x: Place, dtype: DType) -> Place:
+    return x._replace(dtype=dtype) if x.dtype == _BYTE else asm.cast(x, dtype)
+
+
+APPROXIMATE = (np.exp, np.log, np.tanh)
+_MIRRORED = {np.greater: np.less, np.greater_equal: np.less_equal}
+_ROUNDED_ONCE = (np.add, np.subtract, np.multiply, np.divide, np.square, np.sqrt)
+_COMPARING = (np.minimum, np.maximum, np.less, np.less_equal, np.equal, np.not_equal, np.isnan)
+
+
+@lru_cache(maxsize=4096)
+def _numpy_loop(ufunc: np.ufunc, operands: tuple[DType, ...]) -> tuple[Any, tuple[DType, ...]]:
+    results = ufunc.resolve_dtypes((*operands, *[None] * ufunc.nout))[ufunc.nin :]
+    return borrow_loop(ufunc, operands + results), results
+
+
+def _has_loop(node: Node, *args: Node) -> bool:
+    ufunc, output = node.params
+    loop, results = _numpy_loop(ufunc, tuple(arg.dtype for arg in args))
+    return loop is not None and results[output] == node.dtype
+
+
+def borrow_ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
+    ufunc, output = node.params
+    loop, dtypes = _numpy_loop(ufunc, tuple(arg.dtype for arg in args))
+    results = [asm.new(dtype, node.length) for dtype in dtypes]
+    asm.call(loop, *results, *args)
+    return results[output]  # type: ignore[no-any-return]
+
+
+@instruction(primitives.UFUNC, exists=_has_loop)
+def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
+    ufunc, dtype = node.params[0], args[0].dtype
+    if dtype == _HALF and ufunc in _ROUNDED_ONCE:  # NumPy also computes these in float32.
+        wide = _ufunc(asm, node._replace(dtype=_SINGLE), *[asm.cast(x, _SINGLE) for x in args])
+        return asm.cast(wide, _HALF)
+    operands = args
+    if ufunc in _MIRRORED:
+        ufunc, operands = _MIRRORED[ufunc], args[::-1]
+    elif ufunc is np.square:
+        ufunc, operands = np.multiply, args * 2
+    name = f"{ufunc.__name__}_{type_code(dtype)}"
+    if name not in routines or getattr(np, ufunc.__name__, None) is not ufunc:
+        return borrow_ufunc(asm, node, *args)
+    quiet = float_errors.ALL if ufunc in (*_COMPARING, np.tanh) else 0
+    return asm.call(name, asm.new(node.dtype, node.length), *operands, quiet=quiet)
+
+
+@instruction(primitives.CAST)
+def _cast(asm: Assembler, node: Node, x: Place) -> Place:
+    return asm.cast(x, node.dtype)
+
+
+@instruction(primitives.WHERE)
+def _where(asm: Assembler, node: Node, *args: Place) -> Place:
+    return asm.call(f"where_{node.dtype.itemsize}", asm.new(node.dtype, node.length), *args)
+
+
+@instruction(primitives.SLICE)
+def _slice(asm: Assembler, node: Node, x: Place) -> Place:
+    start, step = node.params
+    return x.section(start, node.length, step)
+
+
+@instruction(primitives.CONCATENATE)
+def _concatenate(asm: Assembler, node: Node, *parts: Place) -> Place:
+    whole, start = asm.new(node.dtype, node.length), 0
+    for part in parts:
+        asm.copy(whole.section(start, part.length), part)
+        start += part.length
+    return whole
+
+
+def _short_or_nothing(node: Node, x: Node, *others: Node) -> bool | None:
+    return True if max(node.length, x.length) <= 256 and node.length > 1 else None
+
+
+@instruction(primitives.TAKE, order=_short_or_nothing)
+def _take(asm: Assembler, node: Node, x: Place, indices: Place) -> Place:
+    return asm.call(f"take_{node.dtype.itemsize}", asm.new(node.dtype, node.length), x, indices)
+
+
+def _puts_exactly(node: Node, *args: Node) -> bool:
+    return not (node.params and node.dtype == _HALF)
+
+
+@instruction(primitives.PUT, exists=_puts_exactly)
+def _put(asm: Assembler, node: Node, x: Place, indices: Place, values: Place) -> Place:
+    if values.length == 1:
+        values = values.section(0, indices.length, 0)
+    if not node.params:
+        return asm.call(f"put_{node.dtype.itemsize}", asm.copied(x), indices, values)
+    dtype = summed_as(node.dtype)
+    totals, values = asm.copied(asm.cast(x, dtype)), asm.cast(values, dtype)
+    return asm.cast(asm.call(f"add_at_{type_code(dtype)}", totals, indices, values), node.dtype)
+
+
+@instruction(primitives.COMPRESS)
+def _compress(asm: Assembler, node: Node, x: Place, mask: Place) -> Place:
+    return asm.call(f"compress_{node.dtype.itemsize}", asm.new(node.dtype, node.length), x, mask)
+
+
+@instruction(primitives.SEARCH)
+def _search(asm: Assembler, node: Node, ordered: Place, keys: Place) -> Place:
+    dtype = compared_as(keys.dtype)
+    dtype = dtype if dtype.kind == "f" or dtype.itemsize == 8 else _INT64
+    name = f"search_{node.params}_{type_code(dtype)}"
+    operands = asm.cast(ordered, dtype), asm.cast(keys, dtype)
+    return asm.call(name, asm.new(node.dtype, node.length), *operands, quiet=float_errors.ALL)
+
+
+def _reduction_order(node: Node, x: Node) -> bool | None:
+    in_sequence = node.params is np.prod and x.dtype.kind == "f"
+    return True if in_sequence or (node.length > 1 and x.length // node.length < 32) else None
+
+
+def _fits_a_kernel(node: Node, x: Node) -> bool:
+    streamed = node.length == 1 and node.params is not np.prod
+    return streamed or x.length < 2**31
+
+
+@instruction(primitives.REDUCE, exists=_fits_a_kernel, order=_reduction_order)
+def _reduce(asm: Assembler, node: Node, x: Place) -> Place:
+    arithmetic = node.params in (np.sum, np.prod)
+    dtype = summed_as(x.dtype) if arithmetic else compared_as(x.dtype)
+    finds_position = node.params in (np.argmin, np.argmax)
+    result = asm.new(node.dtype if finds_position else dtype, node.length)
+    name, quiet = (
+        f"{node.params.__name__}_{type_code(dtype)}",
+        0 if arithmetic else float_errors.ALL,
+    )
+    return _narrowed(asm, asm.call(name, result, _widened(asm, x, dtype), quiet=quiet), node.dtype)
+
+
+def sum_of_products(asm: Assembler, node: Node, x: Place, y: Place) -> Place:
+    """A sum and the product before it, in one pass and with the same roundings."""
+    return asm.call(f"dot_{type_code(node.dtype)}", asm.new(node.dtype, node.length), x, y)
+
+
+def _call_summing(asm: Assembler, name: str, node: Node, *args: Place, **options: int) -> Place:
+    dtype = summed_as(node.dtype)
+    result, operands = asm.new(dtype, node.length), [asm.cast(arg, dtype) for arg in args]
+    asm.call(f"{name}_{type_code(dtype)}", result, *operands, **options)
+    return asm.cast(result, node.dtype)
+
+
+@instruction(primitives.SUM_FIRST)
+def _sum_first(asm: Assembler, node: Node, x: Place, count: Place) -> Place:
+    dtype = summed_as(node.dtype)
+    total = asm.call(f"sum_first_{type_code(dtype)}", asm.new(dtype, 1), asm.cast(x, dtype), count)
+    return asm.cast(total, node.dtype)
+
+
+def _scans_exactly(node: Node, x: Node) -> bool:
+    if node.params in (np.minimum, np.maximum):
+        return bool(node.dtype != np.uint64)
+    return node.dtype != _HALF and node.dtype.kind != "b"
+
+
+@instruction(primitives.SCAN, exists=_scans_exactly, order=lambda node, x: True)
+def _scan(asm: Assembler, node: Node, x: Place) -> Place:
+    quiet = float_errors.ALL if node.params in _COMPARING else 0
+    return _call_summing(asm, f"{node.params.__name__}_scan", node, x, quiet=quiet)
+
+
+def _filter_order(node: Node, x: Node, taps: Node) -> bool | None:
+    return True if node.length < 128 else False if taps.length > 24 else None
+
+
+@instruction(primitives.CORRELATE, order=_filter_order)
+def _correlate(asm: Assembler, node: Node, x: Place, taps: Place) -> Place:
+    if x.buffer.operand >= 0 if asm.across else x.step != 1:
+        x = asm.copied(x)  # Each element is read once per tap, so it should be near at hand.
+    return _call_summing(asm, "correlate", node, x, taps, param=node.params, quiet=float_errors.ALL)
+
+
+@instruction(
+    primitives.MATVEC,
+    exists=lambda node, matrix, x: matrix.length <= _LARGEST_MATRIX or node.dtype.kind != "f",
+    order=lambda *nodes: True,
+)
+def _matvec(asm: Assembler, node: Node, matrix: Place, x: Place) -> Place:
+    return _call_summing(asm, "matvec", node, matrix, x)

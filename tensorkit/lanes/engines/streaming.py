@@ -1,0 +1,204 @@
+"""Long lanes: run a graph in stages that end at its reductions, each over chunks of the lanes.
+
+Scratch then stays the size of a chunk, and a single lane can use every core. Chunks are subtrees
+of NumPy's pairwise sum, so the results are the same as without them, bit for bit.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+from tensorkit._core.threads import get_num_threads
+from tensorkit._kernels import memory, runtime
+from tensorkit.lanes.engines.tiling import choose_tiling, run_tiles, shape_of
+from tensorkit.lanes.float_errors import FloatErrors
+from tensorkit.lanes.graph import INPUT, Graph, Node
+from tensorkit.lanes.primitives import REDUCE, SLICE
+
+_L1, _L2 = runtime.cache_sizes[:2]
+_LONG = 1024  # Shorter vectors are never cut.
+_SHORTEST_CHUNK = 256  # More than a leaf of the pairwise sum, even when cut unevenly.
+_EXTREME_OF = {np.argmin: np.min, np.argmax: np.max}
+
+
+class _Stage(NamedTuple):
+    """`graph` computes the nodes `targets` from the nodes `sources`."""
+
+    graph: Graph
+    sources: Sequence[int]
+    targets: Sequence[int]
+    length: int | None  # Of its vectors, if they can be cut into chunks.
+
+
+def is_needed(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> bool:
+    shape = shape_of(graph)
+    if shape.longest <= _LONG:
+        return False
+    if shape.longest * 8 > _L2 and shape.wanted_order is None:
+        return True
+    tiling, walker = choose_tiling(graph, [*operands, *outs])
+    lanes = min(tiling.fewest_lanes, walker.width)
+    few_tiles = walker.rows * walker.width < 2 * get_num_threads() * tiling.fewest_lanes
+    if shape.wanted_order is not None:
+        return tiling.lowered.scratch_bytes * lanes > 8 * _L2
+    return tiling.lowered.scratch_bytes * lanes > 2 * _L2 or (
+        few_tiles and shape.longest > 8 * _LONG
+    )
+
+
+def _is_chunked_reduction(node: Node) -> bool:
+    return node.op is REDUCE and node.length == 1 and node.params is not np.prod
+
+
+@lru_cache(maxsize=256)
+def _stages(graph: Graph) -> list[_Stage]:
+    """Elementwise steps are computed again by each stage that needs them, rather than stored."""
+    nodes = graph.nodes
+    stored = {index for index, node in enumerate(nodes) if node.op is INPUT}
+    stages: list[_Stage] = []
+
+    def add(targets: Sequence[int], length: int | None) -> None:
+        stages.append(_Stage(*graph.extract(targets, stored.__contains__), targets, length))
+        stored.update(targets)
+
+    def store(indices: Iterable[int]) -> None:
+        by_length = defaultdict(list)
+        for index in sorted(set(indices) - stored):
+            by_length[nodes[index].length if nodes[index].length > _LONG else None].append(index)
+        for length, targets in by_length.items():
+            if length:
+                store_short_vectors(targets)
+            add(targets, length)
+
+    def store_short_vectors(targets: Sequence[int]) -> None:
+        """A chunked stage holds only scalars and chunks: store the scalars made from others."""
+        part, _ = graph.extract(targets, stored.__contains__)
+        if any(1 < node.length <= _LONG for node in part.nodes):
+            _, ends = graph.extract(
+                targets, lambda i: i in stored or (nodes[i].length == 1 and i not in targets)
+            )
+            store(ends)
+
+    # A barrier is a step that cannot go chunk by chunk. Its level counts the barriers before it.
+    levels: list[int] = []
+    barriers = defaultdict(list)
+    for index, node in enumerate(nodes):
+        level = max((levels[arg] for arg in node.args), default=0)
+        longest = max(nodes[i].length for i in (index, *node.args))
+        is_barrier = longest > _LONG and node.op is not INPUT and not node.op.elementwise
+        levels.append(level + is_barrier)
+        if is_barrier:
+            barriers[level].append(index)
+
+    for level in sorted(barriers):
+        reductions = defaultdict(list)
+        for index in barriers[level]:
+            if _is_chunked_reduction(nodes[index]):
+                reductions[nodes[nodes[index].args[0]].length].append(index)
+            else:
+                store(nodes[index].args)
+                add([index], None)
+        for length, targets in reductions.items():
+            store_short_vectors(targets)
+            add(targets, length)
+    store(graph.outputs)
+    return stages
+
+
+@lru_cache(maxsize=64)
+def _boundaries(length: int, longest: int) -> tuple[Array, int]:
+    """Cut as NumPy's pairwise sum does, to one depth, into chunks of at most about `longest`."""
+    cuts = np.array([0, length])
+    while (sizes := np.diff(cuts)).max() > longest:
+        cuts = np.sort(np.concatenate([cuts, cuts[:-1] + sizes // 16 * 8]))
+    return cuts, int(sizes.max())
+
+
+@lru_cache(maxsize=256)
+def _on_chunks(graph: Graph, length: int, chunk: int) -> Graph:
+    """`graph` for one chunk. Each position of an extreme gains an output: the extreme itself."""
+    nodes = [node._replace(length=chunk) if node.length == length else node for node in graph.nodes]
+    outputs = list(graph.outputs)
+    for node in [nodes[index] for index in graph.outputs]:
+        if node.op is REDUCE and node.params in _EXTREME_OF:
+            outputs.append(len(nodes))
+            dtype = nodes[node.args[0]].dtype
+            nodes.append(node._replace(params=_EXTREME_OF[node.params], dtype=dtype))
+    return Graph(nodes, outputs)
+
+
+def run(
+    graph: Graph, operands: Sequence[Array], outs: Sequence[Array], errors: FloatErrors
+) -> None:
+    values = {i: operands[node.params] for i, node in enumerate(graph.nodes) if node.op is INPUT}
+    homes = dict(zip(graph.outputs, outs, strict=True))
+    like = max((x for x in (*operands, *outs) if x.ndim > 1), key=lambda x: x.shape[-1])
+    for stage in _stages(graph):
+        sources = [values[index] for index in stage.sources]
+        nodes = [graph.nodes[index] for index in stage.targets]
+        if len(stage.graph.nodes) == 2 and nodes[0].op is SLICE:
+            values[stage.targets[0]] = _sliced(sources[0], nodes[0])
+            continue
+        results = [
+            homes[index] if index in homes else _new_lanes(like, node.length, node)
+            for index, node in zip(stage.targets, nodes, strict=True)
+        ]
+        if stage.length is None:
+            run_tiles(*choose_tiling(stage.graph, [*sources, *results]), errors)
+        else:
+            _run_in_chunks(stage.graph, stage.length, sources, results, like, errors)
+        values.update(zip(stage.targets, results, strict=True))
+    for index, out in zip(graph.outputs, outs, strict=True):
+        if values[index] is not out:
+            out[...] = values[index]
+
+
+def _sliced(x: Array, node: Node) -> Array:
+    start, step = node.params
+    if step == 0:
+        return np.broadcast_to(x[..., start : start + 1], (*x.shape[:-1], node.length))
+    return x[..., start::step][..., : node.length]
+
+
+def _new_lanes(like: Array, length: int, node: Node) -> Array:
+    shape = (*like.shape[:-1], length)
+    return memory.allocate_with(np.empty_like, like, node.dtype, "K", False, shape)
+
+
+def _run_in_chunks(
+    graph: Graph,
+    length: int,
+    sources: Sequence[Array],
+    results: Sequence[Array],
+    like: Array,
+    errors: FloatErrors,
+) -> None:
+    lanes, step = like.size // like.shape[-1], abs(like.strides[-1])
+    side_by_side = min(lanes, step // like.itemsize, 512) or 1
+    fitting = (_L1 // 2 if side_by_side == 1 else _L1) // (like.itemsize * side_by_side)
+    cuts, chunk = _boundaries(length, max(fitting, _SHORTEST_CHUNK))
+    graph = _on_chunks(graph, length, chunk)
+    nodes = [graph.nodes[index] for index in graph.outputs]
+    if nodes[0].length == chunk:
+        return run_tiles(*choose_tiling(graph, [*sources, *results], chunk), errors, cuts)
+
+    partials = [memory.empty((len(cuts) - 1, *like.shape[:-1]), node.dtype) for node in nodes]
+    outs = [each.transpose(*range(1, like.ndim), 0) for each in partials]
+    run_tiles(*choose_tiling(graph, [*sources, *outs], chunk), errors, cuts)
+    extremes = iter(partials[len(results) :])
+    for node, partial, result in zip(nodes, partials, results, strict=False):
+        if node.params is np.sum:
+            with errors.collecting(node.name, node.quiet):
+                while len(partial) > 1:
+                    partial = partial[0::2] + partial[1::2]
+            result[..., 0] = partial[0]
+        elif node.params in _EXTREME_OF:
+            best = node.params(next(extremes), axis=0, keepdims=True)
+            result[..., 0] = (cuts[best] + np.take_along_axis(partial, best, 0))[0]
+        else:
+            result[..., 0] = node.params(partial, axis=0)
+    return None

@@ -1,0 +1,173 @@
+"""Every instruction, in both loop orders and streamed, against `np.apply_along_axis`."""
+
+import numpy as np
+import pytest
+from support import DTYPES, awkward_arrays, ints, normal, same, with_specials
+
+import tensorkit as tk
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+TAPS = np.array([1, -2, 3, 2, -1], np.int8)
+
+# These must agree with NumPy in every bit.
+EXACT = {
+    "identity": lambda v: v,
+    "sum": np.sum,
+    "mean": np.mean,
+    "std": np.std,
+    "prod": np.prod,
+    "extremes": lambda v: [v.min(), v.max()],
+    "positions": lambda v: [v.argmin(), v.argmax()],
+    "any and all": lambda v: [v.any(), v.all()],
+    "z-score": lambda v: (v - v.mean()) / v.std(),
+    "sum of squares": lambda v: np.sum(v * v),
+    "where": lambda v: np.where(v > v[0], v, v[-1]),
+    "clip": lambda v: np.clip(v, v[0], 2),
+    "reversed": lambda v: v[::-1] * v,
+    "shifted": lambda v: np.concatenate([v[1:] > v[:-1], v[:1] == 0]),
+    "gather": lambda v: v[np.arange(len(v)) ** 2 % len(v)],
+    "traced index": lambda v: v[v.argmax() // 2],
+    "borrowed": lambda v: np.floor_divide(v, 3) + np.hypot(v, v.max()),
+    "two results": lambda v: np.divmod(v, 3)[1],
+    "running maximum": lambda v: np.maximum.accumulate(v.astype(np.float32)),
+    "cumsum": lambda v: np.cumsum(v.astype(np.result_type(v.dtype, np.int16))),
+    "sort": np.sort,
+    "stable argsort": lambda v: np.argsort(v, kind="stable"),
+    "matrix": lambda v: np.outer(v[:3], v[-2:]).max(axis=0),
+}
+
+CLOSE = {
+    "softmax": lambda v: np.exp(v * 1.0 - v.max()) / np.exp(v * 1.0 - v.max()).sum(),
+    "norm": np.linalg.norm,
+    "dot": lambda v: v @ np.arange(len(v)),
+    "convolve": lambda v: np.convolve(v, TAPS),
+    "log and tanh": lambda v: np.log(abs(v * 1.0) + 1) * np.tanh(v * 1.0),
+    "matvec": lambda v: np.arange(6.0).reshape(3, 2) @ np.resize(v, 2),
+}
+
+
+def check(name, axis, x):
+    func = EXACT.get(name) or CLOSE[name]
+    want = np.apply_along_axis(func, axis, np.array(x, x.dtype.newbyteorder("=")))
+    with tk.options(engine="fused"):
+        got = tk.apply_along_axis(func, axis, x)
+    same(got, want, 0 if name in EXACT else 50 * np.finfo(np.result_type(want, 1.0)).eps)
+
+
+@pytest.mark.parametrize("name", [*EXACT, *CLOSE])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_awkward_arrays(name, dtype, isa, threads):
+    for x in awkward_arrays(dtype).values():
+        for axis in range(x.ndim):
+            if x.size // x.shape[axis] < 1000:
+                check(name, axis, x)
+
+
+@pytest.mark.parametrize("name", [*EXACT, *CLOSE])
+def test_every_dtype(name, isa):
+    for dtype in DTYPES:
+        for shape, axis in [((70, 5), 1), ((40, 70), 1), ((70, 40), 0)]:
+            check(name, axis, ints(*shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("name", ["sum", "z-score", "extremes", "positions", "cumsum", "convolve"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_every_remainder(name, dtype, isa):
+    for length in [*range(1, 36), 127, 128, 129, 143, 144, 257, 1000]:
+        lanes = 1 + length * 7 % 37
+        check(name, 1, normal(lanes, length, dtype=dtype))
+        check(name, 0, normal(length, lanes, dtype=dtype))
+
+
+@pytest.mark.parametrize("name", [*EXACT, *CLOSE])
+@pytest.mark.parametrize(
+    "shape, axis", [((150_001,), 0), ((70_003, 3), 0), ((9000, 24), 0), ((2, 70_003), 1)]
+)
+def test_long_lanes(name, shape, axis, isa, threads):
+    check(name, axis, normal(*shape, dtype="f4"))
+
+
+@pytest.mark.parametrize("name", ["extremes", "positions", "sum"])
+def test_long_lanes_with_ties_and_nan(name):
+    x = ints(100_000, 9)
+    x[[70_000, 90_000], 1], x[5, 2] = np.nan, np.inf
+    check(name, 0, x)
+    check(name, 1, x.T.copy())
+
+
+def test_long_lanes_mixed_with_short_vectors():
+    def func(v):
+        scale = np.sort(v[:300]).sum()
+        return (v - v.mean()) * scale + v[::-1].cumsum()[7]
+
+    x = normal(200_000, 2)
+    same(tk.apply_along_axis(func, 0, x), np.apply_along_axis(func, 0, x))
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_every_cast(source, isa):
+    if np.dtype(source).kind == "f":
+        x = np.abs(normal(3, 300) * [[1e-6], [1], [30]]).astype(source)
+    else:
+        x = np.random.default_rng(0).integers(-(2**63), 2**63, (3, 300)).astype(source)
+    for target in DTYPES:
+        with tk.options(engine="fused"):
+            same(tk.apply_along_axis(lambda v, t: v.astype(t), 1, x, target), x.astype(target))
+
+
+def test_float64_to_float16_is_rounded_once(isa):
+    ties = np.arange(0x7BFF, dtype="u2").view("f2").astype("f8")
+    ties = (ties[:-1] + ties[1:]) / 2
+    x = np.stack([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    same(tk.apply_along_axis(lambda v: v.astype("f2"), 1, x), x.astype("f2"))
+
+
+UFUNCS = sorted(
+    {u for u in vars(np).values() if isinstance(u, np.ufunc) and not u.signature} - {np.isnat},
+    key=lambda ufunc: ufunc.__name__,
+)
+
+
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+def test_every_ufunc_fuses(ufunc):
+    def func(v):
+        results = ufunc(*[v, np.abs(v[::-1]) if v.dtype.kind == "i" else v[::-1]][: ufunc.nin])
+        return results if ufunc.nout == 1 else np.concatenate(results)
+
+    if ufunc is np.ldexp:
+        func = lambda v: np.ldexp(v, np.arange(40))  # noqa: E731
+    fused = 0
+    for dtype in DTYPES:
+        x = with_specials(normal(9, 40)).astype(dtype) if "f" in dtype else ints(9, 40, dtype=dtype)
+        try:
+            want = np.apply_along_axis(func, 1, x)
+        except TypeError:
+            continue
+        with tk.options(engine="fused"):
+            got = tk.apply_along_axis(func, 1, x)
+        same(got, want, 4 * np.finfo(want.dtype).eps if want.dtype.kind == "f" else 0)
+        fused += 1
+    assert fused
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("ufunc", [np.exp, np.log, np.tanh])
+def test_own_functions_are_within_3_ulp(ufunc, dtype, isa):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    any_bits = rng.integers(0, 256, 200_000 * info.dtype.itemsize, "u1").view(dtype)
+    edges = [0.0, -0.0, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
+    spans = [rng.uniform(-limit, limit, 200_000) for limit in (0.5, 2, 25, 110, 750)]
+    x = np.concatenate([edges, any_bits, *spans]).astype(dtype)
+    got, exact = tk.apply_along_axis(ufunc, 0, x), ufunc(x.astype(np.longdouble))
+    want = exact.astype(dtype)
+    ordinary = np.isfinite(want) & (want != 0)
+    same(got[~ordinary], want[~ordinary])
+    same(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+    assert np.max(abs(got - exact)[ordinary] / np.spacing(abs(want[ordinary]))) <= 3
+
+
+def test_a_logarithm_that_decides_an_integer_is_numpys():
+    x = np.tile(2.0 ** np.arange(1, 60), (100, 1))
+    func = lambda v: np.floor(np.log(v) / np.log(2))  # noqa: E731
+    same(tk.apply_along_axis(func, 1, x), np.apply_along_axis(func, 1, x))
