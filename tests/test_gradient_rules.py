@@ -9,6 +9,7 @@ from support import normal, same
 
 import tensorkit as tk
 from tensorkit._core.front_door import operations
+from tensorkit.autograd.dispatch import call
 from tensorkit.autograd.rules import CONSTANT, REFUSED, RULES
 
 CASES = []
@@ -54,7 +55,7 @@ named("logaddexp", (3, 4), (4,))
 named("power", between(0.5, 2, 3, 4), (4,))
 case("power", lambda x: x**2 + x**0 + x ** np.uint8([0, 1, 3]) + 2**x, np.array([0.0, -1, 2]))
 for name in """positive negative absolute fabs sign floor ceil trunc rint round square cbrt copy
-        reciprocal exp exp2 expm1 sin cos tan arctan sinh cosh tanh arcsinh""".split():
+        reciprocal exp exp2 expm1 sin cos tan arctan sinh cosh tanh arcsinh relu sigmoid""".split():
     named(name, (3, 4))
 for name in "sqrt log log2 log10 log1p arcsin arccos arctanh".split():
     named(name, between(0.1, 0.9, 3, 4))
@@ -78,6 +79,7 @@ for axis in (None, 0, -1, (0, 2), ()):
             named(name, gappy, axis=axis, keepdims=keepdims)
         named("nanquantile", gappy, q=0.3, axis=axis, keepdims=keepdims)
 named("sum", ())
+case("median", lambda x: tk.median(x, 1, None, True, True) * x, (3, 4))
 named("sum", (0, 3), axis=0)
 named("var", (3, 5), axis=1, ddof=1)
 case("std", lambda x: x.std(1, None, None, 2, True), (3, 5))
@@ -95,6 +97,17 @@ for axis in (None, 0, -1):
     named("cumprod", (3, 5), axis=axis)
     named("cumprod", with_zeros, axis=axis)
     named("sort", (3, 5), axis=axis)
+    for name in ("softmax", "log_softmax", "logsumexp"):
+        named(name, (3, 4), axis=axis)
+case("logsumexp", lambda a, b: tk.logsumexp(a, 1, b, keepdims=True), (3, 4), between(1, 2, 4))
+case("logsumexp", lambda a, b: tk.logsumexp(a, b=b, axis=1, return_sign=True)[0], (4,), (5, 4))
+for axis in (0, -1):
+    case("topk", lambda x, axis=axis: tk.topk(x, 2, axis, largest=bool(axis))[0], (4, 5))
+    case("kthvalue", lambda x, axis=axis: tk.kthvalue(x, 2, axis)[0], (4, 5))
+for mode in ("full", "same", "valid"):
+    for taps in (1, 3, 4, 8):
+        case("convolve", np.convolve, (6,), (taps,), mode=mode)
+        case("convolve", partial(call, tk.convolve, "convolve"), (5, 3), (taps,), mode=mode, axis=0)
 for n in (0, 1, 2, 5):
     named("diff", (4, 3), n=n, axis=0)
 
@@ -155,8 +168,18 @@ named("take_along_axis", (2, 3), indices=REPEATS, axis=1)
 named("take_along_axis", (1, 3), indices=REPEATS, axis=1)
 named("take_along_axis", (2, 3), indices=REPEATS[1], axis=None)
 for values in ((2, 4), (4,), ()):
-    put = written(lambda x, v: np.put_along_axis(x, REPEATS, v, 1))
+    put = written(lambda x, v: tk.put_along_axis(x, REPEATS, v, 1))
     case("put_along_axis", put, (2, 3), values)
+    scatter = written(lambda x, v: tk.add_along_axis(x, REPEATS, v, 1))
+    case("add_along_axis", scatter, (2, 3), values)
+case(
+    "add_along_axis", written(lambda x, v: tk.add_along_axis(x, REPEATS[0], v, None)), (2, 3), (4,)
+)
+case(
+    "put_along_axis", written(lambda x, v: tk.put_along_axis(x, REPEATS[0], v, None)), (2, 3), (4,)
+)
+for axis in (0, 1):
+    case("bincount", lambda w, axis=axis: tk.bincount(abs(REPEATS), w, axis=axis), (2, 4))
 case("bincount", lambda w: np.bincount([0, 3, 3], w, 6), (3,))
 
 for shape in ((2, 2, 5, 6), (2, 5, 6)):
@@ -217,7 +240,12 @@ def test_float32_agrees_with_float64(name, func, arrays):
         same(single, double.astype("f4"), rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", operations)
+def takes_arrays(name):
+    home = getattr(getattr(tk, name), "__module__", "")
+    return name in operations or home.startswith("tensorkit.ops.")
+
+
+@pytest.mark.parametrize("name", [name for name in dir(tk) if takes_arrays(name)])
 def test_each_operation_has_a_rule_or_a_stated_reason(name):
     assert (name in RULES) + (name in CONSTANT) + (name in REFUSED) == 1
 
@@ -235,6 +263,10 @@ def test_a_rule_reads_its_arguments_as_its_operation_does(name):
     for parameter in ours:
         if parameter.name in theirs and parameter.name not in ("keepdims", "correction"):
             assert parameter.default == theirs[parameter.name].default
+
+
+def test_every_rule_is_checked_above():
+    assert {each.values[0] for each in CASES} == set(RULES)
 
 
 def gradient(func, values):
@@ -260,6 +292,18 @@ def gradient(func, values):
 )
 def test_ties_kinks_and_underflow(func, values, want):
     same(gradient(func, values), np.array(want, float))
+
+
+@pytest.mark.parametrize(
+    "name", "relu sigmoid tanh exp softmax log_softmax var cumsum sort".split()
+)
+def test_large_operands_get_the_gradient_of_their_rows(name):
+    def weighted(x):
+        options = {} if name in ("relu", "sigmoid", "tanh", "exp") else {"axis": 1}
+        return np.sin(getattr(tk, name)(x, **options))
+
+    values = normal(900, 300).T
+    same(gradient(weighted, values)[[0, -1]], gradient(weighted, values[[0, -1]]), rtol=1e-12)
 
 
 def test_the_mean_of_many_halves():

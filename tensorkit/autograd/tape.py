@@ -11,6 +11,8 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, native
 from tensorkit.autograd.storage import Saved
+from tensorkit.ops import reductions
+from tensorkit.ops.elementwise import add
 
 # From the gradient of each result (None where it has none) to that of each input. It must not
 # write to what it is given. It may leave a gradient in a broadcast shape or a wider dtype.
@@ -61,7 +63,7 @@ class Source:
         if grad.shape != self.shape:
             added = grad.ndim - len(self.shape)
             stretched = (added + axis for axis, size in enumerate(self.shape) if size == 1)
-            grad = np.sum(grad, axis=(*range(added), *stretched)).reshape(self.shape)
+            grad = reductions.sum(grad, axis=(*range(added), *stretched)).reshape(self.shape)
         if isinstance(grad, np.generic):
             grad = np.asarray(grad)
         return grad.astype(self.dtype, copy=False)
@@ -128,7 +130,7 @@ def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source
         totals: dict[Any, Array] = waiting if source.node else leaves
         key = (source.node, source.index) if source.node else source
         grad = source.fit(grad)
-        totals[key] = source.fit(np.add(totals[key], grad)) if key in totals else grad
+        totals[key] = source.fit(add(totals[key], grad)) if key in totals else grad
 
     def pull_back(node: Node) -> None:
         pullback = node.checked_pullback()

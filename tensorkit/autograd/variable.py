@@ -14,6 +14,7 @@ from tensorkit._kernels.tensor import BufferExporter
 from tensorkit.autograd import layout
 from tensorkit.autograd.storage import FOREIGN, Saved, Storage
 from tensorkit.autograd.tape import Node, NodePullback, Source, is_recording, leaf_gradients
+from tensorkit.ops.elementwise import add
 
 _PICKLE_VERSION = 1
 
@@ -161,7 +162,7 @@ class Variable(BufferExporter):
     def _grad_plus(self, grad: Array, taken: set[int]) -> Array:
         """The next value of `grad`, in memory of its own. `taken` has the ids of others' arrays."""
         if self._grad is not None:
-            total: Array = np.add(self._grad._array, grad, out=layout.empty_like(self._array))
+            total: Array = add(self._grad._array, grad, out=layout.empty_like(self._array))
             return total
         if grad.base is None and grad.strides == self._array.strides and id(grad) not in taken:
             taken.add(id(grad))

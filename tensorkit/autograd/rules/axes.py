@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorkit._core.arrays import Array
+from tensorkit.ops import reductions
 
 Axis: TypeAlias = int | Sequence[int] | None
 
@@ -32,7 +33,7 @@ class Reduction:
         return np.broadcast_to(self.keep(reduced), self.shape)
 
     def total(self, values: Array) -> Array:
-        return self.keep(np.sum(values, axis=self.axes))
+        return self.keep(reductions.sum(values, axis=self.axes))
 
     def to_lanes(self, values: Array) -> Array:
         """A matrix with one row for each element of the reduction."""

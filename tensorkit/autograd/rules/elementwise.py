@@ -9,6 +9,32 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.autograd.rules.axes import quotient_or_zero
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
+from tensorkit.lanes.named import run_named
+from tensorkit.ops._along import suits_engine
+from tensorkit.ops.elementwise import divide, multiply
+
+# Below this many elements, NumPy's separate passes are quicker than starting the lane engine.
+_FEW_TO_FUSE = 1 << 15
+
+
+def _fused(formula: Callable[[Array, Array], Array], g: Array, y: Array) -> Array:
+    """``formula(g, y)`` in one pass."""
+    if not (suits_engine(g, _FEW_TO_FUSE) and suits_engine(y, _FEW_TO_FUSE)):
+        return formula(g, y)
+    lanes = [g.reshape(-1), y.reshape(-1)]
+    return run_named(formula, lanes, 0)[0].reshape(y.shape)
+
+
+def _of_relu(g: Array, y: Array) -> Array:
+    return np.where(y <= 0, 0, g)
+
+
+def _of_sigmoid(g: Array, y: Array) -> Any:
+    return g * y * (1 - y)
+
+
+def _of_tanh(g: Array, y: Array) -> Any:
+    return g * (1 - y * y)
 
 
 def _same(g: Array) -> Array:
@@ -39,8 +65,11 @@ def _power_of_exponent(g: Array, y: Array, base: Any) -> Any:
 _RULES: dict[str, Callable[..., Any]] = {
     "add": lambda y, x1, x2: (_same, _same),
     "subtract": lambda y, x1, x2: (_same, lambda g: -g),
-    "multiply": lambda y, x1, x2: (lambda g: g * x2, lambda g: g * x1),
-    "divide": lambda y, x1, x2: (lambda g: g / x2, lambda g: -g * y / x2),
+    "multiply": lambda y, x1, x2: (lambda g: multiply(g, x2), lambda g: multiply(g, x1)),
+    "divide": lambda y, x1, x2: (
+        lambda g: divide(g, x2),
+        lambda g: multiply(g, divide(y, np.negative(x2, dtype=y.dtype))),
+    ),
     "remainder": lambda y, x1, x2: (_same, lambda g: -g * (x1 // x2)),
     "floor_divide": lambda y, x1, x2: (np.zeros_like, np.zeros_like),
     "power": lambda y, x1, x2: (
@@ -77,10 +106,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     "sqrt": lambda y, x: lambda g: g / (2 * y),
     "cbrt": lambda y, x: lambda g: g / (3 * y * y),
     "reciprocal": lambda y, x: lambda g: -g * y * y,
-    "exp": lambda y, x: lambda g: g * y,
+    "exp": lambda y, x: lambda g: multiply(g, y),
     "exp2": lambda y, x: lambda g: g * y * math.log(2),
     "expm1": lambda y, x: lambda g: g * np.exp(x),
-    "log": lambda y, x: lambda g: g / x,
+    "log": lambda y, x: lambda g: divide(g, x),
     "log2": lambda y, x: lambda g: g / (x * math.log(2)),
     "log10": lambda y, x: lambda g: g / (x * math.log(10)),
     "log1p": lambda y, x: lambda g: g / (1 + x),
@@ -92,12 +121,12 @@ _RULES: dict[str, Callable[..., Any]] = {
     "arctan": lambda y, x: lambda g: g / (1 + x * x),
     "sinh": lambda y, x: lambda g: g * np.cosh(x),
     "cosh": lambda y, x: lambda g: g * np.sinh(x),
-    "tanh": lambda y, x: lambda g: g * (1 - y * y),
+    "tanh": lambda y, x: lambda g: _fused(_of_tanh, g, y),
     "arcsinh": lambda y, x: lambda g: g / np.hypot(x, 1),
     "arccosh": lambda y, x: lambda g: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda y, x: lambda g: g / ((1 - x) * (1 + x)),
-    "sigmoid": lambda y, x: lambda g: g * y * (1 - y),
-    "relu": lambda y, x: lambda g: np.where(y <= 0, 0, g),
+    "sigmoid": lambda y, x: lambda g: _fused(_of_sigmoid, g, y),
+    "relu": lambda y, x: lambda g: _fused(_of_relu, g, y),
 }
 
 for _names, _rule in _RULES.items():

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensorkit._core.arrays import Array
 from tensorkit.autograd.rules.axes import Axis
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
+from tensorkit.ops.indexing import put_along_axis, take_along_axis
 
 
 def positions(shape: tuple[int, ...], like: Array) -> Array:
@@ -100,7 +101,7 @@ def _take(result: Array, a: Array, indices: Array, axis: int | None = None) -> P
 
 @defvjp("take_along_axis", n_operands=2)
 def _take_along_axis(result: Array, arr: Array, indices: Array, axis: int | None = -1) -> Pullback:
-    return _moved_by(lambda origins: np.take_along_axis(origins, indices, axis), arr.shape)
+    return _moved_by(lambda origins: take_along_axis(origins, indices, axis), arr.shape)
 
 
 @defvjp("concatenate", n_operands=None)
@@ -171,7 +172,7 @@ def _put_along_axis(
     result: Array, arr: Array, indices: Array, values: Any, axis: int | None
 ) -> Pullbacks:
     of_arr, of_values = _overwriting(
-        lambda target, new: np.put_along_axis(target, indices, new, axis), np.shape(values)
+        lambda target, new: put_along_axis(target, indices, new, axis), np.shape(values)
     )
     return of_arr, None, of_values
 
@@ -180,7 +181,7 @@ def _put_along_axis(
 def _add_along_axis(
     result: Array, arr: Array, indices: Array, values: Any, axis: int | None
 ) -> Pullbacks:
-    return lambda grad: grad, None, lambda grad: np.take_along_axis(grad, indices, axis)
+    return lambda grad: grad, None, lambda grad: take_along_axis(grad, indices, axis)
 
 
 @defvjp("bincount", n_operands=2)
@@ -188,6 +189,6 @@ def _bincount(
     result: Array, x: Array, weights: Any = None, minlength: int = 0, axis: int = -1
 ) -> Pullbacks:
     shape = np.broadcast_shapes(x.shape, np.shape(weights))
-    return None, lambda grad: np.take_along_axis(
+    return None, lambda grad: take_along_axis(
         grad, np.broadcast_to(x, shape).astype(np.intp, copy=False), axis
     )

@@ -8,12 +8,14 @@ from tensorkit._core.arrays import Array
 from tensorkit.autograd.rules.axes import Axis, Reduction
 from tensorkit.autograd.rules.indexing import add_at, positions
 from tensorkit.autograd.rules.registry import Pullback, defvjp
+from tensorkit.ops.indexing import put_along_axis
+from tensorkit.ops.ordering import argsort
 
 
 def _placed(grad: Array, indices: Array, shape: tuple[int, ...], axis: int) -> Array:
     """Zeros, with `grad` at `indices`, of which no lane has two alike."""
     total = np.zeros_like(grad, shape=shape)
-    np.put_along_axis(total, indices, grad, axis)
+    put_along_axis(total, indices, grad, axis)
     return total
 
 
@@ -28,7 +30,7 @@ def _sort(
     stable: Any = None,
 ) -> Pullback:
     def pullback(grad: Array) -> Array:
-        indices = np.argsort(a, axis, kind="stable")
+        indices = argsort(a, axis, kind="stable")
         return _placed(grad, indices, grad.shape, axis or 0).reshape(a.shape)
 
     return pullback
@@ -51,7 +53,7 @@ def _interpolated(a: Array, q: Any, axis: Axis, method: Any, skip_nan: bool) -> 
         lanes = over.to_lanes(a)
         if not lanes.size:
             return np.zeros_like(a)
-        order = np.argsort(lanes, axis=1, kind="stable")
+        order = argsort(lanes, axis=1, kind="stable")
         counts = np.sum(~np.isnan(lanes), axis=1)
         # Whatever the method, the same quantile of 0, 1, 2... is the rank that it interpolates at.
         ranks = np.empty_like(grad, np.float64, shape=(np.size(q), len(lanes)))
@@ -82,7 +84,7 @@ def _defquantile(prefix: str) -> None:
         q: Any,
         axis: Axis = None,
         out: Any = None,
-        *,
+        overwrite_input: bool = False,
         method: str = "linear",
         keepdims: bool = False,
     ) -> Pullback:
@@ -90,7 +92,12 @@ def _defquantile(prefix: str) -> None:
 
     @defvjp(f"{prefix}median")
     def median(
-        result: Array, a: Array, axis: Axis = None, out: Any = None, *, keepdims: bool = False
+        result: Array,
+        a: Array,
+        axis: Axis = None,
+        out: Any = None,
+        overwrite_input: bool = False,
+        keepdims: bool = False,
     ) -> Pullback:
         return quantile(result, a, 0.5, axis)
 

@@ -4,10 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorkit._core.arrays import Array
 from tensorkit.autograd.rules.registry import Pullbacks, defvjp
+from tensorkit.ops.elementwise import multiply
 from tensorkit.ops.linalg import gemm, matmul
+from tensorkit.ops.reductions import vecdot
+from tensorkit.ops.scans import convolve, cross
 
 
 def _rows(stack: Array) -> Array:
@@ -95,7 +99,7 @@ def _vecdot(
 
     def scaled(grad: Array, other: Array, shape: tuple[int, ...]) -> Array:
         grad = np.moveaxis(grad, axis, -1) if keepdims else grad[..., None]
-        return _from_last(grad * other, shape, axis)
+        return _from_last(multiply(grad, other), shape, axis)
 
     return (
         lambda grad: scaled(grad, lanes2, shapes[0]),
@@ -119,6 +123,23 @@ def _cross(
     if a_shape[axisa] != 3 or b_shape[axisb] != 3:
         raise RuntimeError("cross has a gradient only for vectors of length 3")
     return (
-        lambda grad: _from_last(np.cross(b, grad, axisb, axisc), a_shape, axisa),
-        lambda grad: _from_last(np.cross(grad, a, axisc, axisa), b_shape, axisb),
+        lambda grad: _from_last(cross(b, grad, axisb, axisc), a_shape, axisa),
+        lambda grad: _from_last(cross(grad, a, axisc, axisa), b_shape, axisb),
     )
+
+
+@defvjp("convolve", n_operands=2)
+def _convolve(
+    result: Array, x: Array, kernel: Array, mode: str = "full", axis: int = -1
+) -> Pullbacks:
+    lanes, taps = np.moveaxis(np.atleast_1d(x), axis, -1), np.atleast_1d(kernel)
+    length = lanes.shape[-1]
+    cut = length + len(taps) - 1 - result.shape[axis]  # Every mode is the middle of "full".
+    margins = [(0, 0)] * result.ndim
+    margins[axis] = cut // 2, cut - cut // 2
+
+    def of_kernel(grad: Array) -> Any:
+        windows = sliding_window_view(np.moveaxis(np.pad(grad, margins), axis, -1), length, -1)
+        return vecdot(windows, lanes[..., None, :])
+
+    return lambda grad: convolve(np.pad(grad, margins), taps[::-1], "valid", axis), of_kernel

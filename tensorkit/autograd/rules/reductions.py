@@ -9,6 +9,7 @@ from tensorkit._core.arrays import Array
 from tensorkit.autograd.rules.axes import Axis, Reduction, quotient_or_zero
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.autograd.rules.scans import products_before
+from tensorkit.ops.elementwise import exp, multiply, subtract
 
 
 def _without_nan(a: Array, values: Array) -> Array:
@@ -94,7 +95,7 @@ def _defspread(name: str, *, root: bool, skip_nan: bool) -> None:
             grad = over.keep(grad).astype(wide, copy=False)
             slope = quotient_or_zero(grad, over.keep(result)) if root else 2 * grad
             freedom = np.where(count > lost, count - lost, np.nan).astype(wide)
-            gradient: Array = (values - mean) * (slope / freedom)
+            gradient: Array = multiply(subtract(values, mean), slope / freedom)
             return _without_nan(a, gradient) if skip_nan else gradient
 
         return pullback
@@ -167,13 +168,13 @@ def _norm(
 @defvjp("softmax")
 def _softmax(result: Array, x: Array, axis: Axis = None) -> Pullback:
     over = Reduction(x.shape, axis)
-    return lambda grad: result * (grad - over.total(grad * result))
+    return lambda grad: multiply(result, subtract(grad, over.total(multiply(grad, result))))
 
 
 @defvjp("log_softmax")
 def _log_softmax(result: Array, x: Array, axis: Axis = None) -> Pullback:
     over = Reduction(x.shape, axis)
-    return lambda grad: grad - np.exp(result) * over.total(grad)
+    return lambda grad: subtract(grad, multiply(exp(result), over.total(grad)))
 
 
 @defvjp("logsumexp")
@@ -190,7 +191,7 @@ def _logsumexp(
     over = Reduction(np.broadcast_shapes(np.shape(a), np.shape(b)), axis)
 
     def of_weights(grad: Array) -> Any:
-        terms = np.exp(a - over.keep(result))
+        terms = exp(subtract(a, over.keep(result)))
         # The sum of the weighted terms is its sign, but for the rounding of a large result.
         total = over.total(np.broadcast_to(terms if b is None else b * terms, over.shape))
         return terms * (over.keep(grad) / total)

@@ -7,12 +7,13 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.autograd.rules.axes import Reduction
 from tensorkit.autograd.rules.registry import Pullback, defvjp
+from tensorkit.ops.scans import cumprod, cumsum
 
 
 def products_before(lanes: Array) -> Array:
     """For each element of each row, the product of those to its left."""
     products = np.ones_like(lanes)
-    products[:, 1:] = np.cumprod(lanes[:, :-1], axis=1)
+    products[:, 1:] = cumprod(lanes[:, :-1], axis=1)
     return products
 
 
@@ -21,7 +22,7 @@ def _cumsum(
     result: Array, a: Array, axis: int | None = None, dtype: Any = None, out: Any = None
 ) -> Pullback:
     shape = a.shape
-    return lambda grad: np.flip(np.cumsum(np.flip(grad, axis), axis), axis).reshape(shape)
+    return lambda grad: np.flip(cumsum(np.flip(grad, axis), axis), axis).reshape(shape)
 
 
 @defvjp("cumprod")

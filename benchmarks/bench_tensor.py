@@ -1,0 +1,107 @@
+"""Creating Tensors, and one step of training a small convolutional network."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tensorkit as tk
+
+each_size = pytest.mark.parametrize("megabytes", [4, 128])
+each_library = pytest.mark.parametrize("library", ["tensorkit", "NumPy", "PyTorch"])
+
+LAYERS = [(32, 3, 3, 3), (64, 32, 3, 3), (10, 64 * 8 * 8)]
+RATE = 1e-3
+
+
+def module_of(library):
+    return {"tensorkit": tk, "NumPy": np}.get(library) or pytest.importorskip("torch")
+
+
+def creator(library, name, megabytes, *values):
+    module = module_of(library)
+    create, dtype = getattr(module, name), (np if module is tk else module).float32
+    return lambda: create((megabytes << 18,), *values, dtype=dtype)
+
+
+@each_library
+@each_size
+@pytest.mark.parametrize(("name", "values"), [("ones", ()), ("full", (2.5,))])
+def test_fill(measure, name, values, megabytes, library):
+    call = creator(library, name, megabytes, *values)
+    measure("ones and full", f"{name}, {megabytes} MB", library, call)
+
+
+@each_library
+@each_size
+def test_zeros_then_write(measure, megabytes, library):
+    zeros = creator(library, "zeros", megabytes)
+
+    def call():
+        x = zeros()
+        x += 1
+
+    measure("zeros, then a write", f"{megabytes} MB", library, call)
+
+
+def problem():
+    rng = np.random.default_rng(0)
+    weights = []
+    for shape in LAYERS:
+        weights.append(rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:])))
+        weights.append(np.zeros(shape[0], np.float32))
+    return rng.standard_normal((64, 3, 32, 32), np.float32), rng.integers(0, 10, 64), weights
+
+
+def scores(functions, x, weights):
+    for weight, bias in (weights[0:2], weights[2:4]):
+        x = functions.max_pool2d(functions.relu(functions.conv2d(x, weight, bias, padding=1)), 2)
+    return x.reshape(len(x), -1) @ weights[4].T + weights[5]
+
+
+def tensorkit_step():
+    images, labels, weights = problem()
+    images, weights = tk.tensor(images), [tk.tensor(w, requires_grad=True) for w in weights]
+
+    def step():
+        likelihoods = tk.log_softmax(scores(tk, images, weights), axis=1)
+        loss = -tk.take_along_axis(likelihoods, labels[:, None], axis=1).mean()
+        loss.backward()
+        with tk.no_grad():
+            for weight in weights:
+                weight -= RATE * weight.grad
+                weight.zero_grad()
+        return loss.item()
+
+    return step
+
+
+def pytorch_step():
+    torch = pytest.importorskip("torch")
+    functional = torch.nn.functional
+    images, labels, weights = problem()
+    images, labels = torch.tensor(images), torch.tensor(labels)
+    weights = [torch.tensor(w, requires_grad=True) for w in weights]
+    optimiser = torch.optim.SGD(weights, RATE)
+
+    def step():
+        loss = functional.cross_entropy(scores(functional, images, weights), labels)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        return loss.item()
+
+    return step
+
+
+STEPS = {"tensorkit": tensorkit_step, "PyTorch": pytorch_step}
+
+
+def test_both_libraries_learn_the_same():
+    ours, theirs = tensorkit_step(), pytorch_step()
+    assert [ours() for _ in range(4)] == pytest.approx([theirs() for _ in range(4)], rel=1e-4)
+
+
+@pytest.mark.parametrize("library", STEPS)
+def test_training_step(measure, library):
+    measure("training step", "two convolutions, 64 x 3 x 32 x 32", library, STEPS[library]())
