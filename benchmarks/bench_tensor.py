@@ -1,6 +1,7 @@
 """Creating Tensors, and one step of training a small convolutional network."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -10,6 +11,10 @@ import tensorkit as tk
 each_size = pytest.mark.parametrize("megabytes", [4, 128])
 each_library = pytest.mark.parametrize("library", ["tensorkit", "NumPy", "PyTorch"])
 
+WRITES = {
+    "x[...] = 1": lambda x: operator.setitem(x, ..., 1),
+    "x += 1": lambda x: operator.iadd(x, 1),
+}
 LAYERS = [(32, 3, 3, 3), (64, 32, 3, 3), (10, 64 * 8 * 8)]
 RATE = 1e-3
 
@@ -34,14 +39,10 @@ def test_fill(measure, name, values, megabytes, library):
 
 @each_library
 @each_size
-def test_zeros_then_write(measure, megabytes, library):
-    zeros = creator(library, "zeros", megabytes)
-
-    def call():
-        x = zeros()
-        x += 1
-
-    measure("zeros, then a write", f"{megabytes} MB", library, call)
+@pytest.mark.parametrize("write", WRITES)
+def test_zeros_then_write(measure, write, megabytes, library):
+    zeros, apply = creator(library, "zeros", megabytes), WRITES[write]
+    measure("zeros, then a write", f"{write}, {megabytes} MB", library, lambda: apply(zeros()))
 
 
 def problem():

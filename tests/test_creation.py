@@ -118,13 +118,14 @@ def test_bad_arguments(call, error, message):
         call()
 
 
-def test_a_freed_buffer_is_reused_but_never_shows_through():
+@pytest.mark.parametrize("n", [1 << 17, 1 << 23])
+def test_a_freed_buffer_is_reused_but_never_shows_through(n):
     tk.empty_cache()
-    first = tk.ones(1 << 17)
+    first = tk.ones(n)
     where = address(first)
     del first
-    assert memory.cached_bytes() == 1 << 20
-    second = tk.zeros(1 << 17)
+    assert memory.cached_bytes() == 8 * n
+    second = tk.zeros(n)
     assert address(second) == where and not second.any()
     assert memory.cached_bytes() == 0
 

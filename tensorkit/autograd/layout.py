@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, DType, native
 from tensorkit._core.threads import threads_for
-from tensorkit._kernels import memory
+from tensorkit._kernels import memory, runtime
 from tensorkit._kernels import tensor as kernels
 
 Shape: TypeAlias = tuple[int, ...]
@@ -91,5 +91,8 @@ def zeros(shape: Shape, dtype: DType) -> Array:
         # Never a reused buffer, so leave it to the system, which zeroes a page on first use.
         return memory.allocate_with(np.zeros, shape, dtype)
     array = memory.empty(shape, dtype)
-    fill(array, 0)
+    if array.nbytes > runtime.cache_sizes[-1] // 2:
+        fill(array, 0)
+    else:  # Zeros are there to be written over, which is slow from another core's cache.
+        array.reshape(-1).view(np.uint8).fill(0)
     return array
