@@ -141,7 +141,7 @@ def test_winograd_is_within_its_tolerance(isa, x, weight, geometry):
     assert 0 < abs(got - want).max() < 2e-5 * abs(want).max()  # Any other path would be exact.
 
 
-@pytest.mark.parametrize("offset", [1, 10, 30, 100, 1000])
+@pytest.mark.parametrize("offset", [1, 10, 100, 300, 600, 10_000])
 @pytest.mark.parametrize("channels", [32, 256])
 def test_winograd_gives_way_when_outputs_cancel(channels, offset):
     x = ints(1, channels, 26, 26, dtype="f4") + offset

@@ -28,7 +28,7 @@ include "gemm_plan.pxi"
 include "gemm_loops.pxi"
 include "gemm_patches.pxi"
 include "gemm_convolution.pxi"
-include "gemm_depthwise.pxi"
+include "gemm_shifts.pxi"
 include "gemm_winograd.pxi"
 
 cdef enum:
@@ -44,12 +44,17 @@ cdef inline Py_ssize_t _stride(cnp.ndarray array, int from_end, Py_ssize_t if_si
     return array.strides[array.ndim - from_end] if _size(array, from_end) != 1 else if_single
 
 
-cdef inline Operand _last_two_axes(cnp.ndarray array, Accumulator accumulator) noexcept:
-    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)  # An axis of one element is contiguous.
-    return _matrix_operand(
-        Block(array.data, _stride(array, 2, size), _stride(array, 1, size)),
-        _format_of(array, accumulator),
-    )
+cdef inline Operand _operand(
+    cnp.ndarray array, bint has_rows, bint has_columns, Accumulator accumulator
+) noexcept:
+    """The last axes of `array` as a matrix. An axis of one element counts as contiguous."""
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
+    cdef Block matrix = Block(array.data, size, size)
+    if has_rows:
+        matrix.row_stride = _stride(array, 1 + has_columns, size)
+    if has_columns:
+        matrix.column_stride = _stride(array, 1, size)
+    return _matrix_operand(matrix, _format_of(array, accumulator))
 
 
 cdef inline const char *_data_or_null(cnp.ndarray array) noexcept:
@@ -59,25 +64,28 @@ cdef inline const char *_data_or_null(cnp.ndarray array) noexcept:
 cpdef multiply(
     cnp.ndarray a, cnp.ndarray b, cnp.ndarray c, cnp.ndarray alpha, cnp.ndarray beta, threads_for
 ):
-    """``c = alpha * a @ b + beta * c``, for stacks of matrices that broadcast to c's.
+    """``c = alpha * a @ b + beta * c``, for vectors and stacks of matrices, as in `np.matmul`.
 
     `alpha` and `beta` hold one element of the accumulator's type, or are None for 1 and 0.
     """
     if cnp.PyArray_SIZE(c) == 0:
         return
     cdef Accumulator accumulator = _accumulator_of(c)
+    cdef bint has_rows = a.ndim > 1, has_columns = b.ndim > 1
+    cdef int axis, core = has_rows + has_columns
     cdef Product product
-    cdef int axis
-    product.a = _last_two_axes(a, accumulator)
-    product.b = _last_two_axes(b, accumulator)
-    product.c = _last_two_axes(c, accumulator)
-    product.rows, product.depth, product.columns = _size(c, 2), _size(a, 1), _size(c, 1)
+    product.a = _operand(a, has_rows, True, accumulator)
+    product.b = _operand(b, True, has_columns, accumulator)
+    product.c = _operand(c, has_rows, has_columns, accumulator)
+    product.rows, product.depth = _size(a, 2), _size(a, 1)
+    product.columns = _size(b, 1) if has_columns else 1
     product.alpha, product.beta, product.bias = _data_or_null(alpha), _data_or_null(beta), NULL
     product.n_axes = 0
-    for axis in range(c.ndim, 2, -1):
-        if _size(c, axis) > 1:
+    for axis in range(c.ndim - core, 0, -1):
+        if _size(c, axis + core) > 1:
             product.axes[product.n_axes] = BatchAxis(
-                _size(c, axis), _stride(a, axis, 0), _stride(b, axis, 0), _stride(c, axis, 0), 0
+                _size(c, axis + core),
+                _stride(a, axis + 2, 0), _stride(b, axis + 2, 0), _stride(c, axis + core, 0), 0,
             )
             product.n_axes += 1
     _orient(&product)
@@ -98,25 +106,26 @@ def plain_product(x1, x2, threads_for):
     if not (cnp.PyArray_CheckExact(x1) and cnp.PyArray_CheckExact(x2)):
         return None
     cdef cnp.ndarray a = <cnp.ndarray>x1, b = <cnp.ndarray>x2, c
-    cdef int ndim = a.ndim, axis
+    cdef int ndim = a.ndim - 1, type_number = cnp.PyArray_TYPE(a), axis
     if not (
-        _has_kernel(a) and cnp.PyArray_TYPE(a) == cnp.PyArray_TYPE(b)
-        and cnp.PyArray_ISNOTSWAPPED(a)
-        and ndim >= 2 and b.ndim in (2, ndim) and _size(a, 1) == _size(b, 2)
+        _has_kernel(a) and cnp.PyArray_TYPE(b) == type_number
+        and a.ndim >= 1 and b.ndim in (1, 2, a.ndim) and _size(a, 1) == _size(b, min(b.ndim, 2))
     ):
         return None
     cdef cnp.npy_intp shape[MOST_BATCH_AXES]
-    for axis in range(ndim - 1):
+    for axis in range(ndim):
         shape[axis] = a.shape[axis]
         if axis < b.ndim - 2 and b.shape[axis] != a.shape[axis]:
             return None
-    shape[ndim - 1] = _size(b, 1)
-    if ndim == 2 and <double>shape[0] * shape[1] <= SMALL_RESULT:
-        c = cnp.PyArray_EMPTY(ndim, shape, cnp.PyArray_TYPE(a), False)
+    if b.ndim > 1:
+        shape[ndim] = _size(b, 1)
+        ndim += 1
+    if 0 <= cnp.PyArray_OverflowMultiplyList(shape, ndim) <= SMALL_RESULT:
+        c = cnp.PyArray_EMPTY(ndim, shape, type_number, False)
     else:
-        c = new_array(ndim, shape, cnp.PyArray_DescrFromType(cnp.PyArray_TYPE(a)))
+        c = new_array(ndim, shape, cnp.PyArray_DescrFromType(type_number))
     multiply(a, b, c, None, None, threads_for)
-    return c
+    return c if ndim else c[()]
 
 
 def convolve(
@@ -131,11 +140,13 @@ def convolve(
         return
     cdef Accumulator accumulator = _accumulator_of(y)
     cdef Convolution conv = _describe(x, weight, y, accumulator, stride, dilation, before, groups)
-    cdef Depthwise depthwise
+    cdef Shifts shifts
     conv.bias = _data_or_null(bias)
-    if _plan_depthwise(&depthwise, &conv):
-        _run_depthwise(&depthwise, threads_for)
-    elif not (_suits_winograd(&conv) and _try_winograd(&conv, threads_for)):
+    if _suits_winograd(&conv) and _try_winograd(&conv, threads_for):
+        return
+    if _plan_shifts(&shifts, &conv):
+        _convolve_by_shifts(&shifts, threads_for)
+    else:
         _convolve_by_patches(&conv, _format_of(weight, accumulator), threads_for)
 
 

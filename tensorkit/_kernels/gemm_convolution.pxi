@@ -17,6 +17,10 @@ cdef inline char *_plane(const Images *images, Py_ssize_t image, Py_ssize_t chan
     return images.data + image * images.image_stride + channel * images.channel_stride
 
 
+cdef inline double _output_size(const Convolution *conv) noexcept nogil:
+    return conv.y.count * conv.groups * conv.outputs * conv.y.down.size * conv.y.across.size
+
+
 cdef Convolution _describe(
     cnp.ndarray x, cnp.ndarray weight, cnp.ndarray y, Accumulator accumulator,
     (Py_ssize_t, Py_ssize_t) stride,

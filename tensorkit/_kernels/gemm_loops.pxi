@@ -126,10 +126,9 @@ cdef void _multiply_blocks(const void *job, Span tasks, int thread, char *scratc
     cdef Span rows, columns
     cdef Item item
     for task in range(tasks.start, tasks.start + tasks.size):
-        rest, part = task // plan.column_blocks, task % plan.column_blocks
-        columns = _share(p.columns, plan.kernels.tile_columns, plan.column_blocks, part)
-        rest, part = rest // plan.row_blocks, rest % plan.row_blocks
-        rows = _share(p.rows, plan.kernels.tile_rows, plan.row_blocks, part)
+        rest = task
+        columns = _take_share(&rest, p.columns, plan.kernels.tile_columns, plan.column_blocks)
+        rows = _take_share(&rest, p.rows, plan.kernels.tile_rows, plan.row_blocks)
         item, part = _item(p, rest // plan.parts), rest % plan.parts
         item.c += part * plan.part_stride
         _multiply_block(plan, item, rows, _share(p.depth, 16, plan.parts, part), columns, scratch)

@@ -4,7 +4,7 @@
 # is the seam through which convolution reads patches that never exist as a matrix.
 
 cdef enum:
-    STAGED_ROWS = 72  # Of b, on their way to panels.
+    STAGED_ROWS = 256  # Of b, on their way to panels.
 
 ctypedef struct Operand
 

@@ -3,6 +3,11 @@
 # Row (channel, i, j) holds the pixel under tap (i, j) of the kernel, for every image and position.
 # With a 1 x 1 kernel it is the images themselves, so results are stored through it too.
 
+ctypedef enum Direction:
+    LOAD
+    LOAD_OVER_ZEROS  # The block is already zero where the padding goes.
+    STORE
+
 ctypedef struct Slide:  # A window's geometry along one axis of the image.
     Py_ssize_t size, pixel_stride  # Of the image.
     Py_ssize_t taps, stride, dilation
@@ -58,31 +63,42 @@ cdef void _clear(
         kernels.copy(&copy)
 
 
+cdef void _clear_around(
+    const Kernels *kernels, Planes planes, Py_ssize_t channels,
+    Py_ssize_t height, Py_ssize_t width, Span rows, Span columns,
+) noexcept nogil:
+    """Zero all of each plane but `rows` by `columns`."""
+    cdef Py_ssize_t below = rows.start + rows.size, right = columns.start + columns.size
+    if rows.size < height:
+        _clear(kernels, planes, channels, Span(0, rows.start), Span(0, width))
+        _clear(kernels, planes, channels, Span(below, height - below), Span(0, width))
+    if columns.size < width:
+        _clear(kernels, planes, channels, rows, Span(0, columns.start))
+        _clear(kernels, planes, channels, rows, Span(right, width - right))
+
+
 cdef void _transfer_pixels(
     const Images *images, char *data, Py_ssize_t channels, Py_ssize_t top, Py_ssize_t left,
-    Span rows, Span columns, Planes planes, bint storing,
+    Span rows, Span columns, Planes planes, Direction direction,
 ) noexcept nogil:
     """Transfer the pixels at `rows` and `columns` of window positions, moved by `top` and `left`.
 
-    `data` is the first of the `channels`. Padding loads as zero.
+    `data` is the first of the `channels`.
     """
     cdef const Slide *down = &images.down
     cdef const Slide *across = &images.across
-    cdef const Kernels *kernels = images.format.kernels
     cdef Span ys = _inside(down, top, rows), xs = _inside(across, left, columns)
-    cdef Py_ssize_t above = ys.start - rows.start, below = above + ys.size
-    cdef Py_ssize_t start = xs.start - columns.start, stop = start + xs.size
-    if ys.size < rows.size:
-        _clear(kernels, planes, channels, Span(0, above), Span(0, columns.size))
-        _clear(kernels, planes, channels, Span(below, rows.size - below), Span(0, columns.size))
-    if xs.size < columns.size:
-        _clear(kernels, planes, channels, Span(above, ys.size), Span(0, start))
-        _clear(kernels, planes, channels, Span(above, ys.size), Span(stop, columns.size - stop))
+    cdef Py_ssize_t above = ys.start - rows.start, beside = xs.start - columns.start
+    if direction == LOAD:
+        _clear_around(
+            images.format.kernels, planes, channels, rows.size, columns.size,
+            Span(above, ys.size), Span(beside, xs.size),
+        )
     if ys.size and xs.size:
         _transfer(
             &images.format,
             Copy(
-                planes.data + above * planes.row_stride + start * planes.column_stride,
+                planes.data + above * planes.row_stride + beside * planes.column_stride,
                 data
                 + (ys.start * down.stride + top) * down.pixel_stride
                 + (xs.start * across.stride + left) * across.pixel_stride,
@@ -90,7 +106,7 @@ cdef void _transfer_pixels(
                 Axis(ys.size, planes.row_stride, down.stride * down.pixel_stride),
                 Axis(xs.size, planes.column_stride, across.stride * across.pixel_stride),
             ),
-            storing,
+            direction == STORE,
         )
 
 
@@ -111,7 +127,7 @@ cdef void _transfer_taps(
             images, image + channel * images.channel_stride, channels + (row < longer),
             i * images.down.dilation - images.down.before,
             j * images.across.dilation - images.across.before,
-            ys, xs, planes, storing,
+            ys, xs, planes, STORE if storing else LOAD,
         )
         j += 1
         if j == width:

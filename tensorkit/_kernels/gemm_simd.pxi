@@ -10,7 +10,7 @@ cdef extern from "gemm/gemm.h" nogil:
         ACCUMULATE_U32
         ACCUMULATE_U64
 
-    enum: FILTER_STEP
+    enum: SHIFTED_STEP
 
     ctypedef struct Block:
         char *data
@@ -31,20 +31,12 @@ cdef extern from "gemm/gemm.h" nogil:
         const char *source
         Axis outer, middle, inner
 
-    ctypedef struct Filter:
-        char *out
-        const char *source
-        const char *weights
-        const char *bias
-        const ptrdiff_t *offsets
-        Py_ssize_t taps, length
-
     ctypedef struct Kernels:
         Py_ssize_t itemsize, lanes, tile_rows, tile_columns
         const char *one
         void (*multiply)(const BlockProduct *) noexcept nogil
         void (*multiply_by_dots)(const BlockProduct *) noexcept nogil
-        void (*filter)(const Filter *) noexcept nogil
+        void (*multiply_shifted)(const BlockProduct *, const ptrdiff_t *) noexcept nogil
         void (*copy)(const Copy *) noexcept nogil
 
     ctypedef struct gemm_table:

@@ -52,6 +52,15 @@ cdef inline Span _share(
     return Span(start, min((each + (part < longer)) * unit, total - start))
 
 
+cdef inline Span _take_share(
+    Py_ssize_t *task, Py_ssize_t total, Py_ssize_t unit, Py_ssize_t parts
+) noexcept nogil:
+    """The `_share` that the last digit of `task`, in base `parts`, names. Removes that digit."""
+    cdef Py_ssize_t part = task[0] % parts
+    task[0] //= parts
+    return _share(total, unit, parts, part)
+
+
 cdef inline int _thread_count(threads_for, double work) except -1:
     return threads_for(<Py_ssize_t>min(work, 1e18))
 

@@ -10,9 +10,10 @@ cdef enum:
     WINOGRAD_FEWEST_CHANNELS = 16
     WINOGRAD_MOST_CHANNELS = 4096
     WINOGRAD_DEPTH = 64  # Channels whose kernels are transformed at a time.
+    MOST_CANCELLATION = 256  # Here, errors reach 6e-5 of the largest output.
     KERNELS_AT_ONCE = 16
     TILES_PER_BAND = 16
-    TILES_PER_TASK = 64
+    TILES_PER_TASK = 96
 
 ctypedef struct Peaks:  # The largest magnitudes that a task met; see `raise_peak`.
     int32_t inputs, weights, outputs
@@ -55,8 +56,7 @@ cdef inline Py_ssize_t _tiles(const Slide *slide) noexcept nogil:
 
 
 cdef inline Band _band(const Winograd *plan, Py_ssize_t index) noexcept nogil:
-    cdef Span tiles = _share(plan.tiles_across, 1, plan.bands_across, index % plan.bands_across)
-    index //= plan.bands_across
+    cdef Span tiles = _take_share(&index, plan.tiles_across, 1, plan.bands_across)
     return Band(
         index // plan.tiles_down,
         index % plan.tiles_down * WINOGRAD_OUTPUTS,
@@ -90,7 +90,7 @@ cdef Py_ssize_t _transform_inputs(
             _transfer_pixels(
                 &conv.x, _plane(&conv.x, band.image, group * conv.channels + first), channels,
                 -conv.x.down.before, -conv.x.across.before,
-                Span(band.top, WINOGRAD_INPUTS), Span(band.left, width), rows, False,
+                Span(band.top, WINOGRAD_INPUTS), Span(band.left, width), rows, LOAD,
             )
             peaks.inputs = plan.transforms.raise_peak(
                 peaks.inputs, scratch, WINOGRAD_INPUTS * width * plan.panel
@@ -172,7 +172,7 @@ cdef void _transform_outputs(
                 peaks.outputs, scratch + row * rows.row_stride, xs.size * plan.panel
             )
         _transfer_pixels(
-            y, _plane(y, band.image, outputs.start), outputs.size, 0, 0, ys, xs, rows, True
+            y, _plane(y, band.image, outputs.start), outputs.size, 0, 0, ys, xs, rows, STORE
         )
         tiles += band.tiles
 
@@ -180,15 +180,14 @@ cdef void _transform_outputs(
 cdef void _convolve_bands(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
     cdef const Winograd *plan = <const Winograd *>job
     cdef const Convolution *conv = plan.convolution
-    cdef Py_ssize_t task, rest, group, tiles, panel
+    cdef Py_ssize_t task, group, tiles, panel
     cdef Span bands, share, outputs, channels
     cdef Peaks met = plan.peaks[thread]
     cdef Peaks *peaks = &met
     for task in range(tasks.start, tasks.start + tasks.size):
-        rest = task // plan.output_blocks
-        share = _share(conv.outputs, plan.panel, plan.output_blocks, task % plan.output_blocks)
-        bands = _share(plan.bands, 1, plan.band_blocks, rest % plan.band_blocks)
-        group = rest // plan.band_blocks
+        group = task
+        share = _take_share(&group, conv.outputs, plan.panel, plan.output_blocks)
+        bands = _take_share(&group, plan.bands, 1, plan.band_blocks)
         tiles = _transform_inputs(plan, bands, group, scratch, peaks)
         for panel in range(_ceil_div(share.size, plan.panel)):
             outputs.start = group * conv.outputs + share.start + panel * plan.panel
@@ -256,9 +255,7 @@ cdef bint _try_winograd(const Convolution *conv, threads_for) except -1:
     The transforms spread NaN and infinity over a whole tile. They also make errors in proportion
     to the inputs, which matters when the outputs are far smaller than those would suggest.
     """
-    cdef double work = 0.6 * conv.x.count * conv.y.down.size * conv.y.across.size * (
-        <double>conv.groups * conv.channels * conv.outputs
-    )
+    cdef double work = 0.6 * _output_size(conv) * conv.channels
     cdef int n_threads = _thread_count(threads_for, work), thread
     cdef Winograd plan
     _plan_winograd(&plan, conv, n_threads)
@@ -273,4 +270,5 @@ cdef bint _try_winograd(const Convolution *conv, threads_for) except -1:
         peaks.weights = max(peaks.weights, plan.peaks[thread].weights)
         peaks.outputs = max(peaks.outputs, plan.peaks[thread].outputs)
     cdef double terms = _as_float(peaks.inputs) * _as_float(peaks.weights)
-    return terms * sqrt(9 * conv.channels) / 128 <= _as_float(peaks.outputs) < INFINITY
+    cdef double smallest = terms * sqrt(9 * conv.channels) / MOST_CANCELLATION
+    return smallest <= _as_float(peaks.outputs) < INFINITY

@@ -59,10 +59,6 @@ def _multiply_into(
     """Run the kernels on stacks of matrices or on vectors. `c` overlaps nothing."""
     if c.dtype.char == "e":  # Any other result has its operands cast as they are packed.
         a, b = (x if np.can_cast(x.dtype, c.dtype) else x.astype(c.dtype) for x in (a, b))
-    if b.ndim == 1:
-        b, c = b[:, None], c[..., None]
-    if a.ndim == 1:
-        a, c = a[None], c[..., None, :]
     multiply(a, b, c, alpha, beta, threads_for)
 
 
@@ -108,13 +104,12 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> A
     if not (_is_numeric(a) and _is_numeric(b) and kwargs.keys() <= {"dtype", "casting"}):
         return np.matmul(a, b, out=out, **kwargs)
     shape = _product_shape(a, b)
-    if out is None and not kwargs:
-        dtype = np.promote_types(a.dtype, b.dtype)
-    else:
-        if out is not None:
-            if isinstance(out, np.ndarray) and out.shape != shape:
-                return np.matmul(a, b, out=out, **kwargs)  # It may broadcast the operands to out.
-            checked_out(out, shape)
+    if out is not None:
+        if isinstance(out, np.ndarray) and out.shape != shape:
+            return np.matmul(a, b, out=out, **kwargs)  # It may broadcast the operands to out.
+        checked_out(out, shape)
+    dtype = np.promote_types(a.dtype, b.dtype)
+    if kwargs or (out is not None and out.dtype != dtype):
         dtype = _resolve_dtype(a, b, out, **kwargs)
         if dtype not in _NUMBER_DTYPES or not all(_packs_as(x, dtype) for x in (a, b)):
             return np.matmul(a, b, out=out, **kwargs)
@@ -178,12 +173,12 @@ def _gemm_by_numpy(
 
 
 def _matrix(name: str, value: ArrayLike, transposed: bool) -> Array:
-    array = as_array(value)
-    if isinstance(array, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array of dtype {array.dtype}; fill it first")
+    if type(value) is not np.ndarray and np.ma.isMaskedArray(value):
+        raise TypeError(f"{name} is a masked array of dtype {np.asarray(value).dtype}; fill it")
+    array = np.asarray(value)
     if array.ndim != 2:
         raise ValueError(f"{name} must be a matrix, got shape {array.shape}")
-    return np.asarray(array.T if transposed else array)
+    return array.T if transposed else array
 
 
 @front_door
@@ -237,6 +232,11 @@ def gemm(
             f"cannot multiply shapes {given[0]} and {given[1]} with trans_a={trans_a} and "
             f"trans_b={trans_b}: their inner dimensions differ"
         )
+    unscaled = type(alpha) is type(beta) is float and alpha == 1 and beta == 0
+    if unscaled and c is None and dtype is None:
+        result = plain_product(a, b, threads_for)
+        if result is not None:
+            return result
     shape = a.shape[0], b.shape[1]
     out = None if c is None else _matrix("c", checked_out(c, shape, "c"), False)
     dtype = _gemm_dtype(a, b, out, dtype)

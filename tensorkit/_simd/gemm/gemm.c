@@ -19,8 +19,24 @@ enum {
     DOT_ROWS = 3,
     DOT_COLUMNS = 4,
 };
-_Static_assert(FILTER_STEP % WIDE_BYTES == 0, "filter would overrun its buffers");
+_Static_assert(SHIFTED_STEP % WIDE_BYTES == 0, "a wide tile would overrun its buffers");
 _Static_assert(TILE_BYTES / 8 % DOT_COLUMNS == 0, "blocks would cut a tile of dot products");
+
+/* The shape of a register tile. All but `prefix` and `offsets` are constants once inlined. */
+typedef struct {
+    int rows, vectors;
+    int ragged, prefix; /* If ragged, the last vector has only `prefix` bytes. */
+    int shifted;        /* If shifted, the rows of b are at `offsets`. */
+    const ptrdiff_t *offsets;
+} Tile;
+
+INLINE int is_ragged(const Tile tile, int v) { return tile.ragged && v == tile.vectors - 1; }
+
+/* Fewer rows take more vectors, so that there are enough sums to hide an addition's latency. */
+INLINE int shifted_vectors(int rows)
+{
+    return rows == 1 ? WIDE_VECTORS : rows == 2 ? WIDE_VECTORS / 2 : TILE_VECTORS;
+}
 
 typedef enum { MOVE_VECTOR, MOVE_QUAD, MOVE_REPEATED, MOVE_ALTERNATE, MOVE_ELEMENT } Move;
 
@@ -33,14 +49,12 @@ INLINE vec_u64 fma_u64(vec_u64 a, vec_u64 b, vec_u64 c) { return a * b + c; }
 #define T f32
 #include "copy.h"
 #include "dots.h"
-#include "filter.h"
 #include "tiles.h"
 #undef T
 
 #define T f64
 #include "copy.h"
 #include "dots.h"
-#include "filter.h"
 #include "tiles.h"
 #undef T
 #undef TILE_ROWS
@@ -48,13 +62,11 @@ INLINE vec_u64 fma_u64(vec_u64 a, vec_u64 b, vec_u64 c) { return a * b + c; }
 #define TILE_ROWS INTEGER_ROWS
 #define T u32
 #include "dots.h"
-#include "filter.h"
 #include "tiles.h"
 #undef T
 
 #define T u64
 #include "dots.h"
-#include "filter.h"
 #include "tiles.h"
 #undef T
 
@@ -67,7 +79,7 @@ INLINE vec_u64 fma_u64(vec_u64 a, vec_u64 b, vec_u64 c) { return a * b + c; }
         .one = (const char *)(const type[]){1},            \
         .multiply = multiply_##type,                       \
         .multiply_by_dots = multiply_by_dots_##type,       \
-        .filter = filter_##type,                           \
+        .multiply_shifted = multiply_shifted_##type,       \
         .copy = copy_function,                             \
     }
 

@@ -13,8 +13,8 @@
 /* Unsigned arithmetic wraps, so it serves signed and narrower integers too. */
 typedef enum { ACCUMULATE_F32, ACCUMULATE_F64, ACCUMULATE_U32, ACCUMULATE_U64 } Accumulator;
 
-/* `filter` works in whole steps of this many bytes. */
-enum { FILTER_STEP = 512 };
+/* `multiply_shifted` may round a row up to a multiple of this many bytes. */
+enum { SHIFTED_STEP = 512 };
 
 typedef struct {
     char *data;
@@ -42,14 +42,6 @@ typedef struct {
     Axis outer, middle, inner;
 } Copy;
 
-/* out[j] = bias + sum(weights[t] * (source + offsets[t])[j] for t in range(taps)) */
-typedef struct {
-    char *out;
-    const char *source, *weights, *bias;
-    const ptrdiff_t *offsets;
-    ptrdiff_t taps, length;
-} Filter;
-
 typedef struct {
     ptrdiff_t itemsize, lanes, tile_rows, tile_columns;
     const char *one;
@@ -57,7 +49,8 @@ typedef struct {
     void (*multiply)(const BlockProduct *);
     /* Vectors run along the rows of a and the columns of b, which must be contiguous. No bias. */
     void (*multiply_by_dots)(const BlockProduct *);
-    void (*filter)(const Filter *);
+    /* As `multiply`, with row k of b at `b.data + offsets[k]`. Overruns the rows of b and c. */
+    void (*multiply_shifted)(const BlockProduct *, const ptrdiff_t *offsets);
     /* Fast if the target is contiguous along `inner`, and the source along `inner` or `middle`. */
     void (*copy)(const Copy *);
 } Kernels;

@@ -3,105 +3,135 @@
  * Every element of c sees the same operations in the same order wherever its tile lies, so a
  * result does not depend on how the matrix was shared among threads. */
 
-INLINE VEC TYPED(load)(const char *from, const int partly, ptrdiff_t prefix)
+INLINE VEC TYPED(load)(const Tile tile, const char *row, int v)
 {
-    return partly ? (VEC)load_prefix(from, prefix) : *(const VEC *)from;
+    const char *from = row + v * VECTOR_BYTES;
+    return is_ragged(tile, v) ? (VEC)load_prefix(from, tile.prefix) : *(const VEC *)from;
 }
 
-INLINE void TYPED(add_outer_product)(VEC sums[TILE_ROWS][WIDE_VECTORS], const char *a,
-                                     ptrdiff_t a_row, const char *b, const int rows,
-                                     const int vectors, const int ragged, ptrdiff_t prefix)
+INLINE void TYPED(store)(const Tile tile, char *row, int v, VEC value)
+{
+    if (is_ragged(tile, v))
+        store_prefix(row + v * VECTOR_BYTES, (vec_u32)value, tile.prefix);
+    else
+        *(VEC *)(row + v * VECTOR_BYTES) = value;
+}
+
+INLINE void TYPED(add_outer_product)(const Tile tile, VEC sums[TILE_ROWS][WIDE_VECTORS],
+                                     const char *a, ptrdiff_t a_row, const char *b)
 {
     VEC right[WIDE_VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++)
-        right[v] = TYPED(load)(b + v * VECTOR_BYTES, ragged && v == vectors - 1, prefix);
-    UNROLLED for (int i = 0; i < rows; i++) {
+    UNROLLED for (int v = 0; v < tile.vectors; v++)
+        right[v] = TYPED(load)(tile, b, v);
+    UNROLLED for (int i = 0; i < tile.rows; i++) {
         const VEC left = TYPED(splat)(*(const T *)(a + i * a_row));
-        UNROLLED for (int v = 0; v < vectors; v++)
+        UNROLLED for (int v = 0; v < tile.vectors; v++)
             sums[i][v] = TYPED(fma)(left, right[v], sums[i][v]);
     }
 }
 
-/* One tile of `rows` by `vectors`, both constants. If `ragged`, the last vector is a `prefix`. */
-INLINE void TYPED(tile)(const BlockProduct *p, ptrdiff_t row, const char *b, char *c,
-                        const int rows, const int vectors, const int ragged, ptrdiff_t prefix)
+/* The tile that starts at `row` of a, and at `b` and `c`. */
+INLINE void TYPED(tile)(const Tile tile, const BlockProduct *p, ptrdiff_t row, const char *b,
+                        char *c)
 {
     const ptrdiff_t a_row = p->a.row_stride, a_column = p->a.column_stride;
     const ptrdiff_t b_row = p->b.row_stride, c_row = p->c.row_stride;
     const char *a = p->a.data + row * a_row;
     VEC sums[TILE_ROWS][WIDE_VECTORS];
 
-    UNROLLED for (int i = 0; i < rows; i++) {
+    UNROLLED for (int i = 0; i < tile.rows; i++) {
         const VEC start = TYPED(splat)(p->bias ? ((const T *)p->bias)[row + i] : 0);
-        UNROLLED for (int v = 0; v < vectors; v++)
+        UNROLLED for (int v = 0; v < tile.vectors; v++)
             sums[i][v] = start;
-        __builtin_prefetch(c + i * c_row + vectors * VECTOR_BYTES - 1, 1);
+        __builtin_prefetch(c + i * c_row + tile.vectors * VECTOR_BYTES - 1, 1);
     }
-    for (ptrdiff_t k = p->depth; k > 0; k--, a += a_column, b += b_row)
-        TYPED(add_outer_product)(sums, a, a_row, b, rows, vectors, ragged, prefix);
+    if (tile.shifted)
+        for (ptrdiff_t k = 0; k < p->depth; k++, a += sizeof(T))
+            TYPED(add_outer_product)(tile, sums, a, a_row, b + tile.offsets[k]);
+    else
+        for (ptrdiff_t k = p->depth; k > 0; k--, a += a_column, b += b_row)
+            TYPED(add_outer_product)(tile, sums, a, a_row, b);
     if (p->alpha) {
         const VEC alpha = TYPED(splat)(*(const T *)p->alpha);
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int v = 0; v < vectors; v++)
+        UNROLLED for (int i = 0; i < tile.rows; i++)
+            UNROLLED for (int v = 0; v < tile.vectors; v++)
                 sums[i][v] *= alpha;
     }
     if (p->beta) {
         const VEC beta = TYPED(splat)(*(const T *)p->beta);
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                const char *from = c + i * c_row + v * VECTOR_BYTES;
-                const VEC old = TYPED(load)(from, ragged && v == vectors - 1, prefix);
-                sums[i][v] = TYPED(fma)(beta, old, sums[i][v]);
-            }
+        UNROLLED for (int i = 0; i < tile.rows; i++)
+            UNROLLED for (int v = 0; v < tile.vectors; v++)
+                sums[i][v] = TYPED(fma)(beta, TYPED(load)(tile, c + i * c_row, v), sums[i][v]);
     }
-    UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            char *to = c + i * c_row + v * VECTOR_BYTES;
-            if (ragged && v == vectors - 1)
-                store_prefix(to, (vec_u32)sums[i][v], prefix);
-            else
-                *(VEC *)to = sums[i][v];
-        }
+    UNROLLED for (int i = 0; i < tile.rows; i++)
+        UNROLLED for (int v = 0; v < tile.vectors; v++)
+            TYPED(store)(tile, c + i * c_row, v, sums[i][v]);
 }
 
-/* Tiles are kept out of line, so that their inner loops have every register to themselves. */
-static NOINLINE void TYPED(whole_tile)(const BlockProduct *p, ptrdiff_t row, int rows,
+/* The next three turn `height` into a constant. They are kept out of line, so that their inner
+ * loops have every register to themselves. */
+static NOINLINE void TYPED(whole_tile)(const BlockProduct *p, ptrdiff_t row, int height,
                                        const char *b, char *c)
 {
-    UNROLLED for (int constant = TILE_ROWS; constant > 0; constant--)
-        if (rows == constant)
-            TYPED(tile)(p, row, b, c, constant, TILE_VECTORS, 0, 0);
+    UNROLLED for (int rows = TILE_ROWS; rows > 0; rows--)
+        if (rows == height)
+            TYPED(tile)((Tile){rows, TILE_VECTORS}, p, row, b, c);
 }
 
 /* Columns that come to `bytes`, which is less than a tile. */
-static NOINLINE void TYPED(edge_tile)(const BlockProduct *p, ptrdiff_t row, int rows,
+static NOINLINE void TYPED(edge_tile)(const BlockProduct *p, ptrdiff_t row, int height,
                                       const char *b, char *c, size_t bytes)
 {
-    const int whole = (int)((bytes - 1) / VECTOR_BYTES);
-    UNROLLED for (int constant = TILE_ROWS; constant > 0; constant--)
+    const int whole = (int)((bytes - 1) / VECTOR_BYTES), prefix = (int)bytes - whole * VECTOR_BYTES;
+    UNROLLED for (int rows = TILE_ROWS; rows > 0; rows--)
         UNROLLED for (int vectors = 1; vectors <= TILE_VECTORS; vectors++)
-            if (rows == constant && vectors == whole + 1)
-                TYPED(tile)(p, row, b, c, constant, vectors, 1, bytes - whole * VECTOR_BYTES);
+            if (rows == height && vectors == whole + 1)
+                TYPED(tile)((Tile){rows, vectors, .ragged = 1, .prefix = prefix}, p, row, b, c);
+}
+
+static NOINLINE void TYPED(shifted_tile)(const BlockProduct *p, ptrdiff_t row, int height,
+                                         const char *b, char *c, const ptrdiff_t *offsets)
+{
+    UNROLLED for (int rows = TILE_ROWS; rows > 0; rows--)
+        if (rows == height)
+            TYPED(tile)((Tile){rows, shifted_vectors(rows), .shifted = 1, .offsets = offsets},
+                        p, row, b, c);
+}
+
+/* The last two strips share their rows evenly: 4 + 4 is faster than 6 + 2. */
+INLINE int TYPED(strip_height)(ptrdiff_t left)
+{
+    return (int)(left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? (left + 1) / 2 : left);
+}
+
+static void TYPED(multiply_shifted)(const BlockProduct *p, const ptrdiff_t *offsets)
+{
+    for (ptrdiff_t row = 0; row < p->rows;) {
+        const int rows = TYPED(strip_height)(p->rows - row);
+        char *c = p->c.data + row * p->c.row_stride;
+        for (size_t at = 0; at < p->columns * sizeof(T); at += shifted_vectors(rows) * VECTOR_BYTES)
+            TYPED(shifted_tile)(p, row, rows, p->b.data + at, c + at, offsets);
+        row += rows;
+    }
 }
 
 /* Each strip of a stays in L1 while b streams past. */
 static void TYPED(multiply)(const BlockProduct *p)
 {
-    for (ptrdiff_t row = 0, rows; row < p->rows; row += rows) {
+    for (ptrdiff_t row = 0; row < p->rows;) {
+        const int rows = TYPED(strip_height)(p->rows - row);
         const char *b = p->b.data;
         char *c = p->c.data + row * p->c.row_stride;
         size_t bytes = p->columns * sizeof(T);
-        /* The last two strips share their rows evenly: 4 + 4 is faster than 6 + 2. */
-        const ptrdiff_t left = p->rows - row;
-        rows = left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? (left + 1) / 2 : left;
 
         /* One row has too few sums in a tile to hide the latency of an addition. */
         if (rows == 1 && p->panel_stride == TILE_BYTES)
             for (; bytes >= WIDE_BYTES; bytes -= WIDE_BYTES, b += WIDE_BYTES, c += WIDE_BYTES)
-                TYPED(tile)(p, row, b, c, 1, WIDE_VECTORS, 0, 0);
+                TYPED(tile)((Tile){1, WIDE_VECTORS}, p, row, b, c);
         for (; bytes >= TILE_BYTES; bytes -= TILE_BYTES, b += p->panel_stride, c += TILE_BYTES)
-            TYPED(whole_tile)(p, row, (int)rows, b, c);
+            TYPED(whole_tile)(p, row, rows, b, c);
         if (bytes)
-            TYPED(edge_tile)(p, row, (int)rows, b, c, bytes);
+            TYPED(edge_tile)(p, row, rows, b, c, bytes);
+        row += rows;
     }
 }
