@@ -129,9 +129,9 @@ OVER_ANY_AXES = {
     "mode": pair("mode", reference=scipy_mode),
 }
 OVER_ONE_AXIS_OR_ALL = {
-    **{name: pair(name) for name in "argmin argmax cumsum cumprod sort argsort".split()},
+    **{name: pair(name) for name in "argmin argmax cumsum cumprod sort".split()},
     "stable sort": pair("sort", kind="stable"),
-    "stable argsort": pair("argsort", stable=True),
+    "argsort": pair("argsort", reference=partial(np.argsort, stable=True)),
     **{
         f"rankdata {method}": pair("rankdata", reference=scipy.stats.rankdata, method=method)
         for method in ("average", "min", "max", "dense", "ordinal")

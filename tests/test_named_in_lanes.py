@@ -69,7 +69,7 @@ def test_fuses_and_agrees_with_the_loop(name, dtype):
     if dtype != "i8":
         x[40:] = with_specials(normal(40, 9, dtype=dtype))
     want = np.apply_along_axis(FUNCTIONS[name], 1, x)
-    with tk.options(engine="batched"):
+    with tk.options(engine="fused"):
         same(tk.apply_along_axis(FUNCTIONS[name], 1, x), want, 1e-5 if dtype == "f4" else 1e-13)
 
 

@@ -1,47 +1,78 @@
-# Ordering one lane at a time, with NumPy's own sorts. `param` is NumPy's kind of sort.
+# NumPy's own sorts, for the kernels of _simd/lanes/order.c and for ties in NumPy's order.
 
 ctypedef int (*sort_function)(void *, cnp.npy_intp, void *) noexcept nogil
 ctypedef int (*argsort_function)(void *, cnp.npy_intp *, cnp.npy_intp, void *) noexcept nogil
+
+cdef extern from "lanes/order.h":
+    """
+    numpy_sorts numpy_f32, numpy_f64, numpy_i32, numpy_i64, numpy_u64;
+    """
+    enum:
+        LONGEST_NETWORK
+        ASCENDING, DESCENDING, TIES_AS_NUMPY
+        RANK_AVERAGE, RANK_MIN, RANK_MAX, RANK_DENSE, RANK_ORDINAL
+
+    ctypedef struct numpy_sorts:
+        sort_function sort
+        argsort_function argsort
+
+    numpy_sorts numpy_f32, numpy_f64, numpy_i32, numpy_i64, numpy_u64
 
 cdef extern from "numpy/ndarrayobject.h":
     ctypedef struct PyArray_ArrFuncs:
         sort_function sort[3]
         argsort_function argsort[3]
 
-    PyArray_ArrFuncs *PyDataType_GetArrFuncs(cnp.dtype) nogil
+    PyArray_ArrFuncs *PyDataType_GetArrFuncs(cnp.dtype)
 
-cdef PyArray_ArrFuncs *_functions_by_type[cnp.NPY_NTYPES_LEGACY]
+longest_network = LONGEST_NETWORK
+
+# What an argsort kernel can store, and its parameter for that.
+orderings = {
+    "ascending": ASCENDING,
+    "descending": DESCENDING,
+    "ties as NumPy": TIES_AS_NUMPY,
+    "average": RANK_AVERAGE,
+    "min": RANK_MIN,
+    "max": RANK_MAX,
+    "dense": RANK_DENSE,
+    "ordinal": RANK_ORDINAL,
+}
+
+cdef numpy_sorts _sorts_by_type[cnp.NPY_NTYPES_LEGACY]
 
 
-def sort_param(cnp.dtype dtype, bint stable):
-    """The parameter of the routines below."""
-    _functions_by_type[dtype.num] = PyDataType_GetArrFuncs(dtype)
-    return dtype.num * 4 + (cnp.NPY_MERGESORT if stable else cnp.NPY_QUICKSORT)
+cdef int _look_up_sorts() except -1:
+    global numpy_f32, numpy_f64, numpy_i32, numpy_i64, numpy_u64
+    cdef const PyArray_ArrFuncs *functions
+    cdef int number
+    for number in range(<int>cnp.NPY_NTYPES_LEGACY):
+        functions = PyDataType_GetArrFuncs(cnp.PyArray_DescrFromType(number))
+        _sorts_by_type[number].sort = functions.sort[<int>cnp.NPY_QUICKSORT]
+        _sorts_by_type[number].argsort = functions.argsort[<int>cnp.NPY_QUICKSORT]
+    numpy_f32 = _sorts_by_type[<int>cnp.NPY_FLOAT32]
+    numpy_f64 = _sorts_by_type[<int>cnp.NPY_FLOAT64]
+    numpy_i32 = _sorts_by_type[<int>cnp.NPY_INT32]
+    numpy_i64 = _sorts_by_type[<int>cnp.NPY_INT64]
+    numpy_u64 = _sorts_by_type[<int>cnp.NPY_UINT64]
+    return 0
 
 
-cdef void _sort(const Tile *tile) noexcept nogil:
-    """Sorts the result in place. Its lanes are contiguous."""
-    cdef const View *out = &tile.views[0]
-    cdef sort_function sort = _functions_by_type[tile.param // 4].sort[tile.param % 4]
-    cdef Py_ssize_t lane
-    for lane in range(tile.lanes):
-        sort(out.data + lane * out.lane, out.length, NULL)
+_look_up_sorts()
 
 
-cdef void _argsort(const Tile *tile) noexcept nogil:
-    """The lanes of the result and of the operand are contiguous."""
+cdef void _numpy_argsort(const Tile *tile) noexcept nogil:
+    """The lanes of both views are contiguous, and `param` is the keys' type number."""
     cdef const View *out = &tile.views[0]
     cdef const View *keys = &tile.views[1]
-    cdef argsort_function argsort = _functions_by_type[tile.param // 4].argsort[tile.param % 4]
     cdef cnp.npy_intp *order
     cdef Py_ssize_t lane, i
     for lane in range(tile.lanes):
         order = <cnp.npy_intp *>(out.data + lane * out.lane)
         for i in range(out.length):
             order[i] = i
-        argsort(keys.data + lane * keys.lane, order, out.length, NULL)
+        _sorts_by_type[tile.param].argsort(keys.data + lane * keys.lane, order, out.length, NULL)
 
 
 for _size in (1, 2, 4, 8):
-    add_routine(f"sort_{_size}", _sort, "", (_size,))
-    add_routine(f"argsort_{_size}", _argsort, "=", (8, _size))
+    add_routine(f"numpy_argsort_{_size}", _numpy_argsort, "=", (8, _size))

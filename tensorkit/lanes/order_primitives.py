@@ -9,6 +9,12 @@ from tensorkit.lanes.graph import Node
 from tensorkit.lanes.primitives import TAKE, _primitive
 
 
+def _changes(x: Array) -> Any:
+    """Where an element differs from the one before. A NaN does not differ from a NaN."""
+    before, after = x[:, :-1], x[:, 1:]
+    return (before != after) & ((before == before) | (after == after))
+
+
 @_primitive()
 def SELECT(node: Node, x: Array, ranks: Array) -> Array:
     """``np.sort(x)[ranks]``, with int64 ranks clipped to the range of `x`."""
@@ -27,12 +33,12 @@ def TOP(node: Node, x: Array) -> Any:
 
 @_primitive()
 def RANK(node: Node, x: Array) -> Array:
-    """Ranks from 1, with ties settled by SciPy's method `params`. No NaN ties with another."""
+    """Ranks from 1, with ties settled by SciPy's method `params`."""
     order = np.argsort(x, axis=1, kind="stable")
     rows = np.arange(len(x), like=x)[:, None]
     ordered, ordinal = x[rows, order], np.arange(1, node.length + 1, like=x)
     edges = np.ones((len(x), node.length + 1), bool, like=x)
-    edges[:, 1:-1] = ordered[:, 1:] != ordered[:, :-1]
+    edges[:, 1:-1] = _changes(ordered)
     lowest = np.maximum.accumulate(np.where(edges[:, :-1], ordinal, 0), axis=1)
     ends = np.where(edges[:, 1:], ordinal, node.length)
     highest = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
@@ -52,7 +58,7 @@ def LONGEST_RUN(node: Node, x: Array) -> Array:
     """The last position and the length of the first longest run of equal elements, or of NaN."""
     positions = np.arange(x.shape[1], like=x)
     starts = np.zeros(x.shape, np.int64, like=x)
-    starts[:, 1:] = ((x[:, 1:] != x[:, :-1]) & (x[:, :-1] == x[:, :-1])) * positions[1:]
+    starts[:, 1:] = _changes(x) * positions[1:]
     lengths = positions + 1 - np.maximum.accumulate(starts, axis=1)
     return np.stack([lengths.argmax(axis=1), lengths.max(axis=1)], axis=1)
 

@@ -8,14 +8,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, as_array
+from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, overlaps_itself
 from tensorkit._core.front_door import front_door
 from tensorkit.lanes.layout import broadcast_lanes
 from tensorkit.lanes.named import GuardFailed, run_named
+from tensorkit.lanes.table.along_axis import scattered
 from tensorkit.lanes.table.counting import tally
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops import reductions
-from tensorkit.ops._along import kernel_array, one_axis, suits_engine_together
+from tensorkit.ops._along import kernel_array, merged, one_axis, suits_engine, suits_engine_together
+from tensorkit.ops._reduce import longest_lanes
 
 __all__ = ["add_along_axis", "bincount", "put_along_axis", "take_along_axis"]
 
@@ -57,8 +58,7 @@ def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int 
     array([[0, 7, 0],
            [0, 0, 7]])
     """
-    _check_target(arr)
-    arr[_fancy_index(arr, as_array(indices), axis)] = values
+    _scatter(arr, as_array(indices), values, axis, add=False)
 
 
 @front_door
@@ -75,22 +75,73 @@ def add_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int 
     array([[ 0, 14,  0],
            [ 7,  0,  7]])
     """
-    _check_target(arr)
-    np.add.at(arr, _fancy_index(arr, as_array(indices), axis), values)
+    _scatter(arr, as_array(indices), values, axis, add=True)
 
 
-def _check_target(arr: object) -> None:
+def _scatter(arr: Array, indices: Array, values: Any, axis: int | None, *, add: bool) -> None:
     if not isinstance(arr, np.ndarray):
         raise TypeError(f"arr is written to, so it must be an array; got {type(arr).__name__}")
     if not arr.flags.writeable:
         raise ValueError("arr is read-only")
-
-
-def _fancy_index(arr: Array, indices: Array, axis: int | None) -> tuple[Array, ...]:
     if indices.dtype.kind not in "iu":
         raise IndexError(f"indices must be integers, got {indices.dtype}")
     if indices.ndim != (1 if axis is None else arr.ndim):
         raise ValueError(f"indices of shape {indices.shape} do not fit axis {axis} of {arr.shape}")
+    if axis is not None and suits_engine(indices):
+        with suppress(Untraceable):
+            return _scatter_by_lanes(
+                arr, indices, values, normalize_axis_index(axis, arr.ndim), add
+            )
+    if add:
+        return np.add.at(arr, _fancy_index(arr, indices, axis), values)
+    arr[_fancy_index(arr, indices, axis)] = values
+    return None
+
+
+def _scatter_by_lanes(arr: Array, indices: Array, values: Any, axis: int, add: bool) -> None:
+    weak = type(values) in (int, float) and not add
+    addends = np.array(values, arr.dtype) if weak else as_array(values)
+    alike = all(
+        a == b for i, (a, b) in enumerate(zip(arr.shape, indices.shape, strict=True)) if i != axis
+    )
+    if not (
+        alike
+        and has_kernel(arr)
+        and has_kernel(addends)
+        and np.can_cast(addends.dtype, arr.dtype)
+        and addends.ndim <= arr.ndim
+        and indices.size * _SPARSE >= arr.size
+        and not (overlaps_itself(arr) or overlap(arr, indices) or overlap(arr, addends))
+    ):
+        raise Untraceable("scatters in a way that is left to NumPy")
+    lanes = [arr, indices, np.broadcast_to(addends, indices.shape)]
+    length, (lowest, highest) = arr.shape[axis], _index_range(indices)
+    if not -length <= lowest <= highest < length:
+        bad = lowest if lowest < -length else highest
+        raise IndexError(f"index {bad} is out of bounds for axis {axis} with size {length}")
+    # Each lane is read before it is written, and nothing can fail now, so `arr` can be the result.
+    run_named(_scattered, lanes, axis, add, lowest < 0, outs=[arr])
+
+
+def _scattered(lane: Any, indices: Any, values: Any, add: bool, wraps: bool) -> Any:
+    positions = indices.astype(np.int64)
+    if wraps:
+        positions = np.where(positions < 0, positions + len(lane), positions)
+    return scattered(lane, positions, values, add)
+
+
+def _extremes(lane: Any) -> tuple[Any, Any]:
+    return lane.min(), lane.max()
+
+
+def _index_range(indices: Array) -> tuple[int, int]:
+    """The lowest and the highest index, in one pass."""
+    lanes, axis = merged(indices, longest_lanes(indices, range(indices.ndim)))
+    lowest, highest = run_named(_extremes, [lanes], axis)
+    return int(lowest.min()), int(highest.max())
+
+
+def _fancy_index(arr: Array, indices: Array, axis: int | None) -> tuple[Array, ...]:
     if axis is None:
         if indices.size and not -arr.size <= indices.min() <= indices.max() < arr.size:
             raise IndexError(f"an index is out of bounds for size {arr.size}")
@@ -133,9 +184,10 @@ def bincount(
     if a.size:
         if a.dtype.kind == "f":
             raise TypeError(f"bincount counts integers, got dtype {a.dtype}")
-        if reductions.min(a) < 0:
+        lowest, highest = _index_range(a)
+        if lowest < 0:
             raise ValueError("bincount cannot count a negative number")
-        bins = max(bins, int(reductions.max(a)) + 1)
+        bins = max(bins, highest + 1)
     if weights is None:
         return run_named(_count, [a], axis, bins)[0]
     addends = np.broadcast_to(kernel_array(weights, "bincount"), a.shape)

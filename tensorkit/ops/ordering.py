@@ -60,7 +60,11 @@ def sort(
     array([[1, 2],
            [3, 6]])
     """
-    return _order(np.sort, a, axis, kind, order, stable)
+    array = as_array(a)
+    if suits_engine(array) and order is None:
+        with suppress(Untraceable):
+            return run_rule(np.sort, *one_axis(array, axis), {"kind": kind, "stable": stable})
+    return np.sort(array, axis, kind, order, stable=stable)  # type: ignore[arg-type]
 
 
 @front_door
@@ -74,22 +78,19 @@ def argsort(
 ) -> Any:
     """Return the indices that would sort an array, as `numpy.argsort` does.
 
+    Equal elements keep their order, whatever `kind` and `stable` say.
+
     Examples
     --------
     >>> tk.argsort([30, 10, 20])
     array([1, 2, 0])
     """
-    return _order(np.argsort, a, axis, kind, order, stable)
-
-
-def _order(
-    func: Callable[..., Any], a: ArrayLike, axis: Any, kind: Any, order: Any, stable: Any
-) -> Any:
     array = as_array(a)
+    if kind is not None:
+        np.sort((), kind=kind, stable=stable)  # type: ignore[call-overload]  # NumPy's errors.
     if suits_engine(array) and order is None:
-        with suppress(Untraceable):
-            return run_rule(func, *one_axis(array, axis), {"kind": kind, "stable": stable})
-    return func(array, axis, kind, order, stable=stable)
+        return run_rule(np.argsort, *one_axis(array, axis), {"stable": True})
+    return array.argsort(axis, "stable", order)
 
 
 @front_door

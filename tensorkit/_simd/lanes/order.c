@@ -1,4 +1,141 @@
-/* Ordering across lanes. */
-#include "kernel.h"
+/* Sorting, ranking and selection.
+ *
+ * Numbers are ordered as signed integer keys. Short lanes go through a network side by side, and
+ * long ones through NumPy's sort one at a time. */
+#include "order.h"
 
-const kernel_entry ISA_NAME(order)[] = {{0}};
+#include <math.h>
+
+#include "kernel.h"
+#include "registers.h"
+
+#define UNROLLED _Pragma("GCC unroll 32")
+#define LARGEST_i32 INT32_MAX
+#define LARGEST_i64 INT64_MAX
+
+/* A network pads its rows to a multiple of eight, and adds one. */
+enum { NETWORK_ROWS = LONGEST_NETWORK + 1, WORDS = VECTOR_BYTES / sizeof(i64) };
+
+/* Tuned on benchmarks/bench_named.py. */
+enum { SELECTION_BLOCK = 256, TOP_BLOCK = 32, SHORTEST_SAMPLED = 512, MOST_SAMPLED_RANKS = 10 };
+
+#if defined(X86)
+typedef __typeof__(X86(set1_epi32)(0)) x86_integers;
+INLINE vec_i32 smaller_i32(vec_i32 a, vec_i32 b)
+{
+    return (vec_i32)X86(min_epi32)((x86_integers)a, (x86_integers)b);
+}
+INLINE vec_i32 larger_i32(vec_i32 a, vec_i32 b)
+{
+    return (vec_i32)X86(max_epi32)((x86_integers)a, (x86_integers)b);
+}
+#else
+INLINE vec_i32 smaller_i32(vec_i32 a, vec_i32 b) { return SELECT(a > b, b, a); }
+INLINE vec_i32 larger_i32(vec_i32 a, vec_i32 b) { return SELECT(a > b, a, b); }
+#endif
+INLINE vec_i64 smaller_i64(vec_i64 a, vec_i64 b) { return a ^ ((a ^ b) & (a > b)); }
+INLINE vec_i64 larger_i64(vec_i64 a, vec_i64 b) { return b ^ ((a ^ b) & (a > b)); }
+
+#define KEY i32
+#include "order_network.h"
+#define KEY i64
+#include "order_network.h"
+
+/* Element `i` of the lanes from `first` on. Missing lanes are zero. */
+INLINE void load_row(void *row, view x, ptrdiff_t first, ptrdiff_t lanes, ptrdiff_t i, int size,
+                     int width)
+{
+    if (x.lane == size && lanes == width) {
+        memcpy(row, &AT(char, x, first, i), width * size);
+        return;
+    }
+    memset(row, 0, width * size);
+    for (ptrdiff_t l = 0; l < lanes; l++)
+        memcpy((char *)row + l * size, &AT(char, x, first + l, i), size);
+}
+
+INLINE void store_row(const void *row, view x, ptrdiff_t first, ptrdiff_t lanes, ptrdiff_t i,
+                      int size, int width)
+{
+    if (x.lane == size && lanes == width)
+        memcpy(&AT(char, x, first, i), row, width * size);
+    else
+        for (ptrdiff_t l = 0; l < lanes; l++)
+            memcpy(&AT(char, x, first + l, i), (const char *)row + l * size, size);
+}
+
+/* To argsort is to sort words that hold a key above a position, which keeps ties in order.
+ * These are the bits that the positions of `n` elements take. */
+INLINE i64 position_mask(ptrdiff_t n) { return (i64)(UINT64_MAX >> __builtin_clzll(n)); }
+
+/* Once its lane is settled, a word is a position, and this bit if it ties with the one before. */
+#define TIED INT64_MIN
+
+static void store_ranks(view out, ptrdiff_t l, const i64 *words, ptrdiff_t method)
+{
+    for (ptrdiff_t start = 0, stop, dense = 1; start < out.length; start = stop, dense++) {
+        for (stop = start + 1; stop < out.length && words[stop] & TIED;)
+            stop++;
+        const i64 shared = method == RANK_MIN ? start + 1 : method == RANK_MAX ? stop : dense;
+        for (ptrdiff_t i = start; i < stop; i++)
+            if (method == RANK_AVERAGE)
+                AT(f64, out, l, words[i] & ~TIED) = (start + 1 + stop) * 0.5;
+            else
+                AT(i64, out, l, words[i] & ~TIED) = method == RANK_ORDINAL ? i + 1 : shared;
+    }
+}
+
+/* The best elements so far are a heap, with the worst of them on top. */
+typedef struct {
+    i64 key, position;
+} candidate;
+
+INLINE int is_worse(candidate a, candidate b)
+{
+    return (a.key > b.key) | ((a.key == b.key) & (a.position > b.position));
+}
+
+static void sift_down(candidate *heap, ptrdiff_t size, ptrdiff_t at, candidate moved)
+{
+    for (ptrdiff_t child; (child = 2 * at + 1) < size; at = child) {
+        child += is_worse(heap[at_most(child + 1, size - 1)], heap[child]);
+        if (!is_worse(heap[child], moved))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moved;
+}
+
+#define T f32
+#define KEY i32
+#define INFINITE_BITS 0x7f800000
+#include "order_body.h"
+
+#define T f64
+#define KEY i64
+#define INFINITE_BITS 0x7ff0000000000000
+#include "order_body.h"
+
+#define T i32
+#define KEY i32
+#include "order_body.h"
+
+#define T i64
+#define KEY i64
+#include "order_body.h"
+
+#define T u64
+#define KEY i64
+#include "order_body.h"
+
+/* The last operand of a kernel that goes along lanes is contiguous scratch. */
+#define LIST(T)                                                        \
+    KERNEL(sort_across_##T, "=", sizeof(T), sizeof(T)),                \
+    KERNEL(sort_along_##T, "", sizeof(T)),                             \
+    KERNEL(argsort_across_##T, "*", 8, sizeof(T)),                     \
+    KERNEL(argsort_along_##T, "*p", 8, sizeof(T), 8),                  \
+    KERNEL(select_along_##T, "=*p", sizeof(T), 8, sizeof(T), sizeof(T)), \
+    KERNEL(top_along_##T, "*m", 8, sizeof(T), 8),                      \
+    KERNEL(longest_run_##T, "*", 8, sizeof(T))
+
+const kernel_entry ISA_NAME(order)[] = {LIST(f32), LIST(f64), LIST(i32), LIST(i64), LIST(u64), {0}};

@@ -26,22 +26,26 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 
 
 @rule(np.put_along_axis, "tensorkit:put_along_axis", aliasing=True)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
     if type(arr) is not TracedArray:
         return NotImplemented
     arr[_vectors(arr, indices, axis)[1]] = values
     return None
 
 
+def scattered(arr: Any, positions: Any, values: Any, add: bool) -> Any:
+    """A copy of `arr` with `values` stored or added at int64 `positions`."""
+    operands = [arr.value, positions.value, repeated(cast(values.value, arr.dtype), positions.size)]
+    return array_of(emit(PUT, operands, arr.dtype, arr.size, add))
+
+
 @rule("tensorkit:add_along_axis")
-def add_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
+def _add_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
     indices, values = _vectors(arr, indices, axis)[1], lift(values)
     fits = np.can_cast(values.dtype, arr.dtype) and values.shape in ((), (1,), indices.shape)
     if type(arr) is not TracedArray or not fits or not indices.size:
         return NotImplemented
-    addends = repeated(cast(values.value, arr.dtype), indices.size)
-    positions = checked_index(indices, arr.size).value
-    arr[...] = array_of(emit(PUT, [arr.value, positions, addends], arr.dtype, arr.size, True))
+    arr[...] = scattered(arr, checked_index(indices, arr.size), values, add=True)
     return None
 
 

@@ -70,12 +70,20 @@ def _sort_in_place(a: Any, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
     a[...] = _sort(a, operator.index(axis), *args, **kwargs)
 
 
-@rule(np.argsort, "tensorkit:argsort", method="argsort")
+@rule(np.argsort, method="argsort")
 def _argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
     x = as_vector(a, axis)
     return array_of(emit(ARGSORT, [x.value], INT, x.size, _sort_kind(kind, order, stable)))
+
+
+@rule("tensorkit:argsort")
+def stable_argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    _sort_kind(kind, order, stable)
+    return _argsort(a, axis, stable=True)
 
 
 @rule(np.partition)

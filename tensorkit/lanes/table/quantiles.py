@@ -93,8 +93,9 @@ def _interpolated(x: Any, n: Any, place: Any, method: str, dtype: Any, skip_nan:
     share = place - below
     if method == "averaged_inverted_cdf":
         share = np.where(share == 0, 0.5, np.ones_like(share))
-    both = _pick(x, np.concatenate([below, below + 1]), n, skip_nan)
-    low, high = both[: place.size], both[place.size :]
+    # Selection finds a rank for free right after its neighbour.
+    both = _pick(x, below[:, None] + np.arange(2), n, skip_nan)
+    low, high = both[:, 0], both[:, 1]
     gap = high - low
     # Starting from the nearer end keeps the result between the two.
     nearer = share < 0.5

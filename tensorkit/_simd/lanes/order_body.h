@@ -1,0 +1,198 @@
+/* The ordering kernels for numbers of type T, whose bits are read as the signed integer KEY. */
+
+#define NAME(name) PASTE(name, T)
+#define ROW PASTE(vec, KEY)
+#define WIDTH ((int)(VECTOR_BYTES / sizeof(T)))
+#define KEY_MAX PASTE(LARGEST, KEY)
+#define KEY_BITS (8 * (int)sizeof(T))
+
+/* Keys that can be turned back into the very bits, for scalars and vectors alike. A float's are
+ * shifted down, so that those of negative NaNs wrap round to the top. */
+#if defined(INFINITE_BITS)
+#define FLIP_NEGATIVE(bits) ((bits) ^ (((bits) >> (KEY_BITS - 1)) & KEY_MAX))
+#define TO_KEY(bits) (FLIP_NEGATIVE(bits) - (KEY_MAX - INFINITE_BITS))
+#define FROM_KEY(key) FLIP_NEGATIVE((key) + (KEY_MAX - INFINITE_BITS))
+#else
+#define TO_KEY(bits) ((bits) ^ ((T)-1 > 0 ? ~KEY_MAX : 0))
+#define FROM_KEY(key) TO_KEY(key)
+#endif
+
+/* A key that is the same for both zeros, and for all NaNs. */
+INLINE KEY NAME(tying_key)(KEY bits, int descending)
+{
+#if defined(INFINITE_BITS)
+    const KEY size = bits & KEY_MAX;
+    const KEY key = size > INFINITE_BITS ? KEY_MAX : bits < 0 ? -size : size;
+#else
+    const KEY key = TO_KEY(bits);
+#endif
+    return key ^ -descending;
+}
+
+/* The same, at the top of 64 bits. */
+INLINE i64 NAME(wide_key)(KEY bits, int descending)
+{
+    return (i64)((u64)NAME(tying_key)(bits, descending) << (64 - KEY_BITS));
+}
+
+INLINE KEY NAME(bits_at)(view x, ptrdiff_t l, ptrdiff_t i)
+{
+    KEY bits;
+    memcpy(&bits, &AT(T, x, l, i), sizeof bits);
+    return bits;
+}
+
+static void NAME(sort_across)(const tile *t)
+{
+    const view out = t->views[0], x = t->views[1];
+    const ptrdiff_t n = at_most(x.length, LONGEST_NETWORK);
+    _Alignas(VECTOR_BYTES) ROW rows[NETWORK_ROWS];
+    for (ptrdiff_t first = 0; first < t->lanes; first += WIDTH) {
+        const ptrdiff_t lanes = at_most(t->lanes - first, WIDTH);
+        for (ptrdiff_t i = 0; i < n; i++) {
+            load_row(rows + i, x, first, lanes, i, sizeof(T), WIDTH);
+            rows[i] = TO_KEY(rows[i]);
+        }
+        PASTE(sort_columns, KEY)(rows, n);
+        for (ptrdiff_t i = 0; i < n; i++) {
+            rows[i] = FROM_KEY(rows[i]);
+            store_row(rows + i, out, first, lanes, i, sizeof(T), WIDTH);
+        }
+    }
+}
+
+/* In place, on contiguous lanes. */
+static void NAME(sort_along)(const tile *t)
+{
+    for (ptrdiff_t l = 0; l < t->lanes; l++)
+        NAME(numpy).sort(&AT(T, t->views[0], l, 0), t->views[0].length, NULL);
+}
+
+/* Makes positions of `count` sorted words whose keys agree in the bits that they have room for. */
+static int NAME(settle_run)(i64 *words, ptrdiff_t count, view x, ptrdiff_t l, int descending)
+{
+    const i64 mask = position_mask(x.length);
+    int in_order = 1, tied = 0;
+    for (ptrdiff_t i = 0; sizeof(T) == 8 && i < count; i++) {
+        const i64 position = words[i] & mask;
+        const i64 rest = NAME(wide_key)(NAME(bits_at)(x, l, position), descending) & mask;
+        words[i] = rest * (mask + 1) + position;
+        in_order &= i == 0 || words[i - 1] < words[i];
+    }
+    if (!in_order)
+        numpy_i64.sort(words, count, NULL);
+    for (ptrdiff_t i = count - 1; i >= 0; i--) {
+        const int ties = i > 0 && !((words[i] ^ words[i - 1]) & ~mask);
+        words[i] = (words[i] & mask) | (ties ? TIED : 0);
+        tied |= ties;
+    }
+    return tied;
+}
+
+/* Stores the order or the ranks of one lane, given its sorted words. */
+static void NAME(finish_lane)(const tile *t, ptrdiff_t l, i64 *words)
+{
+    const view out = t->views[0], x = t->views[1];
+    const ptrdiff_t n = x.length;
+    const i64 mask = position_mask(n);
+    int tied = 0;
+    for (ptrdiff_t start = 0, stop; start < n; start = stop) {
+        for (stop = start + 1; stop < n && !((words[stop] ^ words[start]) & ~mask);)
+            stop++;
+        if (stop - start == 1)
+            words[start] &= mask;
+        else
+            tied |= NAME(settle_run)(words + start, stop - start, x, l, t->param == DESCENDING);
+    }
+    if (t->param >= RANK_AVERAGE && out.length == n) {
+        store_ranks(out, l, words, t->param);
+        return;
+    }
+    if (t->param == TIES_AS_NUMPY && tied && n <= LONGEST_NETWORK) {
+        T lane[LONGEST_NETWORK];
+        for (ptrdiff_t i = 0; i < n; i++) {
+            lane[i] = AT(T, x, l, i);
+            words[i] = i;
+        }
+        NAME(numpy).argsort(lane, (intptr_t *)words, n, NULL);
+    }
+    for (ptrdiff_t i = 0, count = at_most(out.length, n); i < count; i++)
+        AT(i64, out, l, i) = words[i] & ~TIED;
+}
+
+/* The result may be shorter than the lanes, and is then the start of their order. */
+static void NAME(argsort_across)(const tile *t)
+{
+    const view out = t->views[0], x = t->views[1];
+    const ptrdiff_t n = x.length, wanted = at_most(out.length, n);
+    const int descending = t->param == DESCENDING;
+    const i64 mask = position_mask(n);
+    _Alignas(VECTOR_BYTES) vec_i64 rows[NETWORK_ROWS];
+    i64 words[LONGEST_NETWORK];
+    for (ptrdiff_t first = 0; n <= LONGEST_NETWORK && first < t->lanes; first += WORDS) {
+        const ptrdiff_t lanes = at_most(t->lanes - first, WORDS);
+        for (ptrdiff_t i = 0; i < n; i++) {
+            KEY bits[WORDS];
+            i64 keys[WORDS];
+            load_row(bits, x, first, lanes, i, sizeof(T), WORDS);
+            _Pragma("GCC unroll 1") for (int l = 0; l < WORDS; l++)
+                keys[l] = NAME(wide_key)(bits[l], descending);
+            rows[i] = (*(vec_i64 *)keys & ~mask) | i;
+        }
+        sort_columns_i64(rows, n);
+        vec_i64 unsettled = (vec_i64){0} - (t->param >= RANK_AVERAGE);
+        for (ptrdiff_t i = 0; t->param < RANK_AVERAGE && i < wanted; i++) {
+            const vec_i64 positions = rows[i] & mask;
+            store_row(&positions, out, first, lanes, i, sizeof(i64), WORDS);
+            if (i + 1 < n)
+                unsettled |= ((rows[i] ^ rows[i + 1]) & ~mask) == 0;
+        }
+        for (ptrdiff_t l = 0; l < lanes; l++)
+            if (unsettled[l] && (sizeof(T) == 8 || t->param > DESCENDING)) {
+                for (ptrdiff_t i = 0; i < n; i++)
+                    words[i] = rows[i][l];
+                NAME(finish_lane)(t, first + l, words);
+            }
+    }
+}
+
+static void NAME(argsort_along)(const tile *t)
+{
+    view x = t->views[1];
+    const int descending = t->param == DESCENDING;
+    const i64 mask = position_mask(x.length);
+    i64 *words = (i64 *)t->views[2].data;
+    x.step = sizeof(T);
+    for (ptrdiff_t l = 0; l < t->lanes; l++) {
+        for (ptrdiff_t i = 0; i < x.length; i++)
+            words[i] = (NAME(wide_key)(NAME(bits_at)(x, l, i), descending) & ~mask) | i;
+        numpy_i64.sort(words, x.length, NULL);
+        NAME(finish_lane)(t, l, words);
+    }
+}
+
+#include "order_select.h"
+
+static void NAME(longest_run)(const tile *t)
+{
+    const view out = t->views[0], x = t->views[1];
+    for (ptrdiff_t l = 0; l < t->lanes; l++) {
+        i64 length = 0, longest = 0, last = 0, before = 0;
+        for (ptrdiff_t i = 0; i < x.length; i++) {
+            const i64 key = NAME(tying_key)(NAME(bits_at)(x, l, i), 0);
+            length = (length & -(i64)(key == before)) + 1;
+            last = length > longest ? i : last;
+            longest = at_least(length, longest);
+            before = key;
+        }
+        AT(i64, out, l, 0) = last;
+        AT(i64, out, l, out.length - 1) = longest;
+    }
+}
+
+#undef T
+#undef KEY
+#undef INFINITE_BITS
+#undef TO_KEY
+#undef FROM_KEY
+#undef ROW

@@ -1,0 +1,92 @@
+/* Selection from long, contiguous lanes, for order_body.h. It takes a pass or two over a lane, and
+ * at the worst as long as sorting it. */
+
+/* Sorts into `kept` the keys from `low` to `high`, and counts them and those below. */
+static ptrdiff_t NAME(keep_between)(const KEY *lane, ptrdiff_t n, KEY low, KEY high, KEY *kept,
+                                    ptrdiff_t *below)
+{
+    ptrdiff_t count = 0;
+    *below = 0;
+    for (ptrdiff_t first = 0; first < n; first += SELECTION_BLOCK) {
+        const int size = (int)at_most(n - first, SELECTION_BLOCK);
+        KEY keys[SELECTION_BLOCK], keep[SELECTION_BLOCK], smaller = 0;
+        for (int i = 0; i < size; i++) {
+            keys[i] = TO_KEY(lane[first + i]);
+            keep[i] = (keys[i] >= low) & (keys[i] <= high);
+            smaller += keys[i] < low;
+        }
+        *below += smaller;
+        _Pragma("GCC unroll 4") for (int i = 0; i < size; i++) {
+            kept[count] = keys[i]; /* Overwritten unless it is kept: no branch. */
+            count += keep[i];
+        }
+    }
+    PASTE(numpy, KEY).sort(kept, count, NULL);
+    return count;
+}
+
+/* Two keys from a sample, between which the key of `rank` all but surely lies. */
+static void NAME(bracket)(const KEY *lane, ptrdiff_t n, ptrdiff_t rank, KEY *sample, KEY *low,
+                          KEY *high)
+{
+    const ptrdiff_t gap = (ptrdiff_t)cbrt((f64)n), size = n / gap;
+    for (ptrdiff_t i = 0; i < size; i++) /* The jitter keeps periodic data from fooling it. */
+        sample[i] = TO_KEY(lane[i * gap + ((u32)(i * 0x9e3779b9u) * (u64)gap >> 32)]);
+    PASTE(numpy, KEY).sort(sample, size, NULL);
+    const f64 share = (f64)rank / n, margin = 3 * sqrt(size * share * (1 - share)) + 4;
+    const ptrdiff_t from = (ptrdiff_t)(share * size - margin), to = (ptrdiff_t)(share * size + margin);
+    *low = from <= 0 ? ~KEY_MAX : sample[from];
+    *high = to >= size ? KEY_MAX : sample[to];
+}
+
+static void NAME(select_along)(const tile *t)
+{
+    const view out = t->views[0], ranks = t->views[1], x = t->views[2];
+    const ptrdiff_t n = x.length;
+    const int samples = n >= SHORTEST_SAMPLED && out.length <= MOST_SAMPLED_RANKS;
+    KEY *kept = (KEY *)t->views[3].data;
+    for (ptrdiff_t l = 0; l < t->lanes; l++) {
+        const KEY *lane = &AT(KEY, x, l, 0);
+        ptrdiff_t below = 0, count = 0;
+        for (ptrdiff_t i = 0; i < out.length; i++) {
+            const ptrdiff_t rank = at_least(at_most(AT(i64, ranks, l, i), n - 1), 0);
+            for (int guess = samples; rank < below || rank >= below + count; guess = 0) {
+                KEY low = ~KEY_MAX, high = KEY_MAX;
+                if (guess)
+                    NAME(bracket)(lane, n, rank, kept, &low, &high);
+                count = NAME(keep_between)(lane, n, low, high, kept, &below);
+            }
+            AT(KEY, out, l, i) = FROM_KEY(kept[rank - below]);
+        }
+    }
+}
+
+/* The positions of the few best elements. The scratch is twice as long as the result. */
+static void NAME(top_along)(const tile *t)
+{
+    const view out = t->views[0], x = t->views[1];
+    const ptrdiff_t n = x.length, k = at_most(at_most(out.length, n), t->views[2].length / 2);
+    const int descending = t->param == DESCENDING;
+    candidate *heap = (candidate *)t->views[2].data;
+    for (ptrdiff_t l = 0; k && l < t->lanes; l++) {
+        const KEY *lane = &AT(KEY, x, l, 0);
+        for (ptrdiff_t i = k - 1; i >= 0; i--)
+            sift_down(heap, k, i, (candidate){NAME(tying_key)(lane[i], descending), i});
+        for (ptrdiff_t first = k; first < n; first += TOP_BLOCK) {
+            const ptrdiff_t stop = at_most(first + TOP_BLOCK, n);
+            const KEY worst = (KEY)heap->key;
+            KEY better = 0;
+            for (ptrdiff_t i = first; i < stop; i++)
+                better |= NAME(tying_key)(lane[i], descending) < worst;
+            for (ptrdiff_t i = first; better && i < stop; i++) {
+                const i64 key = NAME(tying_key)(lane[i], descending);
+                if (key < heap->key)
+                    sift_down(heap, k, 0, (candidate){key, i});
+            }
+        }
+        for (ptrdiff_t size = k - 1; size >= 0; size--) {
+            AT(i64, out, l, size) = heap->position;
+            sift_down(heap, size, 0, heap[size]);
+        }
+    }
+}
