@@ -26,7 +26,8 @@ def _create(
     dtype = checked_dtype(dtype)
     shape = layout.checked_shape(shape, dtype)
     block = allocate(layout.padded_shape(shape, dtype.itemsize) if pad_rows else shape, dtype)
-    return Tensor._wrap(layout.without_padding(block, shape)).requires_grad_(requires_grad)
+    result = Tensor._wrap(layout.without_padding(block, shape))
+    return result.requires_grad_() if requires_grad else result
 
 
 def _from_numpy(requires_grad: bool, create: Callable[[], Array]) -> Tensor:

@@ -19,6 +19,8 @@ ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 ALIGNMENT = 64
 
+_DTYPES = frozenset(KERNEL_DTYPES)
+
 # NumPy's fill starts sooner, and is as fast on one thread.
 _SMALLEST_PARALLEL_FILL = 1 << 19
 
@@ -26,7 +28,7 @@ _SMALLEST_PARALLEL_FILL = 1 << 19
 def checked_dtype(dtype: DTypeLike | None) -> DType:
     """`dtype` in native byte order, if a Tensor can hold it."""
     dtype = native(np.dtype(dtype))
-    if dtype not in KERNEL_DTYPES:
+    if dtype not in _DTYPES:
         raise TypeError(f"a Tensor holds bools, integers or floats of up to 64 bits, not {dtype}")
     return dtype
 
