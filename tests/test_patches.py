@@ -102,6 +102,15 @@ def test_planes_shared_among_threads(shape, stride, threads):
     check_pooling(ints(*shape, dtype="f4"), geometry)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4"])
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_global_pooling(layout, dtype):
+    x = ints(3, 50, 7, 6, dtype="i8").astype(dtype)
+    check_pooling(x, {"kernel_size": (7, 6), "stride": (1, 1)}, layout)
+    same(tk.avg_pool2d(layout(x)[1], (7, 6)), tk.avg_pool2d(x, (7, 6))[1])
+    assert tk.avg_pool2d(x[:0], (7, 6)).shape == (0, 50, 1, 1)
+
+
 def test_sums_do_not_depend_on_the_thread_count():
     cols, results = normal(1, 25, 200 * 200, dtype="f4"), []
     for count in (1, 2, 5):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array
+from tensorkit._core.arrays import Array, as_array
 from tensorkit._core.front_door import front_door
 from tensorkit._kernels import memory, patches
 from tensorkit.ops._windows import (
@@ -14,6 +14,7 @@ from tensorkit.ops._windows import (
     run_in_bands,
     run_in_slices,
 )
+from tensorkit.ops.reductions import mean
 
 __all__ = ["avg_pool2d", "max_pool2d"]
 
@@ -109,6 +110,10 @@ def avg_pool2d(
     window = pooling_window(images.shape, kernel_size, stride, padding)
     if images.dtype.kind != "f":
         images = memory.allocate_with(images.astype, np.float64)
+    if window.kernel == images.shape[2:] and window.before == (0, 0):  # Global pooling.
+        planes = images.reshape(*images.shape[0 if batched else 1 : 2], 1, window.taps)
+        with np.errstate(all="ignore"):  # As quiet as the kernel.
+            return as_array(mean(planes, axis=-1, keepdims=True))
     return _pool(images, batched, window, average=True)
 
 
