@@ -1,19 +1,24 @@
 """The builtins that would otherwise branch, unroll, or see through a stand-in."""
 
+import inspect
 import operator
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from tensorkit.lanes.table.python_numbers import to_bool
-from tensorkit.lanes.tracer.foreign import Foreign
+from tensorkit.lanes.float_errors import BITS
+from tensorkit.lanes.table.python_numbers import compensated_sum, to_bool
+from tensorkit.lanes.tracer.bytecode import is_refused_attribute
+from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS, Foreign, is_immutable
 from tensorkit.lanes.tracer.library import real_type
-from tensorkit.lanes.tracer.rules import rule
-from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number
+from tensorkit.lanes.tracer.rules import apply, rule
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number, lift
 
 
 def _is_vector(x: Any) -> bool:
@@ -29,6 +34,71 @@ def _isinstance(x: Any, kinds: Any) -> bool:
     if type(kinds) is tuple:
         return any(_isinstance(x, kind) for kind in kinds)
     return issubclass(real_type(x), Foreign.real(kinds) if isinstance(kinds, Foreign) else kinds)
+
+
+@rule(type)
+def _type(x: Any, /) -> Any:
+    """The type can be compared, but not called."""
+    kind = real_type(x)
+    if not (isinstance(x, Traced | Foreign) or is_immutable(x) or kind in (list, tuple, dict)):
+        return NotImplemented
+    return Foreign(kind, _type)
+
+
+@rule(hasattr)
+def _hasattr(x: Any, name: str, /) -> Any:
+    kind = real_type(x)
+    if isinstance(x, Traced) or kind in (list, tuple, dict):
+        return hasattr(kind, name)
+    if is_immutable(x):
+        return hasattr(x, name)
+    if not isinstance(x, Foreign) or kind.__getattribute__ not in PLAIN_LOOKUPS:
+        return NotImplemented
+    if inspect.getattr_static(Foreign.real(x), name, x) is x:
+        return NotImplemented if hasattr(kind, "__getattr__") else False
+    if not name.startswith("__"):
+        getattr(x, name)  # A property may raise.
+    return True
+
+
+@rule(getattr)
+def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+    if is_refused_attribute(name):
+        raise Untraceable(f"uses .{name}")
+    if default and not apply(hasattr, x, name):
+        return default[0]
+    return getattr(x, name)
+
+
+@rule(callable)
+def _callable(x: Any, /) -> bool:
+    return callable(Foreign.real(x) if isinstance(x, Foreign) else x)
+
+
+@rule(warnings.catch_warnings)
+@contextmanager
+def _catch_warnings(*, action: Any = None, category: Any = Warning) -> Iterator[None]:
+    trace = current_trace()
+    before, trace.catching = (trace.catching, trace.muted, trace.quiet), True
+    if action is not None:
+        _filter_warnings(action, category=category)
+    yield
+    trace.catching, trace.muted, trace.quiet = before
+
+
+@rule(warnings.simplefilter)
+def _simple_filter(action: str, category: Any = Warning) -> None:
+    _filter_warnings(action, category=category)
+
+
+@rule(warnings.filterwarnings)
+def _filter_warnings(action: str, *, category: Any = Warning) -> None:
+    trace = current_trace()
+    category = Foreign.real(category) if isinstance(category, Foreign) else category
+    if not trace.catching or action != "ignore" or not issubclass(RuntimeWarning, category):
+        raise Untraceable("changes the warning filters; do that around the call instead")
+    trace.muted = True
+    trace.quiet |= sum(BITS[kind] for kind, action in trace.errstate.items() if action == "warn")
 
 
 @rule(np.isscalar, aliasing=True)
@@ -48,28 +118,39 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     if not any(isinstance(item, Traced) for item in (start, *items)):
         return sum(items, start)
     if sys.version_info >= (3, 12) and [*map(real_type, (start, *items))].count(float) > 2:
-        raise Untraceable("sums Python floats, which Python compensates; use np.sum")
+        if not (is_python_number(start) and all(real_type(item) is float for item in items)):
+            raise Untraceable("sums Python floats among other numbers; use np.sum")
+        return compensated_sum(lift([start, *items]))
     return reduce(operator.add, items, start)
 
 
-def _extreme(builtin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if kwargs:
-        return builtin(*args, **kwargs)
+def _extreme(builtin: Callable[..., Any], *args: Any, key: Any = None, **kwargs: Any) -> Any:
     items: Any = args[0] if len(args) == 1 else args
-    if _is_vector(items) and items.dtype.kind != "c":
+    if key is None and _is_vector(items) and items.dtype.kind != "c":
         # A comparison with NaN is false, so Python keeps a NaN only if it comes first.
         filled = np.where(items != items, items[0], items) if items.dtype.kind == "f" else items
         return filled.max() if builtin is max else filled.min()
-    return reduce(partial(_better, operator.gt if builtin is max else operator.lt), items)
+    items = list(items)
+    if not items or kwargs.keys() - {"default"}:
+        return builtin(items, **kwargs)
+    beats = operator.gt if builtin is max else operator.lt
+    best, *others = items
+    record = best if key is None else key(best)
+    for candidate in others:
+        score = candidate if key is None else key(candidate)
+        wins = beats(score, record)
+        best = _either(wins, candidate, best)
+        record = best if key is None else _either(wins, score, record)
+    return best
 
 
-def _better(beats: Callable[[Any, Any], Any], best: Any, candidate: Any) -> Any:
-    wins = beats(candidate, best)
-    scalars = not any(type(x) is TracedArray for x in (best, candidate))
-    if type(wins) is TracedScalar and scalars and real_type(best) is real_type(candidate):
-        chosen = np.where(wins, candidate, best)
-        return TracedScalar(chosen.value, python=is_python_number(best))
-    return candidate if wins else best  # The result's type depends on the data.
+def _either(condition: Any, a: Any, b: Any) -> Any:
+    """``a if condition else b``, without a branch unless the type depends on it."""
+    kind = real_type(a)
+    numbers = kind is real_type(b) and issubclass(kind, int | float | np.number | np.bool)
+    if type(condition) is TracedScalar and numbers and not isinstance(a, Foreign):
+        return TracedScalar(np.where(condition, a, b).value, python=is_python_number(a))
+    return a if condition else b
 
 
 def _truth(builtin: Callable[[Any], bool], items: Any) -> Any:

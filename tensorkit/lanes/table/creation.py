@@ -6,10 +6,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from tensorkit._core.arrays import KERNEL_DTYPES, DType
-from tensorkit.lanes.table.operands import as_dtype, as_operand, converted, require_fits, shape_of
-from tensorkit.lanes.tracer.foreign import ReadOnlyList
+from tensorkit.lanes.table.operands import (
+    as_dtype,
+    as_operand,
+    converted,
+    is_sequence,
+    require_fits,
+    shape_of,
+)
 from tensorkit.lanes.tracer.library import real_type, reveal, varies
 from tensorkit.lanes.tracer.rules import rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant
@@ -26,12 +33,8 @@ from tensorkit.lanes.tracer.values import (
 from tensorkit.lanes.tracer.vectors import cast, joined, repeated
 
 
-def _is_sequence(x: Any) -> bool:
-    return isinstance(x, list | tuple | range | ReadOnlyList)
-
-
 def _nested_shape(x: Any) -> Shape:
-    if not _is_sequence(x):
+    if not is_sequence(x):
         return np.shape(x) if type(x) is np.ndarray else shape_of(x)
     shapes = set(map(_nested_shape, x))
     if len(shapes) > 1:
@@ -40,7 +43,7 @@ def _nested_shape(x: Any) -> Shape:
 
 
 def _leaves(x: Any) -> Iterator[Any]:
-    if _is_sequence(x):
+    if is_sequence(x):
         for item in x:
             yield from _leaves(item)
     elif isinstance(x, Traced | np.ndarray | np.generic) or is_python_number(x):
@@ -65,7 +68,7 @@ def stored(x: Any, dtype: DType) -> Value:
 def new_array(data: Any, dtype: Any = None, *, copy: bool = True, ndmin: int = 0) -> Any:
     if copy is not True:
         return NotImplemented
-    if _is_sequence(data) and not varies(data):
+    if is_sequence(data) and not varies(data):
         array = lift(np.array(reveal(data), reveal(dtype)))
         value, shape = array.value, array.shape
     else:
@@ -151,3 +154,23 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 @rule(np.ndarray.fill, method="fill")
 def _fill(a: Any, value: Any) -> None:
     a[...] = value
+
+
+@rule(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    array = new_array(list(iter), dtype)
+    return array if array.ndim == 1 and count in (-1, array.size) else NotImplemented
+
+
+@rule(np.apply_along_axis, "tensorkit:apply_along_axis")
+def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    arr = as_array(arr)
+    axis = normalize_axis_index(axis, arr.ndim)
+    lanes = np.moveaxis(arr, axis, -1)
+    outer = lanes.shape[:-1]
+    results = [new_array(func1d(lanes[index], *args, **kwargs)) for index in np.ndindex(outer)]
+    if len({(result.shape, result.dtype) for result in results}) != 1:
+        raise Untraceable("applies a function whose results differ in shape or dtype")
+    stacked = array_of(joined([result.value for result in results]), outer + results[0].shape)
+    back = list(range(len(outer), stacked.ndim))
+    return np.moveaxis(stacked, back, list(range(axis, axis + len(back))))

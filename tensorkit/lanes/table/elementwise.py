@@ -3,6 +3,7 @@
 import math
 import operator
 import sys
+from collections.abc import Sequence
 from functools import lru_cache, partial, reduce
 from typing import Any
 
@@ -20,11 +21,18 @@ from tensorkit.lanes.table.operands import (
     maybe_view,
     promotion_type,
 )
-from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.guards import alert, require
 from tensorkit.lanes.tracer.rules import apply, is_member, rule
-from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, emit, quietly
-from tensorkit.lanes.tracer.values import TracedArray, array_of, is_python_number, lift, result_of
-from tensorkit.lanes.tracer.vectors import BOOL, cast, elementwise
+from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit, quietly
+from tensorkit.lanes.tracer.values import (
+    TracedArray,
+    TracedScalar,
+    array_of,
+    is_python_number,
+    lift,
+    result_of,
+)
+from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, cast, elementwise
 
 OPERATORS: dict[Any, np.ufunc] = {
     operator.add: np.add,
@@ -52,9 +60,30 @@ OPERATORS: dict[Any, np.ufunc] = {
     operator.invert: np.invert,
 }
 
+_OVERFLOWING = (np.add, np.subtract, np.multiply)
+
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
-    return NotImplemented if all(map(is_python_number, operands)) else apply(ufunc, *operands)
+    if all(map(is_python_number, operands)):
+        return NotImplemented
+    result = call_ufunc(ufunc, *operands)
+    if type(result) is TracedScalar and result.dtype.kind in "iu" and ufunc in _OVERFLOWING:
+        _report_overflow(ufunc, operands, result.dtype)
+    return result
+
+
+def _report_overflow(ufunc: np.ufunc, operands: Sequence[Any], dtype: DType) -> None:
+    """Operators on integer scalars report it, though ufuncs do not."""
+    trace = current_trace()
+    action = "ignore" if trace.quiet & float_errors.BITS["over"] else trace.errstate["over"]
+    if action == "ignore" or (action == "warn" and dtype.itemsize == 8):
+        return
+    estimate, limits = call_ufunc(ufunc, *operands, dtype=FLOAT), np.iinfo(dtype)
+    overflows = (estimate < limits.min) | (estimate >= limits.max + 1)
+    if action == "warn":
+        alert(overflows, f"overflow encountered in scalar {ufunc.__name__}")
+    else:
+        require(~overflows, "overflows an integer")
 
 
 for _operator, _ufunc in OPERATORS.items():
@@ -208,7 +237,56 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
-@rule(np.errstate)
+@rule(np.allclose)
+def _allclose(*args: Any, **kwargs: Any) -> Any:
+    return lift(_isclose(*args, **kwargs)).all().item()
+
+
+@rule(np.array_equal)
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = lift(a1), lift(a2)
+    if a.shape != b.shape:
+        return False
+    return lift((a == b) | ((a != a) & (b != b)) if equal_nan else a == b).all().item()
+
+
+@rule(np.select)
+def _select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions, choices = list(map(lift, condlist)), list(map(as_operand, choicelist))
+    if not conditions or any(condition.dtype != BOOL for condition in conditions):
+        return NotImplemented
+    dtype = common_dtype(*choices, as_operand(default))
+    result = lift(default).astype(dtype)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        result = select(condition, lift(choice).astype(dtype), result)
+    return result
+
+
+@rule(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = np.pi * lift(x)
+    if angle.dtype.kind != "f":
+        return NotImplemented
+    angle = np.where(angle == 0, np.finfo(angle.dtype).eps, angle)
+    return np.sin(angle) / angle
+
+
+@rule(np.fix)
+def _fix(x: Any) -> Any:
+    return np.trunc(x) if lift(x).dtype.kind == "f" else NotImplemented
+
+
+def _outer(ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
+    a, b = lift(a), lift(b)
+    return ufunc(array_of(a.value, a.shape + (1,) * b.ndim), array_of(b.value, b.shape))
+
+
+for _ufunc in {each for each in vars(np).values() if type(each) is np.ufunc}:
+    if _ufunc.nin == 2 and _ufunc.signature is None:
+        rule(_ufunc.outer)(partial(_outer, _ufunc))
+
+
+@rule(np.errstate, aliasing=True)
 def _errstate(**actions: str) -> Any:
     if set(actions.values()) != {"ignore"}:
         raise Untraceable('uses np.errstate with an action other than "ignore"')

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import DType
+from tensorkit.lanes.tracer.foreign import ReadOnlyList
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant
@@ -28,6 +29,10 @@ def as_dtype(spec: Any, default: Any = None) -> DType:
     """The dtype that a ``dtype=`` argument names."""
     dtype: DType = np.dtype(default if spec is None else reveal(spec))
     return dtype
+
+
+def is_sequence(x: Any) -> bool:
+    return isinstance(x, list | tuple | range | ReadOnlyList)
 
 
 def as_operand(x: Any) -> Any:
@@ -79,9 +84,13 @@ def converted(x: Any, dtype: DType, shape: Shape = ()) -> Value:
 
 
 def maybe_view(x: Any, shape: Shape) -> Any:
-    """`x` in a new shape, where NumPy may return a view or a copy. Neither can be written now."""
-    result = array_of(x.value, shape)
+    """`x` in a new shape, where NumPy may return a view or a copy."""
+    return possibly_shared(x, array_of(x.value, shape))
+
+
+def possibly_shared(x: Any, result: Any) -> Any:
+    """`result`, a copy that stands for what may be a view of `x`. Neither can be written now."""
     for array in (x, result):
-        if type(array) is TracedArray and not array.storage.locked:
+        if isinstance(array, TracedArray) and not array.storage.locked:
             array.storage.locked = "an array that may share memory with another; copy it first"
     return result

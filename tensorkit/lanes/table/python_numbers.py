@@ -2,7 +2,7 @@
 
 import math
 import operator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from tensorkit._kernels.lanes import libm
 from tensorkit.lanes.table.elementwise import OPERATORS
 from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.rules import rule
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
-from tensorkit.lanes.tracer.values import Traced, TracedScalar, is_python_number, lift
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number, lift
 from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, elementwise
 
 # Below this, int64 and float64 agree with Python's unbounded integers on every operation.
@@ -36,7 +37,8 @@ def _as_numpy(x: Any, dtype: Any) -> Any:
 
 
 def _require_exact(estimate: Any) -> None:
-    require(abs(_as_numpy(estimate, FLOAT)) < _EXACT, "makes a Python int beyond 2**53")
+    size = abs(estimate if type(estimate) is int else _as_numpy(estimate, FLOAT))
+    require(size < _EXACT, "makes a Python int of NaN, or beyond 2**53")
 
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
@@ -59,6 +61,8 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
                 np.ldexp(_as_numpy(numbers[0], FLOAT), numbers[1] * (ufunc is np.left_shift))
             )
         if ufunc is np.power and dtype == FLOAT:
+            if not isinstance(operands[1], Traced) and operands[1] == 2:
+                return _checked(np.square(numbers[0]), numbers[:1], "pow")
             return _call_libm("pow", *numbers)
         if ufunc in _GROWING and dtype == INT:
             _require_exact(ufunc(*(_as_numpy(number, FLOAT) for number in numbers)))
@@ -104,7 +108,13 @@ def item(x: Any) -> Any:
 
 @rule(np.ndarray.tolist, method="tolist")
 def _tolist(x: Any) -> Any:
-    return [_tolist(lift(row)) for row in x] if x.shape else item(x)
+    if x.is_constant:
+        return x.value.constant.reshape(x.shape).tolist()
+    if x.ndim != 1 or x.dtype.kind == "c":
+        return [_tolist(row) for row in x] if x.shape else item(x)
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
+        require(abs(x.astype(FLOAT)) < _EXACT, "makes a Python int beyond 2**53")
+    return list(map(as_python, x.astype({"b": BOOL, "f": FLOAT}.get(x.dtype.kind, INT))))
 
 
 @rule(round)
@@ -161,7 +171,7 @@ def _call_numpy(ufunc: np.ufunc, *args: Any) -> Any:
 for _name, _ufunc in libm.items():
     rule(getattr(math, _name))(partial(_call_libm, _name))
 
-for _name in "copysign degrees fabs fmod hypot isfinite isinf isnan radians sqrt".split():
+for _name in "copysign degrees fabs fmod isfinite isinf isnan radians sqrt".split():
     rule(getattr(math, _name))(partial(_call_numpy, getattr(np, _name)))
 
 
@@ -176,3 +186,68 @@ for _name in ("floor", "ceil", "trunc"):
 @rule(math.log)
 def _log_to_base(x: Any, base: Any) -> Any:
     return _call_libm("log", x) / _call_libm("log", base)
+
+
+@rule(math.hypot)
+def _hypot(*coordinates: Any) -> Any:
+    numbers = [_as_numpy(x, FLOAT) for x in coordinates]
+    with quietly():
+        length = reduce(np.hypot, numbers) if len(numbers) > 1 else abs(numbers[0])
+        return _checked(length, numbers, "hypot")
+
+
+@rule(math.dist)
+def _dist(p: Any, q: Any, /) -> Any:
+    return _hypot(*(to_float(a) - to_float(b) for a, b in zip(p, q, strict=True)))
+
+
+def _running_sum(x: Any) -> tuple[Any, Any]:
+    """The sum of a vector in sequence, and what each addition lost to rounding."""
+    totals = np.cumsum(x)
+    before, after = totals[:-1], totals[1:]
+    taken = after - before
+    return totals[-1], (before - (after - taken)) + (x[1:] - taken)
+
+
+def compensated_sum(x: Any) -> Any:
+    """The builtin `sum` of floats, since Python 3.12."""
+    with quietly():
+        total, errors = _running_sum(x)
+        error = np.cumsum(errors)[-1]
+        return as_python(np.where(np.isfinite(error), total + error, total))
+
+
+@rule(math.fsum, ragged=True)
+def _fsum(items: Any, /) -> Any:
+    x = items if isinstance(items, TracedArray) else lift([to_float(item) for item in items])
+    if x.ndim != 1:
+        return NotImplemented
+    x = x.astype(FLOAT)
+    with quietly():
+        total, errors = _running_sum(x.filled(0.0) if type(x) is Ragged else x)
+        total += errors.sum()
+        # Twice the precision is enough, unless the terms cancel almost entirely.
+        exact = np.isfinite(total) & (abs(errors).sum() <= 1e-4 * abs(total))
+    require(exact, "calls fsum on terms that cancel, or that are not finite")
+    return as_python(total)
+
+
+@rule(math.prod)
+def _prod(items: Any, /, *, start: Any = 1) -> Any:
+    return reduce(operator.mul, items, start)
+
+
+@rule(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    a, b = _as_numpy(a, FLOAT), _as_numpy(b, FLOAT)
+    require((rel_tol >= 0) & (abs_tol >= 0), "passes a negative tolerance")
+    with quietly():
+        gap = abs(a - b)
+        near = (gap <= rel_tol * np.maximum(abs(a), abs(b))) | (gap <= abs_tol)
+    return as_python((a == b) | (near & np.isfinite(a) & np.isfinite(b)))
+
+
+@rule(float.is_integer, method="is_integer")
+def _is_integer(x: Any) -> Any:
+    x = _as_numpy(x, FLOAT)
+    return as_python(np.isfinite(x) & (np.floor(x) == x))

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.lanes.table.creation import as_array
-from tensorkit.lanes.table.operands import maybe_view
+from tensorkit.lanes.table.creation import as_array, new_array
+from tensorkit.lanes.table.indexing import fixed_key
+from tensorkit.lanes.table.operands import as_operand, common_dtype, maybe_view, possibly_shared
+from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.library import reveal
-from tensorkit.lanes.tracer.rules import METHODS, PROPERTIES, rule
+from tensorkit.lanes.tracer.rules import METHODS, PROPERTIES, apply, rule
 from tensorkit.lanes.tracer.values import TracedArray, array_of, lift, result_of
 from tensorkit.lanes.tracer.vectors import cast, joined, selected
 
@@ -18,7 +20,16 @@ _VIEWS = (
     np.rot90, np.squeeze, np.swapaxes, np.transpose, np.split, np.array_split, np.hsplit, np.vsplit,
 )  # fmt: skip
 _READ_ONLY_VIEWS = (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view)
-_COPIES = (np.delete, np.repeat, np.resize, np.roll, np.take, np.tile, np.fft.fftshift)
+_COPIES = (
+    np.delete,
+    np.repeat,
+    np.resize,
+    np.roll,
+    np.take,
+    np.tile,
+    np.fft.fftshift,
+    np.fft.ifftshift,
+)
 _JOINS = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
 
 
@@ -83,6 +94,48 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     if axis is None:
         return _join(np.concatenate, [_flatten(arr), _flatten(values)])
     return _join(np.concatenate, [arr, values], axis)
+
+
+@rule(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr = lift(arr)
+    values = new_array(values, arr.dtype)
+    new = arr.size + np.arange(values.size).reshape(values.shape)
+    moved = np.insert(np.arange(arr.size).reshape(arr.shape), reveal(obj), new, reveal(axis))
+    return array_of(selected(joined([arr.value, values.value]), moved), moved.shape)
+
+
+@rule(type(np.r_).__getitem__, ragged=True)
+def _stack_items(stacker: Any, items: Any) -> Any:
+    items = items if type(items) is tuple else (items,)
+    if any(isinstance(item, str) for item in items):
+        return NotImplemented
+    items = [as_operand(np.r_[fixed_key(x)] if type(x) is slice else x) for x in items]
+    dtype = common_dtype(*items)
+    parts = [lift(item).astype(dtype) for item in items]
+    if Foreign.real(stacker) is np.c_:
+        return apply(np.column_stack, parts)
+    if Foreign.real(stacker) is np.r_ and all(part.ndim < 2 for part in parts):
+        return apply(np.hstack, parts)
+    return NotImplemented
+
+
+def _with_zeros(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For functions that also put zeros among the elements."""
+    a = lift(a)
+    moved = _on_positions(func, np.arange(1, a.size + 1).reshape(a.shape), args, kwargs)
+    zero = lift(np.zeros(1, a.dtype)).value
+    result = array_of(selected(joined([zero, a.value]), moved), moved.shape)
+    return result if moved.flags.writeable else possibly_shared(a, result)
+
+
+for _func in (np.diag, np.diagflat, np.triu, np.tril):
+    rule(_func)(partial(_with_zeros, _func))
+
+
+@rule(np.trace, method="trace")
+def _trace(a: Any, offset: int = 0) -> Any:
+    return np.diagonal(lift(a).copy(), offset).sum(-1)
 
 
 @rule(np.reshape, aliasing=True)

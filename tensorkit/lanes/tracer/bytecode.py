@@ -4,51 +4,77 @@ import dis
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
+from typing import NamedTuple
 
 _REFUSED = {
-    "STORE_GLOBAL": "assigns to a global",
+    "STORE_GLOBAL": "assigns to a global; return the value instead",
     "DELETE_GLOBAL": "deletes a global",
-    "STORE_ATTR": "assigns to an attribute",
+    "STORE_ATTR": "assigns to an attribute; return the value instead",
     "DELETE_ATTR": "deletes an attribute",
-    "MATCH_CLASS": "uses match",
-    "MATCH_MAPPING": "uses match",
-    "MATCH_SEQUENCE": "uses match",
+    "MATCH_CLASS": "uses match; use if instead",
+    "MATCH_MAPPING": "uses match; use if instead",
+    "MATCH_SEQUENCE": "uses match; use if instead",
     "LOAD_SUPER_ATTR": "uses super()",
 }
 
-# NumPy scalars pass the gate as they are, and these of their methods write files.
-_REFUSED_ATTRIBUTES = {"dump", "tofile"}
+
+def is_refused_attribute(name: str) -> bool:
+    # NumPy scalars pass the gate as they are, and these two of their methods write files.
+    return name.startswith("__") or name in ("dump", "tofile")
 
 
 def _objection(
     before: dis.Instruction, current: dis.Instruction, outside: frozenset[str]
 ) -> str | None:
     name, argument = current.opname, current.argval
-    if before.opname == "PUSH_EXC_INFO" and name != "WITH_EXCEPT_START":
-        return "handles exceptions; test for the case with `if` instead"
-    if name == "IS_OP" and not (before.opname == "LOAD_CONST" and before.argval is None):
-        return "compares identities; use == instead"
+    if name == "IS_OP":
+        with_none = before.opname == "LOAD_CONST" and before.argval is None
+        if not with_none or current.is_jump_target:
+            return "compares identities; use == or isinstance instead"
     if name in ("STORE_DEREF", "DELETE_DEREF") and argument in outside:
-        return f"assigns to the nonlocal {argument}"
+        return f"assigns to the nonlocal {argument}; return the value instead"
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
-        hidden = argument.startswith("__") or argument in _REFUSED_ATTRIBUTES
-        return f"uses .{argument}" if hidden else None
+        return f"uses .{argument}" if is_refused_attribute(argument) else None
     return _REFUSED.get(name)
 
 
-@lru_cache(maxsize=1024)
-def find_objection(code: CodeType, outside: frozenset[str]) -> tuple[str, int] | None:
-    """Why `code` cannot be traced, and how many lines below its first, if there is a reason.
-
-    `outside` names the variables that it shares with code outside the trace.
-    """
+def _find_objection(code: CodeType, outside: frozenset[str]) -> tuple[str, int] | None:
+    """`outside` names the variables that `code` shares with code outside the trace."""
     line = code.co_firstlineno
     for before, current in pairwise(dis.get_instructions(code)):
         line = (current.positions and current.positions.lineno) or line
         if reason := _objection(before, current, outside):
-            return reason, line - code.co_firstlineno
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            if found := find_objection(inner, outside.intersection(inner.co_freevars)):
-                return found[0], found[1] + inner.co_firstlineno - code.co_firstlineno
+            return reason, line
+    for inner in _inner_code(code):
+        if found := _find_objection(inner, outside.intersection(inner.co_freevars)):
+            return found
     return None
+
+
+def _inner_code(code: CodeType) -> list[CodeType]:
+    return [item for item in code.co_consts if isinstance(item, CodeType)]
+
+
+def _catches(code: CodeType) -> bool:
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    handlers = names.count("PUSH_EXC_INFO") - names.count("WITH_EXCEPT_START")
+    return handlers > 0 or any(map(_catches, _inner_code(code)))
+
+
+def _without_handlers(code: CodeType) -> CodeType:
+    items = (_without_handlers(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_exceptiontable=b"", co_consts=tuple(items))
+
+
+class Vetted(NamedTuple):
+    code: CodeType  # Has no exception handlers, so nothing can hide the end of a trace.
+    catches: bool  # Whether the original has any.
+    objection: tuple[str, int] | None  # Why it cannot be traced, and on which line.
+
+
+@lru_cache(maxsize=1024)
+def vet(code: CodeType, filename: str) -> Vetted:
+    """`filename` is for the cache: code objects from different files can be equal."""
+    objection = _find_objection(code, frozenset(code.co_freevars))
+    catches = _catches(code)
+    return Vetted(_without_handlers(code) if catches else code, catches, objection)

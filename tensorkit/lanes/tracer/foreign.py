@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from enum import Enum
-from types import EllipsisType, NoneType
+from types import EllipsisType, NoneType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorkit.lanes.tracer.rules import name_of
+from tensorkit.lanes.tracer.rules import apply, name_of, not_in_table
 from tensorkit.lanes.tracer.trace import Untraceable
 
-_IMMUTABLE = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
+PLAIN_VALUES = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
+PLAIN_LOOKUPS: tuple[Any, ...] = (object.__getattribute__, SimpleNamespace.__getattribute__)
+_NUMPY_VALUES = (np.number, np.bool, np.dtype, np.finfo, np.iinfo)
 
 
 def is_immutable(x: Any) -> bool:
     kind = type(x)
-    if kind in _IMMUTABLE or issubclass(kind, np.number | np.bool | np.dtype | np.finfo | np.iinfo):
+    if kind in PLAIN_VALUES or issubclass(kind, _NUMPY_VALUES):
         return True
     if kind is slice:
         return all(map(is_immutable, (x.start, x.stop, x.step)))
@@ -52,10 +54,10 @@ class Foreign:
         raise Untraceable(f"uses {_describe(self)}.{name}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise Untraceable(f"calls {_describe(self)}, which is not in the operation table")
+        raise not_in_table("calls", Foreign.real(self))
 
     def __setitem__(self, key: Any, item: Any) -> NoReturn:
-        raise Untraceable(f"writes to a {_describe(self)} from outside the function")
+        raise Untraceable(f"writes to a {_describe(self)} from outside; return the value instead")
 
     def __eq__(self, other: object) -> bool:
         real = Foreign.real(self)
@@ -76,8 +78,8 @@ def _describe(foreign: Foreign) -> str:
     return name_of(Foreign.real(foreign))
 
 
-class ReadOnlyList(Foreign):
-    """A list, or a long tuple. Items are admitted as they are read: there may be millions."""
+class _Container(Foreign):
+    """Items are admitted as they are read: there may be millions."""
 
     __slots__ = ()
 
@@ -87,37 +89,49 @@ class ReadOnlyList(Foreign):
     def __bool__(self, *args: Any) -> bool:
         return len(self) > 0
 
-    def __getitem__(self, index: Any) -> Any:
-        return Foreign.admit(self, Foreign.real(self)[index])
-
     def __iter__(self) -> Iterator[Any]:
         return (Foreign.admit(self, item) for item in Foreign.real(self))
+
+
+class ReadOnlyList(_Container):
+    """A list, or a long or named tuple."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) in (int, slice):
+            return Foreign.admit(self, Foreign.real(self)[index])
+        return apply(list.__getitem__, self, index)
+
+    def __add__(self, other: Any) -> Any:
+        return _copy(self) + (_copy(other) if isinstance(other, ReadOnlyList) else other)
 
     def attribute(self, name: str) -> Any:
         if name in ("count", "index"):
             return getattr(tuple(self), name)
         if name in getattr(type(Foreign.real(self)), "_fields", ()):
             return Foreign.admit(self, getattr(Foreign.real(self), name))
-        raise Untraceable(f"calls .{name} on a {_describe(self)} from outside the function")
+        if name == "copy":
+            return _copy(self).copy
+        raise Untraceable(f"calls .{name} on a list from outside; return the value instead")
 
 
-class ReadOnlyDict(Foreign):
+def _copy(sequence: ReadOnlyList) -> Any:
+    return list(sequence) if type(Foreign.real(sequence)) is list else tuple(sequence)
+
+
+class ReadOnlySet(_Container):
     __slots__ = ()
-
-    def __len__(self) -> int:
-        return len(Foreign.real(self))
-
-    def __bool__(self, *args: Any) -> bool:
-        return len(self) > 0
 
     def __contains__(self, key: Any) -> bool:
         return key in Foreign.real(self)
 
+
+class ReadOnlyDict(ReadOnlySet):
+    __slots__ = ()
+
     def __getitem__(self, key: Any) -> Any:
         return Foreign.admit(self, Foreign.real(self)[key])
-
-    def __iter__(self) -> Iterator[Any]:
-        return (Foreign.admit(self, key) for key in Foreign.real(self))
 
     def attribute(self, name: str) -> Any:
         views: dict[str, Any] = {"keys": KeysView, "values": ValuesView, "items": ItemsView}

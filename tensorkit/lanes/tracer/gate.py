@@ -6,6 +6,8 @@ The function runs as a clone whose globals, closure, defaults and arguments all 
 
 import inspect
 import sys
+from abc import ABCMeta
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from types import (
@@ -13,9 +15,9 @@ from types import (
     CellType,
     FunctionType,
     MemberDescriptorType,
+    MethodDescriptorType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -23,15 +25,22 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.tracer import library, rules
-from tensorkit.lanes.tracer.bytecode import find_objection
-from tensorkit.lanes.tracer.foreign import Foreign, ReadOnlyDict, ReadOnlyList, is_immutable
+from tensorkit.lanes.tracer.bytecode import vet
+from tensorkit.lanes.tracer.foreign import (
+    PLAIN_LOOKUPS,
+    PLAIN_VALUES,
+    Foreign,
+    ReadOnlyDict,
+    ReadOnlyList,
+    ReadOnlySet,
+    is_immutable,
+)
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import Untraceable, constant
 from tensorkit.lanes.tracer.values import Traced, TracedArray
 
 _LONGEST_EAGER_TUPLE = 64
-_PLAIN_LOOKUPS: tuple[Any, ...] = (object.__getattribute__, SimpleNamespace.__getattribute__)
-_COMPILED_CALLABLES = (BuiltinMethodType, np.ufunc, type(np.sum), type)
+_COMPILED_CALLABLES = (BuiltinMethodType, MethodDescriptorType, np.ufunc, type(np.sum))
 
 
 class RefusedCode(Untraceable):
@@ -47,6 +56,7 @@ class Gate:
 
     def __init__(self, capture: Callable[[Any], Traced | None] | None = None) -> None:
         self.arrays: list[Array] = []
+        self.catches = False  # Whether any of the code that ran has an exception handler.
         self._capture = capture
         self._admitted: dict[int, tuple[Any, Any]] = {}
 
@@ -57,13 +67,16 @@ class Gate:
 
     def _stand_in(self, real: Any) -> Any:
         kind, admit = type(real), self.admit
+        if kind in PLAIN_VALUES:
+            return real
         if kind is ModuleType:
             return _Module(real, admit)
-        if kind is FunctionType or kind in _COMPILED_CALLABLES:
+        if kind is FunctionType or kind in _COMPILED_CALLABLES or issubclass(kind, type):
             return self._callable(real)
         if kind in (np.ndarray, np.memmap) and real.dtype.kind in "biufc" and real.dtype.isnative:
             self.arrays.append(real)
-            storage = Storage(constant(np.asarray(real)), "an array from outside the function")
+            locked = "an array from outside the function; return the values instead"
+            storage = Storage(constant(np.asarray(real)), locked)
             return TracedArray(storage, real.shape)
         if is_immutable(real):
             return real
@@ -71,8 +84,10 @@ class Gate:
             return tuple(map(admit, real))
         if kind in (list, tuple) or (kind.__base__ is tuple and hasattr(kind, "_fields")):
             return ReadOnlyList(real, admit)
-        if kind is dict:
+        if kind in (dict, OrderedDict):
             return ReadOnlyDict(real, admit)
+        if kind is set and all(map(is_immutable, real)):
+            return ReadOnlySet(real, admit)
         if kind is MethodType:
             if type(real.__func__) is FunctionType and rules.has_rule(real.__func__):
                 return partial(rules.apply, real.__func__, admit(real.__self__))
@@ -82,16 +97,33 @@ class Gate:
             return partial(admit(real.func), *map(admit, real.args), **keywords)
         if self._capture and (captured := self._capture(real)) is not None:
             return captured
-        return (_Instance if kind.__getattribute__ in _PLAIN_LOOKUPS else Foreign)(real, admit)
+        return (_Instance if kind.__getattribute__ in PLAIN_LOOKUPS else Foreign)(real, admit)
 
     def _callable(self, real: Any) -> Any:
-        if type(real) is BuiltinMethodType and type(real.__self__) is np.ndarray:
+        if type(real) is BuiltinMethodType and type(real.__self__) in (np.ndarray, dict, list):
             return partial(_call_method, self.admit(real.__self__), real.__name__)
+        if type(real) is MethodDescriptorType and real.__objclass__ is np.ndarray:
+            return lambda array, *args, **kwargs: _call_method(
+                array, real.__name__, *args, **kwargs
+            )
         if library.is_library_function(real):
             return _LibraryFunction(real, self.admit)
-        if type(real) is FunctionType:
-            return _PythonFunction(real, self.admit)
-        return (_Class if type(real) is type else Foreign)(real, self.admit)
+        if type(real) is FunctionType and not library.is_from_library(real):
+            return _PythonFunction(real, self.admit, partial(self._clone, real))
+        return (_Class if type(real) in (type, ABCMeta) else _Callable)(real, self.admit)
+
+    def _clone(self, real: FunctionType) -> FunctionType:
+        admit, filename = self.admit, real.__code__.co_filename
+        code, catches, objection = vet(real.__code__, filename)
+        if objection:
+            raise RefusedCode(objection[0], (filename, objection[1]))
+        self.catches |= catches
+        defaults = real.__defaults__ and tuple(map(admit, real.__defaults__))
+        cells = real.__closure__ and tuple(_admit_cell(cell, admit) for cell in real.__closure__)
+        clone = FunctionType(code, _Globals(real, admit), real.__name__, defaults, cells)
+        if real.__kwdefaults__:
+            clone.__kwdefaults__ = {key: admit(item) for key, item in real.__kwdefaults__.items()}
+        return clone
 
 
 def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -103,6 +135,8 @@ class _Module(Foreign):
 
     def attribute(self, name: str) -> Any:
         members = vars(Foreign.real(self))
+        if name not in members and members["__name__"] in ("numpy", "scipy"):
+            return Foreign.admit(self, getattr(Foreign.real(self), name))  # A lazy submodule.
         if name not in members:
             raise Untraceable(f"uses {members['__name__']}.{name}, which is not loaded yet")
         return Foreign.admit(self, members[name])
@@ -131,36 +165,36 @@ class _LibraryFunction(_Callable):
 class _Globals(dict[str, Any]):
     """The globals of a clone. A name passes the gate when it is first read."""
 
-    def __init__(self, function: "_PythonFunction") -> None:
-        super().__init__(__builtins__={"__import__": self._import})
-        self._function = function
+    def __init__(self, real: FunctionType, admit: Callable[[Any], Any]) -> None:
+        super().__init__(__builtins__={"__import__": partial(_import, admit)})
+        self._real, self._admit = real, admit
 
     def __missing__(self, name: str) -> Any:
-        real = Foreign.real(self._function)
+        real: Any = self._real
         scope = real.__globals__ if name in real.__globals__ else real.__builtins__
-        self[name] = Foreign.admit(self._function, scope[name])
-        return self[name]
+        self[name] = admitted = self._admit(scope[name])
+        return admitted
 
-    def _import(self, name: str, scope: Any, local_scope: Any, members: Any, level: int) -> Any:
-        if level or name not in sys.modules:
-            raise Untraceable(f"imports {name}; import it before the call")
-        return Foreign.admit(self._function, sys.modules[name if members else name.split(".")[0]])
+
+def _import(
+    admit: Callable[[Any], Any], name: str, scope: Any, local_scope: Any, members: Any, level: int
+) -> Any:
+    if level or name not in sys.modules:
+        raise Untraceable(f"imports {name}; import it before the call")
+    return admit(sys.modules[name if members else name.split(".")[0]])
 
 
 class _PythonFunction(_Callable):
-    __slots__ = ()
+    """Cloned when it is first called: it may never be, and its closure may hold itself."""
+
+    __slots__ = ("__clone__", "__make_clone__")  # Only such names bypass `attribute`.
+
+    def __init__(self, real: Any, admit: Callable[[Any], Any], clone: Callable[[], Any]) -> None:
+        super().__init__(real, admit)
+        self.__clone__, self.__make_clone__ = None, clone
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        real, admit = Foreign.real(self), partial(Foreign.admit, self)
-        code = real.__code__
-        if objection := find_objection(code, frozenset(code.co_freevars)):
-            reason, lines = objection
-            raise RefusedCode(reason, (code.co_filename, code.co_firstlineno + lines))
-        defaults = real.__defaults__ and tuple(map(admit, real.__defaults__))
-        cells = real.__closure__ and tuple(_admit_cell(cell, admit) for cell in real.__closure__)
-        clone = FunctionType(code, _Globals(self), real.__name__, defaults, cells)
-        if real.__kwdefaults__:
-            clone.__kwdefaults__ = {key: admit(item) for key, item in real.__kwdefaults__.items()}
+        clone = self.__clone__ = self.__clone__ or self.__make_clone__()
         return clone(*args, **kwargs)
 
 
@@ -212,7 +246,7 @@ def _special_method(instance: _Instance, name: str) -> Any:
     if rules.has_rule(method):
         return partial(rules.apply, method, instance)
     if type(method) is not FunctionType:
-        raise Untraceable(f"uses {rules.name_of(real)}, which is not in the operation table")
+        raise rules.not_in_table("uses", real)
     return partial(Foreign.admit(instance, method), instance)
 
 

@@ -1,5 +1,7 @@
 """Conditions under which a graph is the function. A lane that fails one is handled again."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -30,12 +32,20 @@ def require(condition: Any, otherwise: str) -> None:
 
 def alert(condition: Any, message: str) -> None:
     """Issue one `RuntimeWarning` if `condition` is true anywhere in any lane."""
-    current_trace().alerts.setdefault(message, []).append(any_true(_flags(condition)))
+    trace = current_trace()
+    if not trace.muted:
+        trace.alerts.setdefault(message, []).append(any_true(_flags(condition)))
+
+
+def combined(ufunc: np.ufunc, flags: Sequence[Value]) -> Value:
+    return reduce(lambda a, b: elementwise(ufunc, a, b, dtype=BOOL), flags)
 
 
 def decide(value: Value) -> bool:
     """The truth of a scalar in the traced lane; the graph holds for lanes that agree."""
     truth = cast(value, BOOL)
+    if truth.constant is not None:
+        return bool(truth.constant[0])
     outcome = bool(current_trace().actual(truth)[0])
     _branch_on(truth if outcome else elementwise(np.logical_not, truth, dtype=BOOL))
     return outcome
@@ -43,7 +53,9 @@ def decide(value: Value) -> bool:
 
 def pin(value: Value) -> Any:
     """A scalar of the traced lane; the graph holds for lanes that have the same."""
-    if value.constant is None and value.dtype.kind not in "biu":
+    if value.constant is not None:
+        return value.constant[0]
+    if value.dtype.kind not in "biu":
         raise Untraceable("hands a float from the lane to code that is not in the operation table")
     actual = current_trace().actual(value)
     _branch_on(elementwise(np.equal, value, constant(actual.copy()), dtype=BOOL))
@@ -58,7 +70,7 @@ def _flags(condition: Any) -> Value:
 
 def _branch_on(holds: Value) -> None:
     trace = current_trace()
-    if holds.constant is None and all(holds.index != guard.index for guard in trace.guards):
+    if all(holds.index != guard.index for guard in trace.guards):
         trace.branches += 1
         if trace.branches > MAX_BRANCHES:
             raise Untraceable(f"branches on the data more than {MAX_BRANCHES} times; try np.where")

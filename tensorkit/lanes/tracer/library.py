@@ -4,19 +4,21 @@ import builtins
 import functools
 import itertools
 import operator
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensorkit.lanes.tracer import rules
-from tensorkit.lanes.tracer.foreign import Foreign, ReadOnlyList, is_immutable
-from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, lift
+from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign, ReadOnlyList, is_immutable
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace
+from tensorkit.lanes.tracer.values import Record, Traced, TracedArray, TracedScalar, lift
 
 # Given constants, the functions of these modules just compute...
 _PURE_MODULES = (
     "numpy math numpy.linalg numpy.fft numpy.polynomial.polynomial numpy.lib.stride_tricks "
-    "scipy.special scipy.linalg scipy.fft scipy.signal scipy.signal.windows"
+    "scipy.special scipy.linalg scipy.fft scipy.fftpack scipy.signal scipy.signal.windows"
 ).split()
 
 # ...except for these.
@@ -31,19 +33,37 @@ _IMPURE = frozenset(
 # These touch their arguments only through Python's protocols, which the stand-ins follow.
 TRANSPARENT = frozenset([
     *(getattr(builtins, name) for name in (
-        "abs dict divmod enumerate filter frozenset iter list map next range reversed set slice "
-        "sorted tuple zip"
+        "abs dict divmod enumerate filter frozenset iter list map next range reversed slice "
+        "tuple zip"
     ).split()),
     *(getattr(itertools, name) for name in (
-        "accumulate chain combinations islice pairwise permutations product starmap zip_longest"
+        "accumulate chain combinations combinations_with_replacement compress dropwhile groupby "
+        "islice pairwise permutations product starmap takewhile zip_longest"
+    ).split()),
+    *(getattr(operator, name) for name in (
+        "abs add and_ eq floordiv ge getitem gt invert le lshift lt matmul mod mul ne neg or_ pos "
+        "pow rshift setitem sub truediv xor"
     ).split()),
     functools.partial, functools.reduce, operator.itemgetter,
 ])  # fmt: skip
 
 
+_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "sklearn", "numba", "torch", "tqdm", "logging"})
+
+
+def is_from_library(func: Any) -> bool:
+    """Whether it is no use to follow a Python function that has no rule into its code."""
+    return (func.__module__ or "").partition(".")[0] in _LIBRARIES
+
+
+_known_pure: set[Any] = set()
+
+
 def _is_pure(func: Any) -> bool:
-    name = getattr(func, "__name__", None)
-    return name not in _IMPURE and any(rules.is_member(func, module) for module in _PURE_MODULES)
+    if func not in _known_pure and getattr(func, "__name__", None) not in _IMPURE:
+        if any(rules.is_member(func, module) for module in _PURE_MODULES):
+            _known_pure.add(func)
+    return func in _known_pure
 
 
 def is_library_function(func: Any) -> bool:
@@ -54,30 +74,52 @@ def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     """Apply the function's rule, or really call it if it is pure and given only constants."""
     if func in TRANSPARENT:
         return func(*args, **kwargs)
-    operands = [args, list(kwargs.values())]
-    has_rule = type(func) is np.ufunc or rules.has_rule(func)
-    if has_rule and (varies(operands) or func in rules.ALIASING or not _is_pure(func)):
+    if func in rules.ALIASING or varies(args) or varies([*kwargs.values()]) or not _is_pure(func):
         return rules.apply(func, *args, **kwargs)
-    if varies(operands, pinning=True) or not _is_pure(func):
-        return rules.apply(func, *args, **kwargs)
-    return _call_on_constants(func, args, kwargs)
+    try:
+        return _call_on_constants(func, *args, **kwargs)
+    except (Untraceable, ValueError):  # It may write to an argument, or call one.
+        if not (type(func) is np.ufunc or rules.has_rule(func)):
+            raise
+    return rules.apply(func, *args, **kwargs)
 
 
 def varies(x: Any, pinning: bool = False) -> bool:
     """Whether `x` differs by lane. With `pinning`, integers do not count: a guard can fix them."""
     if isinstance(x, Traced):
         return not (x.is_constant or (pinning and type(x) is TracedScalar and x.dtype.kind in "iu"))
-    return type(x) in (list, tuple) and any(varies(item, pinning) for item in x)
+    if isinstance(x, list | tuple):
+        for item in x:
+            if varies(item, pinning):
+                return True
+    return False
 
 
-def _call_on_constants(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+@rules.rule(rules.LAST_RESORT)
+def _call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not _is_pure(func) or varies([args, *kwargs.values()], pinning=True):
+        return NotImplemented
     lent: list[TracedArray] = []
-    result = func(*reveal(args, lent), **{k: reveal(v, lent) for k, v in kwargs.items()})
+    result = muting(func)(*reveal(args, lent), **{k: reveal(v, lent) for k, v in kwargs.items()})
     return _adopt(result, lent)
+
+
+def muting(func: Callable[..., Any]) -> Callable[..., Any]:
+    """`func`, with its warnings ignored if the lane function ignores them at this point."""
+
+    def muted(*args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            return func(*args, **kwargs)
+
+    return muted if current_trace().muted else func
 
 
 def reveal(x: Any, lent: list[TracedArray] | None = None) -> Any:
     """The real value of a constant argument. Arrays come read-only, and are noted in `lent`."""
+    if type(x) in PLAIN_VALUES:
+        return x
+    if type(x) is ReadOnlyList and PLAIN_VALUES.issuperset(map(type, Foreign.real(x))):
+        return Foreign.real(x)[:]
     if isinstance(x, Traced):
         if type(x) is TracedScalar:
             return x.pinned()
@@ -88,8 +130,8 @@ def reveal(x: Any, lent: list[TracedArray] | None = None) -> Any:
         array = x.value.constant.reshape(x.shape).view()
         array.flags.writeable = False
         return array
-    if type(x) in (list, tuple) or isinstance(x, ReadOnlyList):
-        container = tuple if real_type(x) is tuple else list
+    if isinstance(x, list | tuple | ReadOnlyList):
+        container = tuple if issubclass(real_type(x), tuple) else list
         return container(reveal(item, lent) for item in x)
     if isinstance(x, Foreign) and isinstance(real := Foreign.real(x), type):
         if issubclass(real, np.generic) or real in (bool, int, float, complex):
@@ -114,6 +156,8 @@ def _adopt(result: Any, lent: list[TracedArray]) -> Any:
         return array
     if type(result) in (list, tuple):
         return type(result)(_adopt(item, lent) for item in result)
+    if isinstance(result, tuple) and hasattr(result, "_fields"):
+        return Record.named(result._fields, [_adopt(item, lent) for item in result])
     if is_immutable(result):
         return result
     raise Untraceable(f"makes a {type(result).__name__}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkit.lanes.primitives import COMPRESS
 from tensorkit.lanes.tracer.storage import Storage
-from tensorkit.lanes.tracer.trace import Value, current_trace, emit
+from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace, emit
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, array_of, lift
 
 
@@ -50,6 +50,11 @@ class Ragged(TracedArray):
     def filled(self, padding: Any) -> Any:
         return np.where(self.is_real, self.padded, padding)
 
+    def filled_with_highest(self) -> Any:
+        """Padded with what a sort leaves at the end."""
+        kind = self.dtype.kind
+        return self.filled(np.nan if kind == "f" else kind == "b" or np.iinfo(self.dtype).max)
+
     def settle(self) -> None:
         length = self.size.pinned()
         self._shape, self.positions = (length,), range(length)
@@ -64,6 +69,17 @@ class Ragged(TracedArray):
     def __len__(self) -> int:
         self.settle()
         return len(self)
+
+
+def same_count(*arrays: Any) -> Any:
+    """The count of some ragged arrays, for the lanes where they all have the same."""
+    if any(type(array) is not Ragged for array in arrays):
+        raise Untraceable("has no ragged form")
+    count = arrays[0].count
+    for other in arrays[1:]:
+        if other.count.value.index != count.value.index and other.count != count:
+            raise Untraceable("has no ragged form")
+    return count
 
 
 def first_of(vector: Any, count: Any) -> Any:

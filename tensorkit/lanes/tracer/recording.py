@@ -3,8 +3,6 @@
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,12 @@ import numpy as np
 from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.graph import Graph
 from tensorkit.lanes.tracer.gate import RefusedCode
+from tensorkit.lanes.tracer.guards import combined
 from tensorkit.lanes.tracer.library import real_type
+from tensorkit.lanes.tracer.location import located
 from tensorkit.lanes.tracer.storage import Storage
-from tensorkit.lanes.tracer.trace import MAX_NODES, Trace, Untraceable, Value
+from tensorkit.lanes.tracer.trace import MAX_NODES, Trace, Untraceable
 from tensorkit.lanes.tracer.values import Shape, TracedArray, lift
-from tensorkit.lanes.tracer.vectors import BOOL, elementwise
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,19 @@ class Recording:
     written: Sequence[int]
     alerts: Sequence[str]
     guarded: bool
+    batched_calls: Sequence[str]
 
 
 def split_results(returned: Any, wanted: str) -> tuple[Sequence[Any], bool]:
     """What a function returned, as a list of results, and whether it was a tuple of them."""
     is_tuple = wanted in ("several", "any") and issubclass(real_type(returned), tuple)
     return (list(returned) if is_tuple else [returned]), is_tuple
+
+
+def _result(item: Any) -> Any:
+    if item is None or isinstance(item, str | dict):
+        raise Untraceable(f"returns a {type(item).__name__}; return numbers or arrays instead")
+    return lift(item)
 
 
 def record(
@@ -63,12 +69,12 @@ def record(
         returned = func(*[TracedArray(storage, (storage.length,)) for storage in storages])
         items, is_tuple = split_results(returned, results)
         ignored = results == "none" or (results == "any" and returned is None)
-        values = [] if ignored else [lift(item) for item in items]
+        values = [] if ignored else [_result(item) for item in items]
         written = [i for i, storage in enumerate(storages) if storage.written]
         outputs = [value.value for value in values] + [storages[i].contents() for i in written]
-        outputs += [_combine(np.logical_or, flags) for flags in trace.alerts.values()]
+        outputs += [combined(np.logical_or, flags) for flags in trace.alerts.values()]
         if trace.guards:
-            outputs.append(_combine(np.logical_and, trace.guards))
+            outputs.append(combined(np.logical_and, trace.guards))
         positions = [trace.index_of(output) for output in outputs]
     return Recording(
         Graph(trace.nodes, positions),
@@ -78,22 +84,16 @@ def record(
         written,
         list(trace.alerts),
         bool(trace.guards),
+        trace.batched_calls,
     )
-
-
-def _combine(ufunc: np.ufunc, flags: list[Value]) -> Value:
-    return reduce(lambda a, b: elementwise(ufunc, a, b, dtype=BOOL), flags)
 
 
 def describe_refusal(error: Exception) -> str:
     """Why a trace ended, with the line of the lane function that it ended on."""
-    package = str(Path(__file__).parents[2])
-    locations = [
+    places = [
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
     if isinstance(error, RefusedCode):
-        locations.append(error.location)
-    outside = [place for place in locations if not place[0].startswith(package)]
-    own = [place for place in outside if "site-packages" not in place[0]] or outside
+        places.append(error.location)
     what = error if isinstance(error, Untraceable) else f"raises {type(error).__name__}: {error}"
-    return f"{own[-1][0]}:{own[-1][1]}: {what}" if own else f"the function {what}"
+    return located(str(what), places)

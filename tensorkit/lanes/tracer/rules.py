@@ -7,6 +7,7 @@ nor refuses; an argument that a rule does not declare is a refusal, so none is e
 
 import inspect
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -22,8 +23,10 @@ RULES: dict[Any, list[Rule]] = {}
 # Rules for calls with a ragged argument. Those of `RULES` see it only once its length is pinned.
 RAGGED_RULES: dict[Any, list[Rule]] = {}
 
-# Rules for "module:name" spellings, which wait until somebody has imported the module.
-DEFERRED: dict[str, list[tuple[str, Rule, bool]]] = {}
+# Declarations for spellings that wait until somebody has imported their module, by bare name.
+DEFERRED: dict[str, list[tuple[str, Callable[[Any], None]]]] = {}
+_looked_up: set[Any] = set()
+_registering = threading.RLock()
 
 # Functions whose rule must run even on constants, because they return views or write.
 ALIASING: set[Any] = set()
@@ -33,28 +36,58 @@ METHODS: dict[str, Any] = {}
 PROPERTIES: dict[str, Any] = {}
 
 
-def _register(func: Any, handler: Rule, first: bool) -> None:
-    rules = RULES.setdefault(func, [])
-    rules.insert(0 if first else len(rules), handler)
+# The spelling whose rules get any call that no other took, with the function as first argument.
+LAST_RESORT = object()
+
+# What to write instead of a call, by how its name begins.
+_ADVICE = {
+    ("numpy.random", "random", "Random"): "draw for all lanes first, and pass them to tk.map_lanes",
+    ("print", "logging", "tqdm"): "tk.options(progress=True) shows progress",
+    ("str", "repr", "format"): "return numbers, and format them afterwards",
+    ("pandas", "numpy.ma"): "use NumPy's functions on the plain lane",
+    ("sklearn", "torch"): "call it once, on the whole array",
+    ("numpy.vectorize",): "use np.where and other array operations",
+    ("numba",): "pass the plain Python function",
+}
+
+
+_last_rules: set[Rule] = set()
 
 
 def rule(
-    *spellings: Any, method: str | None = None, aliasing: bool = False, first: bool = False
+    *spellings: Any,
+    method: str | None = None,
+    aliasing: bool = False,
+    ragged: bool = False,
+    first: bool = False,
+    last: bool = False,
 ) -> Callable[[_R], _R]:
-    """Declare the rule for some functions, given as themselves or as "module:name".
+    """Declare the rule for some functions, given as such, as "module:name" or "module:Class.name".
 
     `method` names the array method that is the first spelling with the array as first argument.
-    `first` puts the rule before those already declared. The spelling ``np.ufunc`` stands for
-    every ufunc, and its rules receive the ufunc as a first argument.
+    With `ragged`, the rule also takes ragged arguments. `first` puts it before those already
+    declared, and `last` keeps it after all others. The spelling ``np.ufunc`` stands for every
+    ufunc, and its rules receive the ufunc as a first argument.
     """
 
     def declare(handler: _R) -> _R:
+        def register(func: Any) -> None:
+            rules = RULES.setdefault(func, [])
+            rules.insert(0 if first else len(rules), handler)
+            rules.sort(key=_last_rules.__contains__)
+            if ragged:
+                ragged_rule(func)(handler)
+
+        if last:
+            _last_rules.add(handler)
         for func in spellings:
             if isinstance(func, str):
-                module, name = func.split(":")
-                DEFERRED.setdefault(name, []).append((module, handler, first))
+                module, path = func.split(":")
+                kind, _, name = path.rpartition(".")
+                owner = f"{module}:{kind}" if kind else module
+                DEFERRED.setdefault(name, []).append((owner, register))
             else:
-                _register(func, handler, first)
+                register(func)
         if method:
             METHODS[method] = spellings[0]
         if aliasing:
@@ -75,18 +108,26 @@ def ragged_rule(*funcs: Any) -> Callable[[_R], _R]:
     return declare
 
 
-def is_member(func: Any, module: str) -> bool:
-    """Whether `func` is what an imported `module` offers under the function's own name."""
-    name = getattr(func, "__name__", None)
-    return module in sys.modules and vars(sys.modules[module]).get(name) is func  # type: ignore[arg-type]
+def is_member(func: Any, owner: str) -> bool:
+    """Whether an imported "module" or "module:Class" offers `func` under its own name."""
+    module, _, kind = owner.partition(":")
+    if module not in sys.modules:
+        return False
+    members, name = vars(sys.modules[module]), getattr(func, "__name__", "")
+    return (getattr(members.get(kind), name, None) if kind else members.get(name)) is func
 
 
 def has_rule(func: Any) -> bool:
-    if func not in RULES:
-        for module, handler, first in DEFERRED.get(getattr(func, "__name__", ""), ()):
-            if is_member(func, module):
-                _register(func, handler, first)
-    return func in RULES
+    if func not in _looked_up:
+        with _registering:
+            waiting = () if func in _looked_up else DEFERRED.get(getattr(func, "__name__", ""), ())
+            for owner, register in waiting:
+                if is_member(func, owner):
+                    register(func)
+            if func not in RULES:
+                return False
+            _looked_up.add(func)
+    return True
 
 
 def name_of(func: Any) -> str:
@@ -97,10 +138,16 @@ def name_of(func: Any) -> str:
     return name if module in ("", "builtins") else f"{module.split('._')[0]}.{name}"
 
 
+def not_in_table(verb: str, func: Any) -> Untraceable:
+    name = name_of(func)
+    advice = "".join(f"; {text}" for starts, text in _ADVICE.items() if name.startswith(starts))
+    return Untraceable(f"{verb} {name}, which is not in the operation table{advice}")
+
+
 def _found_in(items: Iterable[Any], ragged: dict[int, Any]) -> list[Any]:
     found = []
     for item in items:
-        if type(item) in (list, tuple):
+        if isinstance(item, list | tuple):
             found += _found_in(item, ragged)
         elif id(item) in ragged:
             found.append(item)
@@ -127,7 +174,7 @@ def _try_each(handlers: Iterable[Rule], args: tuple[Any, ...], kwargs: dict[str,
 
 def apply(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The traced result of ``func(*args, **kwargs)``."""
-    named = func
+    named, given = func, args
     if type(func) is np.ufunc and func.signature is None:
         func, args = np.ufunc, (func, *args)
     if (ragged := current_trace().ragged) and (
@@ -142,8 +189,14 @@ def apply(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     outcome = _try_each(RULES[func] if has_rule(func) else (), args, kwargs)
     if outcome is not NotImplemented and not isinstance(outcome, Exception):
         return outcome
+    for handler in RULES[LAST_RESORT]:
+        if (result := handler(named, *given, **kwargs)) is not NotImplemented:
+            return result
     if isinstance(outcome, Untraceable):
         raise outcome
-    problem = " with these arguments" if func in RULES else ", which is not in the operation table"
+    if func not in RULES:
+        raise not_in_table("calls", named)
     cause = None if outcome is NotImplemented else outcome
-    raise Untraceable(f"calls {name_of(named)}{problem}") from cause
+    raise Untraceable(
+        f"calls {name_of(named)} in a form that is not in the operation table"
+    ) from cause

@@ -60,11 +60,15 @@ class Trace:
         self.most_nodes = most_nodes
         self.branches = 0
         self.quiet = 0
+        self.catching = False  # Inside `warnings.catch_warnings`...
+        self.muted = False  # ...with a filter that ignores them.
+        self.batched_calls: list[str] = []  # Each as a reason, for `explain`.
         self._known: dict[Any, int] = {}
         self._actual: list[Any] = []
         self.lanes = [self.add_operand(lane) for lane in lanes]
 
     def __enter__(self) -> "Trace":
+        self.errstate = np.geterr()
         self._silence = np.errstate(all="ignore")
         self._silence.__enter__()
         self._token = _current.set(self)

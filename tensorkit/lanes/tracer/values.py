@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NoReturn
 
@@ -161,6 +161,7 @@ class TracedScalar(Traced):
 
     def pinned(self) -> Any:
         number = guards.pin(self._value)
+        self._value = constant(np.array(number))
         return number.item() if self.python else number
 
     def __hash__(self) -> int:
@@ -239,6 +240,16 @@ class TracedArray(Traced):
     __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
     __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
     __ixor__ = _in_place(operator.xor)
+
+
+class Record(tuple[Any, ...]):
+    """A library's result: a tuple whose items, and perhaps further values, have names."""
+
+    @classmethod
+    def named(cls, names: Iterable[str], items: Iterable[Any], **further: Any) -> "Record":
+        record = cls(items)
+        vars(record).update(zip(names, record, strict=True), **further)
+        return record
 
 
 def array_of(value: Value, shape: Shape | None = None) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.primitives import CAST, CONCATENATE, REDUCE, SLICE, TAKE, UFUNC
-from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, emit
+from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 
@@ -59,7 +59,23 @@ def joined(parts: Sequence[Value]) -> Value:
     filled = [part for part in parts if part.length] or parts[:1]
     if len(filled) == 1:
         return filled[0]
+    if whole := _source_of_pieces(filled):
+        return whole
     return emit(CONCATENATE, filled, filled[0].dtype, sum(part.length for part in filled))
+
+
+def _source_of_pieces(parts: Sequence[Value]) -> Value | None:
+    """The vector that `parts` were cut from, as by ``list(v)``, if they are all of it in order."""
+    if parts[0].constant is not None:
+        return None
+    nodes, start = current_trace().nodes, 0
+    source = nodes[parts[0].index].args
+    for part in parts:
+        node = nodes[part.index]
+        if part.constant is not None or node[:3] != (SLICE, source, (start, 1)):
+            return None
+        start += part.length
+    return Value(source[0], node.dtype, start) if nodes[source[0]].length == start else None
 
 
 def selected(x: Value, positions: range | Array) -> Value:

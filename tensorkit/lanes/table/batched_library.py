@@ -1,0 +1,207 @@
+"""Which functions of NumPy and SciPy run batched. These rules come after any fused ones."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.table.batched_calls import along_axis, bind, call_batched, over_stack
+from tensorkit.lanes.table.operands import common_shape, possibly_shared
+from tensorkit.lanes.tracer.foreign import Foreign
+from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.library import reveal, varies
+from tensorkit.lanes.tracer.rules import METHODS, PROPERTIES, rule
+from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.lanes.tracer.values import Traced, TracedScalar, lift
+
+_TRANSFORMS = "fft ifft rfft irfft hfft ihfft"
+
+# By module, and by the parameters that hold the data.
+_ALONG_AXIS = {
+    "numpy": {
+        "a": "sort argsort cumsum cumprod median percentile quantile nanmedian nanpercentile "
+        "nanquantile",
+        "p": "unwrap",
+        "f": "gradient",
+    },
+    "numpy.fft": {"a": f"{_TRANSFORMS} fft2 ifft2 rfft2 irfft2"},
+    "scipy.fft": {"x": f"{_TRANSFORMS} dct idct dst idst"},
+    "scipy.fftpack": {"x": "fft ifft rfft irfft dct idct dst idst"},
+    "scipy.integrate": {"y x": "simpson cumulative_trapezoid cumulative_simpson"},
+    "scipy.ndimage": {
+        "input": "convolve1d correlate1d gaussian_filter1d maximum_filter1d minimum_filter1d "
+        "uniform_filter1d spline_filter1d gaussian_filter maximum_filter minimum_filter "
+        "uniform_filter",
+    },
+    "scipy.signal": {
+        "x": "lfilter filtfilt sosfilt sosfiltfilt hilbert decimate resample resample_poly upfirdn "
+        "welch periodogram spectrogram stft",
+        "x y": "csd coherence",
+        "in1 in2": "fftconvolve oaconvolve",
+    },
+    "scipy.stats": {
+        "a": "describe gzscore kurtosis kurtosistest moment normaltest rankdata sem skew skewtest "
+        "tmean tstd tvar trim_mean ttest_1samp variation zscore",
+        "a weights": "gmean hmean",
+        "a b": "ttest_ind ttest_rel",
+        "x": "iqr jarque_bera median_abs_deviation shapiro",
+        "x y": "pearsonr ranksums linregress",
+        "samples": "bartlett circmean circstd circvar f_oneway kruskal levene",
+        "f_obs f_exp": "chisquare",
+        "pk qk": "entropy",
+    },
+    "scipy.spatial.distance": {"p q": "jensenshannon"},
+}
+
+# In these, a NaN or an infinity could reach other lanes, or spread differently in a block.
+_ALONG_AXIS_IF_FINITE = {
+    "scipy.signal": {"x": "savgol_filter", "data": "detrend"},
+    "scipy.ndimage": {"input": "median_filter percentile_filter rank_filter"},
+}
+
+_OVER_STACK = {
+    "numpy": {"x": "i0", "z": "angle"},
+    "numpy.linalg": {
+        "a": "cholesky det eigh eigvalsh inv matrix_power pinv qr slogdet svd",
+        "A": "matrix_rank",
+        "x": "cond matrix_norm svdvals",
+    },
+}
+
+
+def _require_finite(*operands: Any) -> None:
+    for x in operands:
+        if isinstance(x, Traced):
+            require(np.isfinite(x), "passes NaN or infinity to a function that cannot batch it")
+
+
+def _along_axis_if_finite(func: Any, data: list[str], /, *args: Any, **kwargs: Any) -> Any:
+    _require_finite(*args, *kwargs.values())
+    return along_axis(func, data, *args, **kwargs)
+
+
+def _by_name(
+    handler: Callable[..., Any], module: str, name: str, data: list[str], /, *args: Any, **kw: Any
+) -> Any:
+    return handler(getattr(sys.modules[module], name), data, *args, **kw)
+
+
+for _table, _handler in (
+    (_ALONG_AXIS, along_axis),
+    (_ALONG_AXIS_IF_FINITE, _along_axis_if_finite),
+    (_OVER_STACK, over_stack),
+):
+    for _module, _functions in _table.items():
+        for _data, _names in _functions.items():
+            for _name in _names.split():
+                rule(f"{_module}:{_name}", last=True)(
+                    partial(_by_name, _handler, _module, _name, _data.split())
+                )
+
+
+@rule(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Any:
+    a, b = lift(a), lift(b)
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        return NotImplemented
+    if a.is_constant and b.ndim == 1:  # One factorisation, with a column for each lane.
+        solve = partial(np.linalg.solve, reveal(a))
+        return call_batched(np.linalg.solve, [b], solve, lambda block: solve(block.T).T)
+    columns = b if b.ndim == 2 else b[:, None]
+    solution = call_batched(np.linalg.solve, [a, columns], np.linalg.solve, np.linalg.solve)
+    return solution if b.ndim == 2 else solution[:, 0]
+
+
+def _complex_part(func: Any, val: Any) -> Any:
+    if type(val) is TracedScalar and val.python:
+        return NotImplemented
+    val = lift(val)
+    if val.dtype.kind == "c":
+        return possibly_shared(val, call_batched(func, [val], lambda z: func(z)[()], func))
+    return val if func is np.real else possibly_shared(None, np.zeros_like(val)[()])
+
+
+for _func in (np.real, np.imag):
+    rule(_func)(partial(_complex_part, _func))
+    PROPERTIES[_func.__name__] = _func
+METHODS.update(conj=np.conjugate, conjugate=np.conjugate)
+
+
+def _from_scipy(instance: Any) -> Any:
+    """The object behind a stand-in, unless its class is one that the user has derived."""
+    real = Foreign.real(instance)
+    if not type(real).__module__.startswith("scipy."):
+        raise Untraceable(f"calls a method of {type(real).__name__}")
+    return real
+
+
+def _elementwise_method(name: str, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method that broadcasts its arguments, such as a distribution's ``cdf``."""
+    real = _from_scipy(instance)
+    if hasattr(real, "dist"):
+        _from_scipy(Foreign(real.dist, Foreign.real))
+    method, everything = getattr(real, name), [*args, *kwargs.values()]
+    varying = [x for x in everything if varies(x)] or everything[:1]
+    shape = common_shape(*map(lift, everything))
+    fixed = [None if any(x is each for each in varying) else reveal(x) for x in everything]
+
+    def call(*arrays: Any) -> Any:
+        supply = iter(arrays)
+        merged = [next(supply) if x is None else x for x in fixed]
+        return method(*merged[: len(args)], **dict(zip(kwargs, merged[len(args) :], strict=True)))
+
+    operands = [np.broadcast_to(lift(x).copy(), shape) if shape else x for x in varying]
+    return call_batched(getattr(type(real), name), operands, call, call)
+
+
+for _name in "cdf isf logcdf logpdf logpmf logsf pdf pmf ppf sf".split():
+    rule(
+        *(f"scipy.stats:{kind}.{_name}" for kind in ("rv_continuous", "rv_discrete")),
+        *(
+            f"scipy.stats._distn_infrastructure:{kind}.{_name}"
+            for kind in ("rv_continuous_frozen", "rv_discrete_frozen")
+        ),
+    )(partial(_elementwise_method, _name))
+
+
+@rule(*(f"scipy.interpolate:{kind}.__call__" for kind in ("interp1d", "PPoly", "BSpline")))
+def _call_interpolant(instance: Any, x: Any) -> Any:
+    real = _from_scipy(instance)
+    if real.axis != 0:
+        return NotImplemented
+    return call_batched(type(real), [x], real, real)
+
+
+@rule("scipy.spatial:KDTree.query")
+def _query(tree: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    query = _from_scipy(tree).query
+    args, kwargs = reveal(args), {name: reveal(item) for name, item in kwargs.items()}
+
+    def call(points: Any) -> Any:
+        return query(points, *args, **kwargs)
+
+    return call_batched(query.__func__, [x], call, call)
+
+
+def _interpolant(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A curve through the lane. It is built, for a block, where it is called."""
+    kind = getattr(sys.modules["scipy.interpolate"], name)
+    operands, settings, build = bind(kind, ["y"], args, kwargs)
+    if operands[0].ndim != 1 or settings["axis"] not in (0, -1):
+        return NotImplemented
+    y = operands[0].copy()
+    _require_finite(y)
+
+    def evaluate(x: Any) -> Any:
+        points = np.array(reveal(x))
+        return call_batched(
+            kind, [y], lambda y: build(y)(points), lambda y: build(y, axis=1)(points)
+        )
+
+    return evaluate
+
+
+for _name in ("interp1d", "CubicSpline", "PchipInterpolator", "make_interp_spline"):
+    rule(f"scipy.interpolate:{_name}")(partial(_interpolant, _name))
