@@ -34,14 +34,23 @@ class LaneCall:
         self.outer = self.lanes[0].shape[:-1]
         self.count = math.prod(self.outer)
 
-    def lanes_at(self, number: Any) -> list[Array]:
-        """Each array's lane with that number, or its lanes with an array of numbers."""
-        index = np.unravel_index(number, self.outer) if len(self.outer) > 1 else number
-        return [lanes[index] for lanes in self.lanes]
+    def index_of(self, numbers: Any) -> Any:
+        return np.unravel_index(numbers, self.outer) if len(self.outer) > 1 else numbers
 
-    def record(self, number: int, results: str, most_nodes: int = MAX_NODES) -> Recording:
+    def lanes_at(self, numbers: Array) -> list[Array]:
+        """Copies of each array's lanes with those numbers."""
+        return [
+            lanes.reshape(self.count, lanes.shape[-1]).take(numbers, 0)
+            if lanes.flags.c_contiguous
+            else lanes[self.index_of(numbers)]
+            for lanes in self.lanes
+        ]
+
+    def record(
+        self, number: int, results: str, most_nodes: int = MAX_NODES, *, depth: bool = False
+    ) -> Recording:
         """Trace the function on one lane. Any exception means that it cannot be traced."""
-        sample = self.lanes_at(number)
+        sample = [lanes[self.index_of(number)] for lanes in self.lanes]
         for lane in sample:
             if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
                 raise Untraceable(f"is given lanes of dtype {lane.dtype}")
@@ -52,7 +61,10 @@ class LaneCall:
             results=results,
             writeable=[lane.flags.writeable for lane in sample],
             most_nodes=most_nodes,
+            depth=depth,
         )
+        if recording.written and gate.catches:
+            raise Untraceable("both writes to its lane and handles exceptions")
         for position in recording.written:
             written = self.lanes[position]
             others = [*gate.arrays, *self.lanes[:position], *self.lanes[position + 1 :]]

@@ -1,5 +1,6 @@
 """Where the per-lane results of one call are gathered, under the rules of its public function."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,14 @@ from tensorkit.lanes.layout import flat_lanes, new_result, stacked_view
 Spec = tuple[tuple[int, ...], DType]
 
 
+def _unstacked(stacked: Array, axis: int, lane_ndim: int) -> Array:
+    """A view with the last `lane_ndim` dimensions at `axis`."""
+    split = stacked.ndim - lane_ndim
+    if not lane_ndim or axis == split:
+        return stacked
+    return stacked.transpose(*range(axis), *range(split, stacked.ndim), *range(axis, split))
+
+
 class Column:
     """One result for all lanes. `array` is as the user gets it, and `stacked` has lanes first."""
 
@@ -22,6 +31,7 @@ class Column:
 
     def hold(self, array: Array) -> None:
         self.array = array
+        self._rows: Array | None = None
         self.stacked = stacked_view(array, self.axis, len(self.lane_shape))
 
     def lanes(self) -> Array:
@@ -30,13 +40,13 @@ class Column:
 
     def rows(self) -> Array:
         """A view with one index for the lanes. The column is laid out anew if it must be."""
-        if not self.stacked.flags.c_contiguous:
-            self.stacked = self.stacked.copy()
-            lane_ndim, ndim = len(self.lane_shape), self.array.ndim
-            back = range(ndim - lane_ndim, ndim)
-            self.array = np.moveaxis(self.stacked, back, range(self.axis, self.axis + lane_ndim))
-        outer = self.stacked.shape[: self.stacked.ndim - len(self.lane_shape)]
-        return self.stacked.reshape(int(np.prod(outer)), *self.lane_shape)
+        if self._rows is None:
+            lane_ndim = len(self.lane_shape)
+            if not self.stacked.flags.c_contiguous and self.array.ndim > lane_ndim:
+                self.hold(_unstacked(self.stacked.copy(), self.axis, lane_ndim))
+            count = math.prod(self.stacked.shape[: self.stacked.ndim - lane_ndim])
+            self._rows = self.stacked.reshape(count, *self.lane_shape)
+        return self._rows
 
 
 class Results:
@@ -57,6 +67,16 @@ class Results:
             Column(new_result(self.like, self.axis, shape, dtype), self.axis, shape)
             for shape, dtype in specs
         ]
+
+    def start_rows(self, first: Sequence[Array], is_tuple: bool) -> None:
+        """Likewise for the loop, with the type of the first results, so that a mask survives."""
+        outer = self.like.shape[: self.axis] + self.like.shape[self.axis + 1 :]
+        self.is_tuple, self.columns = is_tuple, []
+        for result in first:
+            like = np.asarray(result) if isinstance(result, np.matrix) else result
+            stacked = np.zeros_like(like, shape=outer + result.shape, order="C")
+            array = _unstacked(stacked, self.axis, result.ndim)
+            self.columns.append(Column(array, self.axis, result.shape))
 
     def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
         """Get ready for results, stacked over some lanes, that may be unlike the first lane's."""

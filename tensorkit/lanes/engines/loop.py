@@ -1,7 +1,8 @@
 """The loop engine: call the function once for each lane, in NumPy's order."""
 
-from collections.abc import Iterator
-from itertools import chain, islice
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,35 +10,54 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.call import LaneCall
 from tensorkit.lanes.progress import counted
-from tensorkit.lanes.results import Column, Results
+from tensorkit.lanes.results import Results
 from tensorkit.lanes.tracer.recording import split_results
 
-
-def _each_lane(lanes: Array, start: int) -> Iterator[Array]:
-    rows: Any = iter(lanes)
-    for _ in range(lanes.ndim - 2):
-        rows = chain.from_iterable(rows)
-    return islice(rows, start, None) if start else rows
+# For each dtype, the Python type whose every value has it. An int's depends on its size.
+_PYTHON_TYPES = {np.dtype(float): float, np.dtype(bool): bool, np.dtype(complex): complex}
 
 
-def run(call: LaneCall, results: Results, start: int) -> None:
-    """Handle the lanes from number `start` on."""
+def _each_lane(lanes: Array, start: int, stop: int) -> Iterable[Array]:
+    if lanes.ndim == 2:
+        return lanes[start:stop]
+    inner = math.prod(lanes.shape[1:-1])
+    return chain.from_iterable(
+        _each_lane(lanes[i], max(start - i * inner, 0), min(stop - i * inner, inner))
+        for i in range(start // inner, -(-stop // inner))
+    )
+
+
+def _calls(call: LaneCall, numbers: range) -> tuple[Callable[[Any], Any], Iterator[Any]]:
+    """A function of one item, and the items."""
     func, args, kwargs = call.func, call.args, call.kwargs
-    each = [_each_lane(lanes, start) for lanes in call.lanes]
-    each[0] = counted(each[0], start)
+    each = [_each_lane(lanes, numbers.start, numbers.stop) for lanes in call.lanes]
+    if len(each) > 1:
+        return lambda lanes: func(*lanes, *args, **kwargs), zip(*each, strict=True)
+    if args or kwargs:
+        return lambda lane: func(lane, *args, **kwargs), iter(each[0])
+    return func, iter(each[0])
+
+
+def run(call: LaneCall, results: Results, numbers: range) -> None:
+    func, items = _calls(call, numbers)
     # Not `map`, which would take a StopIteration from the function for the end of the lanes.
+    items = counted(items, numbers.start)
     if results.wanted == "none":
-        for lanes in zip(*each, strict=True):
-            func(*lanes, *args, **kwargs)
+        for item in items:
+            func(item)
         return
-    several = results.wanted == "several"
+    several, asanyarray = results.wanted == "several", np.asanyarray
     rows: Any = None
     shape = dtype = None
-    for number, lanes in enumerate(zip(*each, strict=True), start):
-        returned = func(*lanes, *args, **kwargs)
+    scalars: tuple[Any, ...] = ()
+    for number, item in enumerate(items, numbers.start):
+        returned = func(item)
+        if type(returned) in scalars:
+            rows[number] = returned
+            continue
         if not (several and isinstance(returned, tuple)):
-            returned = np.asanyarray(returned)
-            if returned.dtype is dtype and returned.shape == shape:
+            returned = asanyarray(returned)
+            if returned.shape == shape and returned.dtype == dtype:
                 rows[number] = returned
                 continue
         _store(results, number, returned)
@@ -45,21 +65,17 @@ def run(call: LaneCall, results: Results, start: int) -> None:
             rows = results.columns[0].rows()
             if rows.dtype.kind != "O":  # A 0-d array would itself be stored as the object.
                 shape, dtype = rows.shape[1:], rows.dtype
+            if shape == () and rows.dtype.kind in "biufc":
+                scalars = (rows.dtype.type, _PYTHON_TYPES.get(rows.dtype))
 
 
 def _store(results: Results, number: int, returned: Any) -> None:
     items, is_tuple = split_results(returned, results.wanted)
     arrays = [np.asanyarray(item) for item in items]
     if number == 0:
-        results.start([(array.shape, array.dtype) for array in arrays], is_tuple)
-        for column, first in zip(results.columns, arrays, strict=True):
-            _take_type(column, first)
-    stacked = results.accommodate([array[None] for array in arrays], is_tuple)
+        results.start_rows(arrays, is_tuple)
+        stacked: Any = [array[None] for array in arrays]
+    else:
+        stacked = results.accommodate([array[None] for array in arrays], is_tuple)
     for column, values in zip(results.columns, stacked, strict=True):
         column.rows()[number : number + 1] = values
-
-
-def _take_type(column: Column, first: Array) -> None:
-    """Give the column the type of the first result, so that a mask survives."""
-    if type(first) is not np.ndarray and not isinstance(first, np.matrix):
-        column.hold(np.zeros_like(first, shape=column.array.shape))

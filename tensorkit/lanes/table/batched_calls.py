@@ -120,9 +120,8 @@ def call_batched(
     holds = combined(np.logical_and, trace.guards or [constant(np.array(True))])
     arguments = [constant(np.array([run], _OBJECT)), holds, *(x.value for x in operands)]
     call = emit(CALL, arguments, _OBJECT, 1, func)
-    trace.batched_calls.append(
-        located(f"calls {name_of(func)} on blocks of lanes", current_places())
-    )
+    reason = located(f"calls {name_of(func)} on blocks of lanes", current_places())
+    trace.batched_calls.setdefault(func, reason)
     values = (
         emit(PICK, [call], leaf.dtype, leaf.size, position) if varies else constant(leaf.copy())
         for position, (leaf, varies) in enumerate(expected)
@@ -159,7 +158,7 @@ def _setting(name: str, item: Any) -> Any:
     writes = name in ("out", "output") or name.startswith("overwrite")
     if (writes and item is not None and item is not False) or (name == "copy" and not item):
         raise Untraceable(f"passes {name}= to a library function")
-    return item
+    return item.copy() if type(item) is np.ndarray else item  # Some insist on a writeable array.
 
 
 def along_axis(func: Any, data: Sequence[str], /, *args: Any, **kwargs: Any) -> Any:

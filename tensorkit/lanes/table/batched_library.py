@@ -29,7 +29,7 @@ _ALONG_AXIS = {
     "numpy.fft": {"a": f"{_TRANSFORMS} fft2 ifft2 rfft2 irfft2"},
     "scipy.fft": {"x": f"{_TRANSFORMS} dct idct dst idst"},
     "scipy.fftpack": {"x": "fft ifft rfft irfft dct idct dst idst"},
-    "scipy.integrate": {"y x": "simpson cumulative_trapezoid cumulative_simpson"},
+    "scipy.integrate": {"y x": "trapezoid simpson cumulative_trapezoid cumulative_simpson"},
     "scipy.ndimage": {
         "input": "convolve1d correlate1d gaussian_filter1d maximum_filter1d minimum_filter1d "
         "uniform_filter1d spline_filter1d gaussian_filter maximum_filter minimum_filter "

@@ -52,7 +52,7 @@ class _Distinct(Foreign):
 
     def __iter__(self) -> Iterator[Any]:
         numbers = (TracedScalar(x.value, self.__python__).pinned() for x in self.__numbers__)
-        return iter(real_type(self)(numbers))
+        yield from real_type(self)(numbers)
 
     def __contains__(self, item: Any) -> bool:
         return item in self.__numbers__
@@ -127,9 +127,7 @@ def _count_distinct(x: Any) -> Any:
 @rule(max, first=True)
 def _commonest_in_set(candidates: Any, /, *, key: Any) -> Any:
     """The idiom ``max(set(items), key=items.count)``."""
-    if type(candidates) is not _Distinct or type(key) is not type([].count):
-        return NotImplemented
-    if key.__name__ != "count":
+    if type(candidates) is not _Distinct or getattr(key, "__qualname__", "") != "list.count":
         return NotImplemented
     numbers, counted = np.sort(candidates.__numbers__), np.sort(_as_vector(key.__self__)[0])
     times = _occurrences(numbers, counted)

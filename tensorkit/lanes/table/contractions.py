@@ -10,7 +10,7 @@ from tensorkit.lanes.table.batched_calls import call_batched
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.rules import rule
 from tensorkit.lanes.tracer.trace import quietly
-from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.values import array_of, lift
 
 # Past this many products in a lane, NumPy's own loops beat spelling them all out.
 _MOST_PRODUCTS = 4096
@@ -77,7 +77,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
         return NotImplemented
     left = a.reshape(-1, math.prod(shared)) if kept else a.flatten()
     right = b.reshape(math.prod(shared), -1) if b.ndim > axes else b.flatten()
-    return np.array(np.reshape(left @ right, kept + b.shape[axes:]))
+    return array_of(lift(left @ right).value, kept + b.shape[axes:])
 
 
 @rule(np.kron)

@@ -55,7 +55,7 @@ def _medfilt(volume: Any, kernel_size: Any = None) -> Any:
     if width % 2 == 0 or not 0 < width <= x.size or x.dtype.kind == "b":
         return NotImplemented
     require(x == x, "takes a running median over NaN")
-    padded = np.pad(x, width // 2)
+    padded = lift(np.pad(x, width // 2))
     if width <= _WIDEST_NETWORK:
         return array_of(_middle([section(padded.value, start, x.size) for start in range(width)]))
     medfilt = sys.modules["scipy.signal"].medfilt

@@ -91,13 +91,19 @@ def _gradient(f: Any, spacing: Any = 1.0, /, *, axis: Any = None, edge_order: in
     return np.concatenate([first, (f[2:] - f[:-2]) / (2.0 * spacing), last]).astype(f.dtype)
 
 
-@rule(np.trapezoid, "numpy:trapz", "scipy.integrate:trapezoid", ragged=True)
+@rule(np.trapezoid, "numpy:trapz", ragged=True)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = lift(y).copy()
     if y.ndim != 1 or axis not in (0, -1) or not (x is None or lift(x).ndim == 1):
         return NotImplemented
     steps = dx if x is None else np.diff(lift(x))
     return (steps * (y[1:] + y[:-1]) / 2.0).sum()
+
+
+@rule("scipy.integrate:trapezoid")
+def _scipy_trapezoid(y: Any, *args: Any, **kwargs: Any) -> Any:
+    """SciPy has its own rules for the other dtypes."""
+    return _trapezoid(y, *args, **kwargs) if lift(y).dtype == FLOAT else NotImplemented
 
 
 @rule(np.roll, first=True)

@@ -42,7 +42,11 @@ def _view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any
     moved = _on_positions(func, a.position_array(), args, kwargs)
     if isinstance(moved, list):
         return [TracedArray(a.storage, part.shape, part) for part in moved]
-    return TracedArray(a.storage, moved.shape, moved) if np.ndim(moved) else NotImplemented
+    return (
+        TracedArray(a.storage, moved.shape, moved)
+        if isinstance(moved, np.ndarray)
+        else NotImplemented
+    )
 
 
 def _read_only_view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -129,8 +133,8 @@ def _with_zeros(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) 
     return result if moved.flags.writeable else possibly_shared(a, result)
 
 
-for _func in (np.diag, np.diagflat, np.triu, np.tril):
-    rule(_func)(partial(_with_zeros, _func))
+for _filler in (np.diag, np.diagflat, np.triu, np.tril):
+    rule(_filler)(partial(_with_zeros, _filler))
 
 
 @rule(np.trace, method="trace")

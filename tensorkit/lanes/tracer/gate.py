@@ -95,6 +95,8 @@ class Gate:
         if kind is partial:
             keywords = {name: admit(item) for name, item in real.keywords.items()}
             return partial(admit(real.func), *map(admit, real.args), **keywords)
+        if kind.__module__ == "uarray":  # The functions of scipy.fft.
+            return self._callable(real)
         if self._capture and (captured := self._capture(real)) is not None:
             return captured
         return (_Instance if kind.__getattribute__ in PLAIN_LOOKUPS else Foreign)(real, admit)

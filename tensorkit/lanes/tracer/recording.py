@@ -3,6 +3,8 @@
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,11 @@ from tensorkit.lanes.tracer.guards import combined
 from tensorkit.lanes.tracer.library import real_type
 from tensorkit.lanes.tracer.location import located
 from tensorkit.lanes.tracer.storage import Storage
-from tensorkit.lanes.tracer.trace import MAX_NODES, Trace, Untraceable
+from tensorkit.lanes.tracer.trace import MAX_BRANCHES, MAX_NODES, Trace, Untraceable, Value
 from tensorkit.lanes.tracer.values import Shape, TracedArray, lift
+from tensorkit.lanes.tracer.vectors import BOOL, cast, elementwise
+
+_COUNT = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,8 @@ class Recording:
     """A graph, the constants that follow the lanes as its operands, and what its outputs are.
 
     In order: the results, the new contents of the `written` lanes, one flag for each of `alerts`,
-    and, if `guarded`, a flag that is true for the lanes that the graph holds for.
+    if `has_depth` the number of guards that a lane passes before it fails one, and, if `guarded`,
+    a flag that is true for the lanes that the graph holds for.
     """
 
     graph: Graph
@@ -33,7 +39,8 @@ class Recording:
     written: Sequence[int]
     alerts: Sequence[str]
     guarded: bool
-    batched_calls: Sequence[str]
+    has_depth: bool
+    batched_calls: dict[Any, str]
 
 
 def split_results(returned: Any, wanted: str) -> tuple[Sequence[Any], bool]:
@@ -56,6 +63,7 @@ def record(
     writeable: Sequence[bool] | None = None,
     sampled: bool = True,
     most_nodes: int = MAX_NODES,
+    depth: bool = False,
 ) -> Recording:
     """Call `func` on stand-ins for `lanes`. Any exception means that it cannot be traced.
 
@@ -73,6 +81,8 @@ def record(
         written = [i for i, storage in enumerate(storages) if storage.written]
         outputs = [value.value for value in values] + [storages[i].contents() for i in written]
         outputs += [combined(np.logical_or, flags) for flags in trace.alerts.values()]
+        if has_depth := depth and len(trace.guards) > 1:
+            outputs.append(_depth(trace.guards[:-1][:MAX_BRANCHES]))
         if trace.guards:
             outputs.append(combined(np.logical_and, trace.guards))
         positions = [trace.index_of(output) for output in outputs]
@@ -84,8 +94,15 @@ def record(
         written,
         list(trace.alerts),
         bool(trace.guards),
+        has_depth,
         trace.batched_calls,
     )
+
+
+def _depth(guards: Sequence[Value]) -> Value:
+    passed = accumulate(guards, partial(elementwise, np.logical_and, dtype=BOOL))
+    counts = (cast(flag, _COUNT) for flag in passed)
+    return reduce(partial(elementwise, np.add, dtype=_COUNT), counts)
 
 
 def describe_refusal(error: Exception) -> str:

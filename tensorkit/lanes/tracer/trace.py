@@ -62,7 +62,7 @@ class Trace:
         self.quiet = 0
         self.catching = False  # Inside `warnings.catch_warnings`...
         self.muted = False  # ...with a filter that ignores them.
-        self.batched_calls: list[str] = []  # Each as a reason, for `explain`.
+        self.batched_calls: dict[Any, str] = {}  # Where each function is called, for `explain`.
         self._known: dict[Any, int] = {}
         self._actual: list[Any] = []
         self.lanes = [self.add_operand(lane) for lane in lanes]
