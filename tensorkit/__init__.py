@@ -1,5 +1,6 @@
 """Fused, threaded Cython kernels behind NumPy's API."""
 
+from tensorkit import interop as interop
 from tensorkit._core.config import __version__ as __version__
 from tensorkit._core.config import show_config
 from tensorkit._core.options import options

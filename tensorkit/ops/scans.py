@@ -89,6 +89,7 @@ def cross(
     return np.cross(x, y, axisa, axisb, axisc)
 
 
+@front_door
 def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1) -> Any:
     """Convolve each lane with one kernel, as `numpy.convolve` does a single lane.
 

@@ -1,0 +1,172 @@
+"""xarray: dimensions go by name, and the result keeps the coordinates that still describe it.
+
+The data goes back through the front door, so it may be NumPy's or Dask's.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from tensorkit._core.front_door import Operation
+from tensorkit.interop.signatures import (
+    ELEMENTWISE,
+    IMAGES,
+    PRODUCTS,
+    WRITERS,
+    Call,
+    each_result,
+)
+
+DataArray: TypeAlias = Any
+
+_AXIS_SETTINGS = ("axis", "axes", "axisa", "axisb", "axisc")
+_NEW_IMAGE_DIMS = {
+    "im2col": ("patch_element", "patch"),
+    "im2row": ("patch", "patch_element"),
+    "col2im": ("channel", "row", "column"),
+}
+
+
+def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The front door's handler for DataArrays."""
+    call = Call(operation, args, kwargs)
+    _hide_extra_arguments(call)
+    call.settings = {name: _data(value) for name, value in call.settings.items()}
+    operands = list(call.operands.values())
+    if call.out is not None:
+        call.settings["c" if call.name == "gemm" else "out"] = each_result(_data, call.out)
+    if not any(map(_is_labelled, operands)):
+        result = call(operands)
+    elif call.name in PRODUCTS:
+        result = _product(call, *operands)
+    else:
+        result = _by_name(call, operands)
+    return result if call.out is None else call.out
+
+
+def _is_labelled(value: Any) -> bool:
+    return isinstance(value, xr.DataArray)
+
+
+def _data(value: Any) -> Any:
+    return value.data if _is_labelled(value) else value
+
+
+def _hide_extra_arguments(call: Call) -> None:
+    """A lane function's further arguments reach it as they are, DataArrays too."""
+    func, args, kwargs = call.func, call.settings.get("args", ()), call.settings.get("kwargs") or {}
+    if any(map(_is_labelled, (*args, *kwargs.values()))):
+        call.func = lambda *lanes: func(*lanes, *args, **kwargs)
+        call.settings.update(args=(), kwargs={})
+
+
+def _position(axis: Any, dims: Sequence[Hashable]) -> Any:
+    if isinstance(axis, tuple | list):
+        return tuple(_position(item, dims) for item in axis)
+    if axis is None or hasattr(axis, "__index__"):
+        return axis
+    if axis not in dims:
+        raise ValueError(f"there is no dimension {axis!r}; the dimensions are {tuple(dims)}")
+    return dims.index(axis)
+
+
+def _by_name(call: Call, operands: list[Any]) -> Any:
+    labelled = list(filter(_is_labelled, operands))
+    widest_first = sorted(labelled, key=lambda array: -array.ndim)
+    dims = list(dict.fromkeys(dim for array in widest_first for dim in array.dims))
+    lane_dim = call.settings.get("axis")
+    for name in call.settings.keys() & _AXIS_SETTINGS:
+        call.settings[name] = _position(call.settings[name], dims)
+    if call.name == "transpose":
+        return labelled[0].transpose(*(dims[i] for i in call.settings["axes"] or ()))
+    if call.name == "cross" and call.settings["axis"] is None:
+        if len({call.settings[f"axis{x}"] % len(dims) for x in "abc"}) > 1:
+            raise ValueError("cross of DataArrays takes one dimension, as axis")
+        call.settings["axis"] = call.settings["axisa"]
+    axes = () if call.name in ELEMENTWISE else call.axes(len(dims))
+
+    # Lanes may differ in length. Wherever the sizes agree, the labels must too.
+    free = [dims[i] for i in axes if len({x.sizes.get(dims[i]) for x in labelled} - {None}) > 1]
+    xr.align(*labelled, join="exact", copy=False, exclude=free)
+    _check_out(call.out, dims)
+    returned = call([_arranged(operand, dims, lane_dim) for operand in operands])
+    if call.name in WRITERS or call.name == "explain" or call.out is not None:
+        return returned
+    return each_result(lambda result: _labelled(call, result, labelled, dims, axes), returned)
+
+
+def _check_out(out: Any, dims: list[Hashable]) -> None:
+    for target in filter(_is_labelled, out if isinstance(out, tuple) else [out]):
+        shared = [dim for dim in dims if dim in target.dims]
+        if shared != [dim for dim in target.dims if dim in dims]:
+            raise ValueError(f"out has dimensions {target.dims}, out of the order {tuple(dims)}")
+
+
+def _arranged(operand: Any, dims: list[Hashable], lane_dim: Any) -> Any:
+    """A view of the data with one dimension for each of `dims`."""
+    if _is_labelled(operand):
+        data = operand.variable.transpose(*dims, missing_dims="ignore").data
+        return data[(*(slice(None) if dim in operand.dims else None for dim in dims), ...)]
+    if np.ndim(operand) > len(dims):
+        raise ValueError(f"an array of shape {np.shape(operand)} has more dimensions than {dims}")
+    if np.ndim(operand) == 1 and isinstance(lane_dim, str):
+        return np.reshape(operand, [-1 if dim == lane_dim else 1 for dim in dims])
+    return operand
+
+
+def _labelled(
+    call: Call, result: Any, sources: list[DataArray], dims: list[Hashable], axes: Sequence[int]
+) -> DataArray:
+    stem = "_".join(str(dims[axis]) for axis in axes)
+    others = [dim for axis, dim in enumerate(dims) if axis not in axes]
+    if call.name in IMAGES:
+        names = [*others, *_NEW_IMAGE_DIMS.get(call.name, dims[len(others) :])]
+        return _with_coords(result, names, sources, others)
+    origins = call.origins(len(dims), axes, result.ndim)
+    if "q" in call.settings:
+        stem = "quantile"
+    new = iter([stem] if origins.count(None) == 1 else [f"{stem}_{i}" for i in range(result.ndim)])
+    names = [next(new) if origin is None else dims[origin] for origin in origins]
+    labelled = _with_coords(result, names, sources, dims)
+    if "q" in call.settings and np.ndim(call.settings["q"]) <= 1:
+        return labelled.assign_coords(quantile=call.settings["q"])
+    return labelled
+
+
+def _with_coords(
+    result: Any, names: Sequence[Hashable], sources: list[DataArray], kept: Iterable[Hashable]
+) -> DataArray:
+    """`result`, with the coordinates over `kept` dimensions whose size it has left alone."""
+    if len(set(names)) < len(names):
+        raise ValueError(f"the result would have dimensions {tuple(names)}; rename one of them")
+    sizes = {dim: size for dim, size in zip(names, result.shape, strict=True) if dim in kept}
+    coords = xr.Coordinates()
+    for source in reversed(sources):
+        stale = [
+            name
+            for name, coord in source.coords.items()
+            if any(sizes.get(dim) != size for dim, size in coord.sizes.items())
+        ]
+        coords = coords.assign(source.coords.to_dataset().drop_vars(stale).coords)
+    return xr.DataArray(result, coords, names, sources[0].name, sources[0].attrs)
+
+
+def _product(call: Call, a: Any, b: Any) -> Any:
+    """By position, as for arrays. The labels of what is summed over, or stacked, must agree."""
+    result = call([_data(a), _data(b)])
+    if call.out is not None:
+        return result
+    a, b = (
+        x if _is_labelled(x) else xr.DataArray(x, dims=[f"dim_{i}" for i in range(np.ndim(x))])
+        for x in (a, b)
+    )
+    a, b = a.T if call.settings.get("trans_a") else a, b.T if call.settings.get("trans_b") else b
+    xr.align(a, b, join="exact", copy=False)
+    columns = b.dims[1:][-1:]
+    names = [*max(a.dims[:-2], b.dims[:-2], key=len), *a.dims[-2:-1], *columns]
+    inner = {a.dims[-1], b.dims[-min(b.ndim, 2)]}
+    if not inner.isdisjoint(names):
+        raise ValueError(f"the dimensions {a.dims} and {b.dims} are not in a product's order")
+    return _with_coords(result, names, [a, b], names)

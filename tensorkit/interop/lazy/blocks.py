@@ -1,0 +1,115 @@
+"""Tasks, and the graph that runs one over blocks that hold whole lanes or images."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import dask.array as da
+import numpy as np
+
+from tensorkit._core.arrays import Array, DType
+from tensorkit._core.options import current_options, options
+
+Lazy: TypeAlias = Any
+
+# Rechunking keeps the size of the user's blocks, unless they are too small to repay a task.
+_SMALLEST_BLOCK_BYTES = 1 << 20
+
+
+class Task:
+    """A function of blocks, run under the options that held when it was asked for.
+
+    It gets one thread unless they say otherwise, because Dask runs a task on every core.
+    """
+
+    def __init__(self, name: str, func: Callable[[list[Any]], Any]) -> None:
+        self.__name__ = name  # Dask's dashboard shows it.
+        self.func = func
+        self.options = current_options()
+
+    def __call__(self, *blocks: Any) -> Any:
+        with options(engine=self.options.engine, threads=self.options.threads or 1, progress=False):
+            return self.func(list(map(_unnested, blocks)))
+
+
+def _unnested(block: Any) -> Any:
+    """Dask passes a list of the blocks along each dimension that the result lacks: here, one."""
+    while isinstance(block, list):
+        (block,) = block
+    return block
+
+
+class Result(NamedTuple):
+    """`origins` is from `Call.origins`. Only the sizes of dimensions that are whole matter."""
+
+    origins: Sequence[int | None]
+    shape: Sequence[int]
+    dtype: DType
+
+
+def is_split(array: Lazy, axes: Sequence[int]) -> bool:
+    return any(array.numblocks[axis] > 1 for axis in axes)
+
+
+def whole(array: Lazy, axes: Sequence[int]) -> Lazy:
+    """`array` with one chunk along each of `axes`, and blocks about as large as before."""
+    if any(math.isnan(array.shape[axis]) for axis in axes):
+        raise ValueError(
+            f"the chunk sizes of this array of shape {array.shape} are unknown along an axis "
+            "that is needed whole; call its compute_chunk_sizes() first"
+        )
+    if not is_split(array, axes):
+        return array
+    chunks: dict[int, Any] = dict.fromkeys(axes, -1)
+    if math.isnan(array.size) or array.dtype.hasobject or not array.size:
+        return array.rechunk(chunks)
+    limit = max(math.prod(array.chunksize) * array.itemsize, _SMALLEST_BLOCK_BYTES)
+    return array.rechunk(dict.fromkeys(range(array.ndim), "auto") | chunks, block_size_limit=limit)
+
+
+def over_blocks(
+    name: str,
+    func: Callable[[list[Array]], tuple[Array, ...]],
+    arrays: Sequence[Lazy],
+    axes: Sequence[int],
+    results: Sequence[Result],
+    shared: Sequence[Lazy] = (),
+) -> list[Lazy]:
+    """The tuple that `func` returns, given a block of each of `arrays` and all of each `shared`.
+
+    The arrays have one rank, and broadcast outside `axes`.
+    """
+    outer = [axis for axis in range(arrays[0].ndim) if axis not in axes]
+    for axis in outer:
+        if len({x.shape[axis] for x in arrays if not math.isnan(x.shape[axis])} - {1}) > 1:
+            shapes = ", ".join(str(array.shape) for array in arrays)
+            raise ValueError(f"shapes {shapes} do not broadcast outside axis {axes[0]}")
+    indexed = []
+    for n, array in enumerate([*arrays, *shared]):
+        own = axes if n < len(arrays) else range(array.ndim)
+        index = [f"{i} of {n}" if i in own else str(i) for i in range(array.ndim)]
+        indexed += [whole(array, own), index]
+    task = Task(name, partial(_unless_empty, func, len(arrays), outer, results))
+    index = list(map(str, outer))
+    tuples = da.blockwise(task, index, *indexed, meta=np.empty((0,) * len(outer), object))
+    return [_pick(tuples, index, n, result) for n, result in enumerate(results)]
+
+
+def _unless_empty(
+    func: Any, count: int, outer: list[int], results: Sequence[Result], blocks: list[Array]
+) -> Any:
+    common = np.broadcast_shapes(*([x.shape[i] for i in outer] for x in blocks[:count]))
+    if 0 not in common:
+        return func(blocks)
+    sizes: dict[Any, int] = dict(zip(outer, common, strict=True))
+    return [np.empty(list(map(sizes.get, x.origins, x.shape)), x.dtype) for x in results]
+
+
+def _pick(tuples: Lazy, outer: list[str], position: int, result: Result) -> Lazy:
+    index = [str(x) if str(x) in outer else f"new {i}" for i, x in enumerate(result.origins)]
+    sizes = {x: size for x, size in zip(index, result.shape, strict=True) if x not in outer}
+    meta = np.empty((0,) * len(index), result.dtype)
+    getter = operator.itemgetter(position)
+    return da.blockwise(getter, index, tuples, outer, new_axes=sizes, meta=meta, token="result")
