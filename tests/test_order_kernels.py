@@ -48,6 +48,14 @@ def test_every_length(isa, dtype):
                         same(got, want)
 
 
+@pytest.mark.parametrize("length", [70_000, 70_001])
+def test_one_long_lane(threads, length):
+    x = with_specials(normal(length))
+    order = tk.argsort(x)
+    same(tk.sort(x), np.sort(x))
+    same(tk.take_along_axis(x, order), np.sort(x))
+
+
 @pytest.mark.parametrize("levels", [1, 4, 30])
 def test_quantiles_of_long_lanes(threads, levels):
     x = with_specials(normal(6, 70_000, dtype="f4"))

@@ -40,6 +40,7 @@ orderings = {
 }
 
 cdef numpy_sorts _sorts_by_type[cnp.NPY_NTYPES_LEGACY]
+cdef Py_ssize_t _itemsizes[cnp.NPY_NTYPES_LEGACY]
 
 
 cdef int _look_up_sorts() except -1:
@@ -47,7 +48,8 @@ cdef int _look_up_sorts() except -1:
     cdef const PyArray_ArrFuncs *functions
     cdef int number
     for number in range(<int>cnp.NPY_NTYPES_LEGACY):
-        functions = PyDataType_GetArrFuncs(cnp.PyArray_DescrFromType(number))
+        dtype = cnp.PyArray_DescrFromType(number)
+        functions, _itemsizes[number] = PyDataType_GetArrFuncs(dtype), dtype.itemsize
         _sorts_by_type[number].sort = functions.sort[<int>cnp.NPY_QUICKSORT]
         _sorts_by_type[number].argsort = functions.argsort[<int>cnp.NPY_QUICKSORT]
     numpy_f32 = _sorts_by_type[<int>cnp.NPY_FLOAT32]
@@ -62,11 +64,13 @@ _look_up_sorts()
 
 
 cdef void _numpy_argsort(const Tile *tile) noexcept nogil:
-    """The lanes of both views are contiguous, and `param` is the keys' type number."""
+    """`param` is the keys' type number. Does nothing unless the lanes are contiguous."""
     cdef const View *out = &tile.views[0]
     cdef const View *keys = &tile.views[1]
     cdef cnp.npy_intp *order
     cdef Py_ssize_t lane, i
+    if out.length > 1 and (out.step != sizeof(cnp.npy_intp) or keys.step != _itemsizes[tile.param]):
+        return
     for lane in range(tile.lanes):
         order = <cnp.npy_intp *>(out.data + lane * out.lane)
         for i in range(out.length):

@@ -55,7 +55,7 @@ def RANK(node: Node, x: Array) -> Array:
 
 @_primitive()
 def LONGEST_RUN(node: Node, x: Array) -> Array:
-    """The last position and the length of the first longest run of equal elements, or of NaN."""
+    """The last position and the length of the first longest run in the sorted `x`."""
     positions = np.arange(x.shape[1], like=x)
     starts = np.zeros(x.shape, np.int64, like=x)
     starts[:, 1:] = _changes(x) * positions[1:]

@@ -17,6 +17,7 @@ from tensorkit.lanes.table import nans
 from tensorkit.lanes.table.reductions import degrees_lost
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.ops._along import (
+    FEW,
     UNSET,
     as_axes,
     delivered,
@@ -37,6 +38,12 @@ _STAGES: dict[Function, tuple[Function, Function]] = {
     np.nanmin: (np.fmin.reduce, np.nanmin),
     np.nanmax: (np.fmax.reduce, np.nanmax),
 }
+
+# On long rows in the cache, NumPy does these at full speed (bench_named.py).
+_VECTORISED = frozenset({np.sum, np.mean, np.min, np.max, np.argmin, np.argmax, np.nanmin, np.nanmax})
+_LONG_ROW = 256
+_FEW_IN_LONG_ROWS = 1 << 18
+
 _AVERAGES = (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
 
 
@@ -45,7 +52,7 @@ def reduce(
 ) -> Any:
     """NumPy's reduction `func`, by its rule in the table wherever that applies."""
     array = as_array(a)
-    if suits_engine(array):
+    if suits_engine(array, _few(func, array, axis)):
         try:
             axes = as_axes(axis, array.ndim)
             result = reduce_axes(func, array, axes, options)
@@ -53,6 +60,14 @@ def reduce(
         except Untraceable:
             pass
     return func(array, axis=axis, out=out, keepdims=keepdims or UNSET, **options)
+
+
+def _few(func: Function, a: Array, axis: Any) -> int:
+    """Below how many elements NumPy is quicker."""
+    if a.size >= FEW and func in _VECTORISED and a.flags.c_contiguous:
+        if axis is None or (axis in (-1, a.ndim - 1) and a.shape[-1] >= _LONG_ROW):
+            return _FEW_IN_LONG_ROWS
+    return FEW
 
 
 def longest_lanes(a: Array, axes: Sequence[int]) -> list[int]:
@@ -148,7 +163,7 @@ def _pooled_spread(
 def locate(func: Function, a: ArrayLike, axis: Any, out: Any, keepdims: bool) -> Any:
     """``np.argmin`` or ``np.argmax``. Over all axes, positions count in C order."""
     array = as_array(a)
-    if suits_engine(array) and not isinstance(axis, tuple):
+    if suits_engine(array, _few(func, array, axis)) and not isinstance(axis, tuple):
         axes = as_axes(axis, array.ndim)
         if len(axes) == 1 or array.flags.c_contiguous:
             found = run_rule(func, *merged(array, axes), {})
@@ -158,7 +173,8 @@ def locate(func: Function, a: ArrayLike, axis: Any, out: Any, keepdims: bool) ->
             return delivered(found.reshape(reduced_shape(array.shape, axes, keepdims)), out)
         except Untraceable:
             pass
-    return func(array, axis, out, keepdims=keepdims or UNSET)
+    method = array.argmin if func is np.argmin else array.argmax
+    return method(axis, out, keepdims=True) if keepdims else method(axis, out)
 
 
 def _best_and_position(lane: Any, func: Function) -> tuple[Any, Any]:

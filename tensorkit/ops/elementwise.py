@@ -19,8 +19,8 @@ __all__ = ["add", "divide", "exp", "log", "multiply", "relu", "sigmoid", "subtra
 
 # Below these many elements NumPy is quicker (bench_named.py). Its arithmetic runs at the speed of
 # the cache, so that only a second thread gains on it.
-_FEW_FOR_ARITHMETIC = 1 << 18
-_FEW_FOR_FUNCTIONS = 1 << 13
+_FEW_FOR_ARITHMETIC = 1 << 20
+_FEW_FOR_FUNCTIONS = 1 << 16
 
 
 @front_door

@@ -1,27 +1,35 @@
 """Gathers, scatters and counts along an axis."""
 
 import operator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, overlaps_itself
+from tensorkit._core.arrays import (
+    Array,
+    as_array,
+    behaved,
+    has_kernel,
+    is_behaved,
+    overlap,
+    overlaps_itself,
+)
 from tensorkit._core.front_door import front_door
-from tensorkit.lanes.layout import broadcast_lanes
-from tensorkit.lanes.named import GuardFailed, run_named
-from tensorkit.lanes.table.along_axis import scattered
+from tensorkit._kernels.lanes import report_float_errors, routines
+from tensorkit.lanes.engines.assembler import type_code
+from tensorkit.lanes.engines.direct import run_routine
+from tensorkit.lanes.layout import as_lanes, broadcast_lanes, new_result
+from tensorkit.lanes.named import run_named
 from tensorkit.lanes.table.counting import tally
-from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops._along import kernel_array, merged, one_axis, suits_engine, suits_engine_together
-from tensorkit.ops._reduce import longest_lanes
+from tensorkit.ops import reductions
+from tensorkit.ops._along import kernel_array, one_axis, suits_engine
 
 __all__ = ["add_along_axis", "bincount", "put_along_axis", "take_along_axis"]
 
-# A lane program reads whole lanes, which is wasted on fewer indices than one in this many.
-_SPARSE = 16
+# One long lane of indices is cut into pieces of this length, for the threads to share.
+_PIECE = 1 << 14
 
 
 @front_door
@@ -35,13 +43,41 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
            [50]])
     """
     a, index = as_array(arr), as_array(indices)
-    if suits_engine_together(a, index):
+    if suits_engine(index) and has_kernel(a) and is_behaved(a):
         a, axis = one_axis(a, axis)
-        # NumPy raises its own errors for shapes that do not fit and indices out of range.
-        with suppress(Untraceable, GuardFailed, ValueError):
-            if a.ndim == index.ndim and index.size * _SPARSE >= a.size:
-                return run_named(np.take_along_axis, broadcast_lanes([a, index], axis), axis, 0)[0]
+        integers = index.dtype.kind in "iu" and index.dtype != np.uint64
+        if integers and a.ndim == index.ndim and _broadcast(a, index, axis):
+            return _gather(a, behaved(index).astype(np.int64, copy=False), axis)
     return np.take_along_axis(a, index, axis)
+
+
+def _broadcast(a: Array, indices: Array, axis: int) -> bool:
+    """Whether each lane of `a` has its own indices, or shares them, or the other way round."""
+    sizes = enumerate(zip(a.shape, indices.shape, strict=True))
+    return a.size > 0 and all(i == axis or m == n or 1 in (m, n) for i, (m, n) in sizes)
+
+
+def _gather(a: Array, indices: Array, axis: int) -> Array:
+    a, indices = broadcast_lanes([a, indices], axis)
+    count, routine = indices.shape[axis], f"gather_{a.itemsize}"
+    result = new_result(indices, axis, (count,), a.dtype)
+    if a.ndim == 1 and count > 2 * _PIECE:
+        done = count // _PIECE * _PIECE
+        pieces = result[:done].reshape(-1, _PIECE), indices[:done].reshape(-1, _PIECE)
+        failed = run_routine(routine, pieces[0], [a, pieces[1]], _PIECE)
+        result[done:] = a[indices[done:]]
+    else:
+        lanes = [as_lanes(x, axis) for x in (a, indices)]
+        failed = run_routine(routine, as_lanes(result, axis), lanes, count)
+    if failed:
+        _check_range(indices, axis, a.shape[axis])
+    return result
+
+
+def _check_range(indices: Array, axis: int | None, length: int) -> None:
+    for index in (int(reductions.min(indices)), int(reductions.max(indices))):
+        if not -length <= index < length:
+            raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
 
 @front_door
@@ -87,64 +123,62 @@ def _scatter(arr: Array, indices: Array, values: Any, axis: int | None, *, add: 
         raise IndexError(f"indices must be integers, got {indices.dtype}")
     if indices.ndim != (1 if axis is None else arr.ndim):
         raise ValueError(f"indices of shape {indices.shape} do not fit axis {axis} of {arr.shape}")
-    if axis is not None and suits_engine(indices):
-        with suppress(Untraceable):
-            return _scatter_by_lanes(
-                arr, indices, values, normalize_axis_index(axis, arr.ndim), add
-            )
+    if axis is not None and suits_engine(indices) and has_kernel(arr) and is_behaved(arr):
+        weak = type(values) in (int, float) and not add
+        addends = np.array(values, arr.dtype) if weak else as_array(values)
+        if _scatter_by_lanes(arr, indices, addends, normalize_axis_index(axis, arr.ndim), add):
+            return
     if add:
-        return np.add.at(arr, _fancy_index(arr, indices, axis), values)
-    arr[_fancy_index(arr, indices, axis)] = values
-    return None
+        np.add.at(arr, _fancy_index(arr, indices, axis), values)
+    else:
+        arr[_fancy_index(arr, indices, axis)] = values
 
 
-def _scatter_by_lanes(arr: Array, indices: Array, values: Any, axis: int, add: bool) -> None:
-    weak = type(values) in (int, float) and not add
-    addends = np.array(values, arr.dtype) if weak else as_array(values)
-    alike = all(
-        a == b for i, (a, b) in enumerate(zip(arr.shape, indices.shape, strict=True)) if i != axis
-    )
+def _scatter_by_lanes(arr: Array, indices: Array, values: Array, axis: int, add: bool) -> bool:
+    """Scatter and return True, unless it is a case for NumPy."""
+    routine = f"add_at_{type_code(arr.dtype)}" if add else f"put_{arr.itemsize}"
+    shape = (*arr.shape[:axis], indices.shape[axis], *arr.shape[axis + 1 :])
     if not (
-        alike
-        and has_kernel(arr)
-        and has_kernel(addends)
-        and np.can_cast(addends.dtype, arr.dtype)
-        and addends.ndim <= arr.ndim
-        and indices.size * _SPARSE >= arr.size
-        and not (overlaps_itself(arr) or overlap(arr, indices) or overlap(arr, addends))
+        routine in routines
+        and arr.size
+        and has_kernel(values)
+        and np.can_cast(values.dtype, arr.dtype)
+        and all(_broadcasts_to(x.shape, shape) for x in (indices, values))
+        and not (overlaps_itself(arr) or overlap(arr, indices) or overlap(arr, values))
     ):
-        raise Untraceable("scatters in a way that is left to NumPy")
-    lanes = [arr, indices, np.broadcast_to(addends, indices.shape)]
-    length, (lowest, highest) = arr.shape[axis], _index_range(indices)
-    if not -length <= lowest <= highest < length:
-        bad = lowest if lowest < -length else highest
-        raise IndexError(f"index {bad} is out of bounds for axis {axis} with size {length}")
-    # Each lane is read before it is written, and nothing can fail now, so `arr` can be the result.
-    run_named(_scattered, lanes, axis, add, lowest < 0, outs=[arr])
+        return False
+    operands = (
+        _positions(indices, axis, arr.shape[axis]),
+        behaved(values).astype(arr.dtype, copy=False),
+    )
+    lanes = [as_lanes(np.broadcast_to(x, shape), axis) for x in operands]
+    report_float_errors(b"add", run_routine(routine, as_lanes(arr, axis), lanes, shape[axis]))
+    return True
 
 
-def _scattered(lane: Any, indices: Any, values: Any, add: bool, wraps: bool) -> Any:
-    positions = indices.astype(np.int64)
-    if wraps:
-        positions = np.where(positions < 0, positions + len(lane), positions)
-    return scattered(lane, positions, values, add)
+def _positions(indices: Array, axis: int, length: int) -> Array:
+    """`indices` as int64 in ``range(length)``, or `IndexError`."""
+    positions = behaved(indices).astype(np.int64, copy=False)
+    # Read as unsigned, a negative index is huge, so one maximum settles the common case.
+    if reductions.max(positions.view(np.uint64)) < length:
+        return positions
+    _check_range(indices, axis, length)
+    return run_named(_wrapped, [positions], axis, length)[0]
 
 
-def _extremes(lane: Any) -> tuple[Any, Any]:
-    return lane.min(), lane.max()
+def _wrapped(positions: Any, length: int) -> Any:
+    return np.where(positions < 0, positions + length, positions)
 
 
-def _index_range(indices: Array) -> tuple[int, int]:
-    """The lowest and the highest index, in one pass."""
-    lanes, axis = merged(indices, longest_lanes(indices, range(indices.ndim)))
-    lowest, highest = run_named(_extremes, [lanes], axis)
-    return int(lowest.min()), int(highest.max())
+def _broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    sizes = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(m in (1, n) for m, n in sizes)
 
 
 def _fancy_index(arr: Array, indices: Array, axis: int | None) -> tuple[Array, ...]:
     if axis is None:
-        if indices.size and not -arr.size <= indices.min() <= indices.max() < arr.size:
-            raise IndexError(f"an index is out of bounds for size {arr.size}")
+        if indices.size:
+            _check_range(indices, axis, arr.size)
         return np.unravel_index(indices.astype(np.intp) % max(arr.size, 1), arr.shape)
     axis = normalize_axis_index(axis, arr.ndim)
     grid = np.indices((*arr.shape[:axis], 1, *arr.shape[axis + 1 :]), sparse=True)
@@ -184,8 +218,10 @@ def bincount(
     if a.size:
         if a.dtype.kind == "f":
             raise TypeError(f"bincount counts integers, got dtype {a.dtype}")
-        lowest, highest = _index_range(a)
-        if lowest < 0:
+        # Read as unsigned, a negative number is larger than any other.
+        unsigned = a.view(a.dtype.str.replace("i", "u"))
+        highest = int(reductions.max(unsigned))
+        if a.dtype.kind == "i" and highest > np.iinfo(a.dtype).max:
             raise ValueError("bincount cannot count a negative number")
         bins = max(bins, highest + 1)
     if weights is None:

@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, has_kernel, native
 from tensorkit._core.front_door import front_door
+from tensorkit._kernels import memory, runtime
+from tensorkit.lanes.engines.assembler import type_code
+from tensorkit.lanes.engines.direct import run_routine
 from tensorkit.lanes.named import run_named
 from tensorkit.lanes.table import ordering as rules
 from tensorkit.lanes.tracer.trace import Untraceable
@@ -42,6 +46,9 @@ __all__ = [
 # NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
 _FEW_FOR_QUANTILES = 1 << 8
 
+# From this length on, a second thread repays the partition (bench_named.py).
+_SHORTEST_SPLIT = 1 << 15
+
 
 @front_door
 def sort(
@@ -62,9 +69,27 @@ def sort(
     """
     array = as_array(a)
     if suits_engine(array) and order is None:
+        lanes, along = one_axis(array, axis)
+        if kind is None and not stable and _splits(lanes):
+            return _sorted_in_halves(lanes)
         with suppress(Untraceable):
-            return run_rule(np.sort, *one_axis(array, axis), {"kind": kind, "stable": stable})
+            return run_rule(np.sort, lanes, along, {"kind": kind, "stable": stable})
     return np.sort(array, axis, kind, order, stable=stable)  # type: ignore[arg-type]
+
+
+def _splits(a: Array) -> bool:
+    """Whether `a` is one long lane, which NumPy can partition much faster than sort."""
+    vectorised = runtime.get_isa().startswith("avx") and a.dtype.char in "fdlq"
+    return a.ndim == 1 and a.size >= _SHORTEST_SPLIT and vectorised
+
+
+def _sorted_in_halves(a: Array) -> Array:
+    result, half = memory.empty(a.shape, native(a.dtype)), a.size // 2
+    result[:] = a
+    result.partition(half)
+    halves = sliding_window_view(result, half, writeable=True)[:: a.size - half]
+    run_routine(f"sort_along_{type_code(a.dtype)}", halves, [], 16 * half)
+    return result
 
 
 @front_door

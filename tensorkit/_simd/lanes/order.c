@@ -17,7 +17,7 @@
 enum { NETWORK_ROWS = LONGEST_NETWORK + 1, WORDS = VECTOR_BYTES / sizeof(i64) };
 
 /* Tuned on benchmarks/bench_named.py. */
-enum { SELECTION_BLOCK = 256, TOP_BLOCK = 32, SHORTEST_SAMPLED = 512, MOST_SAMPLED_RANKS = 10 };
+enum { BLOCK = 256, TOP_BLOCK = 32, SHORTEST_SAMPLED = 512, MOST_SAMPLED_RANKS = 10 };
 
 #if defined(X86)
 typedef __typeof__(X86(set1_epi32)(0)) x86_integers;
@@ -41,27 +41,46 @@ INLINE vec_i64 larger_i64(vec_i64 a, vec_i64 b) { return b ^ ((a ^ b) & (a > b))
 #define KEY i64
 #include "order_network.h"
 
-/* Element `i` of the lanes from `first` on. Missing lanes are zero. */
-INLINE void load_row(void *row, view x, ptrdiff_t first, ptrdiff_t lanes, ptrdiff_t i, int size,
-                     int width)
+typedef VECTOR_OF(i32, VECTOR_BYTES / 2) half_i32;
+
+/* Whether an element of each of `lanes` neighbouring lanes makes one piece of `bytes`. */
+INLINE int is_row(view x, ptrdiff_t lanes, int size, int bytes)
 {
-    if (x.lane == size && lanes == width) {
-        memcpy(row, &AT(char, x, first, i), width * size);
-        return;
-    }
-    memset(row, 0, width * size);
-    for (ptrdiff_t l = 0; l < lanes; l++)
-        memcpy((char *)row + l * size, &AT(char, x, first + l, i), size);
+    return x.lane == size && lanes * size == bytes;
 }
 
-INLINE void store_row(const void *row, view x, ptrdiff_t first, ptrdiff_t lanes, ptrdiff_t i,
-                      int size, int width)
+INLINE int is_contiguous(view x, int size) { return x.step == size || x.length == 1; }
+
+/* For rows that are not one piece. */
+static void gather_row(void *row, view x, ptrdiff_t first, ptrdiff_t lanes, ptrdiff_t i, int size)
 {
-    if (x.lane == size && lanes == width)
-        memcpy(&AT(char, x, first, i), row, width * size);
-    else
-        for (ptrdiff_t l = 0; l < lanes; l++)
-            memcpy(&AT(char, x, first + l, i), (const char *)row + l * size, size);
+    memset(row, 0, VECTOR_BYTES);
+    for (ptrdiff_t l = 0; l < lanes; l++)
+        if (size == 4)
+            memcpy((i32 *)row + l, &AT(char, x, first + l, i), 4);
+        else
+            memcpy((i64 *)row + l, &AT(char, x, first + l, i), 8);
+}
+
+INLINE void store_row(vec_i64 row, view x, ptrdiff_t first, ptrdiff_t lanes, ptrdiff_t i, int size)
+{
+    if (is_row(x, lanes, size, VECTOR_BYTES)) {
+        *(vec_i64 *)&AT(char, x, first, i) = row;
+        return;
+    }
+    const vec_i64 copy = row;
+    for (ptrdiff_t l = 0; l < lanes; l++)
+        memcpy(&AT(char, x, first + l, i), (const char *)&copy + l * size, size);
+}
+
+/* Where to read element `i` of `lanes` lanes as `bytes` in a row: in place, or else in `spare`. */
+INLINE const void *find_row(void *spare, view x, ptrdiff_t first, ptrdiff_t lanes, ptrdiff_t i,
+                            int size, int bytes)
+{
+    if (is_row(x, lanes, size, bytes))
+        return &AT(char, x, first, i);
+    gather_row(spare, x, first, lanes, i, size);
+    return spare;
 }
 
 /* To argsort is to sort words that hold a key above a position, which keeps ties in order.
@@ -70,6 +89,14 @@ INLINE i64 position_mask(ptrdiff_t n) { return (i64)(UINT64_MAX >> __builtin_clz
 
 /* Once its lane is settled, a word is a position, and this bit if it ties with the one before. */
 #define TIED INT64_MIN
+
+INLINE void store_rank(view out, ptrdiff_t l, i64 position, i64 rank, ptrdiff_t method)
+{
+    if (method == RANK_AVERAGE)
+        AT(f64, out, l, position) = rank;
+    else
+        AT(i64, out, l, position) = rank;
+}
 
 static void store_ranks(view out, ptrdiff_t l, const i64 *words, ptrdiff_t method)
 {

@@ -35,11 +35,38 @@ INLINE i64 NAME(wide_key)(KEY bits, int descending)
     return (i64)((u64)NAME(tying_key)(bits, descending) << (64 - KEY_BITS));
 }
 
+/* The same for a row of WORDS numbers. */
+INLINE vec_i64 NAME(wide_keys)(const void *row, int descending)
+{
+    const int shift = 64 - KEY_BITS;
+    const vec_i64 bits = sizeof(T) == 8
+        ? *(const vec_i64 *)row
+        : (vec_i64)((vec_u64) __builtin_convertvector(*(const half_i32 *)row, vec_i64) << shift);
+#if defined(INFINITE_BITS)
+    const vec_i64 size = bits & INT64_MAX, negative = bits < 0, largest = (vec_i64){0} + INT64_MAX;
+    const vec_i64 is_nan = size > (i64)INFINITE_BITS << shift;
+    const vec_i64 keys = SELECT(is_nan, largest, (size ^ negative) - negative);
+#else
+    const vec_i64 keys = bits ^ (TO_KEY(0) ? INT64_MIN : 0);
+#endif
+    return keys ^ -(i64)descending;
+}
+
 INLINE KEY NAME(bits_at)(view x, ptrdiff_t l, ptrdiff_t i)
 {
     KEY bits;
     memcpy(&bits, &AT(T, x, l, i), sizeof bits);
     return bits;
+}
+
+/* Where to read `size` elements of a lane as an array: in place, or else in `spare`. */
+INLINE const KEY *NAME(find_block)(KEY *spare, view x, ptrdiff_t l, ptrdiff_t first, int size)
+{
+    if (is_contiguous(x, sizeof(T)))
+        return &AT(KEY, x, l, first);
+    for (int i = 0; i < size; i++)
+        spare[i] = NAME(bits_at)(x, l, first + i);
+    return spare;
 }
 
 static void NAME(sort_across)(const tile *t)
@@ -50,22 +77,21 @@ static void NAME(sort_across)(const tile *t)
     for (ptrdiff_t first = 0; first < t->lanes; first += WIDTH) {
         const ptrdiff_t lanes = at_most(t->lanes - first, WIDTH);
         for (ptrdiff_t i = 0; i < n; i++) {
-            load_row(rows + i, x, first, lanes, i, sizeof(T), WIDTH);
-            rows[i] = TO_KEY(rows[i]);
+            const ROW *bits = find_row(rows + i, x, first, lanes, i, sizeof(T), VECTOR_BYTES);
+            rows[i] = TO_KEY(*bits);
         }
         PASTE(sort_columns, KEY)(rows, n);
-        for (ptrdiff_t i = 0; i < n; i++) {
-            rows[i] = FROM_KEY(rows[i]);
-            store_row(rows + i, out, first, lanes, i, sizeof(T), WIDTH);
-        }
+        for (ptrdiff_t i = 0; i < n; i++)
+            store_row((vec_i64)FROM_KEY(rows[i]), out, first, lanes, i, sizeof(T));
     }
 }
 
 /* In place, on contiguous lanes. */
 static void NAME(sort_along)(const tile *t)
 {
-    for (ptrdiff_t l = 0; l < t->lanes; l++)
-        NAME(numpy).sort(&AT(T, t->views[0], l, 0), t->views[0].length, NULL);
+    const view x = t->views[0];
+    for (ptrdiff_t l = 0; is_contiguous(x, sizeof(T)) && l < t->lanes; l++)
+        NAME(numpy).sort(&AT(T, x, l, 0), x.length, NULL);
 }
 
 /* Makes positions of `count` sorted words whose keys agree in the bits that they have room for. */
@@ -126,46 +152,49 @@ static void NAME(argsort_across)(const tile *t)
     const view out = t->views[0], x = t->views[1];
     const ptrdiff_t n = x.length, wanted = at_most(out.length, n);
     const int descending = t->param == DESCENDING;
+    const int ranking = t->param >= RANK_AVERAGE && out.length == n;
+    const int may_be_unsettled = sizeof(T) == 8 || t->param > DESCENDING;
     const i64 mask = position_mask(n);
     _Alignas(VECTOR_BYTES) vec_i64 rows[NETWORK_ROWS];
     i64 words[LONGEST_NETWORK];
     for (ptrdiff_t first = 0; n <= LONGEST_NETWORK && first < t->lanes; first += WORDS) {
         const ptrdiff_t lanes = at_most(t->lanes - first, WORDS);
         for (ptrdiff_t i = 0; i < n; i++) {
-            KEY bits[WORDS];
-            i64 keys[WORDS];
-            load_row(bits, x, first, lanes, i, sizeof(T), WORDS);
-            _Pragma("GCC unroll 1") for (int l = 0; l < WORDS; l++)
-                keys[l] = NAME(wide_key)(bits[l], descending);
-            rows[i] = (*(vec_i64 *)keys & ~mask) | i;
+            const void *row = find_row(rows + i, x, first, lanes, i, sizeof(T), WORDS * sizeof(T));
+            rows[i] = (NAME(wide_keys)(row, descending) & ~mask) | i;
         }
         sort_columns_i64(rows, n);
-        vec_i64 unsettled = (vec_i64){0} - (t->param >= RANK_AVERAGE);
-        for (ptrdiff_t i = 0; t->param < RANK_AVERAGE && i < wanted; i++) {
-            const vec_i64 positions = rows[i] & mask;
-            store_row(&positions, out, first, lanes, i, sizeof(i64), WORDS);
-            if (i + 1 < n)
-                unsettled |= ((rows[i] ^ rows[i + 1]) & ~mask) == 0;
-        }
+        vec_i64 unsettled = {0};
+        for (ptrdiff_t i = 0; may_be_unsettled && i < at_most(wanted, n - 1); i++)
+            unsettled |= ((rows[i] ^ rows[i + 1]) & ~mask) == 0;
+        for (ptrdiff_t i = 0; !ranking && i < wanted; i++)
+            store_row(rows[i] & mask, out, first, lanes, i, sizeof(i64));
         for (ptrdiff_t l = 0; l < lanes; l++)
-            if (unsettled[l] && (sizeof(T) == 8 || t->param > DESCENDING)) {
+            if (unsettled[l]) {
                 for (ptrdiff_t i = 0; i < n; i++)
                     words[i] = rows[i][l];
                 NAME(finish_lane)(t, first + l, words);
+            } else if (ranking) {
+                for (ptrdiff_t i = 0; i < n; i++)
+                    store_rank(out, first + l, rows[i][l] & mask, i + 1, t->param);
             }
     }
 }
 
 static void NAME(argsort_along)(const tile *t)
 {
-    view x = t->views[1];
+    const view x = t->views[1];
     const int descending = t->param == DESCENDING;
     const i64 mask = position_mask(x.length);
     i64 *words = (i64 *)t->views[2].data;
-    x.step = sizeof(T);
     for (ptrdiff_t l = 0; l < t->lanes; l++) {
-        for (ptrdiff_t i = 0; i < x.length; i++)
-            words[i] = (NAME(wide_key)(NAME(bits_at)(x, l, i), descending) & ~mask) | i;
+        for (ptrdiff_t first = 0; first < x.length; first += BLOCK) {
+            KEY spare[BLOCK];
+            const int size = (int)at_most(x.length - first, BLOCK);
+            const KEY *bits = NAME(find_block)(spare, x, l, first, size);
+            for (int i = 0; i < size; i++)
+                words[first + i] = (NAME(wide_key)(bits[i], descending) & ~mask) | (first + i);
+        }
         numpy_i64.sort(words, x.length, NULL);
         NAME(finish_lane)(t, l, words);
     }
@@ -173,17 +202,18 @@ static void NAME(argsort_along)(const tile *t)
 
 #include "order_select.h"
 
+/* In a sorted lane, a run is longer than the longest if its ends are that far apart. */
 static void NAME(longest_run)(const tile *t)
 {
     const view out = t->views[0], x = t->views[1];
     for (ptrdiff_t l = 0; l < t->lanes; l++) {
-        i64 length = 0, longest = 0, last = 0, before = 0;
-        for (ptrdiff_t i = 0; i < x.length; i++) {
-            const i64 key = NAME(tying_key)(NAME(bits_at)(x, l, i), 0);
-            length = (length & -(i64)(key == before)) + 1;
-            last = length > longest ? i : last;
-            longest = at_least(length, longest);
-            before = key;
+        i64 longest = 1, last = 0;
+        for (ptrdiff_t i = 1; i < x.length; i++) {
+            const T start = AT(T, x, l, i - longest), end = AT(T, x, l, i);
+            if (!(start < end || (start == start && end != end))) {
+                longest++;
+                last = i;
+            }
         }
         AT(i64, out, l, 0) = last;
         AT(i64, out, l, out.length - 1) = longest;

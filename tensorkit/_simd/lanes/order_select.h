@@ -1,17 +1,19 @@
-/* Selection from long, contiguous lanes, for order_body.h. It takes a pass or two over a lane, and
+/* Selection from long lanes, for order_body.h. It takes a pass or two over a lane, and
  * at the worst as long as sorting it. */
 
 /* Sorts into `kept` the keys from `low` to `high`, and counts them and those below. */
-static ptrdiff_t NAME(keep_between)(const KEY *lane, ptrdiff_t n, KEY low, KEY high, KEY *kept,
+static ptrdiff_t NAME(keep_between)(view x, ptrdiff_t l, KEY low, KEY high, KEY *kept,
                                     ptrdiff_t *below)
 {
+    const ptrdiff_t n = x.length;
     ptrdiff_t count = 0;
     *below = 0;
-    for (ptrdiff_t first = 0; first < n; first += SELECTION_BLOCK) {
-        const int size = (int)at_most(n - first, SELECTION_BLOCK);
-        KEY keys[SELECTION_BLOCK], keep[SELECTION_BLOCK], smaller = 0;
+    for (ptrdiff_t first = 0; first < n; first += BLOCK) {
+        const int size = (int)at_most(n - first, BLOCK);
+        KEY keys[BLOCK], keep[BLOCK], smaller = 0;
+        const KEY *bits = NAME(find_block)(keys, x, l, first, size);
         for (int i = 0; i < size; i++) {
-            keys[i] = TO_KEY(lane[first + i]);
+            keys[i] = TO_KEY(bits[i]);
             keep[i] = (keys[i] >= low) & (keys[i] <= high);
             smaller += keys[i] < low;
         }
@@ -26,15 +28,17 @@ static ptrdiff_t NAME(keep_between)(const KEY *lane, ptrdiff_t n, KEY low, KEY h
 }
 
 /* Two keys from a sample, between which the key of `rank` all but surely lies. */
-static void NAME(bracket)(const KEY *lane, ptrdiff_t n, ptrdiff_t rank, KEY *sample, KEY *low,
-                          KEY *high)
+static void NAME(bracket)(view x, ptrdiff_t l, ptrdiff_t rank, KEY *sample, KEY *low, KEY *high)
 {
-    const ptrdiff_t gap = (ptrdiff_t)cbrt((f64)n), size = n / gap;
-    for (ptrdiff_t i = 0; i < size; i++) /* The jitter keeps periodic data from fooling it. */
-        sample[i] = TO_KEY(lane[i * gap + ((u32)(i * 0x9e3779b9u) * (u64)gap >> 32)]);
+    const ptrdiff_t n = x.length, gap = (ptrdiff_t)cbrt((f64)n), size = n / gap;
+    for (ptrdiff_t i = 0; i < size; i++) {
+        const u64 jitter = (u32)(i * 0x9e3779b9u) * (u64)gap >> 32; /* Data may be periodic. */
+        const KEY bits = NAME(bits_at)(x, l, i * gap + jitter);
+        sample[i] = TO_KEY(bits);
+    }
     PASTE(numpy, KEY).sort(sample, size, NULL);
     const f64 share = (f64)rank / n, margin = 3 * sqrt(size * share * (1 - share)) + 4;
-    const ptrdiff_t from = (ptrdiff_t)(share * size - margin), to = (ptrdiff_t)(share * size + margin);
+    const ptrdiff_t from = share * size - margin, to = share * size + margin;
     *low = from <= 0 ? ~KEY_MAX : sample[from];
     *high = to >= size ? KEY_MAX : sample[to];
 }
@@ -46,15 +50,14 @@ static void NAME(select_along)(const tile *t)
     const int samples = n >= SHORTEST_SAMPLED && out.length <= MOST_SAMPLED_RANKS;
     KEY *kept = (KEY *)t->views[3].data;
     for (ptrdiff_t l = 0; l < t->lanes; l++) {
-        const KEY *lane = &AT(KEY, x, l, 0);
         ptrdiff_t below = 0, count = 0;
         for (ptrdiff_t i = 0; i < out.length; i++) {
             const ptrdiff_t rank = at_least(at_most(AT(i64, ranks, l, i), n - 1), 0);
             for (int guess = samples; rank < below || rank >= below + count; guess = 0) {
                 KEY low = ~KEY_MAX, high = KEY_MAX;
                 if (guess)
-                    NAME(bracket)(lane, n, rank, kept, &low, &high);
-                count = NAME(keep_between)(lane, n, low, high, kept, &below);
+                    NAME(bracket)(x, l, rank, kept, &low, &high);
+                count = NAME(keep_between)(x, l, low, high, kept, &below);
             }
             AT(KEY, out, l, i) = FROM_KEY(kept[rank - below]);
         }
@@ -69,19 +72,24 @@ static void NAME(top_along)(const tile *t)
     const int descending = t->param == DESCENDING;
     candidate *heap = (candidate *)t->views[2].data;
     for (ptrdiff_t l = 0; k && l < t->lanes; l++) {
-        const KEY *lane = &AT(KEY, x, l, 0);
-        for (ptrdiff_t i = k - 1; i >= 0; i--)
-            sift_down(heap, k, i, (candidate){NAME(tying_key)(lane[i], descending), i});
+        for (ptrdiff_t i = k - 1; i >= 0; i--) {
+            const KEY key = NAME(tying_key)(NAME(bits_at)(x, l, i), descending);
+            sift_down(heap, k, i, (candidate){key, i});
+        }
         for (ptrdiff_t first = k; first < n; first += TOP_BLOCK) {
-            const ptrdiff_t stop = at_most(first + TOP_BLOCK, n);
+            const int size = (int)at_most(n - first, TOP_BLOCK);
             const KEY worst = (KEY)heap->key;
-            KEY better = 0;
-            for (ptrdiff_t i = first; i < stop; i++)
-                better |= NAME(tying_key)(lane[i], descending) < worst;
-            for (ptrdiff_t i = first; better && i < stop; i++) {
-                const i64 key = NAME(tying_key)(lane[i], descending);
-                if (key < heap->key)
-                    sift_down(heap, k, 0, (candidate){key, i});
+            KEY keys[TOP_BLOCK];
+            const KEY *bits = NAME(find_block)(keys, x, l, first, size);
+            u32 better = 0;
+            for (int i = 0; i < size; i++) {
+                keys[i] = NAME(tying_key)(bits[i], descending);
+                better |= (u32)(keys[i] < worst) << i;
+            }
+            for (; better; better &= better - 1) {
+                const int i = __builtin_ctz(better);
+                if (keys[i] < heap->key)
+                    sift_down(heap, k, 0, (candidate){keys[i], first + i});
             }
         }
         for (ptrdiff_t size = k - 1; size >= 0; size--) {

@@ -33,19 +33,15 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
     return None
 
 
-def scattered(arr: Any, positions: Any, values: Any, add: bool) -> Any:
-    """A copy of `arr` with `values` stored or added at int64 `positions`."""
-    operands = [arr.value, positions.value, repeated(cast(values.value, arr.dtype), positions.size)]
-    return array_of(emit(PUT, operands, arr.dtype, arr.size, add))
-
-
 @rule("tensorkit:add_along_axis")
 def _add_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> Any:
     indices, values = _vectors(arr, indices, axis)[1], lift(values)
     fits = np.can_cast(values.dtype, arr.dtype) and values.shape in ((), (1,), indices.shape)
     if type(arr) is not TracedArray or not fits or not indices.size:
         return NotImplemented
-    arr[...] = scattered(arr, checked_index(indices, arr.size), values, add=True)
+    addends = repeated(cast(values.value, arr.dtype), indices.size)
+    positions = checked_index(indices, arr.size).value
+    arr[...] = array_of(emit(PUT, [arr.value, positions, addends], arr.dtype, arr.size, True))
     return None
 
 
