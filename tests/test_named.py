@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
-from support import DTYPES, awkward_arrays, ints, same
+from support import DTYPES, awkward_arrays, cap_memory, ints, isolated, same
 
 import tensorkit as tk
 
@@ -233,3 +233,12 @@ def test_quantile_methods(func, method):
         for q in (LEVELS, 0.5, 1, np.float32(0.35)):
             want = getattr(np, func)(x, q, axis=1, method=method)
             same(getattr(tk, func)(x, q, axis=1, method=method), want)
+
+
+@isolated(timeout=120)
+def test_one_lane_longer_than_2_to_the_31():
+    cap_memory()
+    x = np.zeros(2**31 + 50, "i1")
+    x[7], x[2**31 + 20] = 1, 5
+    assert tk.argmax(x) == 2**31 + 20
+    assert tk.sum(x) == 6

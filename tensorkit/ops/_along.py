@@ -40,12 +40,17 @@ def suits_engine_together(a: Array, b: Array) -> bool:
     return suits_engine(large) and has_kernel(small) and small.size > 0 and small.ndim > 0
 
 
+def unmasked(value: ArrayLike, operation: str) -> Array:
+    """`value` as an array, for an operation that would ignore a mask."""
+    array = as_array(value)
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{operation} does not take a masked array (of dtype {array.dtype})")
+    return array
+
+
 def kernel_array(value: ArrayLike, operation: str) -> Array:
     """`value` as an array, for an operation that NumPy cannot stand in for."""
-    array = as_array(value)
-    if isinstance(array, np.ma.MaskedArray):
-        raise TypeError(f"{operation} does not take a masked array (of dtype {array.dtype})")
-    array = np.asarray(array)
+    array = np.asarray(unmasked(value, operation))
     if not has_kernel(array):
         raise TypeError(f"{operation} does not take dtype {array.dtype}")
     return array

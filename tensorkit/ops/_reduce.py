@@ -40,7 +40,9 @@ _STAGES: dict[Function, tuple[Function, Function]] = {
 }
 
 # On long rows in the cache, NumPy does these at full speed (bench_named.py).
-_VECTORISED = frozenset({np.sum, np.mean, np.min, np.max, np.argmin, np.argmax, np.nanmin, np.nanmax})
+_VECTORISED = frozenset(
+    {np.sum, np.mean, np.min, np.max, np.argmin, np.argmax, np.nanmin, np.nanmax}
+)
 _LONG_ROW = 256
 _FEW_IN_LONG_ROWS = 1 << 18
 

@@ -5,10 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, has_kernel, overlap
 from tensorkit._core.front_door import front_door
+from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
 from tensorkit.lanes.named import recorded, run_named
 from tensorkit.lanes.table import activations
@@ -137,6 +139,9 @@ def sigmoid(x: ArrayLike, /, out: Any = None) -> Any:
 
 
 def _unary(ufunc: np.ufunc, x: Any, out: Any, kwargs: dict[str, Any]) -> Any:
+    plain = out is None and not kwargs and type(x) is ndarray
+    if plain and x.size < _FEW_FOR_FUNCTIONS and current_options().engine == "auto":
+        return ufunc(x)  # NumPy takes half a microsecond, so each step before it counts.
     a = as_array(x)
     if not kwargs and suits_engine(a, _FEW_FOR_FUNCTIONS):
         with suppress(Untraceable):
@@ -145,14 +150,18 @@ def _unary(ufunc: np.ufunc, x: Any, out: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _binary(ufunc: np.ufunc, x1: Any, x2: Any, out: Any, kwargs: dict[str, Any]) -> Any:
+    if out is None and not kwargs and type(x1) is ndarray and current_options().engine == "auto":
+        second = x2.size if type(x2) is ndarray else 0 if type(x2) in (int, float) else None
+        if second is not None and x1.size + second < _FEW_FOR_ARITHMETIC:
+            return ufunc(x1, x2)
     operands = [x if type(x) in (int, float, complex) else as_array(x) for x in (x1, x2)]
-    arrays = [x for x in operands if isinstance(x, np.ndarray)]
+    arrays = [x for x in operands if isinstance(x, ndarray)]
     if not kwargs and any(suits_engine(a, _FEW_FOR_ARITHMETIC) for a in arrays):
         # A Python number takes the dtype of the loop. It is an operand, so that one program serves.
-        kinds = [x.dtype if isinstance(x, np.ndarray) else type(x) for x in operands]
+        kinds = [x.dtype if isinstance(x, ndarray) else type(x) for x in operands]
         loop = ufunc.resolve_dtypes((*kinds, None))
         arrays = [
-            x if isinstance(x, np.ndarray) else np.array(x, dtype)
+            x if isinstance(x, ndarray) else np.array(x, dtype)
             for x, dtype in zip(operands, loop, strict=False)
         ]
         if all(has_kernel(a) and a.size for a in arrays):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import (
     Array,
+    DType,
     as_array,
     behaved,
     has_kernel,
@@ -123,15 +124,25 @@ def _scatter(arr: Array, indices: Array, values: Any, axis: int | None, *, add: 
         raise IndexError(f"indices must be integers, got {indices.dtype}")
     if indices.ndim != (1 if axis is None else arr.ndim):
         raise ValueError(f"indices of shape {indices.shape} do not fit axis {axis} of {arr.shape}")
+    if add:
+        values = _addends(values, arr.dtype)
     if axis is not None and suits_engine(indices) and has_kernel(arr) and is_behaved(arr):
-        weak = type(values) in (int, float) and not add
-        addends = np.array(values, arr.dtype) if weak else as_array(values)
-        if _scatter_by_lanes(arr, indices, addends, normalize_axis_index(axis, arr.ndim), add):
+        new = np.array(values, arr.dtype) if type(values) in (int, float) else as_array(values)
+        if _scatter_by_lanes(arr, indices, new, normalize_axis_index(axis, arr.ndim), add):
             return
     if add:
         np.add.at(arr, _fancy_index(arr, indices, axis), values)
     else:
         arr[_fancy_index(arr, indices, axis)] = values
+
+
+def _addends(values: Any, dtype: DType) -> Array:
+    """`values`, if ``+=`` would take them. ``np.add.at`` would cut floats down to integers."""
+    weak = type(values) in (int, float)
+    addends = np.array(values, np.result_type(dtype, values)) if weak else as_array(values)
+    if not np.can_cast(addends.dtype, dtype, "same_kind"):
+        raise TypeError(f"cannot add values of dtype {addends.dtype} to an array of dtype {dtype}")
+    return addends
 
 
 def _scatter_by_lanes(arr: Array, indices: Array, values: Array, axis: int, add: bool) -> bool:

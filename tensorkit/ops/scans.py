@@ -19,6 +19,7 @@ from tensorkit.ops._along import (
     run_rule,
     suits_engine,
     suits_engine_together,
+    unmasked,
 )
 
 __all__ = ["convolve", "cross", "cumprod", "cumsum"]
@@ -108,7 +109,7 @@ def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1
     array([[ 1,  2],
            [ 1, -1]])
     """
-    a, taps = as_array(x), np.atleast_1d(as_array(kernel))
+    a, taps = np.asarray(unmasked(x, "convolve")), np.atleast_1d(unmasked(kernel, "convolve"))
     axis = normalize_axis_index(axis, a.ndim)
     if taps.ndim != 1:
         raise ValueError(f"kernel must be one-dimensional, got shape {taps.shape}")
@@ -116,9 +117,6 @@ def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1
         raise ValueError("cannot convolve with an empty kernel, or along an empty axis")
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"mode must be 'full', 'same' or 'valid', got {mode!r}")
-    if isinstance(a, np.ma.MaskedArray) or isinstance(taps, np.ma.MaskedArray):
-        raise TypeError(f"convolve does not take a masked array (of dtype {a.dtype})")
-    a = np.asarray(a)
     if has_kernel(a) and has_kernel(taps) and (a.ndim > 1 or suits_engine(a)):
         taps = taps.reshape([-1 if each == axis else 1 for each in range(a.ndim)])
         with suppress(Untraceable):
