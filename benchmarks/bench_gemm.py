@@ -91,7 +91,7 @@ def test_floats(measure, tmp_path, shape, form, dtype, library):
     *batch, m, k, n = shape
     case, flops = f"{' x '.join(map(str, shape))}, {form}, {dtype}", 2 * math.prod(shape)
     if library == "FMA peak":
-        if flops < 1e7:
+        if flops < 1e8:
             pytest.skip("too short to measure the peak by")
         measure("gemm", case, library, fma_peak(tmp_path, dtype, flops), role="context")
         return

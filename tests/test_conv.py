@@ -66,7 +66,10 @@ def random_layer(seed, dtype):
 
 # The shapes of x and weight, and the geometry.
 LAYERS = {
-    "patches": ((2, 5, 40, 37), (19, 5, 3, 4), {"padding": (1, 2)}),
+    "patches": ((2, 5, 40, 37), (150, 5, 3, 4), {"padding": (1, 2)}),
+    "shifts": ((1, 50, 14, 27), (25, 50, 5, 5), {"padding": 2}),
+    "shifts on long rows": ((1, 3, 30, 1100), (7, 3, 7, 5), {"stride": (3, 2), "padding": 3}),
+    "shifts in groups": ((2, 26, 9, 9), (39, 2, 3, 3), {"padding": 1, "groups": 13}),
     "deep patches": ((3, 130, 9, 9), (200, 130, 3, 3), {"stride": 2, "padding": 1}),
     "1 x 1": ((2, 40, 17, 19), (23, 40, 1, 1), {}),
     "1 x 1 on small images": ((9, 40, 3, 5), (22, 20, 1, 1), {"groups": 2}),
@@ -152,7 +155,9 @@ def test_winograd_gives_way_when_outputs_cancel(channels, offset):
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, 3e38])
-@pytest.mark.parametrize("layer", [LAYERS["patches"], LAYERS["depthwise"], WINOGRAD_LAYERS[0]])
+@pytest.mark.parametrize(
+    "layer", [*map(LAYERS.get, ["patches", "shifts", "depthwise"]), WINOGRAD_LAYERS[0]]
+)
 def test_special_values_stay_in_their_windows(isa, layer, special):
     x, weight, geometry = layer
     x, weight = ints(*x, dtype="f4"), np.full(weight, 0.5, "f4")

@@ -1,13 +1,16 @@
 """The kernels under gemm and matmul, against exact references, and gemm's own arguments."""
 
+import ctypes
 import itertools
+import mmap
 import tracemalloc
 
 import numpy as np
 import pytest
-from support import DTYPES, LAYOUTS, interrupt, ints, isolated, normal, same
+from support import DTYPES, LAYOUTS, interrupt, ints, isolated, linux_only, normal, same
 
 import tensorkit as tk
+from tensorkit._kernels import runtime
 
 NUMBERS = [dtype for dtype in DTYPES if dtype != "?"]
 ACCUMULATORS = ["f4", "f8", "i4", "i8"]
@@ -89,6 +92,24 @@ def test_operands_and_results_in_any_layout(isa, layout, dtype):
         if layout != "read-only":
             c = held(np.ones((m, n), dtype))
             same(tk.gemm(held(a), held(b), c, beta=1), (exact(a, b, "i8") + 1).astype(dtype))
+
+
+@linux_only
+@isolated()
+def test_nothing_is_read_outside_an_operand():
+    size = mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, 3 * size), "f4").reshape(3, -1)
+    values = pages[1]
+    values[:] = ints(len(values))
+    for page in pages[::2]:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(page.ctypes.data), size, 0) == 0
+    for isa, m, k in itertools.product(runtime.supported_isas, range(1, 22), range(1, 40)):
+        runtime.set_isa(isa)
+        for a in values[: m * k].reshape(m, k), values[-m * k :].reshape(m, k):
+            for left, right in (a, a.T), (a.T, a), (a[:, ::2], a[:, ::2].T):
+                assert np.array_equal(tk.matmul(left, right), left @ right)
+            image, weight = a[None], np.ones((2, 1, 1, 1), "f4")
+            assert np.array_equal(tk.conv2d(image, weight, stride=2)[1], a[::2, ::2])
 
 
 def test_broadcast_operands(isa):

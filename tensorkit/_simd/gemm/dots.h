@@ -71,9 +71,12 @@ static void TYPED(multiply_by_dots)(const BlockProduct *p)
     ptrdiff_t column = 0;
     for (; column + DOT_COLUMNS <= p->columns; column += DOT_COLUMNS)
         for (ptrdiff_t row = 0; row < p->rows; row += DOT_ROWS)
-            UNROLLED for (int rows = 1; rows <= DOT_ROWS; rows++)
-                if (rows == MIN(p->rows - row, DOT_ROWS))
-                    TYPED(dot_tile)(p, row, column, rows);
+            if (p->rows - row == 1)
+                TYPED(dot_tile)(p, row, column, 1);
+            else if (p->rows - row == 2)
+                TYPED(dot_tile)(p, row, column, 2);
+            else
+                TYPED(dot_tile)(p, row, column, DOT_ROWS);
     for (; column < p->columns; column++)
         for (ptrdiff_t row = 0; row < p->rows; row++)
             TYPED(dot)(p, row, column);

@@ -38,6 +38,19 @@ INLINE int shifted_vectors(int rows)
     return rows == 1 ? WIDE_VECTORS : rows == 2 ? WIDE_VECTORS / 2 : TILE_VECTORS;
 }
 
+INLINE Tile ragged_tile(int vectors, int prefix)
+{
+    return (Tile){.vectors = vectors, .ragged = 1, .prefix = prefix};
+}
+
+INLINE Tile with_rows(Tile tile, int rows)
+{
+    tile.rows = rows;
+    if (tile.shifted)
+        tile.vectors = shifted_vectors(rows);
+    return tile;
+}
+
 typedef enum { MOVE_VECTOR, MOVE_QUAD, MOVE_REPEATED, MOVE_ALTERNATE, MOVE_ELEMENT } Move;
 
 INLINE vec_u32 splat_u32(u32 x) { return x + (vec_u32){0}; }

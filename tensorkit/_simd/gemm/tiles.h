@@ -68,34 +68,50 @@ INLINE void TYPED(tile)(const Tile tile, const BlockProduct *p, ptrdiff_t row, c
             TYPED(store)(tile, c + i * c_row, v, sums[i][v]);
 }
 
-/* The next three turn `height` into a constant. They are kept out of line, so that their inner
- * loops have every register to themselves. */
-static NOINLINE void TYPED(whole_tile)(const BlockProduct *p, ptrdiff_t row, int height,
+/* Turns `rows` into a constant. */
+INLINE void TYPED(tile_of)(int rows, const Tile tile, const BlockProduct *p, ptrdiff_t row,
+                           const char *b, char *c)
+{
+    if (TILE_ROWS >= 6 && rows == 6)
+        TYPED(tile)(with_rows(tile, 6), p, row, b, c);
+    else if (TILE_ROWS >= 5 && rows == 5)
+        TYPED(tile)(with_rows(tile, 5), p, row, b, c);
+    else if (rows == 4)
+        TYPED(tile)(with_rows(tile, 4), p, row, b, c);
+    else if (rows == 3)
+        TYPED(tile)(with_rows(tile, 3), p, row, b, c);
+    else if (rows == 2)
+        TYPED(tile)(with_rows(tile, 2), p, row, b, c);
+    else
+        TYPED(tile)(with_rows(tile, 1), p, row, b, c);
+}
+
+/* The next three are kept out of line, so that their inner loops have every register. */
+static NOINLINE void TYPED(whole_tile)(const BlockProduct *p, ptrdiff_t row, int rows,
                                        const char *b, char *c)
 {
-    UNROLLED for (int rows = TILE_ROWS; rows > 0; rows--)
-        if (rows == height)
-            TYPED(tile)((Tile){rows, TILE_VECTORS}, p, row, b, c);
+    TYPED(tile_of)(rows, (Tile){.vectors = TILE_VECTORS}, p, row, b, c);
+}
+
+static NOINLINE void TYPED(shifted_tile)(const BlockProduct *p, ptrdiff_t row, int rows,
+                                         const char *b, char *c, const ptrdiff_t *offsets)
+{
+    TYPED(tile_of)(rows, (Tile){.shifted = 1, .offsets = offsets}, p, row, b, c);
 }
 
 /* Columns that come to `bytes`, which is less than a tile. */
-static NOINLINE void TYPED(edge_tile)(const BlockProduct *p, ptrdiff_t row, int height,
+static NOINLINE void TYPED(edge_tile)(const BlockProduct *p, ptrdiff_t row, int rows,
                                       const char *b, char *c, size_t bytes)
 {
     const int whole = (int)((bytes - 1) / VECTOR_BYTES), prefix = (int)bytes - whole * VECTOR_BYTES;
-    UNROLLED for (int rows = TILE_ROWS; rows > 0; rows--)
-        UNROLLED for (int vectors = 1; vectors <= TILE_VECTORS; vectors++)
-            if (rows == height && vectors == whole + 1)
-                TYPED(tile)((Tile){rows, vectors, .ragged = 1, .prefix = prefix}, p, row, b, c);
-}
-
-static NOINLINE void TYPED(shifted_tile)(const BlockProduct *p, ptrdiff_t row, int height,
-                                         const char *b, char *c, const ptrdiff_t *offsets)
-{
-    UNROLLED for (int rows = TILE_ROWS; rows > 0; rows--)
-        if (rows == height)
-            TYPED(tile)((Tile){rows, shifted_vectors(rows), .shifted = 1, .offsets = offsets},
-                        p, row, b, c);
+    if (TILE_VECTORS == 4 && whole == 3)
+        TYPED(tile_of)(rows, ragged_tile(4, prefix), p, row, b, c);
+    else if (TILE_VECTORS == 4 && whole == 2)
+        TYPED(tile_of)(rows, ragged_tile(3, prefix), p, row, b, c);
+    else if (whole == 1)
+        TYPED(tile_of)(rows, ragged_tile(2, prefix), p, row, b, c);
+    else
+        TYPED(tile_of)(rows, ragged_tile(1, prefix), p, row, b, c);
 }
 
 /* The last two strips share their rows evenly: 4 + 4 is faster than 6 + 2. */
