@@ -31,7 +31,7 @@ def outcome(apply, func, data, *args):
     return result, data, any("tk.map_lanes" not in str(each.message) for each in caught)
 
 
-def assert_like_numpy(func, data, *args, engine="auto", rtol=None):
+def assert_like_numpy(func, data, *args, engine="auto", rtol=None, warns_alike=True):
     """With a forced engine, NumPy must not raise, and no lane may need the loop."""
     want, want_input, want_warning = outcome(np.apply_along_axis, func, data, *args)
     with tk.options(engine=engine):
@@ -43,5 +43,5 @@ def assert_like_numpy(func, data, *args, engine="auto", rtol=None):
             if isinstance(result, Exception):
                 raise result
         assert_close(got, want, rtol)
-        assert got_warning == want_warning
+        assert got_warning == want_warning or not warns_alike
     assert_close(got_input, want_input)

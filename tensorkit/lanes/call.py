@@ -54,15 +54,15 @@ class LaneCall:
         for lane in sample:
             if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
                 raise Untraceable(f"is given lanes of dtype {lane.dtype}")
-        gate = Gate()
-        recording = record(
-            self.through(gate),
-            sample,
-            results=results,
-            writeable=[lane.flags.writeable for lane in sample],
-            most_nodes=most_nodes,
-            depth=depth,
-        )
+        with Gate() as gate:
+            recording = record(
+                self.through(gate),
+                sample,
+                results=results,
+                writeable=[lane.flags.writeable for lane in sample],
+                most_nodes=most_nodes,
+                depth=depth,
+            )
         if recording.written and gate.catches:
             raise Untraceable("both writes to its lane and handles exceptions")
         for position in recording.written:

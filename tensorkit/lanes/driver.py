@@ -18,7 +18,6 @@ from tensorkit.lanes.plan import ENGINES, Plan
 from tensorkit.lanes.progress import progress_bar
 from tensorkit.lanes.results import Results
 from tensorkit.lanes.rounds import FEWEST_LANES, TRACE_COST, Round
-from tensorkit.lanes.tracer.recording import describe_refusal
 from tensorkit.lanes.tracer.trace import NeedsPython
 
 # A call of the function costs about as much as its arithmetic on this many elements.
@@ -43,8 +42,7 @@ def _run(call: LaneCall, results: Results) -> None:
     engine = current_options().engine
     for round_, looped in _rounds(call, results, dry=False):
         if round_.refusal and engine != "auto":
-            reason = describe_refusal(round_.refusal)
-            raise RuntimeError(f"the {engine} engine cannot run this: {reason}") from round_.refusal
+            raise RuntimeError(f"the {engine} engine cannot run this: {round_.reason}")
         round_.commit()
         if looped:
             loop.run(call, results, looped)
@@ -62,7 +60,7 @@ def explain(call: LaneCall, results: Results) -> Plan:
             for engine, count in round_.lanes_by_engine():
                 lanes[engine] += count
             lanes["loop"] += len(looped)
-            refused = refused or (describe_refusal(round_.refusal) if round_.refusal else "")
+            refused = refused or round_.reason
             unfused = unfused or round_.unfused
             program = program or (str(pruned(round_.first.graph)[0]) if round_.first else "")
     slowest = max((engine for engine in ENGINES if lanes[engine]), key=ENGINES.index)
@@ -91,7 +89,7 @@ def _rounds(call: LaneCall, results: Results, *, dry: bool) -> Iterator[tuple[Ro
             width *= 4
         else:
             loss = round_.traces * TRACE_COST - (round_.done - start)
-            one_odd_lane = loss <= 0 or (not pause and isinstance(round_.refusal, NeedsPython))
+            one_odd_lane = loss <= 0 or (not pause and round_.refusal is NeedsPython)
             pause = 1 if one_odd_lane else max(4 * pause, _PATIENCE * loss)
             # Work on lanes past the next odd one is lost, so look only about that far.
             width = max(2 * (round_.done - start), _NARROWEST_ROUND)

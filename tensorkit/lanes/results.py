@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.layout import flat_lanes, new_result, stacked_view
 
 Spec = tuple[tuple[int, ...], DType]
+
+_can_cast = lru_cache(maxsize=256)(np.can_cast)
 
 
 def _unstacked(stacked: Array, axis: int, lane_ndim: int) -> Array:
@@ -78,6 +81,10 @@ class Results:
             array = _unstacked(stacked, self.axis, result.ndim)
             self.columns.append(Column(array, self.axis, result.shape))
 
+    def takes(self, result: Array) -> bool:
+        """Whether a lone result of another dtype can be stored without `accommodate`."""
+        return _can_cast(result.dtype, self.columns[0].array.dtype)
+
     def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
         """Get ready for results, stacked over some lanes, that may be unlike the first lane's."""
         return results
@@ -88,6 +95,9 @@ class FirstLaneResults(Results):
 
     wanted = "one"
     _warned = False
+
+    def takes(self, result: Array) -> bool:
+        return self._warned or super().takes(result)
 
     def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
         (column,), (values,) = self.columns, results

@@ -15,7 +15,7 @@ from tensorkit.lanes.engines.execute import execute, pruned
 from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.primitives import CALL
 from tensorkit.lanes.results import Results
-from tensorkit.lanes.tracer.recording import Recording
+from tensorkit.lanes.tracer.recording import Recording, describe_refusal
 from tensorkit.lanes.tracer.trace import MAX_NODES, NeedsPython, Untraceable
 
 # A trace and its run cost about as much as calling the function on this many lanes: the first
@@ -35,8 +35,8 @@ _GATHER_BYTES = 4 << 20
 class Round:
     """After `run`, the `lanes` before number `done` have their results.
 
-    `refusal` says why the next one has not. Their writes to the arrays wait for `commit`, and with
-    `dry` nothing is written or reported at all.
+    `refusal` is what stopped the next one, and `reason` says it where that is shown. Writes to the
+    arrays wait for `commit`, and with `dry` nothing is written or reported at all.
     """
 
     def __init__(self, call: LaneCall, results: Results, lanes: range, *, dry: bool) -> None:
@@ -48,7 +48,8 @@ class Round:
         self.done = lanes.start
         self.traces = 0
         self.first: Recording | None = None
-        self.refusal: Exception | None = None
+        self.refusal: type[Exception] | None = None
+        self.reason = ""
         self.unfused = ""
         # Lanes left over, in groups that left a trace at the same guard, by their first lane.
         self._pending: list[tuple[int, Array]] = []
@@ -69,7 +70,11 @@ class Round:
                 self._trace_and_run(heapq.heappop(self._pending)[1])
             self.done = self.lanes.stop
         except Exception as error:  # If the function itself raised it, the loop will again.
-            self.refusal = error
+            if self._wrote_directly:
+                raise
+            self.refusal = type(error)
+            if self.dry or self.engine != "auto":
+                self.reason = describe_refusal(error)
         if self.done > self.lanes.start and not self.dry:
             self._report()
 
@@ -96,7 +101,7 @@ class Round:
             if self._wrote_directly or self.engine != "auto":
                 raise
             # Only the loop raises it from the right lane, where the function may even catch it.
-            self.refusal, self.done = error, self.lanes.start
+            self.refusal, self.done = type(error), self.lanes.start
 
     def _check_retracing_pays(self) -> None:
         left = self.call.count - self.done

@@ -57,7 +57,7 @@ def run(call: LaneCall, results: Results, numbers: range) -> None:
             continue
         if not (several and isinstance(returned, tuple)):
             returned = asanyarray(returned)
-            if returned.shape == shape and returned.dtype == dtype:
+            if returned.shape == shape and (returned.dtype == dtype or results.takes(returned)):
                 rows[number] = returned
                 continue
         _store(results, number, returned)

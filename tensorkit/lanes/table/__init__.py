@@ -28,5 +28,6 @@ from tensorkit.lanes.table import (  # noqa: F401
     reductions,
     series,
     shapes,
+    shortcuts,
     summaries,
 )

@@ -60,14 +60,14 @@ OPERATORS: dict[Any, np.ufunc] = {
     operator.invert: np.invert,
 }
 
-_OVERFLOWING = (np.add, np.subtract, np.multiply)
+OVERFLOWING = (np.add, np.subtract, np.multiply)
 
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     if all(map(is_python_number, operands)):
         return NotImplemented
     result = call_ufunc(ufunc, *operands)
-    if type(result) is TracedScalar and result.dtype.kind in "iu" and ufunc in _OVERFLOWING:
+    if type(result) is TracedScalar and result.dtype.kind in "iu" and ufunc in OVERFLOWING:
         _report_overflow(ufunc, operands, result.dtype)
     return result
 
@@ -102,7 +102,7 @@ def _array_power(base: Any, exponent: Any) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DType | None) -> tuple[DType, ...]:
+def loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DType | None) -> tuple[DType, ...]:
     if not (is_member(ufunc, "numpy") or is_member(ufunc, "scipy.special")):
         raise Untraceable(f"calls the ufunc {ufunc.__name__}, which may run any code")
     if all(isinstance(kind, type) for kind in kinds):
@@ -122,7 +122,7 @@ def call_ufunc(
     operands = [as_operand(arg) for arg in args[: ufunc.nin]]
     outs = args[ufunc.nin :] or (out if type(out) is tuple else () if out is None else (out,))
     kinds = tuple(map(promotion_type, operands))
-    loop = _loop_dtypes(ufunc, kinds, None if dtype is None else as_dtype(dtype))
+    loop = loop_dtypes(ufunc, kinds, None if dtype is None else as_dtype(dtype))
     if where is not True:
         if not outs:
             raise Untraceable("uses where= without out=, which leaves elements undefined")

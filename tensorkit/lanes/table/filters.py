@@ -25,10 +25,13 @@ def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "au
     a, b = lift(in1), lift(in2)
     if a.ndim != 1 or b.ndim != 1 or a.size < b.size or method not in ("auto", "direct"):
         return NotImplemented
-    if method == "auto":  # SciPy may choose the FFT, which spreads a NaN over the whole result.
+    if method == "auto":
+        # SciPy may choose the FFT, which spreads a NaN, and in choosing converts to int.
         blanks = (np.zeros(x.size, x.dtype) for x in (a, b))
-        if sys.modules["scipy.signal"].choose_conv_method(*blanks, mode) != "direct":
-            require(np.isfinite(a).all() & np.isfinite(b).all(), "convolves NaN through an FFT")
+        chosen = sys.modules["scipy.signal"].choose_conv_method(*blanks, mode)
+        if chosen != "direct" or a.dtype.kind != b.dtype.kind:
+            finite = np.isfinite(a).all() & np.isfinite(b).all()
+            require(finite, "passes NaN or infinity to scipy.signal; try np.convolve")
     return func(a, b, mode)
 
 

@@ -169,6 +169,8 @@ def _index_positions(x: TracedArray, key: Any) -> tuple[Any, bool]:
 def _getitem(x: Any, key: Any) -> Any:
     if type(x) is not TracedArray:
         return x if type(key) is tuple and not key and not x.python else NotImplemented
+    if type(key) is int and x.positions is None and len(x.shape) == 1:
+        return result_of(x.storage.element(range(x.storage.length)[key]), ())
     key = only_key(key)
     if _is_varying_slice(x, key):
         return varying_slice(x, x, x.size, key)

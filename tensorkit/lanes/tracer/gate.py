@@ -65,6 +65,13 @@ class Gate:
             self._admitted[id(real)] = real, self._stand_in(real)  # Keeps the id in use.
         return self._admitted[id(real)][1]
 
+    def __enter__(self) -> "Gate":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Stand-ins refer back to the gate, and that cycle should keep no array alive."""
+        self._admitted.clear()
+
     def _stand_in(self, real: Any) -> Any:
         kind, admit = type(real), self.admit
         if kind in PLAIN_VALUES:

@@ -60,7 +60,10 @@ _known_pure: set[Any] = set()
 
 
 def _is_pure(func: Any) -> bool:
-    if func not in _known_pure and getattr(func, "__name__", None) not in _IMPURE:
+    if func in _known_pure:
+        return True
+    home = getattr(func, "__module__", None) or "numpy"  # A ufunc may name none.
+    if home.startswith(("numpy", "scipy", "math")) and getattr(func, "__name__", "") not in _IMPURE:
         if any(rules.is_member(func, module) for module in _PURE_MODULES):
             _known_pure.add(func)
     return func in _known_pure

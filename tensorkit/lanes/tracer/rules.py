@@ -23,6 +23,9 @@ RULES: dict[Any, list[Rule]] = {}
 # Rules for calls with a ragged argument. Those of `RULES` see it only once its length is pinned.
 RAGGED_RULES: dict[Any, list[Rule]] = {}
 
+# Tried before any rule, on calls without keywords.
+SHORTCUTS: dict[Any, Rule] = {}
+
 # Declarations for spellings that wait until somebody has imported their module, by bare name.
 DEFERRED: dict[str, list[tuple[str, Callable[[Any], None]]]] = {}
 _looked_up: set[Any] = set()
@@ -163,9 +166,9 @@ def _try_each(handlers: Iterable[Rule], args: tuple[Any, ...], kwargs: dict[str,
         except NeedsPython:
             raise
         except Untraceable as refusal:
-            outcome = refusal
-        except TypeError as mismatch:
-            outcome = outcome if isinstance(outcome, Untraceable) else mismatch
+            outcome = refusal.with_traceback(None)  # A cycle of frames would keep the arrays alive.
+        except TypeError:
+            continue
         else:
             if result is not NotImplemented:
                 return result
@@ -174,29 +177,28 @@ def _try_each(handlers: Iterable[Rule], args: tuple[Any, ...], kwargs: dict[str,
 
 def apply(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The traced result of ``func(*args, **kwargs)``."""
-    named, given = func, args
+    if func in SHORTCUTS and not kwargs:
+        if (outcome := SHORTCUTS[func](*args)) is not NotImplemented:
+            return outcome
+    key, operands = func, args
     if type(func) is np.ufunc and func.signature is None:
-        func, args = np.ufunc, (func, *args)
-    if (ragged := current_trace().ragged) and (
-        found := _found_in((*args, *kwargs.values()), ragged)
-    ):
-        outcome = _try_each(RAGGED_RULES.get(func, ()), args, kwargs)
-        if outcome is not NotImplemented and not isinstance(outcome, Exception):
+        key, operands = np.ufunc, (func, *args)
+    ragged = current_trace().ragged
+    if ragged and (found := _found_in((*args, *kwargs.values()), ragged)):
+        outcome = _try_each(RAGGED_RULES.get(key, ()), operands, kwargs)
+        if outcome is not NotImplemented and not isinstance(outcome, Untraceable):
             return outcome
         for array in found:
             if id(array) in ragged:
                 array.settle()
-    outcome = _try_each(RULES[func] if has_rule(func) else (), args, kwargs)
-    if outcome is not NotImplemented and not isinstance(outcome, Exception):
+    outcome = _try_each(RULES[key] if key in _looked_up or has_rule(key) else (), operands, kwargs)
+    if outcome is not NotImplemented and not isinstance(outcome, Untraceable):
         return outcome
     for handler in RULES[LAST_RESORT]:
-        if (result := handler(named, *given, **kwargs)) is not NotImplemented:
+        if (result := handler(func, *args, **kwargs)) is not NotImplemented:
             return result
-    if isinstance(outcome, Untraceable):
-        raise outcome
-    if func not in RULES:
-        raise not_in_table("calls", named)
-    cause = None if outcome is NotImplemented else outcome
-    raise Untraceable(
-        f"calls {name_of(named)} in a form that is not in the operation table"
-    ) from cause
+    if outcome is not NotImplemented:
+        raise Untraceable(*outcome.args)
+    if key not in RULES:
+        raise not_in_table("calls", func)
+    raise Untraceable(f"calls {name_of(func)} in a form that is not in the operation table")

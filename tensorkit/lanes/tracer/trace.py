@@ -1,7 +1,6 @@
 """The graph under construction, and the guards that say which lanes it holds for."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -94,6 +93,12 @@ class Trace:
             value.index = self._known[key]
         return value.index
 
+    def index_of_number(self, number: int | float, dtype: DType) -> int:
+        key = (dtype.char, number or repr(number))  # The two zeros are equal.
+        if key not in self._known:
+            self._known[key] = self.index_of(constant(np.array(number, dtype)))
+        return self._known[key]
+
     def add(self, node: Node) -> Value:
         index = self._known.setdefault(node, len(self.nodes))
         if index == len(self.nodes):
@@ -130,20 +135,28 @@ def emit(
     """Add a step to the graph, or compute it now if its operands are constants."""
     if length == 0:
         return constant(np.empty(0, dtype))
-    constants = [arg.constant[None] for arg in args if arg.constant is not None]
-    if len(constants) == len(args):
-        return constant(op.batched(Node(op, (), params, dtype, length), *constants))
-    trace = current_trace()
-    return trace.add(Node(op, tuple(map(trace.index_of, args)), params, dtype, length, trace.quiet))
+    blocks = []
+    for arg in args:
+        if arg.constant is None:
+            trace = current_trace()
+            indices = tuple(map(trace.index_of, args))
+            return trace.add(Node(op, indices, params, dtype, length, trace.quiet))
+        blocks.append(arg.constant[None])
+    return constant(op.batched(Node(op, (), params, dtype, length), *blocks))
 
 
-@contextmanager
-def quietly(errors: int = float_errors.ALL) -> Iterator[None]:
+class quietly:
     """Steps added in this block report none of the given floating-point errors."""
-    trace = current_trace()
-    before = trace.quiet
-    trace.quiet |= errors
-    try:
-        yield
-    finally:
-        trace.quiet = before
+
+    __slots__ = ("_before", "_errors")
+
+    def __init__(self, errors: int = float_errors.ALL) -> None:
+        self._errors = errors
+
+    def __enter__(self) -> None:
+        trace = current_trace()
+        self._before = trace.quiet
+        trace.quiet |= self._errors
+
+    def __exit__(self, *exception: object) -> None:
+        current_trace().quiet = self._before

@@ -16,6 +16,7 @@ from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable, Value, constant
 
 Shape = tuple[int, ...]
 
+_NUMBERS = (np.generic, int, float, complex)
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float}
 
 
@@ -227,6 +228,8 @@ class TracedArray(Traced):
     def __iter__(self) -> Iterator[Any]:
         if len(self) > MAX_NODES:
             raise Untraceable(f"loops over more than {MAX_NODES} elements; use NumPy calls")
+        if self.ndim == 1 and self.positions is None:
+            return (result_of(self.storage.element(i), ()) for i in range(len(self)))
         return (self[i] for i in range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
@@ -268,7 +271,7 @@ def lift(x: Any) -> Any:
     """`x`, even a number or a nested list, as a traced value with ``np.asarray``'s dtype."""
     if isinstance(x, Traced):
         return x
-    if isinstance(x, np.generic | int | float | complex) or type(x) is np.ndarray:
+    if isinstance(x, _NUMBERS) or type(x) is np.ndarray:
         array = np.array(x)
         if array.dtype.kind not in "biufc":
             raise Untraceable(f"computes with dtype {array.dtype}")

@@ -1,0 +1,50 @@
+"""Every family of the operation table, held to NumPy on ordinary and on awkward lanes."""
+
+import numpy as np
+import pytest
+from lane_families import BATCHED, FUSED
+from lane_support import assert_like_numpy
+from support import ints, normal, with_specials
+
+ORDINARY = {
+    "float64": normal(70, 12) + 0.5,
+    "float32": normal(70, 12, dtype="f4") + 0.5,
+    "int64": ints(70, 12, dtype="i8"),
+}
+FLAT = np.concatenate([normal(60, 12), np.zeros((2, 12)), np.full((2, 12), 0.1), normal(6, 12)])
+AWKWARD = {
+    "specials": np.concatenate([normal(2, 12), with_specials(normal(68, 12))]),
+    "flat lanes": FLAT,
+    "uint8": (ints(70, 12) ** 4).astype("u1"),
+    "bool": normal(70, 12) > 0,
+}
+
+
+def cases(funcs):
+    return [
+        pytest.param(func, id=f"{func.__name__}:{func.__code__.co_firstlineno}")
+        if getattr(func, "__module__", "") == "lane_families"
+        else pytest.param(func, id=func.__name__)
+        for func in funcs
+    ]
+
+
+def tolerance(data):
+    return 1e-4 if data.dtype == np.float32 else None
+
+
+@pytest.mark.parametrize("data", ORDINARY.values(), ids=ORDINARY)
+@pytest.mark.parametrize("func", cases(FUSED + BATCHED))
+def test_ordinary_lanes_never_need_the_loop(func, data):
+    assert_like_numpy(func, data, engine="batched", rtol=tolerance(data))
+
+
+@pytest.mark.parametrize("func", cases(FUSED))
+def test_fuses(func):
+    assert_like_numpy(func, ORDINARY["float64"], engine="fused")
+
+
+@pytest.mark.parametrize("data", AWKWARD.values(), ids=AWKWARD)
+@pytest.mark.parametrize("func", cases(FUSED + BATCHED))
+def test_awkward_lanes_get_numpys_result_or_error(func, data):
+    assert_like_numpy(func, data)
