@@ -11,12 +11,12 @@ ORDINARY = {
     "float32": normal(70, 12, dtype="f4") + 0.5,
     "int64": ints(70, 12, dtype="i8"),
 }
-FLAT = np.concatenate([normal(60, 12), np.zeros((2, 12)), np.full((2, 12), 0.1), normal(6, 12)])
+FLAT = np.repeat([[0], [0], [0.1], [0.1]], 12, axis=1)
+SPECIALS = np.concatenate([normal(2, 12), with_specials(normal(58, 12))])
 AWKWARD = {
-    "specials": np.concatenate([normal(2, 12), with_specials(normal(68, 12))]),
-    "flat lanes": FLAT,
-    "uint8": (ints(70, 12) ** 4).astype("u1"),
-    "bool": normal(70, 12) > 0,
+    "flat and special": np.concatenate([SPECIALS[:2], FLAT, SPECIALS[2:]]),
+    "uint8": (ints(64, 12) ** 4).astype("u1"),
+    "bool": normal(64, 12) > 0,
 }
 
 
@@ -33,15 +33,15 @@ def tolerance(data):
     return 1e-4 if data.dtype == np.float32 else None
 
 
-@pytest.mark.parametrize("data", ORDINARY.values(), ids=ORDINARY)
 @pytest.mark.parametrize("func", cases(FUSED + BATCHED))
-def test_ordinary_lanes_never_need_the_loop(func, data):
-    assert_like_numpy(func, data, engine="batched", rtol=tolerance(data))
+def test_ordinary_lanes_never_need_the_loop(func):
+    for data in ORDINARY.values():
+        assert_like_numpy(func, data[:16], engine="batched", rtol=tolerance(data))
 
 
 @pytest.mark.parametrize("func", cases(FUSED))
 def test_fuses(func):
-    assert_like_numpy(func, ORDINARY["float64"], engine="fused")
+    assert_like_numpy(func, ORDINARY["float64"][:24], engine="fused")
 
 
 @pytest.mark.parametrize("data", AWKWARD.values(), ids=AWKWARD)

@@ -178,7 +178,7 @@ def _order_statistic(func: Callable[..., Any], a: Any, /, *q: Any, **kwargs: Any
     """`func` skips NaN, so that can be the padding."""
     if _vector(a, kwargs.pop("axis", None)).dtype.kind == "f":
         largest = a.max()
-        result = func(np.where(largest == largest, a, 0).filled(np.nan), *q, **kwargs)
+        result = func(lift(np.where(largest == largest, a, 0)).filled(np.nan), *q, **kwargs)
         return np.where(largest == largest, result, largest)[()]
     wraps = a.dtype.kind == "b" or (a.dtype.kind == "i" and a.dtype.itemsize < 4)
     if kwargs or (q and wraps):
