@@ -76,9 +76,10 @@ cdef bint _plan_shifts(Shifts *plan, const Convolution *conv) noexcept nogil:
     # In floating point, until it is known that a huge dilation or stride does not overflow.
     cdef double phases = <double>_phases(down) * _phases(across)
     cdef double positions = L1_BYTES / (phases * conv.channels + outputs) / size
-    cdef double most_rows = min(
-        max(max(positions, SHIFTED_POSITIONS) / width, _halo(down) / 2.0, 1), down.positions
-    )
+    cdef double most_rows = max(max(positions, SHIFTED_POSITIONS) / width, _halo(down) / 2.0)
+    cdef double row_work = <double>width * outputs * conv.channels * conv.taps + 1
+    # A block cannot be interrupted, so a huge kernel gets fewer rows.
+    most_rows = max(min(most_rows, WORK_PER_SLICE / row_work, down.positions), 1)
     if phases * (most_rows + _halo(down)) * width * size > MOST_SHIFTED_BYTES:
         return False
     plan.row_blocks = _ceil_div(down.positions, <Py_ssize_t>most_rows)
