@@ -116,8 +116,13 @@ def test_keywords_mean_what_they_do_in_numpy(dtype, keywords):
 
 def test_lists_and_subclasses():
     same(tk.matmul([[1, 2]], [[3.0], [4.0]]), [[11.0]])
-    masked = np.ma.array(ints(3, 3), mask=np.eye(3))
-    same(tk.matmul(masked, masked).mask, np.matmul(masked, masked).mask)
+    a = ints(3, 3)
+    for subclass in (np.ma.MaskedArray, np.recarray):
+        got, want = tk.matmul(a.view(subclass), a), np.matmul(a.view(subclass), a)
+        assert type(got) is type(want)
+        same(got, want)
+    with pytest.raises(TypeError, match="mask"):
+        tk.matmul(np.ma.array(a, mask=np.eye(3)), a)
 
 
 def test_calls_from_several_threads_at_once():
