@@ -26,15 +26,16 @@ def measure(benchmark):
     """Time `call` as one library's entry in one case of a suite.
 
     Parametrize the library last, so that a case's entries run side by side. `role` is "peer" for
-    a library that competes for the fastest, "context" for one that is only shown, and "cold" for
-    a first call, which is timed once. `flops` adds a GFLOP/s column to the report.
+    a library that competes for the fastest, "context" for one that is only shown, "once" for
+    one that is only shown and too slow to repeat, and "cold" for a peer's first call.
+    `flops` adds a GFLOP/s column to the report.
     """
 
     def run(suite, case, library, call, *, role="peer", flops=None):
         benchmark.group = f"{suite}: {case}"
         benchmark.extra_info.update(suite=suite, case=case, library=library, role=role, flops=flops)
         time.sleep(PAUSE)
-        if role == "cold":
+        if role in ("once", "cold"):
             return benchmark.pedantic(call, rounds=1)
         seconds = timed(call)
         if seconds < 1:

@@ -37,7 +37,7 @@ def load(paths: list[Path]) -> dict[str, dict[str, Case]]:
             case = suites[info["suite"]][info["case"]]
             case.seconds[info["library"]].append(entry["stats"]["median"])
             case.flops = info["flops"] or case.flops
-            if info["role"] == "peer":
+            if info["role"] in ("peer", "cold"):
                 case.peers.add(info["library"])
     return suites
 

@@ -1,0 +1,241 @@
+"""`apply_along_axis` beside NumPy, JAX, Numba and PyTorch. Our times include tracing."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+import pytest
+from workloads import DTYPES, LAYOUTS, describe, positive_data
+
+import tensorkit as tk
+
+
+def lane_functions(xp, query):
+    """The workloads as a user writes them for one lane, in the array library `xp`."""
+
+    def softmax(v):
+        e = xp.exp(v - v.max())
+        return e / e.sum()
+
+    def entropy(v):
+        p = v / v.sum()
+        return -(p * xp.log(p)).sum()
+
+    return {
+        "z-score": lambda v: (v - v.mean()) / v.std(),
+        "softmax": softmax,
+        "L2 norm": lambda v: xp.linalg.norm(v),
+        "min-max": lambda v: (v - v.min()) / (v.max() - v.min()),
+        "cosine": lambda v: v @ query / (xp.linalg.norm(v) * xp.linalg.norm(query)),
+        "entropy": entropy,
+    }
+
+
+def vectorised(name, x, axis, query):
+    """The same work in whole-array NumPy, in place and through einsum where that is faster."""
+    along = {"axis": axis, "keepdims": True}
+
+    def dot(a, b):
+        return np.einsum("...i,...i->...", np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1))
+
+    def z_score():
+        centred = x - x.mean(**along)
+        centred /= np.expand_dims(np.sqrt(dot(centred, centred) / x.shape[axis]), axis)
+        return centred
+
+    def softmax():
+        e = x - x.max(**along)
+        np.exp(e, out=e)
+        e /= e.sum(**along)
+        return e
+
+    def min_max():
+        low = x.min(**along)
+        shifted = x - low
+        shifted /= x.max(**along) - low
+        return shifted
+
+    def entropy():
+        p = x / x.sum(**along)
+        return -dot(p, np.log(p))
+
+    def cosine():
+        return np.moveaxis(x, axis, -1) @ query / (np.sqrt(dot(x, x)) * np.linalg.norm(query))
+
+    forms = z_score, softmax, lambda: np.sqrt(dot(x, x)), min_max, cosine, entropy
+    return dict(zip(NAMES, forms, strict=True))[name]
+
+
+NAMES = list(lane_functions(np, None))
+REDUCING = {"L2 norm", "cosine", "entropy"}
+
+
+def over_lanes(vmap, func, name, ndim, axis):
+    """Map `func` over every dimension but `axis`, leaving the result in NumPy's order."""
+    keeps_axis = name not in REDUCING
+    for dim in reversed(range(ndim)):
+        if dim != axis:
+            func = vmap(func, int(dim > axis), int(dim > axis and keeps_axis))
+    return func
+
+
+def with_jax(name, x, axis, query):
+    jax = pytest.importorskip("jax")
+    jax.config.update("jax_enable_x64", True)
+    data, query = jax.numpy.asarray(x), jax.numpy.asarray(query)
+
+    def whole(data, query):
+        return over_lanes(jax.vmap, lane_functions(jax.numpy, query)[name], name, x.ndim, axis)(data)
+
+    compiled = jax.jit(whole)
+    return lambda: compiled(data, query).block_until_ready()
+
+
+def with_torch(name, x, axis, query):
+    torch = pytest.importorskip("torch")
+    func = lane_functions(torch, torch.from_numpy(query))[name]
+    if name == "z-score":
+        func = lambda v: (v - v.mean()) / v.std(correction=0)  # noqa: E731
+    mapped, data = over_lanes(torch.vmap, func, name, x.ndim, axis), torch.from_numpy(x)
+    return lambda: mapped(data)
+
+
+@cache
+def numba_kernel(name, dtype):
+    """Explicit loops that make no temporaries, with reassociation allowed so that they vectorise."""
+    numba = pytest.importorskip("numba")
+    real = getattr(numba, dtype)
+
+    def z_score(v, q, out):
+        total = spread = real(0)
+        for x in v:
+            total += x
+        mean = total / real(len(v))
+        for i in range(len(v)):
+            spread += (v[i] - mean) * (v[i] - mean)
+        scale = real(1) / np.sqrt(spread / real(len(v)))
+        for i in range(len(v)):
+            out[i] = (v[i] - mean) * scale
+
+    def softmax(v, q, out):
+        top, total = v[0], real(0)
+        for i in range(len(v)):
+            top = max(top, v[i])
+        for i in range(len(v)):
+            out[i] = np.exp(v[i] - top)
+            total += out[i]
+        for i in range(len(v)):
+            out[i] /= total
+
+    def norm(v, q, out):
+        total = real(0)
+        for i in range(len(v)):
+            total += v[i] * v[i]
+        out[0] = np.sqrt(total)
+
+    def min_max(v, q, out):
+        low = high = v[0]
+        for i in range(len(v)):
+            low, high = min(low, v[i]), max(high, v[i])
+        for i in range(len(v)):
+            out[i] = (v[i] - low) / (high - low)
+
+    def cosine(v, q, out):
+        vq = vv = qq = real(0)
+        for i in range(len(v)):
+            vq, vv, qq = vq + v[i] * q[i], vv + v[i] * v[i], qq + q[i] * q[i]
+        out[0] = vq / (np.sqrt(vv) * np.sqrt(qq))
+
+    def entropy(v, q, out):
+        total = result = real(0)
+        for i in range(len(v)):
+            total += v[i]
+        for i in range(len(v)):
+            result -= v[i] / total * np.log(v[i] / total)
+        out[0] = result
+
+    body = dict(zip(NAMES, (z_score, softmax, norm, min_max, cosine, entropy), strict=True))[name]
+    layout = "(n),(n)->()" if name in REDUCING else "(n),(n)->(n)"
+    signature = numba.void(real[::1], real[::1], real[::1])
+    return numba.guvectorize([signature], layout, target="parallel", fastmath=True)(body)
+
+
+def with_numba(name, x, axis, query):
+    def call():
+        # A contiguous signature reads strided lanes wrongly, so they are copied first.
+        result = numba_kernel(name, x.dtype.name)(np.ascontiguousarray(np.moveaxis(x, axis, -1)), query)
+        return result if name in REDUCING else np.moveaxis(result, -1, axis)
+
+    return call
+
+
+def with_copy(name, x, axis, query):
+    """The memory traffic of the workload: a threaded copy, of half the data if it is only read."""
+    source = x.ravel()[: x.size // 2] if name in REDUCING else x.ravel()
+    parts = [np.array_split(a, tk.get_num_threads()) for a in (np.empty_like(source), source)]
+    return lambda: list(COPIERS.map(np.copyto, *parts))
+
+
+COPIERS = ThreadPoolExecutor(tk.get_num_threads())
+
+
+def applied_by(apply):
+    def prepare(name, x, axis, query):
+        func = lane_functions(np, query)[name]
+        return lambda: apply(func, axis, x)
+
+    return prepare
+
+
+LIBRARIES = {
+    "tensorkit": (applied_by(tk.apply_along_axis), "peer"),
+    "JAX": (with_jax, "peer"),
+    "Numba": (with_numba, "peer"),
+    "torch.vmap": (with_torch, "peer"),
+    "threaded copy": (with_copy, "context"),
+    "vectorised NumPy": (vectorised, "context"),
+    "np.apply_along_axis": (applied_by(np.apply_along_axis), "once"),
+}
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape, axis", LAYOUTS, ids=[describe(*layout) for layout in LAYOUTS])
+def test_lane_function(measure, shape, axis, dtype, name, library):
+    x = positive_data(shape, dtype)
+    query = np.linspace(0.5, 1.5, shape[axis], dtype=dtype)
+    prepare, role = LIBRARIES[library]
+    case = f"{name}, {describe(shape, axis)}, {dtype}"
+    result = measure("apply", case, library, prepare(name, x, axis, query), role=role)
+    if library != "threaded copy":
+        want = vectorised(name, x.astype("f8"), axis, query.astype("f8"))()
+        np.testing.assert_allclose(np.asarray(result), want, rtol=2e-2, atol=2e-2 * want.max())
+
+
+@pytest.mark.parametrize("library", ["tensorkit", "JAX", "Numba"])
+@pytest.mark.parametrize("name", NAMES)
+def test_first_call(measure, name, library):
+    """A shape that no library has seen, so tracing, lowering and compiling all count."""
+    x = positive_data((60_000, 70), "float32")
+    query = np.linspace(0.5, 1.5, 70, dtype="float32")
+    numba_kernel.cache_clear()
+    call = LIBRARIES[library][0](name, x, 1, query)
+    measure("first call", name, library, call, role="cold")
+
+
+def untraceable(v, seen):
+    seen.append(None)
+    return v[0]
+
+
+@pytest.mark.parametrize("library", ["tensorkit", "np.apply_along_axis"])
+@pytest.mark.parametrize("lanes", [1, 4, 30, 70, 300, 20_000])
+@pytest.mark.parametrize("name", ["z-score", "untraceable"])
+def test_loop_and_tiny_inputs(measure, name, lanes, library):
+    x = positive_data((lanes, 8), "float64")
+    apply = tk.apply_along_axis if library == "tensorkit" else np.apply_along_axis
+    func = untraceable if name == "untraceable" else lambda v, _: (v - v.mean()) / v.std()
+    if name == "z-score" and lanes > 300:
+        pytest.skip("not tiny")
+    measure("loop and tiny", f"{name}, {lanes}x8", library, lambda: apply(func, 1, x, []))
