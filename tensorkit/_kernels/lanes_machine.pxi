@@ -15,12 +15,9 @@ cdef extern from * nogil:
     }
     """
     int take_float_errors()
-    void __builtin_prefetch(const void *address, int for_writing, int locality)
 
 cdef enum:
     CACHE_LINE = 64
-    # Elementwise rows shorter than this are walked the other way.
-    SHORTEST_RUN = 4
 
 # A place, laid out for one run: the view's data is an offset from the tile's `base` pointer.
 ctypedef struct BoundView:
@@ -36,31 +33,6 @@ ctypedef struct Bound:
 
 cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept nogil:
     return ceil_div(size, CACHE_LINE) * CACHE_LINE
-
-
-cdef inline void orient(Tile *tile, int n_views) noexcept nogil:
-    """Give an elementwise routine the longest rows that it can have, contiguous in its result."""
-    cdef View *views = tile.views
-    cdef Py_ssize_t length = views.length
-    cdef bint swap = labs(views.lane) < labs(views.step)
-    cdef bint dense = True
-    cdef int i
-    for i in range(n_views):
-        dense &= (
-            views[i].step == views[i].lane * tile.lanes if swap
-            else views[i].lane == views[i].step * length
-        )
-    if not dense and min(length, tile.lanes) < SHORTEST_RUN:
-        swap = length < tile.lanes
-    elif length == 1:
-        swap, dense = True, False
-    if swap:
-        for i in range(n_views):
-            views[i].lane, views[i].step = views[i].step, views[i].lane
-        length, tile.lanes = tile.lanes, length
-    if dense:
-        length, tile.lanes = length * tile.lanes, 1
-    views.length = length
 
 
 @cython.final
@@ -79,7 +51,6 @@ cdef class Run:
     cdef const int64_t *boundaries
     cdef Py_ssize_t n_chunks, longest_chunk, tile_lanes, tiles_per_row
     cdef Py_ssize_t errors_offset, scratch_offset, thread_bytes
-    cdef Py_ssize_t ahead_lines
 
     def __cinit__(
         self,
@@ -118,7 +89,7 @@ cdef class Run:
         cdef int view
         cdef Bound *bound
         self.errors_offset = (self.walker.count + 1) * sizeof(char *)
-        self.scratch_offset = whole_lines(self.errors_offset + self.program.size)
+        self.scratch_offset = whole_lines(self.errors_offset + self.program.size + 1)
         offsets, total = [], 0
         for size in self.program.slots:
             offsets.append(total)
@@ -168,28 +139,41 @@ cdef class Run:
         cdef Py_ssize_t lanes = min(self.tile_lanes, self.walker.width - first), i
         cdef char **bases = <char **>workspace
         cdef char *errors = workspace + self.errors_offset
-        cdef const Bound *bound
-        cdef Tile tile
-        cdef int view
+        cdef char *has_met_errors = errors + self.program.size
         for i in range(self.walker.count):
             bases[i] = self.walker.locate(i, row, first)
         bases[self.walker.count] = workspace + self.scratch_offset
-        take_float_errors()
-        for i in range(self.program.size):
-            bound = self.code + i
-            tile.lanes, tile.param = lanes, bound.param
-            for view in range(bound.callee.n_views):
-                tile.views[view] = bound.views[view].view
-                tile.views[view].data = bases[bound.views[view].base] + <Py_ssize_t>tile.views[view].data
-                if bound.views[view].chunking:
-                    self._narrow_to_chunk(tile.views + view, bound.views + view, chunk)
-            if bound.callee.elementwise:
-                orient(&tile, bound.callee.n_views)
-            if bound.callee.kernel != NULL:
-                bound.callee.kernel(&tile)
+        # Reading the flags is slow. A thread asks after each instruction only once it has met some.
+        if not has_met_errors[0]:
+            for i in range(self.program.size):
+                if self.code[i].callee.kernel == NULL and take_float_errors():
+                    break  # NumPy's loop might have cleared them.
+                self._execute(self.code + i, bases, lanes, chunk)
             else:
-                call_loop(&bound.callee, &tile)
+                if not take_float_errors():
+                    return
+            has_met_errors[0] = True
+        for i in range(self.program.size):
+            self._execute(self.code + i, bases, lanes, chunk)
             errors[i] |= take_float_errors()
+
+    cdef inline void _execute(
+        self, const Bound *bound, char **bases, Py_ssize_t lanes, Py_ssize_t chunk
+    ) noexcept nogil:
+        cdef Tile tile
+        cdef View *view
+        cdef int i
+        tile.lanes, tile.param, tile.views[0].length = lanes, bound.param, 0
+        for i in range(bound.callee.n_views):
+            view = &tile.views[i]
+            view[0] = bound.views[i].view
+            view.data = bases[bound.views[i].base] + <Py_ssize_t>view.data
+            if bound.views[i].chunking:
+                self._narrow_to_chunk(view, &bound.views[i], chunk)
+        if bound.callee.elementwise:
+            call_elementwise(&bound.callee, &tile)
+        else:
+            bound.callee.kernel(&tile)
 
     cdef inline void _narrow_to_chunk(
         self, View *view, const BoundView *bound, Py_ssize_t chunk
@@ -212,11 +196,12 @@ cdef class Run:
         cdef char *workspace = self.workspace.data
         cdef Py_ssize_t thread, i
         for thread in range(n_threads):
-            for i in range(self.program.size):
+            for i in range(self.program.size + 1):
                 workspace[thread * self.thread_bytes + self.errors_offset + i] = 0
 
         cdef Py_ssize_t per_slice = n_threads * ceil_div(4 * SLICE_ELEMENTS, max(tile_work, 1))
         cdef Py_ssize_t start = 0, stop, item
+        take_float_errors()
         while start < items:
             stop = min(start + per_slice, items)
             if n_threads == 1:

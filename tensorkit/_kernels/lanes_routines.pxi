@@ -18,6 +18,7 @@ ctypedef struct Callee:
     void *loop_data
     int n_views, n_results
     bint elementwise
+    unsigned char itemsizes[MAX_VIEWS]
 
 
 @cython.final
@@ -44,6 +45,8 @@ cdef Routine _new_routine(str name, str lengths, tuple itemsizes):
     routine.callee.family = -1
     routine.callee.n_views, routine.callee.n_results = len(itemsizes), 1
     routine.callee.elementwise = lengths.startswith("e")
+    for i, size in enumerate(itemsizes):
+        routine.callee.itemsizes[i] = size
     return routine
 
 
@@ -98,19 +101,3 @@ def borrow_loop(cnp.ufunc ufunc not None, tuple dtypes):
     routine.callee.loop_data = found.data[loop] if found.data != NULL else NULL
     routine.owner = ufunc
     return routine
-
-
-cdef inline void call_loop(const Callee *callee, const Tile *tile) noexcept nogil:
-    cdef char *data[MAX_VIEWS]
-    cdef cnp.npy_intp steps[MAX_VIEWS]
-    cdef cnp.npy_intp length = tile.views[0].length
-    cdef const View *source
-    cdef Py_ssize_t lane
-    cdef int i
-    for lane in range(tile.lanes):
-        for i in range(callee.n_views):
-            # A ufunc wants its results last.
-            source = &tile.views[(i + callee.n_results) % callee.n_views]
-            data[i] = source.data + lane * source.lane
-            steps[i] = source.step
-        callee.loop(data, &length, steps, callee.loop_data)

@@ -11,12 +11,13 @@ enum { LEAF = 128 };
 #define ALONG_BYTES (VECTOR_BYTES < 32 ? VECTOR_BYTES : 32)
 
 /* Lanes that are reduced side by side along their length, and at once across. */
-enum { SIDE_BY_SIDE = 4, STRIP_BYTES = 2048 };
+enum { SIDE_BY_SIDE = 4, STRIP_BYTES = 4096 };
 
 /* Part number `part` of `parts` equal parts of each lane, from lane `first` on. */
 INLINE view part_of(view v, ptrdiff_t first, ptrdiff_t part, ptrdiff_t parts)
 {
-    v.length /= parts;
+    if (parts > 1)
+        v.length /= parts;
     v.data += first * v.lane + part * v.length * v.step;
     return v;
 }

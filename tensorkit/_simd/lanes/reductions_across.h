@@ -73,22 +73,33 @@ INLINE void NAME(fold_across)(T *acc, view x, view y, ptrdiff_t lanes, operation
     }
 }
 
+/* Whether each row follows straight on from the one before, so that several can pass for one. */
+INLINE int NAME(rows_touch)(view x, ptrdiff_t lanes)
+{
+    return x.lane == sizeof(T) && x.step == lanes * x.lane;
+}
+
 INLINE void NAME(add_leaf_across)(T *restrict total, view x, view y, ptrdiff_t lanes, int products)
 {
     const ptrdiff_t rounds = x.length / 8;
-    T r[8][STRIP];
-    /* The eight accumulators take a pass each, and the remainder is added in order. */
-    for (int pass = rounds ? 0 : 8; pass <= 8; pass++) {
-        if (pass == 8 && rounds)
-            for (ptrdiff_t l = 0; l < lanes; l++)
-                total[l] = ((r[0][l] + r[1][l]) + (r[2][l] + r[3][l]))
-                           + ((r[4][l] + r[5][l]) + (r[6][l] + r[7][l]));
-        const ptrdiff_t start = pass < 8 ? pass : 8 * rounds, stride = pass < 8 ? 8 : 1;
-        const ptrdiff_t count = pass < 8 ? rounds : x.length % 8;
-        NAME(fold_across)(pass < 8 ? r[pass] : total, section_of(x, start, stride, count),
-                          section_of(y, start, stride, count), lanes, ADD, products,
-                          pass == 8 && rounds);
-    }
+    const int together = NAME(rows_touch)(x, lanes) && NAME(rows_touch)(y, lanes);
+    T accumulators[8 * STRIP];
+    const T *r = accumulators;
+    if (together && rounds == 1 && !products)
+        r = (const T *)x.data;
+    else if (rounds)
+        for (int j = 0; j < (together ? 1 : 8); j++)
+            NAME(fold_across)(accumulators + j * lanes, section_of(x, j, 8, rounds),
+                              section_of(y, j, 8, rounds), together ? 8 * lanes : lanes, ADD,
+                              products, 0);
+    if (rounds)
+        for (ptrdiff_t l = 0; l < lanes; l++, r++)
+            total[l] = ((r[0] + r[lanes]) + (r[2 * lanes] + r[3 * lanes]))
+                       + ((r[4 * lanes] + r[5 * lanes]) + (r[6 * lanes] + r[7 * lanes]));
+    if (x.length % 8)
+        NAME(fold_across)(total, section_of(x, 8 * rounds, 1, x.length % 8),
+                          section_of(y, 8 * rounds, 1, x.length % 8), lanes, ADD, products,
+                          rounds > 0);
 }
 
 static __attribute__((noinline, unused)) void NAME(sum_leaf_across)(T *total, view x, view y,
@@ -130,6 +141,27 @@ static inline void NAME(dot_across)(T *total, view x, view y, ptrdiff_t lanes)
     NAME(add_pairwise)(total, swap ? y : x, swap ? x : y, lanes, NAME(dot_leaf_across));
 }
 
+/* How many rows to take for one, where order does not matter: enough to fill the vectors. */
+INLINE ptrdiff_t NAME(rows_as_one)(view x, ptrdiff_t lanes)
+{
+    const ptrdiff_t rows = 4 * WIDTH;
+    return NAME(rows_touch)(x, lanes) && rows * lanes <= STRIP && x.length >= 4 * rows ? rows : 1;
+}
+
+INLINE void NAME(extremes_across)(T *out, view x, ptrdiff_t lanes, operation op)
+{
+    const ptrdiff_t rows = NAME(rows_as_one)(x, lanes), whole = x.length / rows;
+    T wide[STRIP];
+    const view parts[] = {
+        section_of(x, 0, rows, whole),
+        {(char *)wide, sizeof(T), lanes * sizeof(T), rows},
+        section_of(x, whole * rows, 1, x.length % rows),
+    };
+    for (int p = 0; p < (rows > 1 ? 3 : 1); p++)
+        NAME(fold_across)(p || rows == 1 ? out : wide, parts[p], parts[p], p ? lanes : rows * lanes,
+                          op, 0, p == 2);
+}
+
 /* The first NaN beats everything, and otherwise the first extreme. */
 INLINE int NAME(beats)(operation op, T candidate, T best)
 {
@@ -138,22 +170,32 @@ INLINE int NAME(beats)(operation op, T candidate, T best)
 
 INLINE void NAME(find_across)(i32 *restrict positions, view x, ptrdiff_t lanes, operation op)
 {
+    const ptrdiff_t rows = NAME(rows_as_one)(x, lanes), width = rows * lanes;
     T best[STRIP];
-    for (ptrdiff_t l = 0; l < lanes; l++)
+    for (ptrdiff_t l = 0; l < width; l++)
         best[l] = AT(T, x, l, 0), positions[l] = 0;
-    for (i32 i = 1; i < x.length; i++) {
+    for (ptrdiff_t next = rows; next < x.length; next += rows) {
+        const i32 i = (i32)at_most(next, x.length - rows);
         const T *row = &AT(T, x, 0, i);
         if (x.lane == sizeof(T))
-            for (ptrdiff_t l = 0; l < lanes; l++) {
+            for (ptrdiff_t l = 0; l < width; l++) {
                 const i32 wins = -NAME(beats)(op, row[l], best[l]);
                 positions[l] = (wins & i) | (~wins & positions[l]);
                 best[l] = NAME(combine)(op, best[l], row[l]);
             }
         else
-            for (ptrdiff_t l = 0; l < lanes; l++)
+            for (ptrdiff_t l = 0; l < width; l++)
                 if (NAME(beats)(op, AT(T, x, l, i), best[l]))
                     best[l] = AT(T, x, l, i), positions[l] = i;
     }
+    for (ptrdiff_t r = 1; r < rows; r++)
+        for (ptrdiff_t l = 0; l < lanes; l++) {
+            const T candidate = best[r * lanes + l];
+            const i32 position = positions[r * lanes + l] + (i32)r;
+            if (position < positions[l] ? !NAME(beats)(op, best[l], candidate)
+                                        : NAME(beats)(op, candidate, best[l]))
+                best[l] = candidate, positions[l] = position;
+        }
 }
 
 INLINE void NAME(scan_scalars)(view out, view x, ptrdiff_t l, int count, ptrdiff_t start,

@@ -101,26 +101,38 @@ INLINE void NAME(fold_along)(T *restrict out, view x, view y, ptrdiff_t lanes, o
         NAME(fold_eights)(out, x, y, l, 1, op, products);
 }
 
-static void NAME(sum_leaf_along)(T *total, view x, view y, ptrdiff_t lanes)
-{
-    NAME(fold_along)(total, x, x, lanes, ADD, 0);
-}
-
-static void NAME(dot_leaf_along)(T *total, view x, view y, ptrdiff_t lanes)
-{
-    NAME(fold_along)(total, x, y, lanes, ADD, 1);
-}
+/* NumPy's pairwise sum of part of `count` lanes. Leaves are hot, so the recursion stays light. */
+#define PAIRWISE_ALONG(name, count, products)                                                    \
+    static void NAME(name)(T *restrict total, const view *x, const view *y, ptrdiff_t start,     \
+                           ptrdiff_t length)                                                     \
+    {                                                                                            \
+        if (length <= LEAF)                                                                      \
+            return NAME(fold_eights)(total, section_of(*x, start, 1, length),                    \
+                                     section_of(*y, start, 1, length), 0, count, ADD, products); \
+        const ptrdiff_t half = length / 16 * 8;                                                  \
+        T right[count];                                                                          \
+        NAME(name)(total, x, y, start, half);                                                    \
+        NAME(name)(right, x, y, start + half, length - half);                                    \
+        for (int s = 0; s < count; s++)                                                          \
+            total[s] += right[s];                                                                \
+    }
+PAIRWISE_ALONG(sum_of_one, 1, 0)
+PAIRWISE_ALONG(dot_of_one, 1, 1)
+PAIRWISE_ALONG(sum_of_several, SIDE_BY_SIDE, 0)
+PAIRWISE_ALONG(dot_of_several, SIDE_BY_SIDE, 1)
 
 INLINE void NAME(reduce_along)(T *out, view x, view y, ptrdiff_t lanes, operation op, int products)
 {
-    if (op == ADD) {
-        const ptrdiff_t group = x.length <= LEAF ? lanes : SIDE_BY_SIDE;
-        for (ptrdiff_t l = 0; l < lanes; l += group)
-            NAME(add_pairwise)(out + l, part_of(x, l, 0, 1), part_of(y, l, 0, 1),
-                               at_most(group, lanes - l),
-                               products ? NAME(dot_leaf_along) : NAME(sum_leaf_along));
+    if (x.length > LEAF && op == ADD) {
+        for (ptrdiff_t l = 0; l < lanes;) {
+            const view a = part_of(x, l, 0, 1), b = part_of(y, l, 0, 1);
+            const int several = l + SIDE_BY_SIDE <= lanes;
+            (several ? (products ? NAME(dot_of_several) : NAME(sum_of_several))
+                     : (products ? NAME(dot_of_one) : NAME(sum_of_one)))(out + l, &a, &b, 0, x.length);
+            l += several ? SIDE_BY_SIDE : 1;
+        }
     } else if (x.length <= LEAF) {
-        NAME(fold_along)(out, x, x, lanes, op, 0);
+        NAME(fold_along)(out, x, y, lanes, op, products);
     } else {
         /* Order does not matter, so a long lane is taken as four overlapping quarters. */
         const ptrdiff_t stride = x.length / 4, length = x.length - 3 * stride;

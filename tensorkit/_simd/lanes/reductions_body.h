@@ -44,8 +44,10 @@ INLINE void NAME(reduce)(const tile *t, operation op, int products)
                 NAME(reduce_along)(results, x, y, lanes, op, products);
             else if (op == ADD)
                 (products ? NAME(dot_across) : NAME(sum_across))(results, x, y, lanes);
-            else
+            else if (op == MULTIPLY)
                 NAME(fold_across)(results, x, x, lanes, op, 0, 0);
+            else
+                NAME(extremes_across)(results, x, lanes, op);
             /* NumPy's sums start from +0. */
             if (out.lane == sizeof(T))
                 for (ptrdiff_t l = 0; l < lanes; l++)

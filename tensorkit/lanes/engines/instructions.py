@@ -178,8 +178,7 @@ def _search(asm: Assembler, node: Node, ordered: Place, keys: Place) -> Place:
 
 
 def _reduction_order(node: Node, x: Node) -> bool | None:
-    in_sequence = node.params is np.prod and x.dtype.kind == "f"
-    return True if in_sequence or (node.length > 1 and x.length // node.length < 32) else None
+    return True if node.length > 1 and x.length // node.length < 32 else None
 
 
 def _fits_a_kernel(node: Node, x: Node) -> bool:
@@ -225,7 +224,7 @@ def _scans_exactly(node: Node, x: Node) -> bool:
     return node.dtype != _HALF and node.dtype.kind != "b"
 
 
-@instruction(primitives.SCAN, exists=_scans_exactly, order=lambda node, x: True)
+@instruction(primitives.SCAN, exists=_scans_exactly)
 def _scan(asm: Assembler, node: Node, x: Place) -> Place:
     quiet = float_errors.ALL if node.params in _COMPARING else 0
     return _call_summing(asm, f"{node.params.__name__}_scan", node, x, quiet=quiet)

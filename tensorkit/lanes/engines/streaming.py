@@ -19,8 +19,10 @@ from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.graph import INPUT, Graph, Node
 from tensorkit.lanes.primitives import REDUCE, SLICE
 
-_L1, _L2 = runtime.cache_sizes[:2]
+_L2 = runtime.cache_sizes[1]
+_CHUNK_BYTES = _L2 // 8
 _LONG = 1024  # Shorter vectors are never cut.
+_VERY_LONG = 1 << 16
 _SHORTEST_CHUNK = 256  # More than a leaf of the pairwise sum, even when cut unevenly.
 _EXTREME_OF = {np.argmin: np.min, np.argmax: np.max}
 
@@ -35,19 +37,18 @@ class _Stage(NamedTuple):
 
 
 def is_needed(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> bool:
+    """Whether tiles of whole lanes would outgrow the cache, or be too few for the threads."""
     shape = shape_of(graph)
     if shape.longest <= _LONG:
         return False
-    if shape.longest * 8 > _L2 and shape.wanted_order is None:
+    if shape.longest >= 2**31 or (shape.longest >= _VERY_LONG and shape.wanted_order is None):
         return True
     tiling, walker = choose_tiling(graph, [*operands, *outs])
-    lanes = min(tiling.fewest_lanes, walker.width)
+    scratch = tiling.lowered.scratch_bytes * min(tiling.fewest_lanes, walker.width)
+    if shape.wanted_order is not None:  # Such steps cannot be cut, and would store whole arrays.
+        return scratch > 16 * _L2 and shape.longest >= _VERY_LONG
     few_tiles = walker.rows * walker.width < 2 * get_num_threads() * tiling.fewest_lanes
-    if shape.wanted_order is not None:
-        return tiling.lowered.scratch_bytes * lanes > 8 * _L2
-    return tiling.lowered.scratch_bytes * lanes > 2 * _L2 or (
-        few_tiles and shape.longest > 8 * _LONG
-    )
+    return scratch > 4 * _L2 or (few_tiles and shape.longest > 8 * _LONG)
 
 
 def _is_chunked_reduction(node: Node) -> bool:
@@ -179,7 +180,7 @@ def _run_in_chunks(
 ) -> None:
     lanes, step = like.size // like.shape[-1], abs(like.strides[-1])
     side_by_side = min(lanes, step // like.itemsize, 512) or 1
-    fitting = (_L1 // 2 if side_by_side == 1 else _L1) // (like.itemsize * side_by_side)
+    fitting = _CHUNK_BYTES // (like.itemsize * side_by_side)
     cuts, chunk = _boundaries(length, max(fitting, _SHORTEST_CHUNK))
     graph = _on_chunks(graph, length, chunk)
     nodes = [graph.nodes[index] for index in graph.outputs]

@@ -1,8 +1,11 @@
 """Choose a loop order, a tile size and a thread count for a graph on arrays of given strides."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.threads import threads_for
@@ -11,14 +14,19 @@ from tensorkit._kernels.lanes import Run, Walker
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS
 from tensorkit.lanes.engines.lowering import Access, Lowered, lower
 from tensorkit.lanes.float_errors import FloatErrors
-from tensorkit.lanes.graph import INPUT, Graph
-from tensorkit.lanes.primitives import SLICE
+from tensorkit.lanes.graph import INPUT, Graph, Node
+from tensorkit.lanes.primitives import REDUCE, SLICE
 
 _L1, _L2 = runtime.cache_sizes[:2]
 _LINE = 64
 
-# The sizes below are tuned on benchmarks/bench_apply.py.
-TUNE = {"short": 32, "l1": _L1, "row": 256, "wide": _L2 // 2}
+# Tuned on benchmarks/bench_apply.py. Tiles that outgrow L1 lose less than small ones spend on
+# dispatch; a tile of a strided axis is larger still, since each of its rows is a trip to memory.
+_TILE_BYTES = _L2 // 4
+_STRIDED_TILE_BYTES = _L2
+_SHORTEST_ROW_BYTES, _LONGEST_ROW_BYTES = 512, 8192
+_LONGEST_TRANSPOSED = 32  # Shorter contiguous lanes are turned to run across.
+_DISTANT_BYTES = 1024
 
 
 class Shape(NamedTuple):
@@ -28,6 +36,7 @@ class Shape(NamedTuple):
     lane_bytes: int  # Of its largest value.
     wanted_order: bool | None
     elementwise: bool
+    reducing: bool  # Whether it only sums and compares whole vectors, with no broadcasting.
 
 
 class Layout(NamedTuple):
@@ -39,6 +48,16 @@ class Layout(NamedTuple):
     itemsize: int
     aligned: bool
     native: bool
+
+    @property
+    def is_strided(self) -> bool:
+        """Whether neighbouring lanes are nearer than neighbouring elements."""
+        return self.length > 1 and 0 < abs(self.lane) < abs(self.step)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the lanes join into one run, or are all one number."""
+        return self.lane == self.step * self.length or (self.lane, self.length) == (0, 1)
 
 
 class Tiling(NamedTuple):
@@ -61,24 +80,29 @@ def shape_of(graph: Graph) -> Shape:
         max(node.length * node.dtype.itemsize for node in computed),
         False if False in orders else True if True in orders else None,
         all(node.op.elementwise for node in steps),
+        all(_stays_whole(graph, node) for node in steps),
     )
 
 
+def _stays_whole(graph: Graph, node: Node) -> bool:
+    if node.op.elementwise:
+        return all(graph.nodes[arg].length == node.length for arg in node.args)
+    return node.op is REDUCE and node.params in (np.sum, np.min, np.max)
+
+
 def _goes_across(shape: Shape, layouts: Sequence[Layout], lead: Layout, width: int) -> bool:
-    strided = lead.length == 1 or 0 < abs(lead.lane) < abs(lead.step)
-    if width * lead.itemsize < _LINE // 2 and width < shape.longest:
-        return strided and shape.wanted_order is True and width > 1
     if shape.wanted_order is False:
         return False
-    if strided:
+    if width * lead.itemsize < _LINE // 2 and width < shape.longest:
+        # Too few lanes to fill a vector, unless their rows touch and can be taken several at once.
+        return width > 1 and (lead.lane, lead.step) == (lead.itemsize, width * lead.itemsize)
+    if lead.is_strided or lead.length == 1:
         return True
-    if shape.elementwise and all(
-        x.lane == x.step * x.length or x.lane == 0 == x.length - 1 for x in layouts
-    ):
+    if shape.elementwise and all(layout.is_flat for layout in layouts):
         return False
     if shape.wanted_order:
         return shape.lane_bytes * (_LINE // lead.itemsize) <= _L2 // 2
-    return lead.length < TUNE["short"]
+    return lead.length < (8 if shape.reducing else _LONGEST_TRANSPOSED)
 
 
 def _access(layout: Layout, across: bool) -> Access:
@@ -92,7 +116,7 @@ def _access(layout: Layout, across: bool) -> Access:
         return Access.DIRECT if layout.step == layout.itemsize else Access.STRIDED
     if layout.lane != layout.itemsize:
         return Access.STRIDED if layout.lane else Access.DIRECT
-    return Access.DISTANT if layout.length > 4 and abs(layout.step) > 1024 else Access.DIRECT
+    return Access.DISTANT if layout.length > 4 and abs(layout.step) > _DISTANT_BYTES else Access.DIRECT
 
 
 @lru_cache(maxsize=1024)
@@ -103,16 +127,14 @@ def _choose(
     lead, shape = layouts[largest], shape_of(graph)
     across = _goes_across(shape, layouts, lead, width)
     lowered = lower(graph, across, tuple(_access(x, across) for x in layouts), chunk)
-    moving = [x for x in layouts if x.lane]
-    array_bytes = sum(min(x.length, shape.longest) * x.itemsize for x in moving)
     per_line = _LINE // lead.itemsize
-    if lead.length > 1 and 0 < abs(lead.lane) < abs(lead.step):
-        # Each row of a tile is a separate trip to memory, so rows should be long.
-        lanes = TUNE["wide"] // max(lowered.scratch_bytes, 1)
-        fewest = TUNE["row"] // lead.itemsize if across else per_line
-        lanes = min(lanes, 8192 // lead.itemsize)
+    if lead.is_strided:
+        lanes = _STRIDED_TILE_BYTES // max(lowered.scratch_bytes, 1)
+        lanes = min(lanes, _LONGEST_ROW_BYTES // lead.itemsize)
+        fewest = _SHORTEST_ROW_BYTES // lead.itemsize if across else per_line
     else:
-        lanes = TUNE["l1"] // max(lowered.scratch_bytes + array_bytes, 1)
+        array_bytes = sum(min(x.length, shape.longest) * x.itemsize for x in layouts if x.lane)
+        lanes = _TILE_BYTES // max(lowered.scratch_bytes + array_bytes, 1)
         fewest = max(per_line, 32) if across else 4 if shape.lane_bytes <= _L1 else 1
     return Tiling(lowered, across, max(lanes // fewest, 1) * fewest, fewest)
 
@@ -126,23 +148,25 @@ def choose_tiling(
     return tiling, walker
 
 
+def _lanes_per_tile(tiling: Tiling, width: int, pieces: int, threads: int) -> int:
+    """Where tiles are few, cut the rows so that every thread gets as many."""
+    lanes = min(tiling.lanes, width)
+    if threads == 1 or pieces * width >= 8 * threads * lanes:
+        return lanes
+    tiles = math.ceil(width / lanes)
+    while tiles * pieces % threads and tiles * pieces < 8 * threads:
+        tiles += 1
+    unit = 16 if tiling.across else 1
+    return min(width, math.ceil(width / (tiles * unit)) * unit)
+
+
 def run_tiles(
     tiling: Tiling, walker: Walker, errors: FloatErrors, chunks: Array | None = None
 ) -> None:
-    lowered, width = tiling.lowered, walker.width
+    lowered = tiling.lowered
     pieces = walker.rows * (1 if chunks is None else len(chunks) - 1)
-    threads = threads_for(pieces * width * lowered.work)
-    lanes = min(tiling.lanes, width)
-    if pieces * width < 4 * threads * lanes and threads > 1:
-        # Cut the rows finer, so that every thread gets the same number of tiles.
-        tiles = -(-width // lanes)
-        tiles = -(-tiles * pieces // threads) * threads // pieces
-        unit = tiling.fewest_lanes if width >= tiles * tiling.fewest_lanes else 1
-        lanes = (
-            min(width, -(-width // (tiles * unit)) * unit)
-            if unit > 1 or not tiling.across
-            else lanes
-        )
+    threads = threads_for(pieces * walker.width * lowered.work)
+    lanes = _lanes_per_tile(tiling, walker.width, pieces, threads)
     met = Run(lowered.program, walker, lanes, chunks).finish(threads, lanes * lowered.work)
     if met:
         for (name, quiet), bits in zip(lowered.warnings, met, strict=True):
