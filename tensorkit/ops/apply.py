@@ -13,7 +13,8 @@ from tensorkit.lanes import driver
 from tensorkit.lanes.call import LaneCall
 from tensorkit.lanes.layout import broadcast_lanes
 from tensorkit.lanes.plan import Plan
-from tensorkit.lanes.results import DiscardedResults, FirstLaneResults, PromotedResults, Results
+from tensorkit.lanes.results import DiscardedResults, FirstLaneResults, PromotedResults, Writes
+from tensorkit.ops._callbacks import as_callback, run_callback
 
 __all__ = ["Plan", "apply_along_axis", "dim_apply2", "dim_apply3", "explain", "map_lanes"]
 
@@ -183,8 +184,11 @@ def _dim_apply(func: Any, arrays: Sequence[ArrayLike], axis: int) -> None:
         shapes = ", ".join(str(operand.shape) for operand in operands)
         raise ValueError(f"shapes {shapes} must be equal except along axis {axis}")
     call = LaneCall(func, operands, axis)
-    if call.count:
-        driver.run(call, Results(operands[0], axis))
+    if (callback := as_callback(func)) is not None:
+        run_callback(callback, call.lanes)
+    elif call.count:
+        with Writes(operands, axis) as writes:
+            driver.run(call, writes)
 
 
 def _writeable_if_shared(value: ArrayLike) -> Array:
