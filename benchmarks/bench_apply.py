@@ -85,7 +85,9 @@ def with_jax(name, x, axis, query):
     data, query = jax.numpy.asarray(x), jax.numpy.asarray(query)
 
     def whole(data, query):
-        return over_lanes(jax.vmap, lane_functions(jax.numpy, query)[name], name, x.ndim, axis)(data)
+        return over_lanes(jax.vmap, lane_functions(jax.numpy, query)[name], name, x.ndim, axis)(
+            data
+        )
 
     compiled = jax.jit(whole)
     return lambda: compiled(data, query).block_until_ready()
@@ -102,7 +104,7 @@ def with_torch(name, x, axis, query):
 
 @cache
 def numba_kernel(name, dtype):
-    """Explicit loops that make no temporaries, with reassociation allowed so that they vectorise."""
+    """Explicit loops that make no temporaries, and may be reassociated so that they vectorise."""
     numba = pytest.importorskip("numba")
     real = getattr(numba, dtype)
 
@@ -163,7 +165,9 @@ def numba_kernel(name, dtype):
 def with_numba(name, x, axis, query):
     def call():
         # A contiguous signature reads strided lanes wrongly, so they are copied first.
-        result = numba_kernel(name, x.dtype.name)(np.ascontiguousarray(np.moveaxis(x, axis, -1)), query)
+        result = numba_kernel(name, x.dtype.name)(
+            np.ascontiguousarray(np.moveaxis(x, axis, -1)), query
+        )
         return result if name in REDUCING else np.moveaxis(result, -1, axis)
 
     return call

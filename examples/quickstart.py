@@ -75,7 +75,9 @@ def main() -> None:
 
     tk.show_config()
     print(f"\n{data.dtype} array of shape {data.shape}, along axis {args.axis}\n")
-    print(f"{'function':<21}{'engine':<9}{'NumPy ms':>10}{'tensorkit ms':>14}{'speed-up':>10}  same")
+    print(
+        f"{'function':<21}{'engine':<9}{'NumPy ms':>10}{'tensorkit ms':>14}{'speed-up':>10}  same"
+    )
     functions = z_score, softmax, smoothed, spread_unless_flat, strongest_frequency
     with np.errstate(all="ignore"):
         agreed = [compare(func, args.axis, data) for func in functions]

@@ -11,8 +11,6 @@ from libc.string cimport memcpy
 from tensorkit._kernels.memory cimport new_array
 from tensorkit._kernels.runtime cimport active_isa
 
-import numpy as np
-
 cnp.import_array()
 cnp.import_umath()
 

@@ -70,12 +70,14 @@ cdef inline void call_elementwise(const Callee *callee, Tile *tile) noexcept nog
     if views.length == 1 or (tile.lanes > 1 and labs(views.lane) < labs(views.step)):
         _transpose(tile, callee.n_views)
     cdef Py_ssize_t length = views.length
-    cdef bint touching = True, widenable = length <= LONGEST_WIDENED and tile.lanes * length >= 2 * WIDE_ROW
+    cdef bint touching = True
+    cdef bint widenable = length <= LONGEST_WIDENED and tile.lanes * length >= 2 * WIDE_ROW
     cdef int i
     for i in range(callee.n_views):
         if views[i].lane != views[i].step * length:
             touching = False
-            widenable &= views[i].lane == 0 and views[i].step == callee.itemsizes[i] and i >= callee.n_results
+            widenable &= i >= callee.n_results and views[i].lane == 0
+            widenable &= views[i].step == callee.itemsizes[i]
     if touching:
         views.length, tile.lanes = length * tile.lanes, 1
     elif widenable:

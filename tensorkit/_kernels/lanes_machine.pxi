@@ -73,14 +73,15 @@ cdef class Run:
         self._bind()
 
     cdef int _use_chunks(self, cnp.ndarray chunks) except -1:
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, start, stop
         self.chunks = cnp.PyArray_ContiguousFromAny(chunks, cnp.NPY_INT64, 1, 1)
         self.boundaries = <const int64_t *>self.chunks.data
         self.n_chunks = self.chunks.shape[0] - 1
         for i in range(self.n_chunks):
-            if not 0 <= self.boundaries[i] < self.boundaries[i + 1]:
+            start, stop = self.boundaries[i], self.boundaries[i + 1]
+            if not 0 <= start < stop:
                 raise ValueError("chunks must be in order, and not empty")
-            self.longest_chunk = max(self.longest_chunk, self.boundaries[i + 1] - self.boundaries[i])
+            self.longest_chunk = max(self.longest_chunk, stop - start)
         return 0
 
     cdef int _bind(self) except -1:
@@ -121,8 +122,10 @@ cdef class Run:
             bound.view.lane = place.itemsize * (1 if place.across else place.extent)
         else:
             array = self.walker.operands + place.operand
-            if place.chunking:
-                needed = self.n_chunks if place.chunking == PER_CHUNK else self.boundaries[self.n_chunks]
+            if place.chunking == STREAMED:
+                needed = self.boundaries[self.n_chunks]
+            elif place.chunking == PER_CHUNK:
+                needed = self.n_chunks
             if array.length != needed or array.itemsize != place.itemsize:
                 raise ValueError(f"the program does not fit array {place.operand}")
             bound.base, unit, bound.view.lane = place.operand, array.step, array.lane
@@ -209,7 +212,9 @@ cdef class Run:
                     for item in range(start, stop):
                         self._run_tile(item, workspace)
             else:
-                for item in prange(start, stop, nogil=True, schedule="guided", num_threads=n_threads):
+                for item in prange(
+                    start, stop, nogil=True, schedule="guided", num_threads=n_threads
+                ):
                     self._run_tile(item, workspace + threadid() * self.thread_bytes)
             start = stop
             PyErr_CheckSignals()

@@ -113,7 +113,9 @@ cdef class Walker:
         for dim in range(self.outer_ndim):
             self.rows *= self.outer_shape[dim]
 
-    cdef inline char *locate(self, Py_ssize_t operand, Py_ssize_t row, Py_ssize_t lane) noexcept nogil:
+    cdef inline char *locate(
+        self, Py_ssize_t operand, Py_ssize_t row, Py_ssize_t lane
+    ) noexcept nogil:
         cdef const Operand *found = self.operands + operand
         cdef char *data = found.data + lane * found.lane
         cdef int dim = 0
@@ -129,7 +131,8 @@ cdef class Walker:
         cdef cnp.ndarray array
         found = []
         for array in self.arrays:
-            aligned, native = cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_ALIGNED), cnp.PyArray_ISNOTSWAPPED(array)
+            aligned = cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_ALIGNED)
+            native = cnp.PyArray_ISNOTSWAPPED(array)
             found.append((each.lane, each.step, each.length, each.itemsize, aligned, native))
             each += 1
         return tuple(found)

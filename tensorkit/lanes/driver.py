@@ -38,11 +38,14 @@ def run(call: LaneCall, results: Results) -> None:
 
 def _run(call: LaneCall, results: Results) -> None:
     if _why_not_trace(call):
+        results.expect_loop()
         return loop.run(call, results, range(call.count))
     engine = current_options().engine
     for round_, looped in _rounds(call, results, dry=False):
         if round_.refusal and engine != "auto":
             raise RuntimeError(f"the {engine} engine cannot run this: {round_.reason}")
+        if looped:
+            results.expect_loop()
         round_.commit()
         if looped:
             loop.run(call, results, looped)

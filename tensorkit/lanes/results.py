@@ -89,6 +89,33 @@ class Results:
         """Get ready for results, stacked over some lanes, that may be unlike the first lane's."""
         return results
 
+    def expect_loop(self) -> None:
+        """Called before any lane is written, if some will be left to the loop."""
+
+
+class Writes(Results):
+    """For a function that is called for what it writes. Use it as a context manager.
+
+    A write to a read-only array undoes the writes to the others.
+    """
+
+    def __init__(self, arrays: Sequence[Array], axis: int) -> None:
+        super().__init__(arrays[0], axis)
+        writeable = [array for array in arrays if array.flags.writeable]
+        self._at_risk = writeable if len(writeable) < len(arrays) else []
+        self._originals: list[tuple[Array, Array]] = []
+
+    def expect_loop(self) -> None:
+        self._originals = self._originals or [(array, array.copy()) for array in self._at_risk]
+
+    def __enter__(self) -> "Writes":
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if kind is ValueError and "read-only" in str(error):
+            for array, original in self._originals:
+                array[...] = original
+
 
 class FirstLaneResults(Results):
     """NumPy's rule: every result is assigned to an array of the first one's shape and dtype."""

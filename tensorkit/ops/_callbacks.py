@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from _ctypes import CFuncPtr
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ def as_callback(func: Any) -> Any:
     """The PyCapsule or ctypes function that `func` is or holds, or None for a Python callable."""
     if type(func).__name__ == "CFunc":  # Numba's.
         func = func.ctypes
-    compiled = type(func).__name__ == "PyCapsule" or isinstance(func, ctypes._CFuncPtr)
+    compiled = type(func).__name__ == "PyCapsule" or isinstance(func, CFuncPtr)
     return func if compiled else None
 
 
@@ -51,7 +52,7 @@ class _Parameter(NamedTuple):
 
 def _open(callback: Any) -> tuple[int, list[_Parameter], str]:
     """The function's address, its parameters, and its signature for messages."""
-    if isinstance(callback, ctypes._CFuncPtr):
+    if isinstance(callback, CFuncPtr):
         if not callback.argtypes or callback._flags_ & ctypes._FUNCFLAG_PYTHONAPI:  # type: ignore[attr-defined]
             raise TypeError("a ctypes callback needs argtypes, and must run without the GIL")
         returns_void = callback.restype is None
@@ -92,7 +93,9 @@ def run_callback(callback: Any, lanes: Sequence[Array]) -> None:
     distinct = {_identity(x): x for x in lanes}
     written = {_identity(x) for x, w in zip(lanes, writes, strict=True) if w}
     passed = {
-        key: x if _addressable(x) and not (on_trial and key in written) else x.astype(native(x.dtype))
+        key: x
+        if _addressable(x) and not (on_trial and key in written)
+        else x.astype(native(x.dtype))
         for key, x in distinct.items()
     }
     operands = [passed[_identity(x)] for x in lanes]

@@ -38,7 +38,7 @@ def execute(
     nothing, except that an out may be the very lanes of an operand listed in `in_place`.
     """
     errors = FloatErrors()
-    if not all([out.size for out in outs]):
+    if not all(out.size for out in outs):
         filled = [index for index, out in zip(graph.outputs, outs, strict=True) if out.size]
         graph, outs = Graph(graph.nodes, filled), [out for out in outs if out.size]
     if not outs:

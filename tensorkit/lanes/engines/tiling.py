@@ -116,7 +116,9 @@ def _access(layout: Layout, across: bool) -> Access:
         return Access.DIRECT if layout.step == layout.itemsize else Access.STRIDED
     if layout.lane != layout.itemsize:
         return Access.STRIDED if layout.lane else Access.DIRECT
-    return Access.DISTANT if layout.length > 4 and abs(layout.step) > _DISTANT_BYTES else Access.DIRECT
+    return (
+        Access.DISTANT if layout.length > 4 and abs(layout.step) > _DISTANT_BYTES else Access.DIRECT
+    )
 
 
 @lru_cache(maxsize=1024)
