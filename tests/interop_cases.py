@@ -89,6 +89,7 @@ CASES = dict(_cases()) | {
     "weighted bincount": (lambda a, w: tk.bincount(a, w, 7, axis=1), LABELS, CUBE),
     "convolve": (lambda a, k: tk.convolve(a, k, "valid", 1), CUBE, normal(3)),
     "vecdot": (lambda a, b: tk.vecdot(a, b, axis=-2), CUBE, OTHER[0]),
+    "vecdot, kept": (lambda a, b: tk.vecdot(a, b, axis=1, keepdims=True), CUBE, OTHER),
     "cross": (lambda a, b: tk.cross(a, b, axis=1), CUBE[:, :3], OTHER[:, :3]),
     "apply_along_axis": (lambda a: tk.apply_along_axis(trend, 1, a), CUBE),
     "a function with arguments": (

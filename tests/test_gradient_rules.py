@@ -266,7 +266,7 @@ def test_a_rule_reads_its_arguments_as_its_operation_does(name):
 
 
 def test_every_rule_is_checked_above():
-    assert {each.values[0] for each in CASES} == set(RULES)
+    assert {each.values[0] for each in CASES} == set(RULES) - {"to"}  # See test_cuda.py.
 
 
 def gradient(func, values):

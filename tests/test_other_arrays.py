@@ -44,10 +44,11 @@ def test_lists(name):
     check_case(name, lambda x: x.tolist() if x.dtype in (float, int, bool) else x, plain)
 
 
-# With np.outer or @ on its lane, it is the function itself that loses the mask.
-@pytest.mark.parametrize(
-    "name", sorted(ALL_CASES.keys() - {"apply_along_axis", "a matrix per lane", "several results"})
-)
+# These call NumPy's matmul or outer, and get whatever those do with a mask.
+PRODUCTS = ("matmul", "apply_along_axis", "a matrix per lane", "several results")
+
+
+@pytest.mark.parametrize("name", [name for name in ALL_CASES if not name.startswith(PRODUCTS)])
 @pytest.mark.filterwarnings("ignore:overflow")  # numpy.ma casts its fill value to float16.
 def test_a_mask_is_honoured_or_refused(name):
     func, x, *others = ALL_CASES[name]

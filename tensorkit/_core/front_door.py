@@ -53,6 +53,12 @@ def _find_handler(values: tuple[Any, ...]) -> Handler | None:
 
 def front_door(func: Callable[_P, _R]) -> Callable[_P, _R]:
     """Make `func` a public operation."""
+    operations[func.__name__] = operation = dispatched(func)
+    return operation
+
+
+def dispatched(func: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Hand calls of `func` to handlers, without making it public."""
     all_plain = _plain_types.issuperset
 
     @wraps(func)
@@ -62,7 +68,6 @@ def front_door(func: Callable[_P, _R]) -> Callable[_P, _R]:
             return func(*args, **kwargs)
         return handler(operation, args, kwargs)  # type: ignore[no-any-return]
 
-    operations[func.__name__] = operation
     return operation
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.devices import device_of, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
 from tensorkit.autograd.layout import Shape, ShapeLike, checked_dtype
@@ -36,12 +37,32 @@ def _from_numpy(requires_grad: bool, create: Callable[[], Array]) -> Tensor:
     return Tensor._wrap(array).requires_grad_(requires_grad)
 
 
+def _placed(new: Tensor, device: str | None) -> Tensor:
+    if device is None or device == new.device:
+        return new
+    return new.detach().to(device).requires_grad_(new.requires_grad)
+
+
+def _device(value: Any) -> str:
+    return value.device if isinstance(value, Tensor) else device_of(value)
+
+
+def _as_array(value: Any) -> Any:
+    return value if on_gpu(value) else np.asarray(value)
+
+
 def _shared(array: Array) -> Tensor:
     checked_dtype(array.dtype)
     return Tensor._wrap(array.view(), FOREIGN)
 
 
-def tensor(data: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def tensor(
+    data: ArrayLike,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    *,
+    device: str | None = None,
+) -> Tensor:
     """Copy `data` into a new, C-contiguous Tensor.
 
     Parameters
@@ -52,6 +73,8 @@ def tensor(data: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool 
         Bool, an 8- to 64-bit integer, float16, float32 or float64. NumPy's choice by default.
     requires_grad : bool, default False
         Make it a leaf, whose `grad` is filled by `Tensor.backward`. Needs a floating dtype.
+    device : {"cpu", "cuda"}, optional
+        Where the Tensor lies. By default, where any given array does, or else on the CPU.
 
     Examples
     --------
@@ -59,7 +82,7 @@ def tensor(data: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool 
     Tensor([[1., 2.],
             [3., 4.]], dtype=float32)
     """
-    return Tensor(data, dtype, requires_grad)
+    return _placed(Tensor(data, dtype, requires_grad), device)
 
 
 def asarray(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
@@ -76,7 +99,7 @@ def asarray(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         return data if dtype is None else data.astype(dtype, copy=False)
     if isinstance(data, list | tuple | int | float | np.generic | np.ma.MaskedArray):
         return Tensor(data, dtype)
-    array = np.asarray(data)
+    array = _as_array(data)
     return _shared(array) if dtype is None or array.dtype == dtype else Tensor(array, dtype)
 
 
@@ -97,6 +120,7 @@ def empty(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return a Tensor whose values are not set. The parameters are those of `zeros`.
 
@@ -105,7 +129,7 @@ def empty(
     >>> tk.empty((2, 3)).shape
     (2, 3)
     """
-    return _create(memory.empty, shape, dtype, pad_rows, requires_grad)
+    return _placed(_create(memory.empty, shape, dtype, pad_rows, requires_grad), device)
 
 
 def zeros(
@@ -114,6 +138,7 @@ def zeros(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return a Tensor of zeros.
 
@@ -127,13 +152,15 @@ def zeros(
         Start every row of the last axis on a 64-byte boundary. The padding is in the strides.
     requires_grad : bool, default False
         Make it a leaf, whose `grad` is filled by `Tensor.backward`. Needs a floating dtype.
+    device : {"cpu", "cuda"}, optional
+        Where the Tensor lies. By default, where any given array does, or else on the CPU.
 
     Examples
     --------
     >>> tk.zeros((2, 3), pad_rows=True).strides
     (64, 8)
     """
-    return _create(layout.zeros, shape, dtype, pad_rows, requires_grad)
+    return _placed(_create(layout.zeros, shape, dtype, pad_rows, requires_grad), device)
 
 
 def ones(
@@ -142,6 +169,7 @@ def ones(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return a Tensor of ones. The parameters are those of `zeros`.
 
@@ -150,7 +178,7 @@ def ones(
     >>> tk.ones(3, int)
     Tensor([1, 1, 1])
     """
-    return full(shape, 1.0, dtype, pad_rows=pad_rows, requires_grad=requires_grad)
+    return full(shape, 1.0, dtype, pad_rows=pad_rows, requires_grad=requires_grad, device=device)
 
 
 def full(
@@ -160,6 +188,7 @@ def full(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return a Tensor of `fill_value`, which is broadcast and by default gives the dtype.
 
@@ -175,11 +204,11 @@ def full(
     array = result._array
     # A scalar may as well cover the padding, which makes the fill contiguous.
     layout.fill(array if value.ndim or array.base is None else array.base, value)
-    return result
+    return _placed(result, device)
 
 
 def _like(prototype: ArrayLike, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
-    array = prototype if isinstance(prototype, Tensor) else np.asarray(prototype)
+    array = prototype if isinstance(prototype, Tensor) else _as_array(prototype)
     return array.shape, array.dtype if dtype is None else dtype
 
 
@@ -189,6 +218,7 @@ def empty_like(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """`empty`, with the shape and by default the dtype of `a`.
 
@@ -197,7 +227,12 @@ def empty_like(
     >>> tk.empty_like([[1, 2]]).shape
     (1, 2)
     """
-    return empty(*_like(a, dtype), pad_rows=pad_rows, requires_grad=requires_grad)
+    return empty(
+        *_like(a, dtype),
+        pad_rows=pad_rows,
+        requires_grad=requires_grad,
+        device=device or _device(a),
+    )
 
 
 def zeros_like(
@@ -206,6 +241,7 @@ def zeros_like(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """`zeros`, with the shape and by default the dtype of `a`.
 
@@ -214,7 +250,12 @@ def zeros_like(
     >>> tk.zeros_like([1, 2])
     Tensor([0, 0])
     """
-    return zeros(*_like(a, dtype), pad_rows=pad_rows, requires_grad=requires_grad)
+    return zeros(
+        *_like(a, dtype),
+        pad_rows=pad_rows,
+        requires_grad=requires_grad,
+        device=device or _device(a),
+    )
 
 
 def ones_like(
@@ -223,6 +264,7 @@ def ones_like(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """`ones`, with the shape and by default the dtype of `a`.
 
@@ -231,7 +273,12 @@ def ones_like(
     >>> tk.ones_like([1, 2], float)
     Tensor([1., 1.])
     """
-    return ones(*_like(a, dtype), pad_rows=pad_rows, requires_grad=requires_grad)
+    return ones(
+        *_like(a, dtype),
+        pad_rows=pad_rows,
+        requires_grad=requires_grad,
+        device=device or _device(a),
+    )
 
 
 def full_like(
@@ -241,6 +288,7 @@ def full_like(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """`full`, with the shape and by default the dtype of `a`.
 
@@ -250,7 +298,14 @@ def full_like(
     Tensor([7, 7])
     """
     shape, dtype = _like(a, dtype)
-    return full(shape, fill_value, dtype, pad_rows=pad_rows, requires_grad=requires_grad)
+    return full(
+        shape,
+        fill_value,
+        dtype,
+        pad_rows=pad_rows,
+        requires_grad=requires_grad,
+        device=device or _device(a),
+    )
 
 
 def arange(
@@ -260,6 +315,7 @@ def arange(
     dtype: DTypeLike | None = None,
     *,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return the values of ``np.arange``: from `start`, in steps, up to but without `stop`.
 
@@ -272,7 +328,7 @@ def arange(
     """
     dtype = None if dtype is None else checked_dtype(dtype)
     bounds: Any = [bound if bound is None else _constant(bound) for bound in (start, stop, step)]
-    return _from_numpy(requires_grad, lambda: np.arange(*bounds, dtype=dtype))
+    return _placed(_from_numpy(requires_grad, lambda: np.arange(*bounds, dtype=dtype)), device)
 
 
 def linspace(
@@ -283,6 +339,7 @@ def linspace(
     *,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return the values of ``np.linspace``: `num` evenly spaced from `start` to `stop`.
 
@@ -293,7 +350,10 @@ def linspace(
     """
     dtype = None if dtype is None else checked_dtype(dtype)
     first, last = _constant(start), _constant(stop)
-    return _from_numpy(requires_grad, lambda: np.linspace(first, last, num, endpoint, dtype=dtype))
+    return _placed(
+        _from_numpy(requires_grad, lambda: np.linspace(first, last, num, endpoint, dtype=dtype)),
+        device,
+    )
 
 
 def _constant(value: ArrayLike) -> Any:
@@ -308,6 +368,7 @@ def eye(
     *,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return an `N` x `M` Tensor with ones on diagonal `k`, counted upwards from the main one.
 
@@ -322,7 +383,7 @@ def eye(
     shape = N, N if M is None else M
     result = zeros(shape, dtype, pad_rows=pad_rows, requires_grad=requires_grad)
     np.fill_diagonal(result._array[max(-k, 0) :, max(k, 0) :], 1)
-    return result
+    return _placed(result, device)
 
 
 def _random(
@@ -350,6 +411,7 @@ def rand(
     rng: Seed = None,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return a Tensor drawn uniformly from [0, 1), by ``np.random.default_rng(rng).random``.
 
@@ -363,7 +425,7 @@ def rand(
     result = _random(np.random.default_rng(rng).random, shape, dtype, pad_rows, requires_grad)
     if result.dtype == np.float16:  # Rounding may have reached 1.
         np.minimum(result._array, 1 - np.finfo(np.float16).epsneg, out=result._array)
-    return result
+    return _placed(result, device)
 
 
 def randn(
@@ -373,6 +435,7 @@ def randn(
     rng: Seed = None,
     pad_rows: bool = False,
     requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return a Tensor drawn by ``np.random.default_rng(rng).standard_normal``.
 
@@ -384,4 +447,4 @@ def randn(
     Tensor([ 0.12573022, -0.13210486])
     """
     draw = np.random.default_rng(rng).standard_normal
-    return _random(draw, shape, dtype, pad_rows, requires_grad)
+    return _placed(_random(draw, shape, dtype, pad_rows, requires_grad), device)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit._core.arrays import Array, has_kernel
+from tensorkit._core.arrays import KERNEL_DTYPES, Array, has_kernel
+from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
 from tensorkit.autograd.rules import CONSTANT, Pullback, Rule, find_rule
@@ -37,7 +38,7 @@ def _written_parameter(func: Callable[..., Any], name: str) -> tuple[str, int | 
 
 def _arrays_in(value: Any) -> Iterator[Array]:
     """The arrays that a pullback has closed over."""
-    if isinstance(value, np.ndarray):
+    if is_array(value):
         yield value
     elif isinstance(value, FunctionType):
         for cell in value.__closure__ or ():
@@ -45,6 +46,14 @@ def _arrays_in(value: Any) -> Iterator[Array]:
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _arrays_in(item)
+
+
+def _uploaded(value: Any) -> Any:
+    return moved(value, "cuda") if isinstance(value, np.ndarray) else value
+
+
+def _may_share(a: Array, b: Array) -> bool:
+    return on_gpu(a) == on_gpu(b) and np.may_share_memory(a, b)
 
 
 class Call:
@@ -68,6 +77,7 @@ class Call:
         self.args = [self._unwrap(arg) for arg in args]
         self.kwargs = {key: self._unwrap(arg) for key, arg in kwargs.items()}
         self.kind = type(self.tensors[0]) if self.tensors else kind
+        check_one_device(name, [*(tensor._array for tensor in self.tensors), *self.foreign])
 
         self.written, position = _written_parameter(func, name)
         self.position = position if position is not None and position < len(args) else None
@@ -78,7 +88,7 @@ class Call:
         if isinstance(value, Variable):
             self.tensors.append(value)
             return value._array
-        if isinstance(value, np.ndarray):
+        if is_array(value):
             self.foreign.append(value)
         elif isinstance(value, tuple | list | deque):
             n_tensors = len(self.tensors)
@@ -107,10 +117,10 @@ class Call:
         """The memory of the argument that `array` is a view of, if there is one."""
         is_own = array.base is None
         for tensor in self.tensors:
-            if array is tensor._array or (not is_own and np.may_share_memory(array, tensor._array)):
+            if array is tensor._array or (not is_own and _may_share(array, tensor._array)):
                 return tensor._storage
         for other in self.foreign:
-            if array is other or (not is_own and np.may_share_memory(array, other)):
+            if array is other or (not is_own and _may_share(array, other)):
                 return FOREIGN
         return None
 
@@ -121,13 +131,13 @@ class Call:
         if isinstance(result, np.generic):
             array = memory.allocate_with(np.asarray, result)
             return self.kind._wrap(array) if has_kernel(array) else result
-        if not isinstance(result, np.ndarray):
+        if not is_array(result):
             return result
         for target in self.targets:
             if result is (target._array if isinstance(target, Variable) else target):
                 return target
         storage = self._storage_of(result)
-        if has_kernel(result):
+        if has_kernel(result) or (on_gpu(result) and result.dtype in KERNEL_DTYPES):
             return self.kind._wrap(result, storage)
         if storage:
             storage.expose()
@@ -136,11 +146,12 @@ class Call:
     def run_recorded(self) -> Any:
         rule = find_rule(self.name)
         args, kwargs = rule.arguments(self.args, self.kwargs)
+        if on_gpu(self.tensors[0]._array):  # Lists have become host arrays.
+            args = list(map(_uploaded, args))
+            kwargs = {key: _uploaded(arg) for key, arg in kwargs.items()}
         # An operand that has only now become an array may still share the caller's memory.
         self.foreign += [
-            arg
-            for arg in (*args, *kwargs.values())
-            if isinstance(arg, np.ndarray) and not self._storage_of(arg)
+            arg for arg in (*args, *kwargs.values()) if is_array(arg) and not self._storage_of(arg)
         ]
         if not self.targets:
             returned = self._wrap(self._evaluate())

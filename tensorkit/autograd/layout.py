@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, DType, native
+from tensorkit._core.devices import moved, on_gpu
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory, runtime
 from tensorkit._kernels import tensor as kernels
@@ -55,7 +56,7 @@ def without_padding(block: Array, shape: Shape) -> Array:
 
 
 def has_padded_rows(array: Array) -> bool:
-    if array.ndim < 2 or array.flags.c_contiguous:
+    if array.ndim < 2 or array.flags.c_contiguous or on_gpu(array):
         return False
     sizes = padded_shape(array.shape, array.itemsize)
     strides = (array.itemsize * math.prod(sizes[axis + 1 :]) for axis in range(array.ndim))
@@ -80,6 +81,9 @@ def copy_like(array: Array, values: Array) -> Array:
 
 def fill(array: Array, value: Any) -> None:
     """``array[...] = value``, on several threads where that pays."""
+    if on_gpu(array):
+        array[...] = value if on_gpu(value) else moved(np.asarray(value, array.dtype), "cuda")
+        return
     if array.nbytes < _SMALLEST_PARALLEL_FILL or not array.flags.forc or np.ndim(value):
         array[...] = value
         return

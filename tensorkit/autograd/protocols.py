@@ -51,7 +51,8 @@ def _our_version(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Op
 
 
 def _is_another_library(kind: type) -> bool:
-    return not issubclass(kind, Variable | np.ndarray) and hasattr(kind, "__array_ufunc__")
+    is_ours = issubclass(kind, Variable | np.ndarray) or kind.__module__ == "cupy"
+    return not is_ours and hasattr(kind, "__array_ufunc__")
 
 
 def handle_ufunc(

@@ -6,17 +6,32 @@ put off until something could change the memory: a write through a Tensor, or an
 """
 
 import weakref
+from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.devices import on_gpu
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels.tensor import hash_bytes
 
 _LARGEST_KEPT_WHOLE = 1024  # In bytes.
 
 
-def _fingerprint(array: Array) -> bytes | int:
+class _DeviceCopy:
+    """The fingerprint of an array on a GPU, whose bytes the host cannot read."""
+
+    def __init__(self, array: Array) -> None:
+        self.values = array.copy()
+
+    def __eq__(self, other: Any) -> bool:
+        a, b = self.values, other.values
+        return bool(((a == b) | ((a != a) & (b != b))).all())
+
+
+def _fingerprint(array: Array) -> object:
+    if on_gpu(array):
+        return _DeviceCopy(array)
     if array.nbytes <= _LARGEST_KEPT_WHOLE:
         return array.tobytes()
     distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
@@ -30,7 +45,7 @@ class Saved:
 
     def __init__(self, array: Array) -> None:
         self._array = array
-        self._fingerprint: bytes | int | None = None
+        self._fingerprint: object = None
 
     def take_fingerprint(self) -> None:
         self._fingerprint = _fingerprint(self._array)

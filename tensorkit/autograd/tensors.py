@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, DType, as_array
+from tensorkit._core.devices import check_index, device_of, moved, on_gpu
 from tensorkit._core.front_door import front_door
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
@@ -41,8 +42,17 @@ def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
 def _assign(arr: Array, values: Any, key: Any) -> None:
     if key is ...:
         layout.fill(arr, values)
+    elif on_gpu(arr):
+        check_index(arr.shape, key)
+        arr[key] = values if on_gpu(values) else moved(np.asarray(values, arr.dtype), "cuda")
     else:
         arr[key] = values
+
+
+def _getitem(a: Array, key: Any) -> Any:
+    if on_gpu(a):
+        check_index(a.shape, key)
+    return a[key]
 
 
 def _method(func: Callable[..., Any]) -> Callable[..., "Tensor"]:
@@ -85,7 +95,11 @@ class Tensor(Variable, NDArrayOperatorsMixin):
             data._check_implicit_conversion()
             data = data._array
         dtype = None if dtype is None else layout.checked_dtype(dtype)
-        array = memory.allocate_with(lambda: np.array(data, dtype, order="C"))
+        source: Any = data
+        if on_gpu(source):
+            array = source.astype(dtype or source.dtype, order="C")
+        else:
+            array = memory.allocate_with(lambda: np.array(source, dtype, order="C"))
         if array.dtype != (dtype := layout.checked_dtype(array.dtype)):
             array = memory.allocate_with(array.astype, dtype)
         self._hold(array)
@@ -140,13 +154,12 @@ class Tensor(Variable, NDArrayOperatorsMixin):
 
     @property
     def device(self) -> str:
-        return "cpu"
+        """Where the values lie: "cpu" or "cuda"."""
+        return device_of(self._array)
 
     def to(self, device: str) -> "Tensor":
-        """This Tensor on `device`: itself, if it is already there."""
-        if device != self.device:
-            raise ValueError(f"device must be 'cpu', got {device!r}")
-        return self
+        """This Tensor on "cpu" or "cuda": itself, or else a copy through which gradients flow."""
+        return self if device == self.device else self._apply(moved, "to", device)
 
     # Views and copies
 
@@ -180,7 +193,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     __copy__ = copy
 
     def __getitem__(self, key: Any) -> "Tensor":
-        return self._apply(operator.getitem, "getitem", key)
+        return self._apply(_getitem, "getitem", key)
 
     def __setitem__(self, key: Any, values: ArrayLike) -> None:
         call(_assign, "assign", self, values, key)
@@ -255,6 +268,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         # "Tensor" is one letter longer than "array", so every line moves right by one.
         body = textwrap.indent(repr(self._array), " ").removeprefix(" array(").removesuffix(")")
+        body += ", device='cuda'" * on_gpu(self._array)
         return f"Tensor({body}{', requires_grad=True' * self.requires_grad})"
 
     # Protocols

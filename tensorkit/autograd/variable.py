@@ -3,12 +3,13 @@
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.devices import check_one_device, device_of, is_array, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit._kernels.tensor import BufferExporter
 from tensorkit.autograd import layout
@@ -149,11 +150,18 @@ class Variable(BufferExporter):
                     "shape; or reduce it to a scalar first"
                 )
             return np.ones_like(self._array)
-        seed = gradient._array if isinstance(gradient, Variable) else np.asarray(gradient)
+        seed: Any = gradient._array if isinstance(gradient, Variable) else gradient
+        seed = seed if is_array(seed) else moved(np.asarray(seed), device_of(self._array))
         self._check_gradient_shape(seed)
-        return seed.astype(self._array.dtype, casting="same_kind", copy=False)
+        if not np.can_cast(seed.dtype, self._array.dtype, "same_kind"):
+            raise TypeError(f"a gradient of dtype {seed.dtype} cannot be {self._array.dtype}")
+        return cast(
+            Array,
+            (seed if on_gpu(seed) else np.asarray(seed)).astype(self._array.dtype, copy=False),
+        )
 
     def _check_gradient_shape(self, grad: Array) -> None:
+        check_one_device("a gradient", [grad, self._array])
         if grad.shape != self._array.shape:
             raise ValueError(
                 f"the gradient has shape {grad.shape}, but the Tensor has {self._array.shape}"
@@ -196,7 +204,7 @@ class Variable(BufferExporter):
                 f"writing to a Tensor of dtype {self._array.dtype} would drop a gradient; "
                 "detach() the values first"
             )
-        if not self._array.flags.writeable:
+        if not (on_gpu(self._array) or self._array.flags.writeable):
             raise ValueError("the Tensor is read-only")
 
     def _replace_with(self, other: "Variable") -> None:
@@ -218,6 +226,8 @@ class Variable(BufferExporter):
 
     def numpy(self) -> Array:
         """An ndarray over the same memory. What is computed from it has no gradient."""
+        if on_gpu(self._array):
+            raise TypeError("this Tensor is on 'cuda'; copy it to the host with to('cpu') first")
         self._storage.expose()
         return self._array.view()
 
@@ -225,7 +235,9 @@ class Variable(BufferExporter):
         return np.array(self._export(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._export().__dlpack__(**options)
+        self._check_implicit_conversion()
+        self._storage.expose()
+        return self._array.view().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()

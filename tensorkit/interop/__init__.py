@@ -12,4 +12,5 @@ from tensorkit._core.front_door import register_handler
 # A DataArray may hold a Dask array, and a Tensor (priority 10) a CuPy array.
 register_handler("xarray.DataArray", "tensorkit.interop.labelled:handle", priority=30)
 register_handler("dask.Array", "tensorkit.interop.lazy:handle", priority=20)
+register_handler("cupy.ndarray", "tensorkit.interop.cuda:handle", priority=5)
 register_handler("numpy.MaskedArray", "tensorkit.interop.masked:handle", priority=0)

@@ -1,5 +1,6 @@
 """What the handlers know of each operation: its arrays, its axes, and its result's dimensions."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,6 +63,11 @@ class Call:
         leading = [named.pop(name) for name in list(named)[: 2 if "x2" in named else 1]]
         return operation(*leading, **named, **settings)
 
+    def probe(self, blanks: Sequence[Any], **changes: Any) -> Any:
+        """Run on `blank` operands, for the errors in the arguments and the types of the results."""
+        with warnings.catch_warnings(action="ignore"):
+            return self(blanks, **changes)
+
     def axes(self, ndim: int) -> tuple[int, ...]:
         """The dimensions that the operation needs whole, for operands of rank `ndim`."""
         if self.name in IMAGES:
@@ -83,6 +89,11 @@ class Call:
         return [*[None] * levels, *others[:first], *[None] * added, *others[first:]]
 
 
+def blank(array: Any, shape: Sequence[int]) -> Any:
+    """An ndarray of `shape` with the dtype of `array`, in the memory of one element."""
+    return np.broadcast_to(np.ones((), array.dtype), shape)
+
+
 def each_result(change: Callable[[Any], Any], returned: Any) -> Any:
     """`returned` with `change` applied to it, or to each of its items if it is a tuple."""
     if not isinstance(returned, tuple):
@@ -90,14 +101,14 @@ def each_result(change: Callable[[Any], Any], returned: Any) -> Any:
     return getattr(returned, "_make", tuple)(map(change, returned))
 
 
-def with_lanes_last(call: Call, arrays: Sequence[Any]) -> list[Any]:
-    """The operands of `vecdot` or `cross`, each of which has its own axis. Updates `call`."""
-    axis, settings = call.settings["axis"], call.settings
-    axes = (settings["axisa"], settings["axisb"]) if axis is None else (axis, axis)
-    if call.name == "cross" and axis is not None:
-        settings["axisc"] = axis
-    settings["axis"] = -1
-    return [np.moveaxis(array, axis, -1) for array, axis in zip(arrays, axes, strict=True)]
+def with_lanes_last(run: Callable[[Call, Any], Any], call: Call, arrays: Sequence[Any]) -> Any:
+    """``run(call, arrays)`` for `vecdot` or `cross`, whose arrays each have their own axis."""
+    axis, call.settings["axis"] = call.settings["axis"], -1
+    *axes, last = [call.settings[f"axis{x}"] if axis is None else axis for x in "abc"]
+    lanes = [np.moveaxis(array, own, -1) for array, own in zip(arrays, axes, strict=True)]
+    result = run(call, of_one_rank(lanes))
+    has_lanes = call.name == "cross" or call.settings.get("keepdims")
+    return np.moveaxis(result, -1, last) if has_lanes else result
 
 
 def of_one_rank(arrays: Sequence[Any]) -> list[Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.graph import Node
-from tensorkit.lanes.primitives import TAKE, _primitive
+from tensorkit.lanes.primitives import TAKE, _primitive, accumulate
 
 
 def _changes(x: Array) -> Any:
@@ -37,11 +37,11 @@ def RANK(node: Node, x: Array) -> Array:
     order = np.argsort(x, axis=1, kind="stable")
     rows = np.arange(len(x), like=x)[:, None]
     ordered, ordinal = x[rows, order], np.arange(1, node.length + 1, like=x)
-    edges = np.ones((len(x), node.length + 1), bool, like=x)
+    edges = np.ones_like(x, bool, order="C", shape=(len(x), node.length + 1))
     edges[:, 1:-1] = _changes(ordered)
-    lowest = np.maximum.accumulate(np.where(edges[:, :-1], ordinal, 0), axis=1)
+    lowest = accumulate(np.maximum, np.where(edges[:, :-1], ordinal, 0))
     ends = np.where(edges[:, 1:], ordinal, node.length)
-    highest = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
+    highest = accumulate(np.minimum, ends[:, ::-1])[:, ::-1]
     ranks = np.empty(x.shape, node.dtype, like=x)
     ranks[rows, order] = {
         "average": (lowest + highest) / 2,
@@ -59,7 +59,7 @@ def LONGEST_RUN(node: Node, x: Array) -> Array:
     positions = np.arange(x.shape[1], like=x)
     starts = np.zeros(x.shape, np.int64, like=x)
     starts[:, 1:] = _changes(x) * positions[1:]
-    lengths = positions + 1 - np.maximum.accumulate(starts, axis=1)
+    lengths = positions + 1 - accumulate(np.maximum, starts)
     return np.stack([lengths.argmax(axis=1), lengths.max(axis=1)], axis=1)
 
 

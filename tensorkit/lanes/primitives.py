@@ -25,6 +25,18 @@ def _row_numbers(block: Array) -> Array:
     return np.arange(len(block), like=block)[:, None]
 
 
+def accumulate(ufunc: np.ufunc, x: Any) -> Any:
+    """``ufunc.accumulate`` along the rows, in their dtype. CuPy has only sums and products."""
+    if isinstance(x, np.ndarray):
+        return ufunc.accumulate(x, axis=1, dtype=x.dtype)
+    if ufunc in (np.add, np.multiply):
+        return (np.cumsum if ufunc is np.add else np.cumprod)(x, axis=1)
+    x = x.copy()
+    for bit in range((x.shape[1] - 1).bit_length()):
+        x[:, 1 << bit :] = ufunc(x[:, : -1 << bit], x[:, 1 << bit :])
+    return x
+
+
 @_primitive(elementwise=True)
 def UFUNC(node: Node, *blocks: Array) -> Any:
     """Output ``params[1]`` of the ufunc ``params[0]``, on operands of its loop's dtypes."""
@@ -107,7 +119,7 @@ def SUM_FIRST(node: Node, x: Array, count: Array) -> Any:
 @_primitive()
 def SCAN(node: Node, x: Array) -> Any:
     """``params.accumulate`` in the dtype of `x`, for add, multiply, minimum or maximum."""
-    return node.params.accumulate(x, axis=1, dtype=node.dtype)
+    return accumulate(node.params, x.astype(node.dtype, copy=False))
 
 
 @_primitive()

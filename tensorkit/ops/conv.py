@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, DType
-from tensorkit._core.front_door import front_door
+from tensorkit._core.front_door import dispatched, front_door
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels.gemm import convolve, correlate
 from tensorkit.ops._windows import PairLike, Window, as_images, kernel_operand, new_result, pair
@@ -257,6 +257,7 @@ def conv_transpose2d(
     return out if batched else out[0]
 
 
+@dispatched
 def conv2d_input_gradient(
     grad: ArrayLike,
     weight: ArrayLike,
@@ -276,6 +277,7 @@ def conv2d_input_gradient(
     return out if batched else out[0]
 
 
+@dispatched
 def conv2d_weight_gradient(
     grad: ArrayLike,
     x: ArrayLike,

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array
-from tensorkit._core.front_door import front_door
+from tensorkit._core.front_door import dispatched, front_door
 from tensorkit._kernels import memory, patches
 from tensorkit.ops._windows import (
     PairLike,
@@ -124,6 +124,7 @@ def _checked_gradient(grad: Array, shape: tuple[int, ...], window: Window) -> Ar
     return _widened(as_images("grad", grad)[0])
 
 
+@dispatched
 def max_pool2d_gradient(
     grad: Array, x: Array, kernel_size: PairLike, stride: PairLike | None, padding: PairLike
 ) -> Array:
@@ -137,6 +138,7 @@ def max_pool2d_gradient(
     return out.reshape(x.shape)
 
 
+@dispatched
 def avg_pool2d_gradient(
     grad: Array,
     input_shape: tuple[int, ...],

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.devices import device_of, is_array, moved, on_gpu
 from tensorkit.autograd.rules.axes import Axis
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.ops.indexing import put_along_axis, take_along_axis
@@ -28,6 +29,12 @@ def add_at(shape: tuple[int, ...], origins: Array, grad: Array) -> Array:
 
 def _moved_by(move: Callable[[Array], Array], shape: tuple[int, ...]) -> Pullback:
     return lambda grad: add_at(shape, move(positions(shape, grad)), grad)
+
+
+@defvjp("to")
+def _to(result: Array, a: Array, device: str) -> Pullback:
+    origin = device_of(a)
+    return lambda grad: moved(grad, origin)
 
 
 @defvjp("reshape")
@@ -81,7 +88,8 @@ def _roll(result: Array, a: Array, shift: Any, axis: Any = None) -> Pullback:
 
 @defvjp("repeat", n_operands=2)
 def _repeat(result: Array, a: Array, repeats: Any, axis: int | None = None) -> Pullback:
-    return _moved_by(lambda origins: np.repeat(origins, repeats, axis), a.shape)
+    counts = repeats.tolist() if on_gpu(repeats) else repeats  # As CuPy wants them.
+    return _moved_by(lambda origins: np.repeat(origins, counts, axis), a.shape)
 
 
 @defvjp("tile")
@@ -118,7 +126,7 @@ def _concatenate(result: Array, *arrays: Array, axis: int | None) -> Pullbacks:
 
 def _frozen(item: Any) -> Any:
     """One item of an index, safe from later changes. Arrays are watched instead."""
-    if item is None or isinstance(item, int | np.ndarray):
+    if item is None or isinstance(item, int) or is_array(item):
         return item
     if isinstance(item, slice):
         bounds = item.start, item.stop, item.step

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.devices import device_of, moved
 from tensorkit.autograd.rules.axes import Axis, Reduction
 from tensorkit.autograd.rules.indexing import add_at, positions
 from tensorkit.autograd.rules.registry import Pullback, defvjp
@@ -58,10 +59,10 @@ def _interpolated(a: Array, q: Any, axis: Axis, method: Any, skip_nan: bool) -> 
         # Whatever the method, the same quantile of 0, 1, 2... is the rank that it interpolates at.
         ranks = np.empty_like(grad, np.float64, shape=(np.size(q), len(lanes)))
         for count in np.unique(counts).tolist():
-            ramp = np.arange(max(count, 1), dtype=np.float64, like=a)
+            ramp = np.arange(max(count, 1), dtype=np.float64)
             is_nan = count < over.length and not skip_nan  # Then the NaN, sorted last, takes it.
-            found = over.length - 1 if is_nan else np.quantile(ramp, q, method=method)
-            ranks[:, counts == count] = np.reshape(found, (-1, 1))
+            found = over.length - 1 if is_nan else np.quantile(ramp, moved(q, "cpu"), method=method)
+            ranks[:, counts == count] = moved(np.reshape(found, (-1, 1)), device_of(a))
         below, above = np.floor(ranks), np.ceil(ranks)
         starts = positions((len(lanes),), a) * over.length
         grad = grad.reshape(ranks.shape)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.devices import device_of, moved, on_gpu
 from tensorkit.autograd.rules.axes import Axis, Reduction, quotient_or_zero
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.autograd.rules.scans import products_before
@@ -94,7 +95,7 @@ def _defspread(name: str, *, root: bool, skip_nan: bool) -> None:
                 count, mean = over.length, over.total(values) / max(over.length, 1)
             grad = over.keep(grad).astype(wide, copy=False)
             slope = quotient_or_zero(grad, over.keep(result)) if root else 2 * grad
-            freedom = np.where(count > lost, count - lost, np.nan).astype(wide)
+            freedom = np.where(count > lost, count - lost, np.nan).astype(wide)[()]
             gradient: Array = multiply(subtract(values, mean), slope / freedom)
             return _without_nan(a, gradient) if skip_nan else gradient
 
@@ -187,7 +188,7 @@ def _logsumexp(
     return_sign: bool = False,
 ) -> Pullbacks:
     result = result[0] if return_sign else result
-    b = None if b is None else np.array(b)
+    b = b if b is None or on_gpu(b) else moved(np.array(b), device_of(a))
     over = Reduction(np.broadcast_shapes(np.shape(a), np.shape(b)), axis)
 
     def of_weights(grad: Array) -> Any:

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from tensorkit._core.arrays import Array, as_array
+from tensorkit._core.devices import on_gpu
 
 Pullback: TypeAlias = Callable[[Array], Array]
 Pullbacks: TypeAlias = tuple[Pullback | None, ...]
@@ -28,7 +29,11 @@ _IMMATERIAL = frozenset({"out", "dtype", "casting"})
 
 def _as_operand(value: Any) -> Any:
     """Python numbers stay as they are, so that they promote weakly."""
-    return value if value is None or isinstance(value, int | float) else as_array(value)
+    return (
+        value
+        if value is None or isinstance(value, int | float) or on_gpu(value)
+        else as_array(value)
+    )
 
 
 def _as_setting(value: Any) -> Any:

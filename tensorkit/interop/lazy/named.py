@@ -5,7 +5,6 @@ operation on arrays that have no lanes.
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from tensorkit.interop.signatures import (
     FLATTENING,
     IMAGES,
     Call,
+    blank,
     each_result,
     of_one_rank,
     with_lanes_last,
@@ -33,17 +33,8 @@ _DASKS_OWN = frozenset(
 _SELF_COMBINING = frozenset({"logsumexp", "vector_norm"})
 
 
-def _blank(array: Lazy, shape: Sequence[int]) -> Array:
-    return np.broadcast_to(np.ones((), array.dtype), shape)
-
-
-def _probe(call: Call, blanks: Sequence[Any], **changes: Any) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return call(blanks, **changes)
-
-
 def elementwise(call: Call, operands: Sequence[Any]) -> Lazy:
-    dtype = _probe(call, [x if np.isscalar(x) else _blank(x, [0]) for x in operands]).dtype
+    dtype = call.probe([x if np.isscalar(x) else blank(x, [0]) for x in operands]).dtype
     ndim = max(map(np.ndim, operands))
     indexed = []
     for x in operands:
@@ -54,8 +45,7 @@ def elementwise(call: Call, operands: Sequence[Any]) -> Lazy:
 
 def along_axes(call: Call, arrays: Sequence[Lazy]) -> Any:
     if call.name in ("vecdot", "cross"):
-        result = _by_whole_lanes(call, of_one_rank(with_lanes_last(call, arrays)))
-        return np.moveaxis(result, -1, call.settings["axisc"]) if call.name == "cross" else result
+        return with_lanes_last(_by_whole_lanes, call, arrays)
     if call.name in FLATTENING and call.settings["axis"] is None:
         keep = (1,) * arrays[0].ndim if call.settings.get("keepdims") else None
         call.settings["axis"] = 0
@@ -76,7 +66,7 @@ def along_axes(call: Call, arrays: Sequence[Lazy]) -> Any:
 
 def _by_tree(call: Call, array: Lazy, axes: tuple[int, ...]) -> Lazy:
     sizes = [int(size != 0) for size in array.shape]
-    dtype = _probe(call, [_blank(array, sizes)]).dtype
+    dtype = call.probe([blank(array, sizes)]).dtype
     working = np.dtype(np.float32) if dtype == np.float16 else dtype  # Round only the total.
     axis = axes[0] if call.name in FLATTENING else axes
     if call.name in _SELF_COMBINING:
@@ -109,13 +99,13 @@ def _by_whole_lanes(call: Call, arrays: Sequence[Lazy]) -> Any:
     if call.name not in IMAGES:
         call.settings["axis"] = axes[0] if len(axes) == 1 else axes
     shared = {name: x for name, x in call.settings.items() if isinstance(x, da.Array)}
-    call.settings |= {name: _blank(x, x.shape) for name, x in shared.items()}
+    call.settings |= {name: blank(x, x.shape) for name, x in shared.items()}
 
     arrays = [whole(array, axes) for array in arrays]
-    blanks = [_blank(x, [n if i in axes else 0 for i, n in enumerate(x.shape)]) for x in arrays]
+    blanks = [blank(x, [n if i in axes else 0 for i, n in enumerate(x.shape)]) for x in arrays]
     if call.name.endswith(("median", "quantile")):  # NumPy's misshape the result for no lanes.
-        blanks = [_blank(x, (1,) * ndim) for x in arrays]
-    returned = _probe(call, blanks)
+        blanks = [blank(x, (1,) * ndim) for x in arrays]
+    returned = call.probe(blanks)
     probes = returned if isinstance(returned, tuple) else (returned,)
     results = [Result(call.origins(ndim, axes, x.ndim), x.shape, x.dtype) for x in probes]
     func = partial(_run_on_blocks, call, list(shared))
@@ -141,7 +131,7 @@ def _run_on_blocks(call: Call, shared: Sequence[str], blocks: list[Array]) -> tu
 
 def product(call: Call, a: Lazy, b: Lazy) -> Lazy:
     """Products of blocks, added up along the inner dimension by a tree."""
-    dtype = _probe(call, [_blank(x, (1,) * x.ndim) for x in (a, b)]).dtype
+    dtype = call.probe([blank(x, (1,) * x.ndim) for x in (a, b)]).dtype
     if call.name == "gemm":
         a, b = a.T if call.settings["trans_a"] else a, b.T if call.settings["trans_b"] else b
         call.settings.update(trans_a=False, trans_b=False)

@@ -1,0 +1,97 @@
+"""The batched engine on a GPU: one CuPy call per node, over all lanes at once.
+
+Batched forms reach CuPy through NumPy's dispatch. `_FORMS` replaces those that need what CuPy
+lacks or leaves undefined.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.devices import moved
+from tensorkit.lanes import primitives
+from tensorkit.lanes.graph import INPUT, Graph, Node, Primitive
+from tensorkit.lanes.primitives import _row_numbers, _same_rows
+from tensorkit.lanes.tracer.trace import Untraceable
+
+
+def evaluate(graph: Graph, operands: Sequence[Any], rows: int) -> list[Any]:
+    """Each output as `rows` lanes. Operands are as many lanes on the GPU, or 1-D constants."""
+    live, sources = graph.extract(graph.outputs)
+    if any(node.op is primitives.CALL for node in live.nodes):
+        raise Untraceable("makes a NumPy or SciPy call that runs only on the host")
+    last_reader = {arg: index for index, node in enumerate(live.nodes) for arg in node.args}
+    values: dict[int, Any] = {}
+    for index, node in enumerate(live.nodes):
+        if node.op is INPUT:
+            operand = moved(operands[graph.nodes[sources[node.params]].params], "cuda")
+            value = operand[None] if operand.ndim == 1 else operand
+        else:
+            value = _FORMS.get(node.op, node.op.batched)(node, *(values[i] for i in node.args))
+        values[index] = value.astype(node.dtype, copy=False)
+        for arg in set(node.args).difference(live.outputs):
+            if last_reader[arg] == index:
+                del values[arg]
+    return [np.broadcast_to(values[i], (rows, live.nodes[i].length)) for i in live.outputs]
+
+
+def first_extreme(x: Any, extreme: Callable[..., Any], axis: int, among: Any = True) -> Any:
+    """NumPy's argmin or argmax: where the first NaN is, or else the first `extreme`."""
+    positions = np.arange(x.shape[axis], like=x).reshape(-1, *[1] * (x.ndim - axis - 1))
+    is_extreme = ((x == extreme(x, axis=axis, keepdims=True)) | (x != x)) & among
+    return np.where(is_extreme, positions, x.shape[axis]).min(axis=axis)
+
+
+def _reduce(node: Node, x: Any) -> Any:
+    parts = x.reshape(len(x), node.length, -1)
+    if node.params in (np.argmin, np.argmax):
+        return first_extreme(parts, np.min if node.params is np.argmin else np.max, 2)
+    return node.params(parts, axis=2)
+
+
+def _sum_first(node: Node, x: Any, count: Any) -> Any:
+    counted = np.arange(x.shape[1], like=x) < count
+    return np.where(counted, x, x.dtype.type(0)).sum(axis=1, keepdims=True)
+
+
+def _put(node: Node, x: Any, indices: Any, values: Any) -> Any:
+    """CuPy stores repeated indices in any order, and has atomic steps for only some dtypes."""
+    x, indices, values = _same_rows(x, indices, values)
+    rows = _row_numbers(x)
+    places = rows, np.where((indices < 0) | (indices > node.length), node.length, indices)
+    if node.params:
+        wide = np.promote_types(x.dtype, np.float32) if x.dtype.kind == "f" else np.uint64
+        totals = np.concatenate([x, x[:, :1]], axis=1).astype(wide)
+        np.add.at(totals, places, values.astype(wide))
+        return totals[:, :-1]
+    writers = np.zeros((len(x), node.length + 1), np.uint64, like=x)
+    np.maximum.at(writers, places, np.arange(1, indices.shape[1] + 1, dtype=np.uint64, like=x))
+    last = writers[:, :-1].astype(np.int64) - 1
+    return np.where(last < 0, x, values[rows, last]) if values.size else x
+
+
+def _search(node: Node, ordered: Any, values: Any) -> Any:
+    """Bisect in every lane at once."""
+    ordered, values = _same_rows(ordered, values)
+    rows, length = _row_numbers(ordered), ordered.shape[1]
+    found = np.zeros(values.shape, np.int64, like=values)
+    for bit in reversed(range(length.bit_length())):
+        trial = found + (1 << bit)
+        pivots = ordered[rows, np.minimum(trial, length) - 1]
+        passes = _precedes(pivots, values) if node.params == "left" else ~_precedes(values, pivots)
+        found = np.where(passes & (trial <= length), trial, found)
+    return found
+
+
+def _precedes(a: Any, b: Any) -> Any:
+    return (a < b) | ((a == a) & (b != b))
+
+
+_FORMS: dict[Primitive, Callable[..., Any]] = {
+    primitives.ARGSORT: lambda node, x: np.argsort(x, axis=1, kind="stable"),
+    primitives.PUT: _put,
+    primitives.REDUCE: _reduce,
+    primitives.SEARCH: _search,
+    primitives.SUM_FIRST: _sum_first,
+}
