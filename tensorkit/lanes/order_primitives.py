@@ -1,4 +1,4 @@
-"""Steps that ask less of a lane than its whole order. NaN ranks above every number."""
+"""Steps that compare elements, and ask less than their whole order. NaN ranks above every number."""
 
 from typing import Any
 
@@ -13,6 +13,12 @@ def _changes(x: Array) -> Any:
     """Where an element differs from the one before. A NaN does not differ from a NaN."""
     before, after = x[:, :-1], x[:, 1:]
     return (before != after) & ((before == before) | (after == after))
+
+
+@_primitive(elementwise=True)
+def WHERE_EQUAL(node: Node, a: Array, b: Array, x: Array, y: Array) -> Array:
+    """All four are float32, or all are float64."""
+    return np.where(a == b, x, y)
 
 
 @_primitive()

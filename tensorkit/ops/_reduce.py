@@ -38,6 +38,7 @@ _STAGES: dict[Function, tuple[Function, Function]] = {
     np.nanmin: (np.fmin.reduce, np.nanmin),
     np.nanmax: (np.fmax.reduce, np.nanmax),
 }
+_EXTREMES: dict[Function, Function] = {np.nanmin: np.min, np.nanmax: np.max}
 
 # On long rows in the cache, NumPy does these at full speed (bench_named.py).
 _VECTORISED = frozenset(
@@ -80,10 +81,15 @@ def longest_lanes(a: Array, axes: Sequence[int]) -> list[int]:
 
 
 def reduce_axes(func: Function, a: Array, axes: Sequence[int], options: dict[str, Any]) -> Array:
-    first = longest_lanes(a, axes)
+    first, options = longest_lanes(a, axes), given(options)
     if len(first) == len(axes):
-        return run_rule(func, *merged(a, first), options)
-    options = given(options)
+        lanes, axis = merged(a, first)
+        if func in _EXTREMES and not options:
+            # Telling a lane of NaN from an infinite extreme doubles the work, and both are rare.
+            (found,) = run_named(nans.extreme_or_infinity, [lanes], axis, _EXTREMES[func])
+            if np.isfinite(found).all():
+                return found
+        return run_rule(func, lanes, axis, options)
     # NumPy's errors and result dtype.
     dtype = func(np.ones(2, a.dtype), **{k: options[k] for k in options.keys() & {"dtype"}}).dtype
     if func in _AVERAGES:

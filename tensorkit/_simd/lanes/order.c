@@ -165,4 +165,9 @@ static void sift_down(candidate *heap, ptrdiff_t size, ptrdiff_t at, candidate m
     KERNEL(top_along_##T, "*m", 8, sizeof(T), 8),                      \
     KERNEL(longest_run_##T, "*", 8, sizeof(T))
 
-const kernel_entry ISA_NAME(order)[] = {LIST(f32), LIST(f64), LIST(i32), LIST(i64), LIST(u64), {0}};
+const kernel_entry ISA_NAME(order)[] = {
+    LIST(f32), LIST(f64), LIST(i32), LIST(i64), LIST(u64),
+    KERNEL(where_equal_f32, "eeee", 4, 4, 4, 4, 4),
+    KERNEL(where_equal_f64, "eeee", 8, 8, 8, 8, 8),
+    {0},
+};

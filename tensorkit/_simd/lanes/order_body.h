@@ -201,6 +201,9 @@ static void NAME(argsort_along)(const tile *t)
 }
 
 #include "order_select.h"
+#if defined(INFINITE_BITS)
+#include "order_equal.h"
+#endif
 
 /* In a sorted lane, a run is longer than the longest if its ends are that far apart. */
 static void NAME(longest_run)(const tile *t)

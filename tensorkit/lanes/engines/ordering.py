@@ -8,7 +8,7 @@ from tensorkit.lanes import float_errors
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.engines.instructions import instruction
 from tensorkit.lanes.graph import Node
-from tensorkit.lanes.order_primitives import LONGEST_RUN, RANK, SELECT, TOP
+from tensorkit.lanes.order_primitives import LONGEST_RUN, RANK, SELECT, TOP, WHERE_EQUAL
 from tensorkit.lanes.primitives import ARGSORT, SORT
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -129,3 +129,8 @@ def _select(asm: Assembler, node: Node, x: Place, ranks: Place) -> Place:
 def _longest_run(asm: Assembler, node: Node, x: Place) -> Place:
     x = asm.cast(x, _ordered_as(x.dtype))
     return _call(asm, "longest_run", x, asm.new(node.dtype, node.length), x)
+
+
+@instruction(WHERE_EQUAL)
+def _where_equal(asm: Assembler, node: Node, *args: Place) -> Place:
+    return _call(asm, "where_equal", args[0], asm.new(node.dtype, node.length), *args)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkit.lanes.table.nans import where_equal
 from tensorkit.lanes.tracer.rules import is_member, rule
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.lanes.tracer.values import Traced, is_python_number, lift
@@ -29,7 +30,7 @@ def _largest(x: Any, axis: Any) -> Any:
 
 
 def _finite_or_zero(x: Any) -> Any:
-    return np.where(abs(x) < np.inf, x, 0)
+    return np.where(np.isfinite(x), x, 0)
 
 
 @rule("tensorkit:relu")
@@ -97,7 +98,7 @@ def logsumexp(
         shift = _finite_or_zero(_largest(a, axis))
         terms = np.exp(a - shift) if b is None else b * np.exp(a - shift)
         # The largest terms are added apart, so that what the total rounds off the rest is known.
-        leading = np.where(a == shift, terms, 0)
+        leading = where_equal(a, shift, terms, 0)
         lead = leading.sum(axis, keepdims=keepdims)
         rest = (terms - leading).sum(axis, keepdims=keepdims)
         total = lead + rest

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.lanes.table.operands import as_dtype
+from tensorkit.lanes.order_primitives import WHERE_EQUAL
+from tensorkit.lanes.table.operands import as_dtype, converted
 from tensorkit.lanes.table.reductions import count_along, degrees_lost, divide_by_count
 from tensorkit.lanes.tracer.guards import alert, require
 from tensorkit.lanes.tracer.rules import rule
-from tensorkit.lanes.tracer.trace import Untraceable, quietly
-from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.trace import Untraceable, emit, quietly
+from tensorkit.lanes.tracer.values import Traced, array_of, lift
 
 ALL_NAN = "All-NaN slice encountered"
 
@@ -22,15 +23,23 @@ def may_hold_nan(a: Any) -> bool:
     return bool(a.dtype.kind == "f")
 
 
+def where_equal(a: Any, b: Any, x: Any, y: Any) -> Any:
+    """``np.where(a == b, x, y)`` in the dtype of `a`, which has the shape of the result."""
+    if not isinstance(a, Traced) or a.dtype.char not in "fd":
+        return np.where(a == b, x, y).astype(a.dtype)
+    values = [converted(each, a.dtype, a.shape) for each in (a, b, x, y)]
+    return array_of(emit(WHERE_EQUAL, values, a.dtype, a.size), a.shape)
+
+
 def without_nan(a: Any, filler: float) -> Any:
-    return np.where(a == a, a, filler) if may_hold_nan(a) else a
+    return where_equal(a, a, a, filler) if may_hold_nan(a) else a
 
 
 def count_numbers(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """How many elements are not NaN, as int64."""
     # Ones add fastest in the dtype of `a`, and exactly while they are few enough.
     exact = a.dtype != np.float16 and count_along(a, axis) <= 2 ** np.finfo(a.dtype).nmant
-    ones = (a == a).astype(a.dtype if exact else np.int64)
+    ones = where_equal(a, a, 1, 0) if exact else (a == a).astype(np.int64)
     return lift(ones.sum(axis, keepdims=keepdims)).astype(np.int64)
 
 
@@ -44,24 +53,28 @@ rule(np.nancumsum)(partial(_filled, np.cumsum, 0))
 rule(np.nancumprod)(partial(_filled, np.cumprod, 1))
 
 
-def extreme_number(func: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    """``np.min`` or ``np.max`` of the numbers, and NaN where there are none."""
+def extreme_or_infinity(a: Any, func: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """``np.min`` or ``np.max`` of the numbers, and infinite where there are none."""
+    return func(without_nan(a, np.inf if func is np.min else -np.inf), axis, keepdims=keepdims)
+
+
+def _extreme_number(func: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     a = lift(array)
-    best = func(without_nan(a, np.inf if func is np.min else -np.inf), axis, keepdims=keepdims)
+    best = extreme_or_infinity(a, func, axis, keepdims)
     if not may_hold_nan(a):
         return best
     return np.where((a == a).any(axis, keepdims=keepdims), best, np.nan)[()]
 
 
 def _nan_extreme(func: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    best = extreme_number(func, a, axis, keepdims=keepdims)
+    best = _extreme_number(func, a, axis, keepdims=keepdims)
     if best.dtype.kind == "f":
         alert(best != best, ALL_NAN)
     return best
 
 
-rule(np.fmin.reduce)(partial(extreme_number, np.min))
-rule(np.fmax.reduce)(partial(extreme_number, np.max))
+rule(np.fmin.reduce)(partial(_extreme_number, np.min))
+rule(np.fmax.reduce)(partial(_extreme_number, np.max))
 rule(np.nanmin, "tensorkit:nanmin")(partial(_nan_extreme, np.min))
 rule(np.nanmax, "tensorkit:nanmax")(partial(_nan_extreme, np.max))
 
@@ -120,7 +133,7 @@ def _nanvar(
     total = _sum_of_numbers(a, axis, dtype, a.ndim > 1)
     with quietly():
         mean = divide_by_count(total, count_numbers(a, axis, a.ndim > 1))
-    deviations = np.where(a == a, (a - mean).astype(a.dtype), 0)
+    deviations = where_equal(a, a, (a - mean).astype(a.dtype), 0)
     squares = lift(np.square(deviations).sum(axis, dtype, keepdims=keepdims))
     return variance_of_numbers(squares, count_numbers(a, axis, keepdims) - ddof)
 
