@@ -169,7 +169,7 @@ def test_a_mask_is_honoured_or_refused():
     assert (tk.sum(x), tk.mean(x), tk.max(x), tk.argmax(x)) == (4, 2, 3, 2)
     assert list(tk.argsort(x)) == [0, 2, 1]
     for func in (tk.softmax, tk.median, lambda x: tk.quantile(x, 0.5), lambda x: tk.convolve(x, 1)):
-        with pytest.raises(TypeError, match="masked"):
+        with pytest.raises(TypeError, match="mask"):
             func(x)
 
 

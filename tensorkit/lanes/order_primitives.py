@@ -1,4 +1,4 @@
-"""Steps that compare elements, and ask less than their whole order. NaN ranks above every number."""
+"""Steps that compare elements without sorting them all. NaN ranks above every number."""
 
 from typing import Any
 

@@ -28,7 +28,6 @@ from tensorkit.ops._along import (
     reduced_shape,
     run_rule,
     suits_engine,
-    unmasked,
 )
 
 __all__ = [
@@ -217,7 +216,7 @@ def nanmedian(
 
 
 def _median(func: Callable[..., Any], a: ArrayLike, axis: Any, out: Any, keepdims: bool) -> Any:
-    array = unmasked(a, func.__name__)
+    array = as_array(a)
     if suits_engine(array, _FEW_FOR_QUANTILES):
         axes = as_axes(tuple(axis) if isinstance(axis, list) else axis, array.ndim)
         with suppress(Untraceable):
@@ -281,7 +280,7 @@ def _quantile(
     keepdims: bool,
     weights: Any,
 ) -> Any:
-    array, levels = unmasked(a, func.__name__), as_array(q)
+    array, levels = as_array(a), as_array(q)
     plain = weights is None and has_kernel(levels) and levels.ndim <= 1
     if plain and suits_engine(array, _FEW_FOR_QUANTILES):
         axes = as_axes(tuple(axis) if isinstance(axis, list) else axis, array.ndim)
