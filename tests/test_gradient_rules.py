@@ -9,7 +9,6 @@ from support import normal, same
 
 import tensorkit as tk
 from tensorkit._core.front_door import operations
-from tensorkit.autograd.dispatch import call
 from tensorkit.autograd.rules import CONSTANT, REFUSED, RULES
 
 CASES = []
@@ -107,7 +106,7 @@ for axis in (0, -1):
 for mode in ("full", "same", "valid"):
     for taps in (1, 3, 4, 8):
         case("convolve", np.convolve, (6,), (taps,), mode=mode)
-        case("convolve", partial(call, tk.convolve, "convolve"), (5, 3), (taps,), mode=mode, axis=0)
+        named("convolve", (5, 3), (taps,), mode=mode, axis=0)
 for n in (0, 1, 2, 5):
     named("diff", (4, 3), n=n, axis=0)
 
