@@ -275,11 +275,11 @@ def test_mode_and_ranks_may_omit_nan():
 
 @pytest.mark.parametrize("name", [*REDUCTIONS, "vector_norm", "logsumexp"])
 def test_reductions_allocate_nothing_like_the_input(name):
-    x = np.ones((1500, 1500))
+    x = np.ones((3000, 3000))  # Far more than the scratch, which is a few times the L2 cache.
     for view, axis in ((x, 0), (x, None), (x.T, None), (x[1:, 1:], None), (x[::-1, ::2], None)):
         tk.empty_cache()
         tracemalloc.start()
-        with tk.options(threads=2):
+        with tk.options(threads=1):
             getattr(tk, name)(view, axis=axis)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
