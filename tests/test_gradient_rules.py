@@ -9,6 +9,7 @@ from support import normal, same
 
 import tensorkit as tk
 from tensorkit._core.front_door import operations
+from tensorkit.autograd.lane_gradients import DIFFERENTIATED
 from tensorkit.autograd.rules import CONSTANT, REFUSED, RULES
 
 CASES = []
@@ -246,7 +247,7 @@ def takes_arrays(name):
 
 @pytest.mark.parametrize("name", [name for name in dir(tk) if takes_arrays(name)])
 def test_each_operation_has_a_rule_or_a_stated_reason(name):
-    assert (name in RULES) + (name in CONSTANT) + (name in REFUSED) == 1
+    assert (name in RULES) + (name in CONSTANT) + (name in REFUSED) + (name in DIFFERENTIATED) == 1
 
 
 @pytest.mark.parametrize("name", sorted(RULES.keys() & operations.keys()))

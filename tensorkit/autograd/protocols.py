@@ -10,6 +10,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.front_door import Operation, operations
 from tensorkit.autograd.dispatch import Call, call
+from tensorkit.autograd.lane_gradients import DIFFERENTIATED, differentiate_lanes
 from tensorkit.autograd.variable import Variable
 
 # These hand lanes of their operands to the user's code, which may write to them or keep them.
@@ -20,6 +21,9 @@ _SYNONYMS = {"amax": "max", "amin": "min", "around": "round"}
 
 def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for Tensors."""
+    if operation.__name__ in DIFFERENTIATED:
+        if (result := differentiate_lanes(operation, args, kwargs)) is not NotImplemented:
+            return result
     invocation = Call(operation, operation.__name__, args, kwargs)
     if operation.__name__ in _LANE_FUNCTIONS and not invocation.needs_gradient():
         for tensor in invocation.tensors:

@@ -237,10 +237,12 @@ class Tensor(Variable, NDArrayOperatorsMixin):
 
     def item(self) -> Any:
         """The only element, as a Python number."""
+        self._check_python_numbers()
         return self._array.item()
 
     def tolist(self) -> Any:
         """The values as nested lists of Python numbers."""
+        self._check_python_numbers()
         return self._array.tolist()
 
     def __bool__(self) -> bool:
@@ -257,7 +259,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
         return float(self._array)
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self.item(), ndigits)
+        return round(self._array.item(), ndigits)
 
     def __format__(self, spec: str) -> str:
         return format(self._array, spec)

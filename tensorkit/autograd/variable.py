@@ -2,7 +2,9 @@
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self, cast
 
 import numpy as np
@@ -20,6 +22,17 @@ from tensorkit.ops.elementwise import add
 _PICKLE_VERSION = 1
 
 _accumulating = threading.Lock()
+_in_lane_function = ContextVar("tensorkit_in_lane_function", default=False)
+
+
+@contextmanager
+def refusing_python_numbers() -> Iterator[None]:
+    """Around a lane function: its trace differentiates through `item`, so a Tensor must not cut."""
+    token = _in_lane_function.set(True)
+    try:
+        yield
+    finally:
+        _in_lane_function.reset(token)
 
 
 class Variable(BufferExporter):
@@ -218,6 +231,13 @@ class Variable(BufferExporter):
             raise RuntimeError(
                 "converting a Tensor that requires a gradient would drop that gradient; "
                 "if that is meant, use detach(), numpy() or item()"
+            )
+
+    def _check_python_numbers(self) -> None:
+        if self._source and is_recording() and _in_lane_function.get():
+            raise RuntimeError(
+                "item() or tolist() in a lane function that cannot be traced would drop a "
+                "gradient; if that is meant, detach() first"
             )
 
     def _export(self) -> Array:

@@ -12,6 +12,7 @@ from tensorkit.lanes.results import Spec
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, record, split_results
 from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable
+from tensorkit.lanes.tracer.values import Traced
 
 _LONGEST_REHEARSAL = 4096
 
@@ -46,6 +47,10 @@ class LaneCall:
             for lanes in self.lanes
         ]
 
+    def capture(self, real: Any) -> Traced | None:
+        """The stand-in for an object that the gate does not know. Only subclasses have any."""
+        return None
+
     def record(
         self, number: int, results: str, most_nodes: int = MAX_NODES, *, depth: bool = False
     ) -> Recording:
@@ -54,7 +59,7 @@ class LaneCall:
         for lane in sample:
             if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
                 raise Untraceable(f"is given lanes of dtype {lane.dtype}")
-        with Gate() as gate:
+        with Gate(self.capture) as gate:
             recording = record(
                 self.through(gate),
                 sample,
@@ -78,7 +83,7 @@ class LaneCall:
         """For no lanes at all: the results of a trace on ones, or else one float64 scalar."""
         ones = [np.ones(lanes.shape[-1], lanes.dtype) for lanes in self.lanes]
         try:
-            recording = record(self.through(Gate()), ones, results="several")
+            recording = record(self.through(Gate(self.capture)), ones, results="several")
         except Exception:
             return [((), np.dtype(np.float64))], False
         return recording.results, recording.is_tuple

@@ -90,8 +90,8 @@ def map_lanes(func: Callable[..., Any], *arrays: ArrayLike, axis: int = -1, out:
     >>> tk.map_lanes(lambda v, w: (v @ w, v.max()), x, [1.0, 0.5])
     (array([ 2.5, 20. ]), array([ 3., 20.]))
     """
-    operands, axis = _broadcast_operands(arrays, axis)
-    call = LaneCall(func, [_read_only(operand) for operand in operands], axis)
+    operands, axis = broadcast_operands(arrays, axis)
+    call = LaneCall(func, [read_only(operand) for operand in operands], axis)
     results = PromotedResults(operands[0], axis)
     if call.count:
         driver.run(call, results)
@@ -104,7 +104,7 @@ def map_lanes(func: Callable[..., Any], *arrays: ArrayLike, axis: int = -1, out:
     return out
 
 
-def _broadcast_operands(arrays: Sequence[ArrayLike], axis: int) -> tuple[list[Array], int]:
+def broadcast_operands(arrays: Sequence[ArrayLike], axis: int) -> tuple[list[Array], int]:
     if not arrays:
         raise TypeError("at least one array is needed")
     operands = [_without_matrix(array) for array in arrays]
@@ -119,7 +119,7 @@ def _without_matrix(value: ArrayLike) -> Array:
     return np.asarray(array) if isinstance(array, np.matrix) else array
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
@@ -195,7 +195,7 @@ def _writeable_if_shared(value: ArrayLike) -> Array:
     """A write to the copy of a list would be lost, so such a copy is read-only."""
     array = _without_matrix(value)
     shared = isinstance(value, np.ndarray) or np.may_share_memory(array, as_array(value))
-    return array if shared else _read_only(array)
+    return array if shared else read_only(array)
 
 
 @front_door
@@ -229,6 +229,6 @@ def explain(
     >>> tk.explain(np.random.permutation, x).engine
     'loop'
     """
-    operands, axis = _broadcast_operands(arrays, axis)
+    operands, axis = broadcast_operands(arrays, axis)
     call = LaneCall(func, operands, axis, args, kwargs)
     return driver.explain(call, DiscardedResults(operands[0], axis))

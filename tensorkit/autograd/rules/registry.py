@@ -113,7 +113,6 @@ CONSTANT = {
 # These refuse a Tensor that requires a gradient.
 REFUSED = {
     **_because("it works by writing to its operands; use map_lanes", "dim_apply2 dim_apply3"),
-    **_because("it runs the function on plain arrays", "apply_along_axis map_lanes"),
     **_because("the most common value jumps when one of its copies moves", "mode"),
 }
 

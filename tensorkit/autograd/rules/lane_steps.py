@@ -1,0 +1,314 @@
+"""Gradient rules for the steps of a lane graph. They run inside a trace, and add to its graph.
+
+A rule takes the node, its value `y` and its operands, as traced flat vectors, and returns a
+pullback for each leading operand. Only the pullbacks that are needed are called.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorkit.autograd.rules.axes import quotient_or_zero
+from tensorkit.autograd.rules.registry import RULES
+from tensorkit.lanes import order_primitives, primitives
+from tensorkit.lanes.graph import INPUT, Node, Primitive
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace, emit
+from tensorkit.lanes.tracer.values import array_of, lift
+from tensorkit.lanes.tracer.vectors import INT, repeated
+
+Vector: TypeAlias = Any  # A traced array.
+StepPullbacks: TypeAlias = Sequence[Callable[[Vector], Vector] | None]
+StepRule: TypeAlias = Callable[..., StepPullbacks]
+
+_STEP_RULES: dict[Primitive, StepRule] = {}
+
+
+def _rule(primitive: Primitive) -> Callable[[StepRule], StepRule]:
+    return lambda rule: _STEP_RULES.setdefault(primitive, rule)
+
+
+def no_rule(node: Node) -> Untraceable:
+    return Untraceable(f"uses {node.name} of dtype {node.dtype}, which has no fused gradient")
+
+
+def step_pullbacks(node: Node, y: Vector, operands: Sequence[Vector]) -> StepPullbacks:
+    if node.op not in _STEP_RULES or node.dtype.kind != "f":
+        raise no_rule(node)
+    return _STEP_RULES[node.op](node, y, *operands)
+
+
+def only_routes(node: Node) -> bool:
+    """Whether a step just picks and adds elements, so that its pullbacks never multiply by data."""
+    if node.op in (primitives.REDUCE, primitives.SCAN):
+        return node.params not in (np.prod, np.multiply)
+    if node.op is primitives.UFUNC:
+        return node.params[0] in (np.add, np.maximum, np.minimum, np.fmax, np.fmin)
+    return node.op not in (primitives.CORRELATE, primitives.MATVEC)
+
+
+def zeros(length: int, dtype: Any) -> Vector:
+    return lift(np.zeros(length, dtype))
+
+
+def stretched(x: Vector, length: int) -> Vector:
+    return array_of(repeated(x.value, length))
+
+
+def maker_of(x: Vector) -> Node | None:
+    """The step that computed `x`, unless it is a constant."""
+    return None if x.value.constant is not None else current_trace().nodes[x.value.index]
+
+
+def _step(op: Primitive, args: Sequence[Any], dtype: Any, length: int, params: Any) -> Vector:
+    return array_of(emit(op, [lift(arg).value for arg in args], dtype, length, params))
+
+
+def _take(x: Vector, indices: Vector) -> Vector:
+    return _step(primitives.TAKE, [x, indices], x.dtype, indices.size, None)
+
+
+def _scatter(g: Vector, indices: Vector, length: int) -> Vector:
+    """Add `g` into zeros. Indices outside them are skipped."""
+    return _step(primitives.PUT, [zeros(length, g.dtype), indices, g], g.dtype, length, True)
+
+
+def _order(x: Vector) -> Vector:
+    return _step(primitives.ARGSORT, [x], INT, x.size, "stable")
+
+
+def _gathered(indices: Vector, x: Vector) -> StepPullbacks:
+    """The pullback of ``x[indices]``."""
+    return [lambda g: _scatter(g, indices, x.size)]
+
+
+# Elementwise steps
+
+
+def _of_exp(g: Vector, y: Vector) -> Vector:
+    """Zero times an overflow is zero: a sigmoid saturates that way."""
+    product = g * y
+    return np.where(np.isnan(product), g * np.minimum(y, np.finfo(y.dtype).max), product)
+
+
+def _is_sum_of_squares(x: Vector) -> bool:
+    """Or their mean. The root of one is a norm, whose gradient at zero is taken to be zero."""
+    nodes, node = current_trace().nodes, maker_of(x)
+    while node and (node.op is primitives.CAST or node.name == "divide"):
+        node = nodes[node.args[0]]
+    if not node or node.name not in ("sum", "sum_first"):
+        return False
+    term = nodes[node.args[0]]
+    return term.name == "square" or (term.name == "multiply" and len(set(term.args)) == 1)
+
+
+def _of_sqrt(g: Vector, y: Vector, x: Vector) -> Vector:
+    return quotient_or_zero(g, 2 * y) if _is_sum_of_squares(x) else g / (2 * y)
+
+
+def _share(g: Vector, y: Vector, x: Vector, other: Vector) -> Vector:
+    return np.where(x == y, np.where(x == other, g / 2, g), 0)
+
+
+def _bell(x: Vector) -> Vector:
+    return np.exp(-x * x) * (2 / math.sqrt(math.pi))
+
+
+# Rules that Tensors lack, or that would call our kernels. The rest are shared with Tensors.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "multiply": lambda y, x1, x2: (lambda g: g * x2, lambda g: g * x1),
+    "divide": lambda y, x1, x2: (lambda g: g / x2, lambda g: -(g / x2 * y)),
+    "square": lambda y, x: lambda g: 2 * g * x,
+    "sqrt": lambda y, x: lambda g: _of_sqrt(g, y, x),
+    "exp": lambda y, x: lambda g: _of_exp(g, y),
+    "log": lambda y, x: lambda g: g / x,
+    "tanh": lambda y, x: lambda g: g * (1 - y * y),
+    "fmax": lambda y, x1, x2: (lambda g: _share(g, y, x1, x2), lambda g: _share(g, y, x2, x1)),
+    "fmod": lambda y, x1, x2: (lambda g: g, lambda g: -g * np.rint((x1 - y) / x2)),
+    "copysign": lambda y, x1, x2: (lambda g: g * np.sign(x1) * np.sign(y), None),
+    "degrees": lambda y, x: np.degrees,
+    "radians": lambda y, x: np.radians,
+    "erf": lambda y, x: lambda g: g * _bell(x),
+    "erfc": lambda y, x: lambda g: -g * _bell(x),
+    "ndtr": lambda y, x: lambda g: g * _bell(x / math.sqrt(2)) / math.sqrt(8),
+    "logit": lambda y, x: lambda g: g / (x * (1 - x)),
+    "log_expit": lambda y, x: lambda g: -g * np.expm1(y),
+    "entr": lambda y, x: lambda g: -g * (1 + np.log(x)),
+    "xlogy": lambda y, x1, x2: (
+        lambda g: g * np.log(x2),
+        lambda g: np.where(x1 == 0, 0, g * x1 / x2),
+    ),
+    **dict.fromkeys(("sign", "floor", "ceil", "trunc", "rint", "floor_divide"), lambda *_: ()),
+}
+
+# Other spellings, those of the C library among them.
+_SYNONYMS = {
+    **{f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
+    "pow": "power",
+    "float_power": "power",
+    "fmin": "fmax",
+    "conjugate": "positive",
+    "rad2deg": "degrees",
+    "deg2rad": "radians",
+}
+
+
+@_rule(primitives.UFUNC)
+def _ufunc(node: Node, y: Vector, *operands: Vector) -> StepPullbacks:
+    name = _SYNONYMS.get(node.name, node.name)
+    if name not in _UFUNCS and name not in RULES:
+        raise no_rule(node)
+    found = (_UFUNCS.get(name) or RULES[name].function)(y, *operands)
+    return found if isinstance(found, tuple) else [found]
+
+
+@_rule(primitives.CAST)
+def _cast(node: Node, y: Vector, x: Vector) -> StepPullbacks:
+    return [lambda g: g.astype(x.dtype)]
+
+
+@_rule(primitives.WHERE)
+def _where(node: Node, y: Vector, condition: Vector, *choices: Vector) -> StepPullbacks:
+    return None, lambda g: np.where(condition, g, 0), lambda g: np.where(condition, 0, g)
+
+
+# Moving elements
+
+
+@_rule(primitives.SLICE)
+def _slice(node: Node, y: Vector, x: Vector) -> StepPullbacks:
+    start, step = node.params
+
+    def pullback(g: Vector) -> Vector:
+        whole = zeros(x.size, g.dtype)
+        if step == 0:
+            whole[start] = g.sum()
+        elif step > 0:
+            whole[start::step][: node.length] = g
+        else:
+            whole[start + step * (node.length - 1) : start + 1 : -step] = g[::-1]
+        return whole
+
+    return [pullback]
+
+
+@_rule(primitives.CONCATENATE)
+def _concatenate(node: Node, y: Vector, *parts: Vector) -> StepPullbacks:
+    def part_of(stop: int, length: int) -> Callable[[Vector], Vector]:
+        return lambda g: g[stop - length : stop]
+
+    lengths = [part.size for part in parts]
+    return list(map(part_of, np.cumsum(lengths).tolist(), lengths))
+
+
+@_rule(primitives.TAKE)
+def _take_rule(node: Node, y: Vector, x: Vector, indices: Vector) -> StepPullbacks:
+    return _gathered(np.clip(indices, 0, x.size - 1), x)
+
+
+@_rule(primitives.PUT)
+def _put(node: Node, y: Vector, x: Vector, indices: Vector, values: Vector) -> StepPullbacks:
+    if node.params:
+        inside = (indices >= 0) & (indices < x.size)
+        return lambda g: g, None, lambda g: np.where(inside, _take(g, indices), 0)
+    blank, numbers = np.full(x.size, -1, INT), np.arange(indices.size, dtype=INT)
+    last_writer = _step(primitives.PUT, [blank, indices, numbers], INT, x.size, False)
+    return (
+        lambda g: np.where(last_writer < 0, g, 0),
+        None,
+        lambda g: _scatter(g, last_writer, indices.size),
+    )
+
+
+@_rule(primitives.COMPRESS)
+def _compress(node: Node, y: Vector, x: Vector, mask: Vector) -> StepPullbacks:
+    return _gathered(_step(node.op, [np.arange(x.size, dtype=INT), mask], INT, x.size, None), x)
+
+
+@_rule(primitives.SORT)
+def _sort(node: Node, y: Vector, x: Vector) -> StepPullbacks:
+    return _gathered(_order(x), x)
+
+
+@_rule(order_primitives.SELECT)
+def _select(node: Node, y: Vector, x: Vector, ranks: Vector) -> StepPullbacks:
+    return _gathered(_take(_order(x), ranks), x)
+
+
+@_rule(order_primitives.PARTITION)
+def _partition(node: Node, y: Vector, x: Vector) -> StepPullbacks:
+    return [lambda g: _scatter(_take(g, _order(y)), _order(x), x.size)]
+
+
+@_rule(order_primitives.RANK)
+def _rank(node: Node, y: Vector, x: Vector) -> StepPullbacks:
+    return ()
+
+
+# Reductions, scans and products
+
+
+def _products_before(x: Vector) -> Vector:
+    return np.concatenate([np.ones(1, x.dtype), np.cumprod(x)[:-1]])
+
+
+@_rule(primitives.REDUCE)
+def _reduce(node: Node, y: Vector, x: Vector) -> StepPullbacks:
+    def spread(g: Vector) -> Vector:
+        return g if node.length == 1 else np.repeat(g, x.size // node.length)
+
+    if node.params is np.sum:
+        return [spread]
+    if node.params is np.prod:
+        if node.length > 1:
+            raise no_rule(node)
+        return [lambda g: g * _products_before(x) * _products_before(x[::-1])[::-1]]
+    chosen = (x == spread(y)) | np.isnan(x)
+    if node.length == 1 and (maker := maker_of(x)) and maker.op is not INPUT:
+        # A long lane's `x` is computed once per pass, and its exp may differ in the last bit.
+        chosen |= np.arange(x.size) == (x.argmax() if node.params is np.max else x.argmin())
+    ties = chosen.astype(np.promote_types(x.dtype, np.float32)).reshape(node.length, -1).sum(1)
+    return [lambda g: np.where(chosen, spread((g / ties).astype(g.dtype)), 0)]
+
+
+@_rule(primitives.SUM_FIRST)
+def _sum_first(node: Node, y: Vector, x: Vector, count: Vector) -> StepPullbacks:
+    return [lambda g: np.where(np.arange(x.size) < count, g, 0)]
+
+
+def _of_cumprod(g: Vector, x: Vector) -> Vector:
+    """As for Tensors: solve ``tail[i] = g[i] + x[i + 1] * tail[i + 1]`` by doubling."""
+    tail, factors, reach = g, x[1:], 1
+    while reach < x.size:
+        tail = np.concatenate([tail[:-reach] + factors * tail[reach:], tail[-reach:]])
+        if reach < factors.size:
+            factors = factors[:-reach] * factors[reach:]
+        reach *= 2
+    return _products_before(x) * tail
+
+
+@_rule(primitives.SCAN)
+def _scan(node: Node, y: Vector, x: Vector) -> StepPullbacks:
+    if node.params is np.add:
+        return [lambda g: np.cumsum(g[::-1])[::-1]]
+    if node.params is np.multiply:
+        return [lambda g: _of_cumprod(g, x)]
+    records = np.where((x == y) | np.isnan(x), np.arange(x.size, dtype=INT), 0)
+    return _gathered(np.maximum.accumulate(records), x)
+
+
+@_rule(primitives.CORRELATE)
+def _correlate(node: Node, y: Vector, x: Vector, taps: Vector) -> StepPullbacks:
+    return (
+        lambda g: _step(node.op, [g, taps[::-1]], g.dtype, x.size, taps.size - 1 - node.params),
+        lambda g: _step(node.op, [x, g], g.dtype, taps.size, node.params),
+    )
+
+
+@_rule(primitives.MATVEC)
+def _matvec(node: Node, y: Vector, matrix: Vector, x: Vector) -> StepPullbacks:
+    return (
+        lambda g: np.outer(g, x).ravel(),
+        lambda g: _step(node.op, [matrix.reshape(y.size, -1).T, g], g.dtype, x.size, None),
+    )
