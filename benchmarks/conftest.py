@@ -1,12 +1,13 @@
 """The one way that every benchmark is timed; `report.py` turns the saved run into ratios."""
 
 import importlib.util
+import os
 import time
 
 import pytest
 
 # PyTorch shares libgomp with tensorkit. Loading it first leaves it its own spin settings.
-if importlib.util.find_spec("torch"):
+if importlib.util.find_spec("torch") and not os.environ.get("TENSORKIT_FIRST"):
     importlib.import_module("torch")
 
 # The idle threads of OpenBLAS and OpenMP spin, and would slow the next library.
