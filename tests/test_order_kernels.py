@@ -54,6 +54,7 @@ def test_one_long_lane(threads, length):
     order = tk.argsort(x)
     same(tk.sort(x), np.sort(x))
     same(tk.take_along_axis(x, order), np.sort(x))
+    same(tk.mode(np.rint(x)), scipy.stats.mode(np.rint(x)))
 
 
 @pytest.mark.parametrize("levels", [1, 4, 30])

@@ -375,7 +375,9 @@ def mode(
     if nan_policy != "propagate" and not _has_nan(x, nan_policy):
         nan_policy = "propagate"
     lanes, along = merged_in_any_order(x, axes)
-    if lanes.shape[along]:
+    if _splits(lanes):
+        found = run_named(rules.mode_of_sorted, [_sorted_in_halves(lanes)], 0, nan_policy)
+    elif lanes.shape[along]:
         found = run_named(rules.mode, [lanes], along, 0, nan_policy)
     else:
         found = [np.full(shape, np.nan, np.result_type(x, 1.0)), np.zeros(shape, np.int64)]

@@ -212,6 +212,8 @@ static void NAME(longest_run)(const tile *t)
     for (ptrdiff_t l = 0; l < t->lanes; l++) {
         i64 longest = 1, last = 0;
         for (ptrdiff_t i = 1; i < x.length; i++) {
+            if (AT(T, x, l, i - longest) < AT(T, x, l, i))
+                continue;
             const KEY start = NAME(bits_at)(x, l, i - longest), end = NAME(bits_at)(x, l, i);
             if (NAME(tying_key)(start, 0) == NAME(tying_key)(end, 0)) {
                 longest++;

@@ -164,22 +164,24 @@ def _rankdata(
     return ranks_of_numbers(x, method)
 
 
-@rule("tensorkit:mode")
-def mode(a: Any, axis: Any = 0, nan_policy: str = "propagate", keepdims: bool = False) -> Any:
-    check_choice("nan_policy", nan_policy, NAN_POLICIES)
-    x = as_vector(a, axis)
-    ordered = runs = _sort(x)
-    if nan_policy == "raise":
-        _require_numbers(x)
-    omitting = nan_policy == "omit" and x.dtype.kind == "f"
+def mode_of_sorted(ordered: Any, nan_policy: str) -> tuple[Any, Any]:
+    runs, omitting = ordered, nan_policy == "omit" and ordered.dtype.kind == "f"
     if omitting:
         # Number the runs, and give each NaN one of its own.
         runs = np.cumsum(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
     last, count = map(lift, array_of(emit(LONGEST_RUN, [runs.value], INT, 2)))
-    if omitting:
-        count = np.minimum(count, count_numbers(x))
+    return _taken(ordered, last), np.minimum(count, count_numbers(ordered)) if omitting else count
+
+
+@rule("tensorkit:mode")
+def mode(a: Any, axis: Any = 0, nan_policy: str = "propagate", keepdims: bool = False) -> Any:
+    check_choice("nan_policy", nan_policy, NAN_POLICIES)
+    x = as_vector(a, axis)
+    if nan_policy == "raise":
+        _require_numbers(x)
     shape = (1,) * lift(a).ndim if keepdims else ()
-    return ModeResult(*(result_of(lift(v).value, shape) for v in (_taken(ordered, last), count)))
+    found = mode_of_sorted(_sort(x), nan_policy)
+    return ModeResult(*(result_of(lift(each).value, shape) for each in found))
 
 
 @rule("scipy.stats:mode")
