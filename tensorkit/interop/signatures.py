@@ -81,7 +81,7 @@ class Call:
 
     def origins(self, ndim: int, axes: Sequence[int], result_ndim: int) -> list[int | None]:
         """For each dimension of a result, the operands' dimension that it stands for, if any."""
-        levels = np.ndim(self.settings.get("q"))
+        levels = np.ndim(self.settings.get("q", 0))
         others: list[int | None] = [axis for axis in range(ndim) if axis not in axes]
         if result_ndim - levels == ndim:
             return [*[None] * levels, *range(ndim)]

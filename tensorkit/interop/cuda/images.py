@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from tensorkit.lanes.engines.device import first_extreme
 from tensorkit.ops._windows import Window
 from tensorkit.ops.conv import _window
 from tensorkit.ops.pooling import pooling_window
+
+
+_geometry = itemgetter("stride", "padding", "dilation")
 
 
 def _taps(window: Window, positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:
@@ -85,7 +89,7 @@ def run(call: Call, x: Any) -> Any:
 
 def _convolve(call: Call, x: Any, size: Sequence[int]) -> Any:
     weight, groups = call.settings["weight"].astype(x.dtype, copy=False), call.settings["groups"]
-    window = _window(weight.shape[2:], *map(call.settings.get, ("stride", "padding", "dilation")))
+    window = _window(weight.shape[2:], *_geometry(call.settings))
     if call.name == "conv_transpose2d":
         return _spread(x, weight, size, window, groups)
     return _filters(weight, groups) @ _matrices(_unfold(x, window), 4, groups)
@@ -99,9 +103,7 @@ def _pool(call: Call, x: Any) -> Any:
 
 
 def _patches(call: Call, x: Any, shape: tuple[int, ...]) -> Any:
-    window = Window.checked(
-        *map(call.settings.get, ("kernel_size", "stride", "padding", "dilation"))
-    )
+    window = Window.checked(call.settings["kernel_size"], *_geometry(call.settings))
     if call.name == "col2im":
         patches = x.reshape(*shape[:-2], window.taps, *window.output_size(shape[-2:]))
         return _fold(patches, shape[-2:], window)
