@@ -19,6 +19,7 @@ EXACT = {
     "prod": np.prod,
     "extremes": lambda v: [v.min(), v.max()],
     "positions": lambda v: [v.argmin(), v.argmax()],
+    "skipping NaN": lambda v: [np.nansum(v), np.nanmin(v), np.nanmax(v)],
     "any and all": lambda v: [v.any(), v.all()],
     "z-score": lambda v: (v - v.mean()) / v.std(),
     "sum of squares": lambda v: np.sum(v * v),
@@ -88,7 +89,7 @@ def test_long_lanes(name, shape, axis, isa, threads):
     check(name, axis, normal(*shape, dtype="f4"))
 
 
-@pytest.mark.parametrize("name", ["extremes", "positions", "sum"])
+@pytest.mark.parametrize("name", ["extremes", "positions", "sum", "skipping NaN"])
 def test_long_lanes_with_ties_and_nan(name):
     x = ints(100_000, 9)
     x[[70_000, 90_000], 1], x[5, 2] = np.nan, np.inf

@@ -17,7 +17,7 @@ def _changes(x: Array) -> Any:
 
 @_primitive(elementwise=True)
 def WHERE_EQUAL(node: Node, a: Array, b: Array, x: Array, y: Array) -> Array:
-    """All four are float32, or all are float64."""
+    """All four are float32, or all float64. If it only replaces NaN, `params` says by what."""
     return np.where(a == b, x, y)
 
 

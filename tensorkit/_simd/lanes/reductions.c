@@ -1,8 +1,19 @@
 /* Reductions and scans. Lowering widens the other dtypes to these. */
+#include <math.h>
+
 #include "maps.h"
 #include "registers.h"
 
 typedef enum { ADD, MULTIPLY, MINIMUM, MAXIMUM } operation;
+
+/* What is reduced: the elements, their products with a second operand's, or those not NaN. */
+typedef enum { ELEMENTS, PRODUCTS, NUMBERS } terms;
+
+#define BY_KIND(kind, of_elements, of_products, of_numbers) \
+    ((kind) == ELEMENTS ? NAME(of_elements) : (kind) == PRODUCTS ? NAME(of_products) : NAME(of_numbers))
+
+/* What stands in for NaN, because it changes no result. */
+#define NEUTRAL(op) ((op) == ADD ? 0 : (op) == MINIMUM ? INFINITY : -INFINITY)
 
 /* NumPy sums a run of up to this many elements in eight interleaved accumulators. */
 enum { LEAF = 128 };
@@ -61,9 +72,14 @@ INLINE view section_of(view v, ptrdiff_t start, ptrdiff_t stride, ptrdiff_t leng
     KERNEL(add_scan_##T, "=", size, size), KERNEL(multiply_scan_##T, "=", size, size),   \
     KERNEL(minimum_scan_##T, "=", size, size), KERNEL(maximum_scan_##T, "=", size, size)
 
+#define LIST_SKIPPING_NAN(T, size)                                                       \
+    KERNEL(nansum_##T, "m", size, size), KERNEL(nanmin_##T, "m", size, size),            \
+    KERNEL(nanmax_##T, "m", size, size)
+
 const kernel_entry ISA_NAME(reductions)[] = {
     LIST_ORDERED(f32), LIST_ORDERED(f64), LIST_ORDERED(i64),
     LIST_ORDERED(u64), LIST_ORDERED(i32), LIST_ORDERED(u8),
     LIST_ARITHMETIC(f32, 4), LIST_ARITHMETIC(f64, 8), LIST_ARITHMETIC(i64, 8),
+    LIST_SKIPPING_NAN(f32, 4), LIST_SKIPPING_NAN(f64, 8),
     {0},
 };

@@ -5,16 +5,23 @@
 
 #define ROWS_AT_ONCE 8
 
-/* Element i of the lanes from l on: of x, or with `products` of x times y. */
-INLINE T NAME(term)(view x, view y, ptrdiff_t l, ptrdiff_t i, int products)
+/* Term i of lane l, and below of a vector of lanes from l on. */
+INLINE T NAME(term)(view x, view y, ptrdiff_t l, ptrdiff_t i, operation op, terms kind)
 {
-    return products ? AT(T, x, l, i) * AT(T, y, l, i) : AT(T, x, l, i);
+    const T a = AT(T, x, l, i);
+    if (kind == NUMBERS && IS_NAN(a))
+        return (T)NEUTRAL(op);
+    return kind == PRODUCTS ? a * AT(T, y, l, i) : a;
 }
 
-INLINE V NAME(terms)(view x, view y, ptrdiff_t l, ptrdiff_t i, int products)
+INLINE V NAME(terms)(view x, view y, ptrdiff_t l, ptrdiff_t i, operation op, terms kind)
 {
     const V a = *(const V *)&AT(T, x, l, i);
-    if (!products)
+#if IS_FLOAT
+    if (kind == NUMBERS)
+        return SELECT(a == a, a, (T)NEUTRAL(op) - (V){0});
+#endif
+    if (kind != PRODUCTS)
         return a;
     if (y.lane == 0)
         return a * AT(T, y, 0, i);
@@ -22,14 +29,14 @@ INLINE V NAME(terms)(view x, view y, ptrdiff_t l, ptrdiff_t i, int products)
 }
 
 INLINE void NAME(fold_vectors)(T *acc, view x, view y, ptrdiff_t l, int count, operation op,
-                               int products, int resume)
+                               terms kind, int resume)
 {
     V total[4];
     for (int v = 0; v < count; v++)
-        total[v] = resume ? ((V *)(acc + l))[v] : NAME(terms)(x, y, l + v * WIDTH, 0, products);
+        total[v] = resume ? ((V *)(acc + l))[v] : NAME(terms)(x, y, l + v * WIDTH, 0, op, kind);
     for (ptrdiff_t i = !resume; i < x.length; i++)
         for (int v = 0; v < count; v++) {
-            const V next = NAME(terms)(x, y, l + v * WIDTH, i, products);
+            const V next = NAME(terms)(x, y, l + v * WIDTH, i, op, kind);
             total[v] = NAME(combine_vectors)(op, total[v], next);
         }
     for (int v = 0; v < count; v++)
@@ -37,20 +44,20 @@ INLINE void NAME(fold_vectors)(T *acc, view x, view y, ptrdiff_t l, int count, o
 }
 
 INLINE void NAME(fold_scalars)(T *acc, view x, view y, ptrdiff_t l, int count, operation op,
-                               int products, int resume)
+                               terms kind, int resume)
 {
     T total[SIDE_BY_SIDE];
     for (int s = 0; s < count; s++)
-        total[s] = resume ? acc[l + s] : NAME(term)(x, y, l + s, 0, products);
+        total[s] = resume ? acc[l + s] : NAME(term)(x, y, l + s, 0, op, kind);
     for (ptrdiff_t i = !resume; i < x.length; i++)
         for (int s = 0; s < count; s++)
-            total[s] = NAME(combine)(op, total[s], NAME(term)(x, y, l + s, i, products));
+            total[s] = NAME(combine)(op, total[s], NAME(term)(x, y, l + s, i, op, kind));
     for (int s = 0; s < count; s++)
         acc[l + s] = total[s];
 }
 
 /* Folds each lane's terms into `acc` in order, going on from what is there if `resume`. */
-INLINE void NAME(fold_across)(T *acc, view x, view y, ptrdiff_t lanes, operation op, int products,
+INLINE void NAME(fold_across)(T *acc, view x, view y, ptrdiff_t lanes, operation op, terms kind,
                               int resume)
 {
     const int dense = x.lane == sizeof(T) && (y.lane == sizeof(T) || y.lane == 0);
@@ -63,13 +70,13 @@ INLINE void NAME(fold_across)(T *acc, view x, view y, ptrdiff_t lanes, operation
         const view b = section_of(y, start, 1, a.length);
         ptrdiff_t l = 0;
         for (; dense && l + 4 * WIDTH <= lanes; l += 4 * WIDTH)
-            NAME(fold_vectors)(acc, a, b, l, 4, op, products, resume);
+            NAME(fold_vectors)(acc, a, b, l, 4, op, kind, resume);
         for (; dense && l + WIDTH <= lanes; l += WIDTH)
-            NAME(fold_vectors)(acc, a, b, l, 1, op, products, resume);
+            NAME(fold_vectors)(acc, a, b, l, 1, op, kind, resume);
         for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE)
-            NAME(fold_scalars)(acc, a, b, l, SIDE_BY_SIDE, op, products, resume);
+            NAME(fold_scalars)(acc, a, b, l, SIDE_BY_SIDE, op, kind, resume);
         for (; l < lanes; l++)
-            NAME(fold_scalars)(acc, a, b, l, 1, op, products, resume);
+            NAME(fold_scalars)(acc, a, b, l, 1, op, kind, resume);
     }
 }
 
@@ -79,40 +86,37 @@ INLINE int NAME(rows_touch)(view x, ptrdiff_t lanes)
     return x.lane == sizeof(T) && x.step == lanes * x.lane;
 }
 
-INLINE void NAME(add_leaf_across)(T *restrict total, view x, view y, ptrdiff_t lanes, int products)
+INLINE void NAME(add_leaf_across)(T *restrict total, view x, view y, ptrdiff_t lanes, terms kind)
 {
     const ptrdiff_t rounds = x.length / 8;
     const int together = NAME(rows_touch)(x, lanes) && NAME(rows_touch)(y, lanes);
     T accumulators[8 * STRIP];
     const T *r = accumulators;
-    if (together && rounds == 1 && !products)
+    if (together && rounds == 1 && kind == ELEMENTS)
         r = (const T *)x.data;
     else if (rounds)
         for (int j = 0; j < (together ? 1 : 8); j++)
             NAME(fold_across)(accumulators + j * lanes, section_of(x, j, 8, rounds),
                               section_of(y, j, 8, rounds), together ? 8 * lanes : lanes, ADD,
-                              products, 0);
+                              kind, 0);
     if (rounds)
         for (ptrdiff_t l = 0; l < lanes; l++, r++)
             total[l] = ((r[0] + r[lanes]) + (r[2 * lanes] + r[3 * lanes]))
                        + ((r[4 * lanes] + r[5 * lanes]) + (r[6 * lanes] + r[7 * lanes]));
     if (x.length % 8)
         NAME(fold_across)(total, section_of(x, 8 * rounds, 1, x.length % 8),
-                          section_of(y, 8 * rounds, 1, x.length % 8), lanes, ADD, products,
+                          section_of(y, 8 * rounds, 1, x.length % 8), lanes, ADD, kind,
                           rounds > 0);
 }
 
-static __attribute__((noinline, unused)) void NAME(sum_leaf_across)(T *total, view x, view y,
-                                                                    ptrdiff_t lanes)
-{
-    NAME(add_leaf_across)(total, x, x, lanes, 0);
-}
-
-static __attribute__((noinline, unused)) void NAME(dot_leaf_across)(T *total, view x, view y,
-                                                                    ptrdiff_t lanes)
-{
-    NAME(add_leaf_across)(total, x, y, lanes, 1);
-}
+#define LEAF_ACROSS(name, kind)                                                               \
+    static __attribute__((unused)) void NAME(name)(T *total, view x, view y, ptrdiff_t lanes) \
+    {                                                                                         \
+        NAME(add_leaf_across)(total, x, kind == PRODUCTS ? y : x, lanes, kind);               \
+    }
+LEAF_ACROSS(sum_leaf_across, ELEMENTS)
+LEAF_ACROSS(dot_leaf_across, PRODUCTS)
+LEAF_ACROSS(nansum_leaf_across, NUMBERS)
 
 /* NumPy's pairwise order: halves, cut at a multiple of eight, down to leaves. */
 static __attribute__((unused)) void NAME(add_pairwise)(T *restrict total, view x, view y,
@@ -130,15 +134,11 @@ static __attribute__((unused)) void NAME(add_pairwise)(T *restrict total, view x
         total[l] += right[l];
 }
 
-static inline void NAME(sum_across)(T *total, view x, view y, ptrdiff_t lanes)
-{
-    NAME(add_pairwise)(total, x, y, lanes, NAME(sum_leaf_across));
-}
-
-static inline void NAME(dot_across)(T *total, view x, view y, ptrdiff_t lanes)
+INLINE void NAME(sum_across)(T *total, view x, view y, ptrdiff_t lanes, terms kind)
 {
     const int swap = x.lane == 0; /* Only the second factor may be shared by all lanes. */
-    NAME(add_pairwise)(total, swap ? y : x, swap ? x : y, lanes, NAME(dot_leaf_across));
+    NAME(add_pairwise)(total, swap ? y : x, swap ? x : y, lanes,
+                       BY_KIND(kind, sum_leaf_across, dot_leaf_across, nansum_leaf_across));
 }
 
 /* How many rows to take for one, where order does not matter: enough to fill the vectors. */
@@ -148,7 +148,7 @@ INLINE ptrdiff_t NAME(rows_as_one)(view x, ptrdiff_t lanes)
     return NAME(rows_touch)(x, lanes) && rows * lanes <= STRIP && x.length >= 4 * rows ? rows : 1;
 }
 
-INLINE void NAME(extremes_across)(T *out, view x, ptrdiff_t lanes, operation op)
+INLINE void NAME(extremes_across)(T *out, view x, ptrdiff_t lanes, operation op, terms kind)
 {
     const ptrdiff_t rows = NAME(rows_as_one)(x, lanes), whole = x.length / rows;
     T wide[STRIP];
@@ -159,7 +159,7 @@ INLINE void NAME(extremes_across)(T *out, view x, ptrdiff_t lanes, operation op)
     };
     for (int p = 0; p < (rows > 1 ? 3 : 1); p++)
         NAME(fold_across)(p || rows == 1 ? out : wide, parts[p], parts[p], p ? lanes : rows * lanes,
-                          op, 0, p == 2);
+                          op, kind, p == 2);
 }
 
 /* The first NaN beats everything, and otherwise the first extreme. */

@@ -62,53 +62,55 @@ INLINE void NAME(combine_eights)(T *out, H r[][PARTS], int count, operation op)
     }
 }
 
-INLINE H NAME(narrow_terms)(view x, view y, ptrdiff_t l, ptrdiff_t i, int products)
+INLINE H NAME(narrow_terms)(view x, view y, ptrdiff_t l, ptrdiff_t i, operation op, terms kind)
 {
     const H a = *(const H *)(&AT(T, x, l, 0) + i);
-    if (!products)
+    if (kind == NUMBERS)
+        return SELECT(a == a, a, (T)NEUTRAL(op) - (H){0});
+    if (kind != PRODUCTS)
         return a;
     return a * *(const H *)(&AT(T, y, l, 0) + i);
 }
 
 /* Several lanes side by side keep the adders busy and share the final shuffles. */
 INLINE void NAME(fold_eights)(T *out, view x, view y, ptrdiff_t l, int count, operation op,
-                              int products)
+                              terms kind)
 {
     H r[SIDE_BY_SIDE][PARTS];
     for (int s = 0; s < count; s++)
         for (int p = 0; p < PARTS; p++)
-            r[s][p] = NAME(narrow_terms)(x, y, l + s, p * NARROW, products);
+            r[s][p] = NAME(narrow_terms)(x, y, l + s, p * NARROW, op, kind);
     ptrdiff_t i = 8;
     for (; i + 8 <= x.length; i += 8)
         for (int s = 0; s < count; s++)
             for (int p = 0; p < PARTS; p++) {
-                const H next = NAME(narrow_terms)(x, y, l + s, i + p * NARROW, products);
+                const H next = NAME(narrow_terms)(x, y, l + s, i + p * NARROW, op, kind);
                 r[s][p] = NAME(combine_narrow)(op, r[s][p], next);
             }
     NAME(combine_eights)(out + l, r, count, op);
     for (; i < x.length; i++)
         for (int s = 0; s < count; s++)
-            out[l + s] = NAME(combine)(op, out[l + s], NAME(term)(x, y, l + s, i, products));
+            out[l + s] = NAME(combine)(op, out[l + s], NAME(term)(x, y, l + s, i, op, kind));
 }
 
 INLINE void NAME(fold_along)(T *restrict out, view x, view y, ptrdiff_t lanes, operation op,
-                             int products)
+                             terms kind)
 {
     ptrdiff_t l = 0;
     for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE)
-        NAME(fold_eights)(out, x, y, l, SIDE_BY_SIDE, op, products);
+        NAME(fold_eights)(out, x, y, l, SIDE_BY_SIDE, op, kind);
     for (; l < lanes; l++)
-        NAME(fold_eights)(out, x, y, l, 1, op, products);
+        NAME(fold_eights)(out, x, y, l, 1, op, kind);
 }
 
 /* NumPy's pairwise sum of part of `count` lanes. Leaves are hot, so the recursion stays light. */
-#define PAIRWISE_ALONG(name, count, products)                                                    \
+#define PAIRWISE_ALONG(name, count, kind)                                                        \
     static void NAME(name)(T *restrict total, const view *x, const view *y, ptrdiff_t start,     \
                            ptrdiff_t length)                                                     \
     {                                                                                            \
         if (length <= LEAF)                                                                      \
             return NAME(fold_eights)(total, section_of(*x, start, 1, length),                    \
-                                     section_of(*y, start, 1, length), 0, count, ADD, products); \
+                                     section_of(*y, start, 1, length), 0, count, ADD, kind);     \
         const ptrdiff_t half = length / 16 * 8;                                                  \
         T right[count];                                                                          \
         NAME(name)(total, x, y, start, half);                                                    \
@@ -116,30 +118,35 @@ INLINE void NAME(fold_along)(T *restrict out, view x, view y, ptrdiff_t lanes, o
         for (int s = 0; s < count; s++)                                                          \
             total[s] += right[s];                                                                \
     }
-PAIRWISE_ALONG(sum_of_one, 1, 0)
-PAIRWISE_ALONG(dot_of_one, 1, 1)
-PAIRWISE_ALONG(sum_of_several, SIDE_BY_SIDE, 0)
-PAIRWISE_ALONG(dot_of_several, SIDE_BY_SIDE, 1)
+PAIRWISE_ALONG(sum_of_one, 1, ELEMENTS)
+PAIRWISE_ALONG(dot_of_one, 1, PRODUCTS)
+PAIRWISE_ALONG(nansum_of_one, 1, NUMBERS)
+PAIRWISE_ALONG(sum_of_many, SIDE_BY_SIDE, ELEMENTS)
+PAIRWISE_ALONG(dot_of_many, SIDE_BY_SIDE, PRODUCTS)
+PAIRWISE_ALONG(nansum_of_many, SIDE_BY_SIDE, NUMBERS)
 
-INLINE void NAME(reduce_along)(T *out, view x, view y, ptrdiff_t lanes, operation op, int products)
+INLINE void NAME(reduce_along)(T *out, view x, view y, ptrdiff_t lanes, operation op, terms kind)
 {
     if (x.length > LEAF && op == ADD) {
         for (ptrdiff_t l = 0; l < lanes;) {
             const view a = part_of(x, l, 0, 1), b = part_of(y, l, 0, 1);
-            const int several = l + SIDE_BY_SIDE <= lanes;
-            (several ? (products ? NAME(dot_of_several) : NAME(sum_of_several))
-                     : (products ? NAME(dot_of_one) : NAME(sum_of_one)))(out + l, &a, &b, 0, x.length);
-            l += several ? SIDE_BY_SIDE : 1;
+            if (l + SIDE_BY_SIDE <= lanes) {
+                BY_KIND(kind, sum_of_many, dot_of_many, nansum_of_many)(out + l, &a, &b, 0, x.length);
+                l += SIDE_BY_SIDE;
+            } else {
+                BY_KIND(kind, sum_of_one, dot_of_one, nansum_of_one)(out + l, &a, &b, 0, x.length);
+                l += 1;
+            }
         }
     } else if (x.length <= LEAF) {
-        NAME(fold_along)(out, x, y, lanes, op, products);
+        NAME(fold_along)(out, x, y, lanes, op, kind);
     } else {
         /* Order does not matter, so a long lane is taken as four overlapping quarters. */
         const ptrdiff_t stride = x.length / 4, length = x.length - 3 * stride;
         for (ptrdiff_t l = 0; l < lanes; l++) {
             const view quarters = {&AT(char, x, l, 0), stride * x.step, x.step, length};
             T q[4];
-            NAME(fold_eights)(q, quarters, quarters, 0, 4, op, 0);
+            NAME(fold_eights)(q, quarters, quarters, 0, 4, op, kind);
             out[l] = NAME(combine)(op, NAME(combine)(op, q[0], q[1]), NAME(combine)(op, q[2], q[3]));
         }
     }
@@ -147,13 +154,13 @@ INLINE void NAME(reduce_along)(T *out, view x, view y, ptrdiff_t lanes, operatio
 
 #else
 /* Integers combine in any order, so the compiler vectorises the plain loop. */
-INLINE void NAME(reduce_along)(T *out, view x, view y, ptrdiff_t lanes, operation op, int products)
+INLINE void NAME(reduce_along)(T *out, view x, view y, ptrdiff_t lanes, operation op, terms kind)
 {
     for (ptrdiff_t l = 0; l < lanes; l++) {
         const T *a = &AT(T, x, l, 0), *b = &AT(T, y, l, 0);
         T total = op == ADD ? 0 : a[0];
         for (ptrdiff_t i = 0; i < x.length; i++)
-            total = NAME(combine)(op, total, products ? a[i] * b[i] : a[i]);
+            total = NAME(combine)(op, total, kind == PRODUCTS ? a[i] * b[i] : a[i]);
         out[l] = total;
     }
 }
@@ -167,7 +174,7 @@ INLINE void NAME(find_along)(i32 *positions, view x, ptrdiff_t lanes, operation 
     for (ptrdiff_t l = 0; l < lanes; l++) {
         if (l % group == 0) {
             const view some = part_of(x, l, 0, 1);
-            NAME(reduce_along)(extremes, some, some, at_most(group, lanes - l), op, 0);
+            NAME(reduce_along)(extremes, some, some, at_most(group, lanes - l), op, ELEMENTS);
         }
         const T *a = &AT(T, x, l, 0), extreme = extremes[l & (group - 1)];
         i32 start = 0, stop = (i32)x.length;

@@ -29,25 +29,24 @@ INLINE V NAME(combine_vectors)(operation op, V a, V b)
 #include "reductions_across.h"
 #include "reductions_along.h"
 
-/* With `products`, reduces the products of two operands. */
-INLINE void NAME(reduce)(const tile *t, operation op, int products)
+INLINE void NAME(reduce)(const tile *t, operation op, terms kind)
 {
     const view out = t->views[0];
     for (ptrdiff_t part = 0; part < out.length; part++)
         for (ptrdiff_t first = 0; first < t->lanes; first += STRIP) {
             const ptrdiff_t lanes = at_most(t->lanes - first, STRIP);
             const view x = part_of(t->views[1], first, part, out.length);
-            const view y = part_of(t->views[1 + products], first, part, out.length);
+            const view y = part_of(t->views[kind == PRODUCTS ? 2 : 1], first, part, out.length);
             T results[STRIP];
             /* A product keeps NumPy's order, one factor after another. */
             if (x.step == sizeof(T) && y.step == sizeof(T) && x.length >= 8 && op != MULTIPLY)
-                NAME(reduce_along)(results, x, y, lanes, op, products);
+                NAME(reduce_along)(results, x, y, lanes, op, kind);
             else if (op == ADD)
-                (products ? NAME(dot_across) : NAME(sum_across))(results, x, y, lanes);
+                NAME(sum_across)(results, x, y, lanes, kind);
             else if (op == MULTIPLY)
-                NAME(fold_across)(results, x, x, lanes, op, 0, 0);
+                NAME(fold_across)(results, x, x, lanes, op, kind, 0);
             else
-                NAME(extremes_across)(results, x, lanes, op);
+                NAME(extremes_across)(results, x, lanes, op, kind);
             /* NumPy's sums start from +0. */
             if (out.lane == sizeof(T))
                 for (ptrdiff_t l = 0; l < lanes; l++)
@@ -58,11 +57,14 @@ INLINE void NAME(reduce)(const tile *t, operation op, int products)
         }
 }
 
-KERNEL_FUNCTION NAME(sum)(const tile *t) { NAME(reduce)(t, ADD, 0); }
-KERNEL_FUNCTION NAME(dot)(const tile *t) { NAME(reduce)(t, ADD, 1); }
-KERNEL_FUNCTION NAME(prod)(const tile *t) { NAME(reduce)(t, MULTIPLY, 0); }
-KERNEL_FUNCTION NAME(min)(const tile *t) { NAME(reduce)(t, MINIMUM, 0); }
-KERNEL_FUNCTION NAME(max)(const tile *t) { NAME(reduce)(t, MAXIMUM, 0); }
+KERNEL_FUNCTION NAME(sum)(const tile *t) { NAME(reduce)(t, ADD, ELEMENTS); }
+KERNEL_FUNCTION NAME(dot)(const tile *t) { NAME(reduce)(t, ADD, PRODUCTS); }
+KERNEL_FUNCTION NAME(prod)(const tile *t) { NAME(reduce)(t, MULTIPLY, ELEMENTS); }
+KERNEL_FUNCTION NAME(min)(const tile *t) { NAME(reduce)(t, MINIMUM, ELEMENTS); }
+KERNEL_FUNCTION NAME(max)(const tile *t) { NAME(reduce)(t, MAXIMUM, ELEMENTS); }
+KERNEL_FUNCTION NAME(nansum)(const tile *t) { NAME(reduce)(t, ADD, NUMBERS); }
+KERNEL_FUNCTION NAME(nanmin)(const tile *t) { NAME(reduce)(t, MINIMUM, NUMBERS); }
+KERNEL_FUNCTION NAME(nanmax)(const tile *t) { NAME(reduce)(t, MAXIMUM, NUMBERS); }
 
 KERNEL_FUNCTION NAME(sum_first)(const tile *t)
 {
@@ -71,9 +73,9 @@ KERNEL_FUNCTION NAME(sum_first)(const tile *t)
         x.length = at_most(x.length, AT(i64, t->views[2], l, 0));
         T total = 0;
         if (x.length >= 8 && x.step == sizeof(T))
-            NAME(reduce_along)(&total, x, x, 1, ADD, 0);
+            NAME(reduce_along)(&total, x, x, 1, ADD, ELEMENTS);
         else if (x.length > 0)
-            NAME(sum_across)(&total, x, x, 1);
+            NAME(sum_across)(&total, x, x, 1, ELEMENTS);
         AT(T, t->views[0], l, 0) = 0 + total;
     }
 }

@@ -199,11 +199,6 @@ def _reduce(asm: Assembler, node: Node, x: Place) -> Place:
     return _narrowed(asm, asm.call(name, result, _widened(asm, x, dtype), quiet=quiet), node.dtype)
 
 
-def sum_of_products(asm: Assembler, node: Node, x: Place, y: Place) -> Place:
-    """A sum and the product before it, in one pass and with the same roundings."""
-    return asm.call(f"dot_{type_code(node.dtype)}", asm.new(node.dtype, node.length), x, y)
-
-
 def _call_summing(asm: Assembler, name: str, node: Node, *args: Place, **options: int) -> Place:
     dtype = summed_as(node.dtype)
     result, operands = asm.new(dtype, node.length), [asm.cast(arg, dtype) for arg in args]

@@ -9,17 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit._kernels.lanes import Chunking, Program
+from tensorkit.lanes import float_errors
 from tensorkit.lanes.engines import ordering  # noqa: F401
-from tensorkit.lanes.engines.assembler import Assembler, Buffer, Place
+from tensorkit.lanes.engines.assembler import Assembler, Buffer, Place, type_code
 from tensorkit.lanes.engines.instructions import (
     APPROXIMATE,
     INSTRUCTIONS,
     borrow_ufunc,
-    sum_of_products,
 )
 from tensorkit.lanes.graph import INPUT, Graph, Node
+from tensorkit.lanes.order_primitives import WHERE_EQUAL
 from tensorkit.lanes.primitives import REDUCE, SLICE, UFUNC
 
+_NEUTRAL = {(np.sum, 0), (np.min, np.inf), (np.max, -np.inf)}
 _STEPWISE = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.floor_divide, np.remainder, np.fmod)
 
 
@@ -52,7 +54,11 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
     readers = Counter(arg for node in nodes for arg in set(node.args))
     readers.update(graph.outputs)
     exact = _feeding_decisions(nodes)
-    folded = {node.args[0] for node in nodes if _sums_a_product(nodes, node, readers)}
+    folds = {
+        node.args[0]: fold
+        for node in nodes
+        if (fold := _folded_reduction(nodes, node)) and readers[node.args[0]] == 1
+    }
     picked_from = _read_only_in_part(nodes, graph.outputs)
 
     places: dict[int, Place] = {}
@@ -61,11 +67,16 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
         if node.op is INPUT:
             sparse = index in picked_from
             places[index] = _load(asm, node, access[node.params], readers[index], sparse)
-        elif index in folded:
+        elif index in folds:
             continue
-        elif node.args[0] in folded:
-            factors = [places[arg] for arg in nodes[node.args[0]].args]
-            places[index] = sum_of_products(asm, node, factors[0], factors[-1])
+        elif node.args[0] in folds:
+            name, args = folds[node.args[0]]
+            places[index] = asm.call(
+                f"{name}_{type_code(node.dtype)}",
+                asm.new(node.dtype, node.length),
+                *[places[arg] for arg in args],
+                quiet=0 if node.params is np.sum else float_errors.ALL,
+            )
         else:
             borrows = index in exact and node.op is UFUNC and node.params[0] in APPROXIMATE
             lower_node = borrow_ufunc if borrows else INSTRUCTIONS[node.op].lower
@@ -94,17 +105,21 @@ def _feeding_decisions(nodes: Sequence[Node]) -> set[int]:
     return found
 
 
-def _sums_a_product(nodes: Sequence[Node], node: Node, readers: Counter[int]) -> bool:
-    if node.op is not REDUCE or node.params is not np.sum or readers[node.args[0]] > 1:
-        return False
-    product = nodes[node.args[0]]
-    return (
-        product.op is UFUNC
-        and product.params[0] in (np.multiply, np.square)
-        and product.dtype in (np.float32, np.float64, np.int64)
-        and product.quiet == node.quiet
-        and all(nodes[arg].length == product.length for arg in product.args)
-    )
+def _folded_reduction(nodes: Sequence[Node], node: Node) -> tuple[str, Sequence[int]] | None:
+    """The kernel that does a reduction and the step before it in one pass, and its operands.
+
+    It rounds as the two steps would.
+    """
+    step = nodes[node.args[0]] if node.op is REDUCE else node
+    if node.op is not REDUCE or step.quiet != node.quiet:
+        return None
+    if step.op is WHERE_EQUAL and (node.params, step.params) in _NEUTRAL:
+        return f"nan{node.params.__name__}", step.args[:1]
+    is_product = step.op is UFUNC and step.params[0] in (np.multiply, np.square)
+    if is_product and node.params is np.sum and step.dtype in (np.float32, np.float64, np.int64):
+        if all(nodes[arg].length == step.length for arg in step.args):
+            return "dot", (step.args[0], step.args[-1])
+    return None
 
 
 def _read_only_in_part(nodes: Sequence[Node], outputs: Sequence[int]) -> set[int]:

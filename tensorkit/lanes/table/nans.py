@@ -23,16 +23,16 @@ def may_hold_nan(a: Any) -> bool:
     return bool(a.dtype.kind == "f")
 
 
-def where_equal(a: Any, b: Any, x: Any, y: Any) -> Any:
+def where_equal(a: Any, b: Any, x: Any, y: Any, nan_becomes: float | None = None) -> Any:
     """``np.where(a == b, x, y)`` in the dtype of `a`, which has the shape of the result."""
     if not isinstance(a, Traced) or a.dtype.char not in "fd":
         return np.where(a == b, x, y).astype(a.dtype)
     values = [converted(each, a.dtype, a.shape) for each in (a, b, x, y)]
-    return array_of(emit(WHERE_EQUAL, values, a.dtype, a.size), a.shape)
+    return array_of(emit(WHERE_EQUAL, values, a.dtype, a.size, nan_becomes), a.shape)
 
 
 def without_nan(a: Any, filler: float) -> Any:
-    return where_equal(a, a, a, filler) if may_hold_nan(a) else a
+    return where_equal(a, a, a, filler, filler) if may_hold_nan(a) else a
 
 
 def count_numbers(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
