@@ -2,11 +2,14 @@
 
 import gc
 import math
+import re
+import warnings
 import weakref
 from functools import partial
 
 import numpy as np
 import pytest
+from lane_families import FUSED
 from numpy.testing import assert_allclose
 from scipy import special
 from support import normal, same
@@ -132,6 +135,33 @@ def test_steps_with_a_captured_and_with_a_lane_operand(func, engine):
     x = normal(20, 12)
     check(lambda x, w: tk.apply_along_axis(func, 1, x, w), x, RAMP, engine=engine)
     check(partial(tk.map_lanes, func), x, RAMP + normal(20, 12, seed=1) / 9, engine=engine)
+
+
+@pytest.mark.parametrize("func", FUSED)
+def test_every_fused_function_has_the_right_gradient_or_is_refused(func):
+    x, step = 0.5 + normal(4, 12), 1e-7 * normal(4, 12, seed=1)
+    with warnings.catch_warnings(action="ignore"):
+        ends = [np.apply_along_axis(func, 1, x + each) for each in (step, -step)]
+        tensor = leaf(x)
+        try:
+            with tk.options(engine="fused"):
+                y = tk.apply_along_axis(func, 1, tensor)
+        except RuntimeError as error:
+            assert re.search("no fused gradient|read-only lane", str(error))
+            return
+    assert y.requires_grad == (ends[0].dtype.kind == "f")
+    if y.requires_grad:
+        lanes = np.isfinite(ends[0]).reshape(4, -1).all(1)
+        weights = normal(*y.shape, seed=2)
+        y.backward(weights)
+        want = np.vdot(weights[lanes], ends[0][lanes] - ends[1][lanes]) / 2
+        assert_allclose(np.vdot(tensor.grad.numpy()[lanes], step[lanes]), want, 1e-4, 1e-12)
+
+
+def test_no_grad_and_detach_inside_a_function_cut_the_gradient():
+    frozen = tk.no_grad()(lambda v: v * 1)
+    for func in (lambda v: frozen(v) * v, lambda v: v.detach() * v):
+        same(gradient(func, [2, 3]), np.array([2.0, 3]))
 
 
 def test_partition():

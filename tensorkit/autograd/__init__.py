@@ -8,6 +8,8 @@ tape       the graph, and the backward pass over it
 variable   an array with its place in the graph; `record` adds a node
 rules/     one gradient rule per operation, on plain arrays
 dispatch   running an operation on Tensors: unwrap, call, wrap, record
+captures   the Tensors that a function can reach
+lane_*     gradients of lane functions: the backward graph, running it, and the way in
 protocols  where NumPy's ufuncs and functions go
 tensors    the Tensor class
 creation   the functions that make Tensors

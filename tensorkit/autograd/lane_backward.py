@@ -21,9 +21,9 @@ from tensorkit.lanes.layout import blocks
 from tensorkit.lanes.primitives import SLICE
 from tensorkit.ops import linalg, reductions
 
-# Gradients that are summed over lanes wait in buffers of about this size, which stay in the cache.
-# Tuned on benchmarks/bench_lane_gradients.py.
-_BLOCK_BYTES = 4 << 20
+# Gradients that are summed over lanes wait in buffers of this size. Tuned
+# on benchmarks/bench_lane_gradients.py.
+_BLOCK_BYTES = 8 << 20
 # Lanes that interleave in memory are taken this many at once, at least, to use whole cache lines.
 _FEWEST_INTERLEAVED = 64
 _SHORTEST_HOISTED = 16
@@ -109,6 +109,10 @@ def pull_back(
         _run_some(rest, inputs, vectors, matrices, outer, numbers)
 
 
+def _is_lane_operand(node: Node, inputs: Sequence[Array]) -> bool:
+    return node.op is INPUT and inputs[node.params].ndim > 1
+
+
 def _outputs(
     graph: Graph, inputs: Sequence[Array], index: Any, like: Array, outs: Mapping[int, Array]
 ) -> list[Array]:
@@ -118,7 +122,7 @@ def _outputs(
     found, computed = [], {}
     for number, output in enumerate(graph.outputs):
         node = graph.nodes[output]
-        if number not in outs and node.op is INPUT and block[node.params].ndim > 1:
+        if number not in outs and _is_lane_operand(node, inputs):
             found.append(block[node.params])  # The gradient of a bias needs no copy.
             continue
         if (out := outs.get(number)) is None:
@@ -137,7 +141,9 @@ def _keeping(graph: Graph, outputs: tuple[int, ...]) -> Graph:
 
 def _lanes_per_block(graph: Graph, outputs: Sequence[int]) -> int:
     nodes = [graph.nodes[index] for index in outputs]
-    return 1 + _BLOCK_BYTES // max(sum(node.length * node.dtype.itemsize for node in nodes), 1)
+    lane_bytes = sum(node.length * node.dtype.itemsize for node in nodes)
+    # A power of two, so that blocks of interleaved lanes start on cache lines.
+    return 1 << max((_BLOCK_BYTES // max(lane_bytes, 1)).bit_length() - 1, 0)
 
 
 def _run_all(
@@ -148,7 +154,8 @@ def _run_all(
     outer: tuple[int, ...],
 ) -> None:
     direct = {i: total for i, total in enumerate(vectors) if total.shape[:-1] == outer}
-    buffered = [index for number, index in enumerate(graph.outputs) if number not in direct]
+    summed = (index for number, index in enumerate(graph.outputs) if number not in direct)
+    buffered = [index for index in summed if not _is_lane_operand(graph.nodes[index], inputs)]
     lanes = [x for x in inputs if x.shape[:-1] == outer]
     like = max(lanes, key=lambda x: (0 not in x.strides, x.size))
     step = _lanes_per_block(graph, buffered) if buffered else math.prod(outer)
@@ -171,7 +178,7 @@ def _run_some(
     outer: tuple[int, ...],
     numbers: Array,
 ) -> None:
-    lanes = [i for i, n in enumerate(graph.nodes) if n.op is INPUT and inputs[n.params].ndim > 1]
+    lanes = [index for index, node in enumerate(graph.nodes) if _is_lane_operand(node, inputs)]
     step = _lanes_per_block(graph, [*lanes, *graph.outputs])
     for start in range(0, numbers.size, step):
         part = numbers[start : start + step]

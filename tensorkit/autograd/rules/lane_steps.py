@@ -34,6 +34,8 @@ def no_rule(node: Node) -> Untraceable:
 
 
 def step_pullbacks(node: Node, y: Vector, operands: Sequence[Vector]) -> StepPullbacks:
+    if node.op is primitives.PICK and (call := maker_of(operands[0])):
+        raise Untraceable(f"calls {call.name} on blocks of lanes, which has no fused gradient")
     if node.op not in _STEP_RULES or node.dtype.kind != "f":
         raise no_rule(node)
     return _STEP_RULES[node.op](node, y, *operands)
@@ -171,6 +173,11 @@ def _cast(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 @_rule(primitives.WHERE)
 def _where(node: Node, y: Vector, condition: Vector, *choices: Vector) -> StepPullbacks:
     return None, lambda g: np.where(condition, g, 0), lambda g: np.where(condition, 0, g)
+
+
+@_rule(order_primitives.WHERE_EQUAL)
+def _where_equal(node: Node, y: Vector, a: Vector, b: Vector, *choices: Vector) -> StepPullbacks:
+    return None, *_where(node, y, a == b)
 
 
 # Moving elements
