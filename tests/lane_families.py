@@ -10,7 +10,7 @@ import warnings
 from collections import Counter
 
 import numpy as np
-from scipy import fft, integrate, interpolate, ndimage, signal, spatial, stats
+from scipy import fft, integrate, interpolate, linalg, ndimage, optimize, signal, spatial, stats
 from scipy.spatial import distance
 
 _rng = np.random.default_rng(1)
@@ -26,6 +26,8 @@ CURVE = interpolate.CubicSpline(T, W)
 LINE = interpolate.interp1d(T, W, fill_value="extrapolate")
 CUBIC = np.poly1d([1.0, -2.0, 0.5, 3.0])
 SOS = signal.butter(2, 0.3, output="sos")
+CLOUD = stats.multivariate_normal(W[:3])
+COMPILED_TREE = spatial.cKDTree(TREE.data)
 BELL = stats.norm(1, 2)
 
 
@@ -279,6 +281,34 @@ FUSED = [
     lambda v: Counter(v.tolist())[1],
     commonest,
     np.ndarray.max,
+    lambda v, flag=True: v * 2 if flag is True else v,
+    # Keywords
+    lambda v: np.cumsum(v, out=v.copy()),
+    lambda v: np.maximum.accumulate(v, out=v),
+    lambda v: np.sum(v, where=v > 0),
+    lambda v: v.all(where=v < 1),
+    lambda v: v[v > 1].max(initial=2),
+    lambda v: np.min(v, where=v > 0, initial=3),
+    lambda v: np.mean(v, where=v > 0),
+    lambda v: np.array(v, copy=None) * np.array(v, order="F").itemsize,
+    # The rest
+    lambda v: np.meshgrid(v[:2], v[2:5]),
+    lambda v: np.choose(v > 0, [0, v]),
+    lambda v: np.unravel_index(v.argmax(), (3, 4)),
+    lambda v: np.ravel_multi_index(labels(v)[:2], (5, 6)),
+    lambda v: np.piecewise(v, [v < 0, v > 1], [lambda x: x * x, 7, np.negative]),
+    lambda v: np.intersect1d(v, [1, 2]).sum(),
+    lambda v: np.setdiff1d(labels(v), [1, 2]).sum(),
+    lambda v: np.union1d(v, [1, 2]).size,
+    lambda v: np.vander(v[:3], 4),
+    lambda v: np.polyfit(T, v * W, 2, w=W),
+    lambda v: np.polynomial.chebyshev.chebfit(T / 12, v * W, 3),
+    lambda v: np.corrcoef((v + W).reshape(4, 3), rowvar=False),
+    lambda v: np.cov(v.reshape(3, 4)),
+    lambda v: distance.pdist(v.reshape(-1, 2)),
+    lambda v: stats.percentileofscore(v, v[-1]),
+    lambda v: stats.percentileofscore(v, 1, kind="weak"),
+    optimize.rosen, linalg.norm,
 ]  # fmt: skip
 
 BATCHED = [
@@ -332,6 +362,16 @@ BATCHED = [
     lambda v: stats.norm.pdf(T, v[0], scale=2),
     lambda v: stats.poisson.pmf(labels(v), 2.0),
     lambda v: BELL.sf(v[0]),
+    lambda v: stats.multivariate_normal.pdf(v[:2], mean=[0, 1], cov=np.eye(2)),
+    lambda v: CLOUD.logpdf(v[:3]),
+    lambda v: stats.mannwhitneyu(v, W).pvalue,
+    lambda v: np.argpartition(v, -3)[-3:],
+    lambda v: np.packbits(v > 0),
+    lambda v: np.add.reduceat(v, [0, 4, 10]),
+    lambda v: ndimage.binary_dilation(v > 1),
+    lambda v: distance.cdist([v], MATRIX),
+    lambda v: distance.cdist(MATRIX[:, :4], v.reshape(3, 4), "cityblock"),
+    lambda v: COMPILED_TREE.query(labels(v)[:3])[0],
     lambda v: TREE.query(np.nan_to_num(v[:3], posinf=0, neginf=0), k=2)[1],
     lambda v: CURVE(v) + LINE(v[0]),
     lambda v: interpolate.interp1d(T, v, kind="cubic")(GRID[3:-3]),

@@ -1,10 +1,15 @@
 """Every family of the operation table, held to NumPy on ordinary and on awkward lanes."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from lane_families import BATCHED, FUSED
 from lane_support import assert_like_numpy
 from support import ints, normal, with_specials
+
+from tensorkit.lanes.tracer.rules import DEFERRED, RULES
 
 ORDINARY = {
     "float64": normal(70, 12) + 0.5,
@@ -48,3 +53,22 @@ def test_fuses(func):
 @pytest.mark.parametrize("func", cases(FUSED + BATCHED))
 def test_awkward_lanes_get_numpys_result_or_error(func, data):
     assert_like_numpy(func, data)
+
+
+def table_names():
+    """The bare names that have rules, apart from Python's operators and tensorkit's own."""
+    names = {
+        name
+        for name, waiting in DEFERRED.items()
+        if any(owner != "tensorkit" for owner, _ in waiting)
+    }
+    for func in RULES:
+        if not (getattr(func, "__module__", None) or "").startswith(("tensorkit", "_operator")):
+            names.add(getattr(func, "__name__", "_"))
+    return {name for name in names - {"ufunc"} if not name.startswith("_")}
+
+
+def test_the_manual_lists_the_operations_of_the_table():
+    manual = (Path(__file__).parents[1] / "docs" / "lane-functions.md").read_text()
+    rows = re.findall(r"^\| .* \| (`.*) \|$", manual.partition("## Operations")[2], re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == table_names()

@@ -19,6 +19,7 @@ from tensorkit.lanes.table import (  # noqa: F401
     filters,
     fitting,
     indexing,
+    keywords,
     nans,
     ordering,
     products,

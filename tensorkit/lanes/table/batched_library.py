@@ -21,8 +21,8 @@ _TRANSFORMS = "fft ifft rfft irfft hfft ihfft"
 # By module, and by the parameters that hold the data.
 _ALONG_AXIS = {
     "numpy": {
-        "a": "sort argsort cumsum cumprod median percentile quantile nanmedian nanpercentile "
-        "nanquantile",
+        "a": "argpartition argsort cumprod cumsum median nanmedian nanpercentile nanquantile "
+        "packbits partition percentile quantile sort unpackbits",
         "p": "unwrap",
         "f": "gradient",
     },
@@ -33,7 +33,7 @@ _ALONG_AXIS = {
     "scipy.ndimage": {
         "input": "convolve1d correlate1d gaussian_filter1d maximum_filter1d minimum_filter1d "
         "uniform_filter1d spline_filter1d gaussian_filter maximum_filter minimum_filter "
-        "uniform_filter",
+        "uniform_filter binary_closing binary_dilation binary_erosion binary_opening",
     },
     "scipy.signal": {
         "x": "lfilter filtfilt sosfilt sosfiltfilt hilbert decimate resample resample_poly upfirdn "
@@ -99,6 +99,22 @@ for _table, _handler in (
                 rule(f"{_module}:{_name}", last=True)(
                     partial(_by_name, _handler, _module, _name, _data.split())
                 )
+
+
+@rule("scipy.stats:mannwhitneyu")
+def _mannwhitneyu(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
+    if min(np.size(x), np.size(y)) <= 8:  # SciPy would choose one method by the ties in all lanes.
+        return NotImplemented
+    return _by_name(along_axis, "scipy.stats", "mannwhitneyu", ["x", "y"], x, y, *args, **kwargs)
+
+
+def _reduceat(ufunc: np.ufunc, array: Any, indices: Any) -> Any:
+    call = partial(ufunc.reduceat, indices=reveal(indices))
+    return call_batched(ufunc.reduceat, [array], call, partial(call, axis=1))
+
+
+for _ufunc in (np.add, np.multiply, np.minimum, np.maximum):
+    rule(_ufunc.reduceat)(partial(_reduceat, _ufunc))
 
 
 @rule(np.linalg.solve)
@@ -174,15 +190,24 @@ def _call_interpolant(instance: Any, x: Any) -> Any:
     return call_batched(type(real), [x], real, real)
 
 
-@rule("scipy.spatial:KDTree.query")
-def _query(tree: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-    query = _from_scipy(tree).query
-    args, kwargs = reveal(args), {name: reveal(item) for name, item in kwargs.items()}
+def _of_points(name: str, instance: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """A method that takes any number of points, with their coordinates along the last axis."""
+    real = _from_scipy(instance)
+    args, kwargs = reveal(args), {key: reveal(item) for key, item in kwargs.items()}
 
     def call(points: Any) -> Any:
-        return query(points, *args, **kwargs)
+        return getattr(real, name)(points, *args, **kwargs)
 
-    return call_batched(query.__func__, [x], call, call)
+    def unsqueezed(points: Any) -> Any:
+        return call(points) if name == "query" else np.reshape(call(points), points.shape[:-1])
+
+    return call_batched(getattr(type(real), name), [x], call, unsqueezed)
+
+
+rule("scipy.spatial:KDTree.query", "scipy.spatial:cKDTree.query")(partial(_of_points, "query"))
+for _name in ("pdf", "logpdf"):
+    for _kind in ("multivariate_normal_gen", "multivariate_normal_frozen"):
+        rule(f"scipy.stats._multivariate:{_kind}.{_name}")(partial(_of_points, _name))
 
 
 def _interpolant(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -230,3 +230,21 @@ def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
         ordered = np.sort(candidates)
         found = gather(ordered, search(ordered, element, "left")) == element
     return array_of(lift(~found if invert else found).value, element.shape)
+
+
+@rule(np.intersect1d)
+def _intersect1d(ar1: Any, ar2: Any) -> Any:
+    a, b = lift(ar1), lift(ar2)
+    distinct = np.unique(a.astype(np.result_type(a.dtype, b.dtype)))
+    return distinct[np.isin(distinct, b)]
+
+
+@rule(np.setdiff1d)
+def _setdiff1d(ar1: Any, ar2: Any) -> Any:
+    distinct = np.unique(lift(ar1))
+    return distinct[~np.isin(distinct, lift(ar2))]
+
+
+@rule(np.union1d)
+def _union1d(ar1: Any, ar2: Any) -> Any:
+    return np.unique(np.append(lift(ar1), lift(ar2)))

@@ -65,9 +65,11 @@ def stored(x: Any, dtype: DType) -> Value:
 
 
 @rule(np.array)
-def new_array(data: Any, dtype: Any = None, *, copy: bool = True, ndmin: int = 0) -> Any:
+def new_array(
+    data: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
+) -> Any:
     if copy is not True:
-        return NotImplemented
+        return as_array(data, dtype) if copy is None and not (order or ndmin) else NotImplemented
     if is_sequence(data) and not varies(data):
         array = lift(np.array(reveal(data), reveal(dtype)))
         value, shape = array.value, array.shape

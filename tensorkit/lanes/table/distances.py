@@ -1,13 +1,17 @@
 """The distances of `scipy.spatial.distance` between two vectors."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tensorkit.lanes.table.batched_calls import call_batched
 from tensorkit.lanes.table.fitting import paired
+from tensorkit.lanes.table.operands import MAX_BROADCAST
 from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.rules import rule
 from tensorkit.lanes.tracer.trace import quietly
 from tensorkit.lanes.tracer.values import lift
@@ -17,18 +21,23 @@ _SMALLEST_NORMAL = float(np.finfo(FLOAT).tiny)
 
 
 def _minkowski(u: Any, v: Any, p: Any = 2) -> Any:
-    differences = u - v
-    require(np.isfinite(differences), "measures a distance to NaN or infinity")
+    return _norm(u - v, p)
+
+
+@rule("scipy.linalg:norm")
+def _norm(a: Any, ord: Any = None) -> Any:
+    (a,), p = paired(a), 2 if ord is None else ord
+    require(np.isfinite(a), "takes the norm of NaN or infinity")
     if not p > 0:
         return NotImplemented
-    if p != 2 or differences.dtype.kind != "f":
-        return np.linalg.norm(differences, p)
+    if p != 2 or a.dtype.kind != "f":
+        return np.linalg.norm(a, p)
     # SciPy asks BLAS, which does not overflow or underflow on the way, for a Python float.
     with quietly():
-        squares = np.square(differences.astype(FLOAT)).sum()
-    in_range = np.isfinite(squares) & ((squares > _SMALLEST_NORMAL) | ~differences.any())
-    require(in_range, "measures a distance whose square is out of range")
-    return np.sqrt(squares).astype(differences.dtype).item()
+        squares = np.square(a.astype(FLOAT)).sum()
+    in_range = np.isfinite(squares) & ((squares > _SMALLEST_NORMAL) | ~a.any())
+    require(in_range, "takes a norm whose square is out of range")
+    return np.sqrt(squares).astype(a.dtype).item()
 
 
 def _sqeuclidean(u: Any, v: Any) -> Any:
@@ -80,3 +89,34 @@ def _distance(measure: Callable[..., Any], u: Any, v: Any, *args: Any, **kwargs:
 
 for _name, _measure in _DISTANCES.items():
     rule(f"scipy.spatial.distance:{_name}")(partial(_distance, _measure))
+
+
+# The others estimate variances from all the points that they are given.
+_ROW_BY_ROW = {*_DISTANCES, "jaccard", "jensenshannon"} - {"mahalanobis"}
+
+
+@rule("scipy.spatial.distance:cdist")
+def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: Any) -> Any:
+    a, b = lift(XA), lift(XB)
+    if a.ndim != 2 or b.ndim != 2 or metric not in _ROW_BY_ROW or kwargs.keys() - {"p"}:
+        return NotImplemented
+    if a.is_constant and not b.is_constant:
+        return _cdist(b, a, metric, **kwargs).T
+    cdist, fixed = sys.modules["scipy.spatial.distance"].cdist, reveal(b)
+    settings = {name: reveal(item) for name, item in kwargs.items()}
+
+    def measure(points: Any) -> Any:
+        rows = points.reshape(-1, points.shape[-1])
+        return cdist(rows, fixed, metric, **settings).reshape(*points.shape[:-1], -1)
+
+    return call_batched(cdist, [a], measure, measure)
+
+
+@rule("scipy.spatial.distance:pdist")
+def _pdist(X: Any, metric: Any = "euclidean") -> Any:
+    points = lift(X).astype(FLOAT)
+    if points.ndim != 2 or metric != "euclidean" or len(points) * points.size > MAX_BROADCAST:
+        return NotImplemented
+    first, second = np.triu_indices(len(points), 1)
+    with quietly():
+        return np.sqrt(np.square(points[first] - points[second]).sum(1))

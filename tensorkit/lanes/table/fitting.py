@@ -1,13 +1,16 @@
 """Polynomials, least squares, weighted means and correlation. They agree with NumPy to rounding."""
 
 import operator
+import sys
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
-from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.library import muting, reveal
 from tensorkit.lanes.tracer.ragged import Ragged, same_count
 from tensorkit.lanes.tracer.rules import rule
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
@@ -15,6 +18,8 @@ from tensorkit.lanes.tracer.values import lift
 from tensorkit.lanes.tracer.vectors import FLOAT
 
 _HIGHEST_DEGREE = 8
+_MOST_UNIT_VECTORS = 1024
+_MOST_VARIABLES = 16
 
 
 def paired(*operands: Any) -> list[Any]:
@@ -145,6 +150,42 @@ def _polyfit_ascending(x: Any, y: Any, deg: Any) -> Any:
     return np.polyfit(lift(x), lift(y), deg)[::-1]
 
 
+def _linear_fit(module: str, name: str, x: Any, y: Any, deg: Any, w: Any = None) -> Any:
+    """A fit on fixed points is linear in `y`, so the fits of the unit vectors give its matrix."""
+    x, y = paired(x, y)
+    if y.dtype != FLOAT or y.size > _MOST_UNIT_VECTORS:
+        return NotImplemented
+    fit = getattr(sys.modules[module], name)
+    matrix = muting(fit)(reveal(x), np.eye(y.size), reveal(deg), w=reveal(w))
+    require(~np.isinf(y).any(), "fits a polynomial through infinity")
+    with quietly():
+        return matrix @ y
+
+
+for _module, _name in (
+    ("numpy", "polyfit"),
+    ("numpy.polynomial.polynomial", "polyfit"),
+    ("numpy.polynomial.chebyshev", "chebfit"),
+    ("numpy.polynomial.legendre", "legfit"),
+):
+    rule(f"{_module}:{_name}")(partial(_linear_fit, _module, _name))
+
+
+@rule(np.vander)
+def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    (x,) = paired(x)
+    x, count = x.astype(np.promote_types(x.dtype, int)), x.size if N is None else N
+    powers = list(accumulate([x] * (count - 1), operator.mul, initial=np.ones_like(x)))[:count]
+    return np.stack(powers if increasing else powers[::-1], axis=1)
+
+
+@rule("scipy.optimize:rosen")
+def _rosen(x: Any) -> Any:
+    (x,) = paired(x)
+    x = x if x.dtype.kind == "f" else x.astype(FLOAT)
+    return (100.0 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+
+
 @rule(np.linalg.lstsq)
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b, rcond = np.asarray(reveal(a)), lift(b), reveal(rcond)
@@ -161,8 +202,15 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return solution, lift(residuals), rank, lift(sizes)
 
 
-def _covariances(vectors: list[Any], ddof: Any) -> Any:
-    centred = [x - x.mean() for x in (vector.astype(FLOAT) for vector in vectors)]
+def _covariances(m: Any, y: Any, rowvar: bool, ddof: int) -> Any:
+    vectors: list[Any] = []
+    for data in map(lift, [m] if y is None else [m, y]):
+        if data.ndim == 2 and 1 in data.shape and not rowvar:
+            raise Untraceable("takes a covariance that differs between NumPy versions")
+        vectors.extend([data] if data.ndim == 1 else data if rowvar else data.T)
+    if len(vectors) > _MOST_VARIABLES:
+        raise Untraceable(f"takes the covariance of more than {_MOST_VARIABLES} variables")
+    centred = [x - x.mean() for x in (vector.astype(FLOAT) for vector in paired(*vectors))]
     freedom = centred[0].size - ddof
     require(freedom > 0, "has too few numbers for a covariance")
     rows = [
@@ -173,13 +221,15 @@ def _covariances(vectors: list[Any], ddof: Any) -> Any:
 
 
 @rule(np.cov, ragged=True)
-def _cov(m: Any, y: Any = None, *, bias: bool = False, ddof: Any = None) -> Any:
+def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
     ddof = int(not bias) if ddof is None else operator.index(ddof)
-    return _covariances(paired(m) if y is None else paired(m, y), ddof).squeeze()
+    return _covariances(m, y, rowvar, ddof).squeeze()
 
 
 @rule(np.corrcoef, ragged=True)
-def _corrcoef(x: Any, y: Any) -> Any:
-    covariances = _covariances(paired(x, y), 1)
-    spreads = np.sqrt(covariances[[0, 1], [0, 1]])
+def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariances = _covariances(x, y, rowvar, 1)
+    if len(covariances) < 2:
+        return NotImplemented
+    spreads = np.sqrt(covariances.diagonal())
     return np.clip(covariances / spreads[:, None] / spreads, -1, 1)

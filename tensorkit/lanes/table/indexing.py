@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.ragged import compressed, first_of
-from tensorkit.lanes.tracer.rules import rule
+from tensorkit.lanes.tracer.rules import apply, rule
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, emit
 from tensorkit.lanes.tracer.values import (
@@ -307,3 +308,50 @@ def _add_at(a: Any, indices: Any, b: Any, /) -> Any:
     if indices.size:
         a.assign(array_of(emit(PUT, [a.value, indices.value, addends], a.dtype, a.size, True)))
     return None
+
+
+@rule(np.choose, method="choose")
+def _choose(a: Any, choices: Any) -> Any:
+    a, options = lift(a), [as_operand(choice) for choice in choices]
+    if a.dtype.kind not in "biu":
+        return NotImplemented
+    require((a >= 0) & (a < len(options)), "chooses out of range")
+    return lift(np.select([a == i for i in range(len(options))], options, False))[()]
+
+
+@rule(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> Any:
+    indices, sizes = lift(indices), np.atleast_1d(reveal(shape)).tolist()
+    require(indices >= 0, "unravels a negative index")
+    rest, found = checked_index(indices, math.prod(sizes)), []
+    for size in reversed(sizes):
+        rest, index = np.divmod(rest, size)
+        found.append(index)
+    return tuple(reversed(found))
+
+
+@rule(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+    flat: Any = 0
+    sizes = np.atleast_1d(reveal(dims)).tolist()
+    for index, size in zip(multi_index, sizes, strict=True):
+        require(lift(index) >= 0, "ravels a negative index")
+        flat = flat * size + checked_index(index, size)
+    return flat if math.prod(sizes) < 2**63 else NotImplemented
+
+
+@rule(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
+    x = lift(x)
+    conditions = [lift(condition).astype(bool) for condition in condlist]
+    if x.ndim != 1 or any(condition.shape != x.shape for condition in conditions):
+        return NotImplemented
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~reduce(operator.or_, conditions))
+    y = lift(np.zeros_like(x))
+    for condition, piece in zip(conditions, funclist, strict=True):
+        if not apply(callable, piece):
+            y[condition] = piece
+        elif condition.any():
+            y[condition] = piece(x[condition])
+    return y

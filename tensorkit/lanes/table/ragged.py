@@ -79,7 +79,7 @@ def _ravel(a: Any) -> Any:
 
 
 def _ignoring_padding(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if type(a) is not Ragged or (func in (min, max) and (args or kwargs)):
+    if type(a) is not Ragged or (func in (min, max) and args) or kwargs.keys() - {"axis"}:
         return NotImplemented
     return apply(func, a.padded, *args, **kwargs)
 
@@ -92,6 +92,8 @@ for _func in (
 
 
 def _padding_with(padding: int, func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(a) is not Ragged or kwargs.keys() - {"axis", "dtype"}:
+        return NotImplemented
     result = apply(func, a.filled(a.dtype.type(padding)), *args, **kwargs)
     return first_of(result, a.count) if func in (np.cumsum, np.cumprod) else result
 

@@ -163,6 +163,14 @@ def _ravel(a: Any) -> Any:
     return maybe_view(a, (a.size,))
 
 
+@rule(np.meshgrid)
+def _meshgrid(*xi: Any, indexing: str = "xy") -> Any:
+    vectors = [_flatten(x) for x in xi]
+    grids = np.meshgrid(*(np.arange(x.size) for x in vectors), indexing=indexing)  # type: ignore[call-overload]
+    pairs = zip(vectors, grids, strict=True)
+    return tuple(array_of(selected(x.value, grid), grid.shape) for x, grid in pairs)
+
+
 @rule(np.ascontiguousarray)
 def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
     a = as_array(a, dtype)

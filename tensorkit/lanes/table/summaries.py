@@ -122,6 +122,21 @@ def _linregress(x: Any, y: Any) -> Any:
     )
 
 
+@rule("scipy.stats:percentileofscore")
+def _percentileofscore(a: Any, score: Any, kind: str = "rank") -> Any:
+    (a,), score = paired(a), lift(score)
+    if score.shape:
+        return NotImplemented
+    below, up_to = (a < score).sum(), (a <= score).sum()
+    doubled = {
+        "rank": below + up_to + (below < up_to),
+        "strict": 2 * below,
+        "weak": 2 * up_to,
+        "mean": below + up_to,
+    }[kind]
+    return np.where((a == a).all() & (score == score), doubled * (50.0 / a.size), np.nan)[()]
+
+
 def _python_floats(data: Any) -> Any:
     """`statistics` computes exactly, and converts back to the type of the items."""
     if type(data) is list and data and all(real_type(item) is float for item in data):

@@ -3,7 +3,7 @@
 import dis
 from functools import lru_cache
 from itertools import pairwise
-from types import CodeType
+from types import CodeType, NoneType
 from typing import NamedTuple
 
 _REFUSED = {
@@ -28,8 +28,8 @@ def _objection(
 ) -> str | None:
     name, argument = current.opname, current.argval
     if name == "IS_OP":
-        with_none = before.opname == "LOAD_CONST" and before.argval is None
-        if not with_none or current.is_jump_target:
+        singleton = before.opname == "LOAD_CONST" and type(before.argval) in (NoneType, bool)
+        if not singleton or current.is_jump_target:
             return "compares identities; use == or isinstance instead"
     if name in ("STORE_DEREF", "DELETE_DEREF") and argument in outside:
         return f"assigns to the nonlocal {argument}; return the value instead"
@@ -61,6 +61,12 @@ def _catches(code: CodeType) -> bool:
     return handlers > 0 or any(map(_catches, _inner_code(code)))
 
 
+def _identifies_bools(code: CodeType) -> bool:
+    pairs = pairwise(dis.get_instructions(code))
+    found = any(now.opname == "IS_OP" and type(before.argval) is bool for before, now in pairs)
+    return found or any(map(_identifies_bools, _inner_code(code)))
+
+
 def _without_handlers(code: CodeType) -> CodeType:
     items = (_without_handlers(c) if isinstance(c, CodeType) else c for c in code.co_consts)
     return code.replace(co_exceptiontable=b"", co_consts=tuple(items))
@@ -69,6 +75,7 @@ def _without_handlers(code: CodeType) -> CodeType:
 class Vetted(NamedTuple):
     code: CodeType  # Has no exception handlers, so nothing can hide the end of a trace.
     catches: bool  # Whether the original has any.
+    identifies_bools: bool  # Whether it has ``is True`` or ``is False``.
     objection: tuple[str, int] | None  # Why it cannot be traced, and on which line.
 
 
@@ -77,4 +84,5 @@ def vet(code: CodeType, filename: str) -> Vetted:
     """`filename` is for the cache: code objects from different files can be equal."""
     objection = _find_objection(code, frozenset(code.co_freevars))
     catches = _catches(code)
-    return Vetted(_without_handlers(code) if catches else code, catches, objection)
+    plain = _without_handlers(code) if catches else code
+    return Vetted(plain, catches, _identifies_bools(code), objection)

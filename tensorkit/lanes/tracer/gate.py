@@ -36,7 +36,7 @@ from tensorkit.lanes.tracer.foreign import (
     is_immutable,
 )
 from tensorkit.lanes.tracer.storage import Storage
-from tensorkit.lanes.tracer.trace import Untraceable, constant
+from tensorkit.lanes.tracer.trace import Untraceable, constant, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedArray
 
 _LONGEST_EAGER_TUPLE = 64
@@ -123,10 +123,12 @@ class Gate:
 
     def _clone(self, real: FunctionType) -> FunctionType:
         admit, filename = self.admit, real.__code__.co_filename
-        code, catches, objection = vet(real.__code__, filename)
+        code, catches, identifies_bools, objection = vet(real.__code__, filename)
         if objection:
             raise RefusedCode(objection[0], (filename, objection[1]))
         self.catches |= catches
+        if identifies_bools:
+            current_trace().note(identity_tests=True)
         defaults = real.__defaults__ and tuple(map(admit, real.__defaults__))
         cells = real.__closure__ and tuple(_admit_cell(cell, admit) for cell in real.__closure__)
         clone = FunctionType(code, _Globals(real, admit), real.__name__, defaults, cells)

@@ -62,6 +62,7 @@ class Trace:
         self.catching = False  # Inside `warnings.catch_warnings`...
         self.muted = False  # ...with a filter that ignores them.
         self.batched_calls: dict[Any, str] = {}  # Where each function is called, for `explain`.
+        self._python_bools = self._identity_tests = False
         self._known: dict[Any, int] = {}
         self._actual: list[Any] = []
         self.lanes = [self.add_operand(lane) for lane in lanes]
@@ -76,6 +77,13 @@ class Trace:
     def __exit__(self, *exception: Any) -> None:
         _current.reset(self._token)
         self._silence.__exit__(*exception)
+
+    def note(self, *, python_bools: bool = False, identity_tests: bool = False) -> None:
+        """A stand-in for a Python bool is neither `True` nor `False`, and ``is`` would tell."""
+        self._python_bools |= python_bools
+        self._identity_tests |= identity_tests
+        if self._python_bools and self._identity_tests:
+            raise Untraceable("compares with `is True` or `is False`; test the truth instead")
 
     def add_operand(self, flat: Array) -> Value:
         dtype = native(flat.dtype)

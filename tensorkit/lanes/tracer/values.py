@@ -12,7 +12,7 @@ from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.tracer import guards
 from tensorkit.lanes.tracer.rules import METHODS, PROPERTIES, apply
 from tensorkit.lanes.tracer.storage import Storage
-from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable, Value, constant
+from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable, Value, constant, current_trace
 
 Shape = tuple[int, ...]
 
@@ -71,6 +71,10 @@ class Traced:
     @property
     def size(self) -> Any:
         return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     def __getattr__(self, name: str) -> Any:
         if name in METHODS:
@@ -143,6 +147,8 @@ class TracedScalar(Traced):
     def __init__(self, value: Value, python: bool = False) -> None:
         self._value = value
         self.python = python
+        if python and value.dtype.kind == "b":
+            current_trace().note(python_bools=True)
 
     @property
     def value(self) -> Value:
