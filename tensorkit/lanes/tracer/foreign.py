@@ -106,6 +106,11 @@ class ReadOnlyList(_Container):
     def __add__(self, other: Any) -> Any:
         return _copy(self) + (_copy(other) if isinstance(other, ReadOnlyList) else other)
 
+    def __iadd__(self, other: Any) -> Any:
+        if isinstance(Foreign.real(self), list):
+            raise Untraceable("extends a list from outside; return the value instead")
+        return self + other
+
     def attribute(self, name: str) -> Any:
         if name in ("count", "index"):
             return getattr(tuple(self), name)
