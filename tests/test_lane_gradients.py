@@ -297,6 +297,14 @@ def test_narrow_dtypes_sum_many_lanes(dtype):
     same(x.grad[-1], np.array([2, 3], dtype))
 
 
+@pytest.mark.parametrize("view", [np.transpose, lambda w: w[::-1, ::-1].T])
+def test_a_captured_view_and_a_captured_scalar(view):
+    def call(x, w, scale):
+        return tk.apply_along_axis(lambda v, m, s: m @ v * s, 1, x, view(w), scale)
+
+    check(call, normal(5, 4), normal(4, 6, seed=1), np.array(1.5), engine="fused")
+
+
 def test_no_lanes():
     x, w = leaf(np.ones((0, 3))), leaf(np.ones(3))
     tk.map_lanes(np.multiply, x, w).sum().backward()

@@ -21,8 +21,8 @@ from tensorkit.lanes.layout import blocks
 from tensorkit.lanes.primitives import SLICE
 from tensorkit.ops import linalg, reductions
 
-# Gradients that are summed over lanes wait in buffers of this size. Tuned
-# on benchmarks/bench_lane_gradients.py.
+# Gradients that are summed over lanes wait in buffers of this size.
+# Tuned on benchmarks/bench_lane_gradients.py.
 _BLOCK_BYTES = 8 << 20
 # Lanes that interleave in memory are taken this many at once, at least, to use whole cache lines.
 _FEWEST_INTERLEAVED = 64

@@ -12,6 +12,7 @@ from tensorkit._core.arrays import Array, as_array, has_kernel, native
 from tensorkit._core.devices import on_gpu
 from tensorkit._core.front_door import Operation, bind
 from tensorkit._core.options import current_options
+from tensorkit._kernels import memory
 from tensorkit.autograd import lane_backward
 from tensorkit.autograd.captures import tensors_reached
 from tensorkit.autograd.tape import NodePullback, is_recording, no_grad
@@ -50,6 +51,7 @@ class _Request:
         self.operands = [given["arr"]] if self.is_numpys else given["arrays"]
         self.args, self.kwargs = given.get("args", ()), given.get("kwargs", {})
         self.axis, self.out = given["axis"], given.get("out")
+        self.unbroadcast: list[Array] = []
         self.arrays: list[Array] = []
 
     def broadcast(self) -> None:
@@ -147,7 +149,7 @@ class _CapturingCall(LaneCall):
         if real.requires_grad and self._recording and value.length:
             trace = current_trace()
             self._captured[len(trace.operands)] = real
-            value = trace.add_operand(real._array.flatten())
+            value = trace.add_operand(real._array.reshape(-1))
         locked = "a Tensor from outside the function; return the values instead"
         return TracedArray(Storage(value, locked), real._array.shape)
 
@@ -158,7 +160,7 @@ class _CapturingCall(LaneCall):
         with no_grad():  # The rehearsal calls the function itself.
             recording = super().record(number, results, MAX_NODES, depth=depth)
         # The backward pass reads these again, and the caller may have changed them by then.
-        constants = [np.copy(array) for array in recording.constants]
+        constants = [memory.allocate_with(array.copy) for array in recording.constants]
         once, rest, hoisted = lane_backward.hoist(recording.graph, [*self.lanes, *constants])
         constants += hoisted
         shapes = [shape for shape, _ in recording.results]
@@ -262,16 +264,16 @@ def _pullback(
 
     def pullback(grads: list[Array | None]) -> list[Array]:
         gradients = {position: request.new_gradient(position) for position in wanted}
-        sums = {key: lane_backward.new_total(array, (array.size,)) for key, array in arrays.items()}
+        sums = {key: lane_backward.new_total(array, array.shape) for key, array in arrays.items()}
         own = {position: as_lanes(gradient, axis) for position, gradient in gradients.items()}
         for branch, key_of in zip(branches, keys, strict=True):
             given = [
                 None if grad is None else flat_lanes(grad, axis, len(shape))
                 for grad, shape in zip(grads, branch.shapes, strict=True)
             ]
-            shared = {position: sums[key] for position, key in key_of.items()}
+            shared = {position: sums[key].reshape(-1) for position, key in key_of.items()}
             _pull_back_branch(branch, [*lanes, *branch.constants], given, own, shared)
-        return [*gradients.values(), *(sums[key].reshape(x.shape) for key, x in arrays.items())]
+        return [*gradients.values(), *sums.values()]
 
     return pullback
 
