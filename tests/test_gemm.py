@@ -268,3 +268,10 @@ def test_ctrl_c_stops_a_long_product(m, k, n):
     a, b = np.broadcast_to(1.0, (m, k)), np.broadcast_to(1.0, (k, n))
     interrupt(lambda: tk.matmul(a, b))
     same(tk.matmul(np.eye(3), np.eye(3)), np.eye(3))
+
+
+@pytest.mark.parametrize("flag", ["trans_a", "trans_b"])
+@pytest.mark.parametrize("value", ["N", "T", 111])
+def test_the_transpose_codes_of_blas_are_refused(flag, value):
+    with pytest.raises(TypeError, match=f"{flag} must be True or False"):
+        tk.gemm(np.eye(2), np.eye(2), **{flag: value})

@@ -178,6 +178,8 @@ def _matrix(name: str, value: ArrayLike, transposed: bool) -> Array:
     array = np.asarray(value)
     if array.ndim != 2:
         raise ValueError(f"{name} must be a matrix, got shape {array.shape}")
+    if transposed not in (False, True):  # BLAS's "N" is true.
+        raise TypeError(f"trans_{name} must be True or False, got {transposed!r}")
     return array.T if transposed else array
 
 
