@@ -160,3 +160,11 @@ def test_huge_zeros_are_lazy_and_too_much_is_a_memory_error():
     assert tk.zeros(2**31, "u1")[-1] == 0
     with pytest.raises(MemoryError):
         tk.ones(2**40)
+
+
+def test_eye_takes_an_unsigned_diagonal():
+    same(tk.eye(3, k=np.uint8(1)).numpy(), np.eye(3, k=1))
+
+
+def test_a_range_is_copied_like_a_list():
+    assert not tk.asarray(range(3)).is_view

@@ -1,5 +1,6 @@
 """The functions that make Tensors. New memory starts on a 64-byte boundary."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -97,7 +98,7 @@ def asarray(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     """
     if isinstance(data, Tensor):
         return data if dtype is None else data.astype(dtype, copy=False)
-    if isinstance(data, list | tuple | int | float | np.generic | np.ma.MaskedArray):
+    if isinstance(data, list | tuple | range | int | float | np.generic | np.ma.MaskedArray):
         return Tensor(data, dtype)
     array = _as_array(data)
     return _shared(array) if dtype is None or array.dtype == dtype else Tensor(array, dtype)
@@ -382,6 +383,7 @@ def eye(
     """
     shape = N, N if M is None else M
     result = zeros(shape, dtype, pad_rows=pad_rows, requires_grad=requires_grad)
+    k = operator.index(k)  # An unsigned NumPy integer would wrap when negated.
     np.fill_diagonal(result._array[max(-k, 0) :, max(k, 0) :], 1)
     return _placed(result, device)
 
