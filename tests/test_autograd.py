@@ -358,3 +358,18 @@ def test_memory_stays_flat_over_a_thousand_steps():
             w -= 0.01 * w.grad
         w.zero_grad()
     assert resident_megabytes() - start < 2
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, out: np.multiply(x, 2, dtype=int, casting="unsafe", out=out),
+        lambda x, out: np.cumsum(x, 0, int, out),
+        lambda x, out: np.sum(x[None], 0, dtype=int, out=out),
+    ],
+)
+def test_integer_arithmetic_into_a_floating_out_is_refused(write):
+    out = tk.zeros(3)
+    with pytest.raises(RuntimeError, match="no gradient when it computes in int64"):
+        write(leaf(), out)
+    assert not out.any()

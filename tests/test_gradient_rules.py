@@ -99,6 +99,8 @@ for axis in (None, 0, -1):
     named("sort", (3, 5), axis=axis)
     for name in ("softmax", "log_softmax", "logsumexp"):
         named(name, (3, 4), axis=axis)
+case("logsumexp", lambda a, b: tk.logsumexp(a, 1, b), (3, 1), between(1, 2, 3, 4))
+case("logsumexp", lambda a, b: tk.logsumexp(a, b=b), (), between(1, 2, 4))
 case("logsumexp", lambda a, b: tk.logsumexp(a, 1, b, keepdims=True), (3, 4), between(1, 2, 4))
 case("logsumexp", lambda a, b: tk.logsumexp(a, b=b, axis=1, return_sign=True)[0], (4,), (5, 4))
 for axis in (0, -1):
@@ -123,6 +125,10 @@ for shapes in [
     named("matmul", *shapes)
     named("dot", *shapes)
 named("matmul", (4,), (2, 4, 5))
+case("matmul", lambda a, b: np.matmul(a, b, out=np.empty_like(a, shape=(2, 3, 5))), (3, 4), (4, 5))
+case("matmul", lambda a, b: np.matmul(a, b, out=np.empty_like(a, shape=(2, 3))), (3, 4), (4,))
+named("vecdot", (3, 2), (3,), axis=np.uint8(0))
+named("diff", (3, 4), n=np.uint8(1))
 named("matmul", (2, 1, 3, 4), (3, 4, 2))
 named("dot", (), (3,))
 named("outer", (2, 2), (3,))
@@ -161,6 +167,10 @@ named("diagonal", (3, 4), offset=1)
 named("take", (3, 4), indices=[[0, 0], [3, -1]], axis=1)
 for axis in (0, -1, None):
     case("concatenate", lambda a, axis=axis: np.concatenate([a, np.eye(2), a * a], axis), (2, 2))
+for shapes in [((), (3,)), ((2, 3), (2, 1))]:
+    case("concatenate", lambda *arrays: np.hstack(arrays), *shapes)
+for shapes in [((), (1,)), ((3,), (2, 3))]:
+    case("concatenate", lambda *arrays: np.vstack(arrays), *shapes)
 case("concatenate", lambda a, b: np.stack((a, b), axis=-1), (2, 3), (2, 3))
 
 REPEATS = np.array([[0, 0, 0, 2], [1, 1, -1, 1]])

@@ -281,3 +281,37 @@ def test_a_pickle_of_a_later_format_is_refused():
     state = tk.ones(1).__getstate__() | {"version": 2}
     with pytest.raises(ValueError, match="format 2"):
         tk.Tensor.__new__(tk.Tensor).__setstate__(state)
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        operator.add,
+        operator.matmul,
+        operator.lt,
+        lambda a, b: np.concatenate([a, b]),
+        lambda a, b: np.where(np.eye(3, dtype=bool), a, b),
+    ],
+)
+def test_tensors_mix_with_dask_arrays(mix):
+    da = pytest.importorskip("dask.array")
+    x, y = ints(3, 3).astype(float), np.arange(9.0).reshape(3, 3)
+    lazy = da.from_array(x, chunks=2)
+    same(mix(lazy, tk.tensor(y)).compute(), mix(x, y))
+    same(mix(tk.tensor(y), lazy).compute(), mix(y, x))
+    with pytest.raises(RuntimeError, match="would drop that gradient"):
+        mix(lazy, tk.tensor(y, requires_grad=True))
+
+
+def test_tensors_mix_with_frames():
+    pd = pytest.importorskip("pandas")
+    x = np.arange(6.0).reshape(2, 3)
+    frame = pd.DataFrame(x**2, columns=list("abc"))
+    pd.testing.assert_frame_equal(tk.tensor(x) - frame, x - frame)
+
+
+@pytest.mark.parametrize("mix", [operator.add, operator.mul, operator.matmul])
+def test_a_sparse_operand_is_not_taken_for_a_scalar(mix):
+    sparse = pytest.importorskip("scipy.sparse")
+    with pytest.raises(TypeError, match="sparse"):
+        mix(tk.ones((2, 2)), sparse.csr_array(np.eye(2)))

@@ -157,6 +157,9 @@ class Call:
             returned = self._wrap(self._evaluate())
             self._record(returned, rule, args, kwargs)
             return returned
+        dtype = (dict(zip(rule.parameters, self.args, strict=False)) | self.kwargs).get("dtype")
+        if dtype is not None and np.dtype(dtype).kind != "f":  # A floating target would hide it.
+            raise RuntimeError(f"{self.name} has no gradient when it computes in {np.dtype(dtype)}")
         target, copy = self._redirect_write()
         returned, result = self._evaluate(), self.kind._wrap(copy)
         self._record(result, rule, args, kwargs)

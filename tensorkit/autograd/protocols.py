@@ -1,6 +1,7 @@
 """Where tensorkit's operations, and NumPy's ufuncs and functions, go when given a Tensor."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any
@@ -54,17 +55,44 @@ def _our_version(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Op
     return operation if operation and _accepts(operation, len(args), tuple(kwargs)) else None
 
 
+def _is_sparse(kind: type) -> bool:
+    return kind.__module__.startswith("scipy.sparse")
+
+
 def _is_another_library(kind: type) -> bool:
     is_ours = issubclass(kind, Variable | np.ndarray) or kind.__module__ == "cupy"
     return not is_ours and hasattr(kind, "__array_ufunc__")
+
+
+def _wants_ndarrays(kind: type) -> bool:
+    """Dask and pandas decline an array that they do not know, where xarray wraps it."""
+    return any(base.__module__.partition(".")[0] in ("dask", "pandas") for base in kind.__mro__)
+
+
+def _exported(value: Any) -> Any:
+    if isinstance(value, tuple | list | deque):
+        return (tuple if isinstance(value, tuple) else list)(map(_exported, value))
+    return value._export() if isinstance(value, Variable) else value
+
+
+def _leave_to(
+    others: list[type], func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Have the library of one of `others` take a call that mixes its arrays with Tensors."""
+    if kwargs.get("out") is not None or not any(map(_wants_ndarrays, others)):
+        return NotImplemented
+    return func(*_exported(args), **{key: _exported(arg) for key, arg in kwargs.items()})
 
 
 def handle_ufunc(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     out = kwargs.get("out", ())
-    if any(_is_another_library(type(operand)) for operand in (*inputs, *out)):
-        return NotImplemented
+    kinds = set(map(type, (*inputs, *out)))
+    if others := list(filter(_is_another_library, kinds)):
+        return _leave_to(others, getattr(ufunc, method), inputs, kwargs)
+    if any(map(_is_sparse, kinds)):  # NumPy would take it for a scalar of dtype object.
+        raise TypeError("a Tensor does not mix with sparse arrays; use numpy() or toarray()")
     if len(out) == 1:
         kwargs["out"] = out[0]
     name = _name_of(ufunc)
@@ -87,8 +115,26 @@ def _stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, **kw: Any) -> 
     return _concatenate([np.expand_dims(array, axis) for array in arrays], axis, out, **kw)
 
 
+def _at_least(ndim: int, arrays: Sequence[Any]) -> list[Any]:
+    return [np.reshape(a, (1,) * (ndim - np.ndim(a)) + np.shape(a)) for a in arrays]
+
+
+def _hstack(tup: Sequence[Any], **kw: Any) -> Any:
+    arrays = _at_least(1, tup)
+    return _concatenate(arrays, 0 if arrays[0].ndim == 1 else 1, **kw)
+
+
+def _vstack(tup: Sequence[Any], **kw: Any) -> Any:
+    return _concatenate(_at_least(2, tup), **kw)
+
+
 # A rule takes one operand per argument, so these spread their list.
-_SPREAD: dict[Any, Callable[..., Any]] = {np.concatenate: _concatenate, np.stack: _stack}
+_SPREAD: dict[Any, Callable[..., Any]] = {
+    np.concatenate: _concatenate,
+    np.stack: _stack,
+    np.hstack: _hstack,
+    np.vstack: _vstack,
+}
 
 
 def handle_function(
@@ -98,8 +144,8 @@ def handle_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    if any(map(_is_another_library, types)):
-        return NotImplemented
+    if others := list(filter(_is_another_library, types)):
+        return _leave_to(others, func, args, kwargs)
     name = _name_of(func)
     if operation := _our_version(name, args, kwargs):
         return handle_operation(operation, args, kwargs)

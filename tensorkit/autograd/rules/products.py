@@ -33,10 +33,12 @@ def _matmul(result: Array, x1: Array, x2: Array, out: Any = None) -> Pullbacks:
         return matmul(as_matrices(grad), right.swapaxes(-1, -2))
 
     def of_right(grad: Array) -> Any:
-        if right_is_stack:
-            return matmul(left.swapaxes(-1, -2), as_matrices(grad))
-        product = matmul(_rows(left).T, _rows(as_matrices(grad)))  # One product sums the stack.
-        return product[:, 0] if right_is_vector else product
+        grad = as_matrices(grad)
+        if right_is_stack or grad.shape[:-1] != left.shape[:-1]:  # `out` may have broadcast it.
+            product = matmul(left.swapaxes(-1, -2), grad)
+        else:
+            product = matmul(_rows(left).T, _rows(grad))  # One product sums the stack.
+        return product[..., 0] if right_is_vector else product
 
     return of_left, of_right
 

@@ -192,9 +192,9 @@ def _logsumexp(
     over = Reduction(np.broadcast_shapes(np.shape(a), np.shape(b)), axis)
 
     def of_weights(grad: Array) -> Any:
-        terms = exp(subtract(a, over.keep(result)))
+        terms = np.broadcast_to(exp(subtract(a, over.keep(result))), over.shape)
         # The sum of the weighted terms is its sign, but for the rounding of a large result.
-        total = over.total(np.broadcast_to(terms if b is None else b * terms, over.shape))
+        total = over.total(terms if b is None else b * terms)
         return terms * (over.keep(grad) / total)
 
     return of_weights if b is None else lambda grad: b * of_weights(grad), None, of_weights

@@ -15,6 +15,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from tensorkit._core.arrays import Array, as_array
 from tensorkit._core.devices import on_gpu
 
@@ -37,7 +39,9 @@ def _as_operand(value: Any) -> Any:
 
 
 def _as_setting(value: Any) -> Any:
-    """Safe from later changes to a list."""
+    """Safe from later changes to a list, and from the wrapping of NumPy's integers."""
+    if isinstance(value, np.integer):
+        return int(value)
     return type(value)(map(_as_setting, value)) if type(value) in (tuple, list) else value
 
 
