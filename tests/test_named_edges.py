@@ -294,3 +294,40 @@ def test_results_do_not_depend_on_the_thread_count():
                 want = func(x, axis)
             with tk.options(threads=2):
                 same(func(x, axis), want)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.uint8, bool])
+def test_softmax_of_more_terms_than_float16_can_count(dtype):
+    x = np.zeros(2**17, dtype)
+    same(tk.softmax(x), np.full(x.size, 2.0**-17, np.float16))
+    same(tk.log_softmax(x), np.full(x.size, -np.log(x.size), np.float16))
+    assert_allclose(tk.logsumexp(x), np.log(x.size), rtol=1e-3)
+
+
+@pytest.mark.parametrize("axis", [1, (1, 2), None])
+def test_the_axes_of_a_matrix_of_levels_come_first(axis):
+    x, q = normal(5, 4, 6), [[0.1, 0.2, 0.9]]
+    want = np.quantile(x, q, axis)
+    same(tk.nanquantile(x, q, axis), want)
+    same(tk.nanquantile(x, q, axis, out=np.empty_like(want)), want)
+
+
+def test_convolving_no_complex_lanes():
+    same(tk.convolve(np.zeros((0, 5), complex), [1, 2]), np.zeros((0, 6), complex))
+
+
+def test_a_scatter_refuses_huge_indices_and_masked_addends():
+    x = np.zeros(3)
+    with pytest.raises(IndexError, match="out of bounds"):
+        tk.put_along_axis(x, np.array([2**64 - 1], np.uint64), 1, 0)
+    with pytest.raises(TypeError, match="masked"):
+        tk.add_along_axis(x, [0, 1], np.ma.array([1.0, 5.0], mask=[0, 1]), 0)
+    assert not x.any()
+
+
+def test_axes_of_the_wrong_type():
+    x = normal(80, 70)
+    with pytest.raises(TypeError):
+        tk.vecdot(x, x, axis=(0,))
+    with pytest.raises(TypeError):
+        tk.sum(x, axis=np.array([0, 1]))

@@ -68,7 +68,7 @@ def reduce(
 def _few(func: Function, a: Array, axis: Any) -> int:
     """Below how many elements NumPy is quicker."""
     if a.size >= FEW and func in _VECTORISED and a.flags.c_contiguous:
-        if axis is None or (axis in (-1, a.ndim - 1) and a.shape[-1] >= _LONG_ROW):
+        if axis is None or (a.shape[-1] >= _LONG_ROW and as_axes(axis, a.ndim) == (a.ndim - 1,)):
             return _FEW_IN_LONG_ROWS
     return FEW
 

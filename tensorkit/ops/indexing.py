@@ -25,7 +25,7 @@ from tensorkit.lanes.layout import as_lanes, broadcast_lanes, new_result
 from tensorkit.lanes.named import run_named
 from tensorkit.lanes.table.counting import tally
 from tensorkit.ops import reductions
-from tensorkit.ops._along import kernel_array, one_axis, suits_engine
+from tensorkit.ops._along import kernel_array, one_axis, suits_engine, unmasked
 
 __all__ = ["add_along_axis", "bincount", "put_along_axis", "take_along_axis"]
 
@@ -139,7 +139,8 @@ def _scatter(arr: Array, indices: Array, values: Any, axis: int | None, *, add: 
 def _addends(values: Any, dtype: DType) -> Array:
     """`values`, if ``+=`` would take them. ``np.add.at`` would cut floats down to integers."""
     weak = type(values) in (int, float)
-    addends = np.array(values, np.result_type(dtype, values)) if weak else as_array(values)
+    addends = np.array(values, np.result_type(dtype, values)) if weak else values
+    addends = unmasked(addends, "add_along_axis")
     if not np.can_cast(addends.dtype, dtype, "same_kind"):
         raise TypeError(f"cannot add values of dtype {addends.dtype} to an array of dtype {dtype}")
     return addends
@@ -192,6 +193,8 @@ def _fancy_index(arr: Array, indices: Array, axis: int | None) -> tuple[Array, .
             _check_range(indices, axis, arr.size)
         return np.unravel_index(indices.astype(np.intp) % max(arr.size, 1), arr.shape)
     axis = normalize_axis_index(axis, arr.ndim)
+    if indices.size and not np.can_cast(indices.dtype, np.intp):  # NumPy would wrap a huge one.
+        _check_range(indices, axis, arr.shape[axis])
     grid = np.indices((*arr.shape[:axis], 1, *arr.shape[axis + 1 :]), sparse=True)
     return (*grid[:axis], indices, *grid[axis + 1 :])
 

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, as_array, has_kernel, native
+from tensorkit._core.arrays import Array, as_array, checked_out, has_kernel, native
 from tensorkit._core.front_door import front_door
 from tensorkit._kernels import memory, runtime
 from tensorkit.lanes.engines.assembler import type_code
@@ -281,6 +281,13 @@ def _quantile(
     weights: Any,
 ) -> Any:
     array, levels = as_array(a), as_array(q)
+    if levels.ndim == 2 and array.size:  # NumPy's nanquantile misplaces the axes of such levels.
+        flat = _quantile(func, array, levels.ravel(), axis, None, method, keepdims, weights)
+        result = flat.reshape(levels.shape + flat.shape[1:])
+        if out is None:
+            return result
+        np.copyto(checked_out(out, result.shape), result)
+        return out
     plain = weights is None and has_kernel(levels) and levels.ndim <= 1
     if plain and suits_engine(array, _FEW_FOR_QUANTILES):
         axes = as_axes(tuple(axis) if isinstance(axis, list) else axis, array.ndim)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, as_array
@@ -290,7 +291,7 @@ def vecdot(
     """
     a, b = as_array(x1), as_array(x2)
     if not kwargs and suits_engine_together(a, b):
-        (first,), (second,) = as_axes(axis, a.ndim), as_axes(axis, b.ndim)
+        first, second = normalize_axis_index(axis, a.ndim), normalize_axis_index(axis, b.ndim)
         if a.shape[first] == b.shape[second]:
             lanes = last_axis_lanes((a, first), (b, second))
             with suppress(Untraceable):

@@ -121,4 +121,7 @@ def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1
         taps = taps.reshape([-1 if each == axis else 1 for each in range(a.ndim)])
         with suppress(Untraceable):
             return run_named(np.convolve, broadcast_lanes([a, taps], axis), axis, mode)[0]
+    if not a.size:
+        lane = np.convolve(np.zeros(a.shape[axis], a.dtype), taps.ravel(), mode)  # type: ignore[call-overload]
+        return np.empty((*a.shape[:axis], lane.size, *a.shape[axis + 1 :]), lane.dtype)
     return np.apply_along_axis(np.convolve, axis, a, taps.ravel(), mode)  # type: ignore[call-overload]

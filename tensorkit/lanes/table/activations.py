@@ -1,5 +1,6 @@
 """Softmax and its kin. The formulas serve real arrays too, since SciPy may not be installed."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -25,6 +26,17 @@ def _inexact(x: Any) -> Any:
     return x.astype(np.promote_types(x.dtype, np.float16)) if x.dtype.kind in "biu" else x
 
 
+def _widened(func: Callable[..., Any], x: Any, *args: Any) -> Any:
+    """``func(x, *args)``, by way of float32 for float16, whose sums overflow at 65504."""
+    x = _inexact(x)
+    if x.dtype != np.float16:
+        return func(x, *args)
+    found = func(x.astype(np.float32), *args)
+    if isinstance(found, tuple):
+        return tuple(each.astype(np.float16) for each in found)
+    return found.astype(np.float16)
+
+
 def _largest(x: Any, axis: Any) -> Any:
     return x.max(axis, keepdims=x.ndim > 1)
 
@@ -40,9 +52,10 @@ def relu(x: Any, /) -> Any:
 
 @rule("tensorkit:sigmoid")
 def sigmoid(x: Any, /) -> Any:
-    x = _inexact(x)
-    if x.dtype == np.float16:
-        return sigmoid(x.astype(np.float32)).astype(np.float16)
+    return _widened(_sigmoid, x)
+
+
+def _sigmoid(x: Any) -> Any:
     with _without_warnings(x):
         return 1 / (1 + np.exp(-x))
 
@@ -74,12 +87,12 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
 
 @rule("tensorkit:softmax")
 def softmax(x: Any, axis: Any = None) -> Any:
-    return _softmax(_inexact(x), axis)
+    return _widened(_softmax, x, axis)
 
 
 @rule("tensorkit:log_softmax")
 def log_softmax(x: Any, axis: Any = None) -> Any:
-    return _log_softmax(_inexact(x), axis)
+    return _widened(_log_softmax, x, axis)
 
 
 @rule("scipy.special:logsumexp", "tensorkit:logsumexp")
@@ -91,6 +104,10 @@ def logsumexp(
     a = a.astype(np.result_type(a.dtype, *weights, 1.0), copy=False)
     if a.dtype.kind == "c" or not a.ndim:
         raise Untraceable("takes the logsumexp of complex numbers, or of one number")
+    return _widened(_logsumexp, a, axis, b, keepdims, return_sign)
+
+
+def _logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
     if b is not None:
         b = b if is_python_number(b) else _operand(b).astype(a.dtype)
         a = np.where(b == 0, -np.inf, a)
