@@ -57,7 +57,7 @@ def _cases():
     for name in "add subtract multiply divide".split():
         yield name, (getattr(tk, name), CUBE, OTHER[0])
     for method in "min max dense ordinal".split():
-        yield f"rankdata, {method}", _along("rankdata", TIES, axis=1, method=method)
+        yield f"rankdata, {method}", _along("rankdata", TIES.astype(int), axis=1, method=method)
 
 
 CASES = dict(_cases()) | {

@@ -218,3 +218,10 @@ def test_the_stand_in_offers_only_what_cupy_does():
     for name, parameters in mock_cupy.SIGNATURES.items():
         if inspect.isfunction(func := getattr(cupy, name, None) or others[name]):
             assert set(parameters) <= inspect.signature(func).parameters.keys()
+
+
+def test_fractions_are_not_added_to_integers(cupy):
+    x, indices = cupy.asarray(np.zeros((2, 3), int)), cupy.asarray(np.zeros((2, 1), int))
+    for values in (0.5, cupy.asarray(np.full((2, 1), 0.5))):
+        with pytest.raises(TypeError, match="float64"):
+            tk.add_along_axis(x, indices, values, 1)

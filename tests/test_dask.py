@@ -167,3 +167,32 @@ def test_bad_input_is_refused_at_once(func, error, message):
 def test_a_label_beyond_the_promised_bins_is_refused():
     with pytest.raises(ValueError, match="number of bins"):
         tk.bincount(da.from_array(LABELS, 3), minlength=2).compute()
+
+
+@pytest.mark.parametrize("func", [tk.sum, tk.mean, tk.nansum, tk.nanmean])
+def test_float32_is_accurate_down_split_columns(func):
+    x = np.full((2**17, 2), 0.1, np.float32)
+    agree(computed(func(da.from_array(x, (2**16, 2)), 0)), func(x, 0))
+
+
+@pytest.mark.parametrize("func", [tk.max, tk.argmax, tk.nanmin, tk.cumsum])
+def test_empty_chunks(func):
+    x = normal(8, 3)
+    agree(computed(func(da.from_array(x, ((3, 0, 5), (0, 3))), 0)), func(x, 0))
+
+
+def test_too_few_numbers_for_a_variance():
+    x = np.array([[1, 1], [2, 2], [np.nan, 3]])
+    with np.errstate(all="ignore"):
+        same(computed(tk.nanvar(da.from_array(x, 2), 0, ddof=2)), [np.nan, 2.0])
+
+
+def test_ranks_have_one_dtype_whichever_blocks_hold_nan():
+    x = da.from_array(np.array([[2, 1], [np.nan, 3]]), (1, 2))
+    ranks = tk.rankdata(x, "dense", axis=1, nan_policy="omit")
+    same(computed(ranks), [[2, 1], [np.nan, 1]])
+
+
+def test_a_python_weight_takes_the_dtype_of_the_array():
+    x = normal(8, 3).astype(np.float32)
+    agree(computed(tk.logsumexp(da.from_array(x, 2), 0, b=2.0)), tk.logsumexp(x, 0, b=2.0))

@@ -122,3 +122,16 @@ def test_products_and_images_keep_the_labels_that_they_leave_alone(cube):
     convolved = tk.conv2d(images, WEIGHT[:4], groups=2)
     assert (convolved.dims, set(convolved.coords)) == (images.dims, {"n"})
     assert tk.im2row(images, 2).dims == ("n", "patch", "patch_element")
+
+
+def test_the_labels_of_out_must_agree():
+    x = xr.DataArray(normal(2, 3), {"x": [1, 2, 3]}, ("time", "x"))
+    out = xr.zeros_like(x[0, ::-1])
+    with pytest.raises(ValueError, match="align"):
+        tk.sum(x, "time", out=out)
+    assert not out.any()
+
+
+def test_coordinates_that_disagree_are_dropped(cube):
+    first, second = cube.isel(time=0), cube.isel(time=1)
+    assert set(tk.subtract(second, first).coords) == set((second - first).coords)

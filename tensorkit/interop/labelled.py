@@ -90,18 +90,21 @@ def _by_name(call: Call, operands: list[Any]) -> Any:
     # Lanes may differ in length. Wherever the sizes agree, the labels must too.
     free = [dims[i] for i in axes if len({x.sizes.get(dims[i]) for x in labelled} - {None}) > 1]
     xr.align(*labelled, join="exact", copy=False, exclude=free)
-    _check_out(call.out, dims)
+    _check_out(call.out, dims, labelled, [dims[i] for i in axes])
     returned = call([_arranged(operand, dims, lane_dim) for operand in operands])
     if call.name in WRITERS or call.name == "explain" or call.out is not None:
         return returned
     return each_result(lambda result: _labelled(call, result, labelled, dims, axes), returned)
 
 
-def _check_out(out: Any, dims: list[Hashable]) -> None:
+def _check_out(
+    out: Any, dims: list[Hashable], sources: list[DataArray], lane_dims: list[Hashable]
+) -> None:
     for target in filter(_is_labelled, out if isinstance(out, tuple) else [out]):
         shared = [dim for dim in dims if dim in target.dims]
         if shared != [dim for dim in target.dims if dim in dims]:
             raise ValueError(f"out has dimensions {target.dims}, out of the order {tuple(dims)}")
+        xr.align(target, *sources, join="exact", copy=False, exclude=lane_dims)
 
 
 def _arranged(operand: Any, dims: list[Hashable], lane_dim: Any) -> Any:
@@ -150,6 +153,14 @@ def _with_coords(
             if any(sizes.get(dim) != size for dim, size in coord.sizes.items())
         ]
         coords = coords.assign(source.coords.to_dataset().drop_vars(stale).coords)
+    disputed = {
+        name
+        for source in sources[1:]
+        for name, coord in source.coords.items()
+        if name in coords and name not in coords.xindexes and name not in source.xindexes
+        if not coord.variable.equals(coords[name].variable)
+    }
+    coords = coords.to_dataset().drop_vars(disputed).coords
     return xr.DataArray(result, coords, names, sources[0].name, sources[0].attrs)
 
 

@@ -49,6 +49,8 @@ class Call:
         else:
             first = "arr" if "arr" in self.settings else next(iter(self.settings))
             names = [first, *(x for x in _PARTNERS if self.settings.get(x) is not None)]
+            if self.name == "logsumexp" and isinstance(self.settings["b"], int | float):
+                names.remove("b")  # As an array, it would no longer take the dtype of the other.
             self.operands = {name: self.settings.pop(name) for name in names}
 
     def __call__(self, operands: Sequence[Any], **changes: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
 from tensorkit._core.front_door import Operation
 from tensorkit.interop.cuda import functions, images, named
-from tensorkit.interop.signatures import ELEMENTWISE, IMAGES, LANE_FUNCTIONS, PRODUCTS, Call
+from tensorkit.interop.signatures import ELEMENTWISE, IMAGES, LANE_FUNCTIONS, PRODUCTS, Call, blank
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -35,6 +35,10 @@ def _compute(call: Call) -> Any:
     if call.name in ELEMENTWISE:  # Python's numbers take the dtype of the other operand.
         return named.elementwise(call, [x if np.isscalar(x) else _array(x) for x in operands])
     arrays = list(map(_array, operands))
+    if call.name == "add_along_axis":  # Refuse the values that the host refuses.
+        values = call.operands["values"]
+        values = values if np.isscalar(values) else blank(arrays[2], [1])
+        call.probe([blank(arrays[0], [1]).copy(), np.zeros(1, int), values], axis=0)
     if call.name in LANE_FUNCTIONS:
         return functions.run(call, arrays)
     if call.name in PRODUCTS:

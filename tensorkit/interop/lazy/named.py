@@ -29,6 +29,8 @@ _DASKS_OWN = frozenset(
     "sum prod mean var std min max any all argmin argmax cumsum cumprod "
     "nansum nanmean nanvar nanstd nanmin nanmax".split()
 )
+# NumPy adds these up in sequence down a block's columns, where float32 soon stalls.
+_ADDING = frozenset("sum mean var std nansum nanmean nanvar nanstd".split())
 # Each gives its answer when applied to its own answers for the parts.
 _SELF_COMBINING = frozenset({"logsumexp", "vector_norm"})
 
@@ -57,11 +59,21 @@ def along_axes(call: Call, arrays: Sequence[Lazy]) -> Any:
         call.settings["minlength"] = int(arrays[0].max()) + 1
     arrays = of_one_rank(arrays)
     axes = call.axes(arrays[0].ndim)
-    needs_whole = len(arrays) > 1 or call.settings.get("return_sign") or "initial" in call.settings
+    weighted = call.settings.get("b") is not None or call.settings.get("return_sign")
+    needs_whole = len(arrays) > 1 or weighted or "initial" in call.settings
     if not needs_whole and (is_split(arrays[0], axes) or math.isnan(arrays[0].size)):
         if call.name in _DASKS_OWN or call.name in _SELF_COMBINING:
-            return _by_tree(call, arrays[0], axes)
-    return _by_whole_lanes(call, arrays)
+            return _by_tree(call, _without_empty_chunks(arrays[0]), axes)
+    result = _by_whole_lanes(call, arrays)
+    if call.name == "rankdata" and arrays[0].dtype.kind == "f":
+        return result.astype(np.float64)  # A block that holds a NaN has such ranks anyway.
+    return result
+
+
+def _without_empty_chunks(array: Lazy) -> Lazy:
+    """Dask's extremes and scans fail on them, and a boolean index leaves many."""
+    chunks = tuple(tuple(filter(None, sizes)) or (0,) for sizes in array.chunks)
+    return array if math.isnan(array.size) else array.rechunk(chunks)
 
 
 def _by_tree(call: Call, array: Lazy, axes: tuple[int, ...]) -> Lazy:
@@ -74,9 +86,15 @@ def _by_tree(call: Call, array: Lazy, axes: tuple[int, ...]) -> Lazy:
     settings = {name: call.settings[name] for name in call.settings.keys() & {"keepdims", "ddof"}}
     if "correction" in call.settings:
         settings["ddof"] = call.settings["correction"]
+    if call.name in _ADDING:
+        working = np.promote_types(working, np.float64)
     if "dtype" in call.settings:
         settings["dtype"] = np.promote_types(working, array.dtype) if dtype.kind == "f" else dtype
-    return getattr(da, call.name)(array, axis=axis, **settings).astype(dtype)
+    result = getattr(da, call.name)(array, axis=axis, **settings)
+    if call.name.startswith("nan") and array.dtype.kind == "f" and settings.get("ddof", 0) > 1:
+        count = (~da.isnan(array)).sum(axis, keepdims=settings["keepdims"])
+        result = da.where(count > settings["ddof"], result, np.nan)  # Dask's may be infinite.
+    return result.astype(dtype)
 
 
 def _self_combined(call: Call, array: Lazy, axes: tuple[int, ...], dtype: DType) -> Lazy:
