@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import ints, same
 
+import tensorkit as tk
 from tensorkit._kernels.lanes import Chunking, Program, Run, Walker, routines
 
 
@@ -68,3 +69,11 @@ def test_a_malformed_program_is_refused(name, places, fault):
 def test_arrays_that_do_not_fit_are_refused(arrays):
     with pytest.raises(ValueError):
         Run(COPY, Walker(arrays), 2, None)
+
+
+def test_an_update_in_place_that_overflows_is_made_once():
+    totals, values = np.zeros((300, 100)), np.ones((300, 100))
+    totals[:, 0] = values[:, 0] = 1e308
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        tk.add_along_axis(totals, np.tile(np.arange(100), (300, 1)), values, 1)
+    same(totals[:, 1:], values[:, 1:])

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
+from tensorkit._kernels.door import door
+
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -59,15 +61,12 @@ def front_door(func: Callable[_P, _R]) -> Callable[_P, _R]:
 
 def dispatched(func: Callable[_P, _R]) -> Callable[_P, _R]:
     """Hand calls of `func` to handlers, without making it public."""
-    all_plain = _plain_types.issuperset
 
-    @wraps(func)
-    def operation(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        values = (*args, *kwargs.values()) if kwargs else args
-        if all_plain(map(type, values)) or not (handler := _find_handler(values)):
-            return func(*args, **kwargs)
-        return handler(operation, args, kwargs)  # type: ignore[no-any-return]
+    def route(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        handler = _find_handler((*args, *kwargs.values()))
+        return handler(operation, args, kwargs) if handler else func(*args, **kwargs)
 
+    operation: Callable[_P, _R] = wraps(func)(door(func, _plain_types, route))
     return operation
 
 

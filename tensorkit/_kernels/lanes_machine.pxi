@@ -146,8 +146,9 @@ cdef class Run:
         for i in range(self.walker.count):
             bases[i] = self.walker.locate(i, row, first)
         bases[self.walker.count] = workspace + self.scratch_offset
-        # Reading the flags is slow. A thread asks after each instruction only once it has met some.
-        if not has_met_errors[0]:
+        # Reading the flags is slow. A thread asks after each instruction only once it has met some,
+        # and runs that tile again. So only a lone instruction may update an array in place.
+        if not has_met_errors[0] and self.program.size > 1:
             for i in range(self.program.size):
                 if self.code[i].callee.kernel == NULL and take_float_errors():
                     break  # NumPy's loop might have cleared them.

@@ -99,7 +99,9 @@ class LaneCall:
 
     def _rehearse(self, sample: list[Array], recording: Recording, results: str) -> None:
         """Check the record against a real call, which the trace has shown to have no effects."""
-        lanes = [lane.copy() for lane in sample] if recording.written else sample
+        lanes = [lane.copy() for lane in sample]
+        for position, lane in enumerate(lanes):
+            lane.flags.writeable = position in recording.written  # Any other write was missed.
         returned = self.func(*lanes, *self.args, **self.kwargs)
         if recording.results:
             arrays = map(np.asanyarray, split_results(returned, results)[0])

@@ -13,7 +13,6 @@ from tensorkit.ops._windows import Window
 from tensorkit.ops.conv import _window
 from tensorkit.ops.pooling import pooling_window
 
-
 _geometry = itemgetter("stride", "padding", "dilation")
 
 

@@ -142,7 +142,15 @@ def _complex_part(func: Any, val: Any) -> Any:
 for _func in (np.real, np.imag):
     rule(_func)(partial(_complex_part, _func))
     PROPERTIES[_func.__name__] = _func
-METHODS.update(conj=np.conjugate, conjugate=np.conjugate)
+
+
+@rule(np.ndarray.conjugate, method="conjugate")
+def _conjugate(a: Any) -> Any:
+    """Unlike the ufunc, the method returns a real array itself."""
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+METHODS["conj"] = np.ndarray.conjugate
 
 
 def _from_scipy(instance: Any) -> Any:

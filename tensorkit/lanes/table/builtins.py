@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.float_errors import BITS
+from tensorkit.lanes.table.indexing import gather
 from tensorkit.lanes.table.python_numbers import compensated_sum, to_bool
 from tensorkit.lanes.tracer.bytecode import is_refused_attribute
 from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS, Foreign, is_immutable
@@ -127,9 +128,11 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
 def _extreme(builtin: Callable[..., Any], *args: Any, key: Any = None, **kwargs: Any) -> Any:
     items: Any = args[0] if len(args) == 1 else args
     if key is None and _is_vector(items) and items.dtype.kind != "c":
-        # A comparison with NaN is false, so Python keeps a NaN only if it comes first.
-        filled = np.where(items != items, items[0], items) if items.dtype.kind == "f" else items
-        return filled.max() if builtin is max else filled.min()
+        if items.dtype.kind != "f":
+            return items.max() if builtin is max else items.min()
+        # Python keeps the first of 0.0 and -0.0, and a NaN only if it comes first of all.
+        filled: Any = np.where(items != items, items[0], items)
+        return gather(filled, filled.argmax() if builtin is max else filled.argmin())
     items = list(items)
     if not items or kwargs.keys() - {"default"}:
         return builtin(items, **kwargs)

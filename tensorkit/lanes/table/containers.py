@@ -55,7 +55,12 @@ class _Distinct(Foreign):
         yield from real_type(self)(numbers)
 
     def __contains__(self, item: Any) -> bool:
-        return item in self.__numbers__
+        return bool(_matches(self.__numbers__, item).any())
+
+
+def _matches(numbers: Any, key: Any) -> Any:
+    """Keys match by hash, so by exact value: a Python float does not take the lane's precision."""
+    return (numbers.astype(np.float64) if numbers.dtype.kind == "f" else numbers) == key
 
 
 def _nothing(item: Any) -> None:
@@ -68,7 +73,7 @@ class _Counts(_Distinct):
     __slots__ = ()
 
     def __getitem__(self, key: Any) -> Any:
-        return (self.__numbers__ == key).sum().item()
+        return _matches(self.__numbers__, key).sum().item()
 
     def attribute(self, name: str) -> Any:
         if name != "most_common":

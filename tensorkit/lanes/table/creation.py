@@ -102,8 +102,8 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 
 def _scalar_type(dtype: DType, x: Any) -> Any:
-    array = new_array(x, dtype)
-    return result_of(array.value, array.shape)
+    array = as_array(x, dtype)
+    return array if array.shape else result_of(array.value, ())
 
 
 for _dtype in KERNEL_DTYPES:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import DType
+from tensorkit._kernels.lanes import libm
 from tensorkit.lanes import float_errors
 from tensorkit.lanes.primitives import WHERE
 from tensorkit.lanes.table.operands import (
@@ -25,6 +26,7 @@ from tensorkit.lanes.tracer.guards import alert, require
 from tensorkit.lanes.tracer.rules import apply, is_member, rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit, quietly
 from tensorkit.lanes.tracer.values import (
+    Traced,
     TracedArray,
     TracedScalar,
     array_of,
@@ -99,6 +101,20 @@ def _array_power(base: Any, exponent: Any) -> Any:
         raise Untraceable("raises booleans to a power")
     shortcut = {0.5: np.sqrt, -1: np.reciprocal}.get(exponent)
     return shortcut(base) if shortcut and base.dtype.kind in "fc" else NotImplemented
+
+
+@rule(operator.pow, first=True)
+def _scalar_power(*operands: Any) -> Any:
+    """Float scalars call C's pow, which differs from the ufunc at -0.0 and -inf."""
+    scalars = all(type(x) is TracedScalar or np.isscalar(x) for x in operands)
+    is_square = not isinstance(operands[1], Traced) and scalars and operands[1] == 2
+    if not scalars or is_square or all(map(is_python_number, operands)):
+        return NotImplemented
+    dtype = common_dtype(*map(as_operand, operands))
+    if dtype not in (np.float32, np.float64):
+        return NotImplemented
+    values = [cast(converted(as_operand(x), dtype), FLOAT) for x in operands]
+    return result_of(cast(elementwise(libm["pow"], *values, dtype=FLOAT), dtype), ())
 
 
 @lru_cache(maxsize=4096)

@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._kernels.door import door
 from tensorkit.lanes.tracer import library, rules
 from tensorkit.lanes.tracer.bytecode import vet
 from tensorkit.lanes.tracer.foreign import (
@@ -40,7 +41,7 @@ from tensorkit.lanes.tracer.trace import Untraceable, constant, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedArray
 
 _LONGEST_EAGER_TUPLE = 64
-_COMPILED_CALLABLES = (BuiltinMethodType, MethodDescriptorType, np.ufunc, type(np.sum))
+_COMPILED_CALLABLES = (BuiltinMethodType, MethodDescriptorType, np.ufunc, type(np.sum), type(door))
 
 
 class RefusedCode(Untraceable):
