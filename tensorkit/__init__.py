@@ -1,160 +1,26 @@
 """Fused, threaded Cython kernels behind NumPy's API.
 
-The names below are the whole public interface. The subpackages are private.
+The public names are those of `_api`, which loads when the first of them is used.
 """
 
-from tensorkit import interop  # noqa: F401 (registers its handlers)
-from tensorkit._core.config import __version__ as __version__
-from tensorkit._core.config import show_config
-from tensorkit._core.options import options
-from tensorkit._core.threads import get_num_threads, set_num_threads
-from tensorkit._kernels.memory import empty_cache
-from tensorkit.autograd import (
-    Tensor,
-    arange,
-    asarray,
-    empty,
-    empty_like,
-    eye,
-    from_dlpack,
-    full,
-    full_like,
-    linspace,
-    no_grad,
-    ones,
-    ones_like,
-    rand,
-    randn,
-    tensor,
-    transpose,
-    zeros,
-    zeros_like,
-)
-from tensorkit.ops.apply import Plan, apply_along_axis, dim_apply2, dim_apply3, explain, map_lanes
-from tensorkit.ops.conv import conv2d, conv_transpose2d
-from tensorkit.ops.elementwise import add, divide, exp, log, multiply, relu, sigmoid, subtract, tanh
-from tensorkit.ops.indexing import add_along_axis, bincount, put_along_axis, take_along_axis
-from tensorkit.ops.linalg import gemm, matmul
-from tensorkit.ops.nans import nanmax, nanmean, nanmin, nanstd, nansum, nanvar
-from tensorkit.ops.ordering import (
-    argsort,
-    kthvalue,
-    median,
-    mode,
-    nanmedian,
-    nanquantile,
-    quantile,
-    rankdata,
-    sort,
-    topk,
-)
-from tensorkit.ops.patches import col2im, im2col, im2row
-from tensorkit.ops.pooling import avg_pool2d, max_pool2d
-from tensorkit.ops.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-    vecdot,
-    vector_norm,
-)
-from tensorkit.ops.scans import convolve, cross, cumprod, cumsum
-from tensorkit.ops.softmax import log_softmax, logsumexp, softmax
+import importlib as _importlib
+import typing as _typing
 
-__all__ = [
-    "Plan",
-    "Tensor",
-    "add",
-    "add_along_axis",
-    "all",
-    "any",
-    "apply_along_axis",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asarray",
-    "avg_pool2d",
-    "bincount",
-    "col2im",
-    "conv2d",
-    "conv_transpose2d",
-    "convolve",
-    "cross",
-    "cumprod",
-    "cumsum",
-    "dim_apply2",
-    "dim_apply3",
-    "divide",
-    "empty",
-    "empty_cache",
-    "empty_like",
-    "exp",
-    "explain",
-    "eye",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "gemm",
-    "get_num_threads",
-    "im2col",
-    "im2row",
-    "kthvalue",
-    "linspace",
-    "log",
-    "log_softmax",
-    "logsumexp",
-    "map_lanes",
-    "matmul",
-    "max",
-    "max_pool2d",
-    "mean",
-    "median",
-    "min",
-    "mode",
-    "multiply",
-    "nanmax",
-    "nanmean",
-    "nanmedian",
-    "nanmin",
-    "nanquantile",
-    "nanstd",
-    "nansum",
-    "nanvar",
-    "no_grad",
-    "ones",
-    "ones_like",
-    "options",
-    "prod",
-    "put_along_axis",
-    "quantile",
-    "rand",
-    "randn",
-    "rankdata",
-    "relu",
-    "set_num_threads",
-    "show_config",
-    "sigmoid",
-    "softmax",
-    "sort",
-    "std",
-    "subtract",
-    "sum",
-    "take_along_axis",
-    "tanh",
-    "tensor",
-    "topk",
-    "transpose",
-    "var",
-    "vecdot",
-    "vector_norm",
-    "zeros",
-    "zeros_like",
-]
+from tensorkit._core.config import __version__ as __version__
+
+if _typing.TYPE_CHECKING:
+    from tensorkit._api import *  # noqa: F403
+else:
+
+    def _load_api() -> dict[str, _typing.Any]:
+        api = _importlib.import_module("tensorkit._api")
+        globals().update({name: getattr(api, name) for name in api.__all__}, __all__=api.__all__)
+        return globals()
+
+    def __getattr__(name: str) -> _typing.Any:
+        if (name == "__all__" or not name.startswith("_")) and name in _load_api():
+            return globals()[name]
+        raise AttributeError(f"module 'tensorkit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(_load_api())

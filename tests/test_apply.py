@@ -105,6 +105,12 @@ def test_the_first_lane_fixes_the_dtype_only_in_apply_along_axis(func, data, rep
     same(tk.map_lanes(func, data), np.array([func(row) for row in data]))
 
 
+def test_a_number_after_a_string_is_cut_as_numpy_cuts_it():
+    func, x = lambda v: "a" if v[0] else np.nan, np.array([[1], [0]])
+    with pytest.warns(RuntimeWarning, match="cut down"):
+        same(tk.apply_along_axis(func, 1, x), np.apply_along_axis(func, 1, x))
+
+
 def test_no_lanes_and_empty_lanes():
     with pytest.raises(ValueError, match="iteration dimensions are 0"):
         tk.apply_along_axis(np.sum, 1, np.ones((0, 3)))

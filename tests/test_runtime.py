@@ -121,3 +121,11 @@ def test_converted_inputs_and_scratch_are_released():
         tk.apply_along_axis(np.std, 0, x)
     assert resident_megabytes() - start < 40
     assert sys.getrefcount(x) == references
+
+
+def test_import_loads_nothing_optional_and_little_else():
+    script = "import sys, tensorkit as tk; print(*sys.modules, '|', tk.sum, *sys.modules)"
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    at_import, in_use = (set(part.split()) for part in output.split("|"))
+    assert "tensorkit.lanes" in in_use - at_import
+    assert not in_use & {"cupy", "dask", "pandas", "scipy", "torch", "tqdm", "xarray"}

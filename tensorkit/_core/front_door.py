@@ -56,6 +56,7 @@ def _find_handler(values: tuple[Any, ...]) -> Handler | None:
 def front_door(func: Callable[_P, _R]) -> Callable[_P, _R]:
     """Make `func` a public operation."""
     operations[func.__name__] = operation = dispatched(func)
+    operation.__module__ = "tensorkit"  # Pickles name it so, wherever it is defined.
     return operation
 
 

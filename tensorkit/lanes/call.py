@@ -7,14 +7,28 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array, has_kernel, overlap, overlaps_itself
+from tensorkit.lanes import float_errors
+from tensorkit.lanes.graph import Graph
 from tensorkit.lanes.layout import as_lanes
+from tensorkit.lanes.primitives import CALL, UFUNC
 from tensorkit.lanes.results import Spec
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, record, split_results
+from tensorkit.lanes.tracer.rules import name_of
 from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable
 from tensorkit.lanes.tracer.values import Traced
 
 _LONGEST_REHEARSAL = 4096
+
+
+def _refuse_unused_failures(graph: Graph, catches: bool) -> None:
+    """A step whose value is unused is never run, but it may be there to see whether it raises."""
+    used = graph.ancestors(graph.outputs)
+    raising = "raise" in np.geterr().values()
+    for node in (node for index, node in enumerate(graph.nodes) if index not in used):
+        checks = node.op is CALL and (catches or "linalg" in name_of(node.params))
+        if checks or (raising and node.op is UFUNC and node.quiet != float_errors.ALL):
+            raise Untraceable(f"does not use the value of {node.name}, which may raise")
 
 
 class LaneCall:
@@ -70,6 +84,8 @@ class LaneCall:
             )
         if recording.written and gate.catches:
             raise Untraceable("both writes to its lane and handles exceptions")
+        if recording.batched_calls or "raise" in np.geterr().values():
+            _refuse_unused_failures(recording.graph, gate.catches)
         for position in recording.written:
             written = self.lanes[position]
             others = [*gate.arrays, *self.lanes[:position], *self.lanes[position + 1 :]]

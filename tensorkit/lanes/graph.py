@@ -70,6 +70,16 @@ class Graph:
             lines.append(f"%{index}: {kind} = {node.name}({', '.join(operands)})")
         return "\n".join([*lines, f"return {', '.join(f'%{i}' for i in self.outputs)}"])
 
+    def ancestors(
+        self, outputs: Sequence[int], known: Callable[[int], bool] = lambda index: False
+    ) -> set[int]:
+        """`outputs` and the nodes that they are computed from, back to those that are `known`."""
+        needed = set(outputs)
+        for index in range(max(needed, default=-1), -1, -1):
+            if index in needed and not known(index):
+                needed.update(self.nodes[index].args)
+        return needed
+
     def extract(
         self, outputs: Sequence[int], known: Callable[[int], bool] = lambda index: False
     ) -> tuple["Graph", list[int]]:
@@ -77,10 +87,7 @@ class Graph:
 
         Also returns the nodes of this graph that are its operands, in order.
         """
-        needed = set(outputs)
-        for index in range(max(needed, default=-1), -1, -1):
-            if index in needed and not known(index):
-                needed.update(self.nodes[index].args)
+        needed = self.ancestors(outputs, known)
         nodes: list[Node] = []
         sources: list[int] = []
         position = {index: new for new, index in enumerate(sorted(needed))}

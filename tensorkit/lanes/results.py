@@ -76,8 +76,10 @@ class Results:
         outer = self.like.shape[: self.axis] + self.like.shape[self.axis + 1 :]
         self.is_tuple, self.columns = is_tuple, []
         for result in first:
-            like = np.asarray(result) if isinstance(result, np.matrix) else result
-            stacked = np.zeros_like(like, shape=outer + result.shape, order="C")
+            if type(result) is np.ndarray or isinstance(result, np.matrix):
+                stacked = np.zeros(outer + result.shape, result.dtype)
+            else:
+                stacked = np.zeros_like(result, shape=outer + result.shape, order="C")
             array = _unstacked(stacked, self.axis, result.ndim)
             self.columns.append(Column(array, self.axis, result.shape))
 
@@ -117,6 +119,14 @@ class Writes(Results):
                 array[...] = original
 
 
+def _loses(values: Array, dtype: DType) -> bool:
+    """Whether storing `values` as `dtype` changes any."""
+    stored = values.astype(dtype)
+    if dtype.kind in "SU":
+        return bool(np.any(stored != values.astype(dtype.kind)))
+    return bool(np.any((stored.astype(values.dtype) != values) & (values == values)))
+
+
 class FirstLaneResults(Results):
     """NumPy's rule: every result is assigned to an array of the first one's shape and dtype."""
 
@@ -134,8 +144,7 @@ class FirstLaneResults(Results):
             padded = (1,) * len(lane_shape) + values.shape[1:]
             values = values.reshape(len(values), *padded[values.ndim - 1 :])
         if not (self._warned or np.can_cast(values.dtype, dtype)):
-            stored = values.astype(dtype)
-            if np.any((stored.astype(values.dtype) != values) & (values == values)):
+            if _loses(values, dtype):
                 self._warned = True
                 warnings.warn(
                     f"results of dtype {values.dtype} were cut down to {dtype}, the dtype of the "

@@ -192,6 +192,8 @@ def _reduce(asm: Assembler, node: Node, x: Place) -> Place:
     dtype = summed_as(x.dtype) if arithmetic else compared_as(x.dtype)
     finds_position = node.params in (np.argmin, np.argmax)
     result = asm.new(node.dtype if finds_position else dtype, node.length)
+    if finds_position and x.dtype == np.bool:
+        x = asm.cast(x, _BYTE)  # Any byte but 0 is true, and no truer than another.
     name, quiet = (
         f"{node.params.__name__}_{type_code(dtype)}",
         0 if arithmetic else float_errors.ALL,

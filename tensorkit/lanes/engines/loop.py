@@ -58,13 +58,12 @@ def run(call: LaneCall, results: Results, numbers: range) -> None:
         if not (several and isinstance(returned, tuple)):
             returned = asanyarray(returned)
             if returned.shape == shape and (returned.dtype == dtype or results.takes(returned)):
-                rows[number] = returned
+                rows[number, ...] = returned
                 continue
         _store(results, number, returned)
         if not results.is_tuple:
             rows = results.columns[0].rows()
-            if rows.dtype.kind != "O":  # A 0-d array would itself be stored as the object.
-                shape, dtype = rows.shape[1:], rows.dtype
+            shape, dtype = rows.shape[1:], rows.dtype
             if shape == () and rows.dtype.kind in "biufc":
                 scalars = (rows.dtype.type, _PYTHON_TYPES.get(rows.dtype))
 

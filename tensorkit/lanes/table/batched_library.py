@@ -43,7 +43,7 @@ _ALONG_AXIS = {
     },
     "scipy.stats": {
         "a": "describe gzscore kurtosis kurtosistest moment normaltest rankdata sem skew skewtest "
-        "tmean tstd tvar trim_mean ttest_1samp variation zscore",
+        "trim_mean ttest_1samp variation zscore",
         "a weights": "gmean hmean",
         "a b": "ttest_ind ttest_rel",
         "x": "iqr jarque_bera median_abs_deviation shapiro",

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorkit.lanes.primitives import PUT
 from tensorkit.lanes.table.indexing import gather, search
+from tensorkit.lanes.table.operands import possibly_shared
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged, compressed, first_of, same_count
@@ -103,9 +104,10 @@ def _bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     if a.dtype.kind not in "iuf" or a.dtype == np.float16 or isinstance(bins, str):
         raise Untraceable("makes a histogram by a named rule, or of an unusual dtype")
     if not varies([bins, range]) and (range is not None or np.ndim(bins)):
-        return lift(np.histogram_bin_edges(np.empty(0, a.dtype), reveal(bins), reveal(range)))
+        fixed = np.histogram_bin_edges(np.empty(0, a.dtype), reveal(bins), reveal(range))
+        return possibly_shared(bins, lift(fixed)) if np.ndim(bins) else lift(fixed)
     if np.ndim(bins):
-        edges = lift(bins).copy()
+        edges = possibly_shared(bins, lift(bins).copy())
         require(edges[1:] >= edges[:-1], "has bin edges that are not in order")
         return edges
     low, high = (a.min(), a.max()) if range is None else map(lift, range)

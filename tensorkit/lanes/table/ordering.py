@@ -1,6 +1,7 @@
 """Sorting, selection and ranks, along a vector."""
 
 import operator
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,7 +152,7 @@ def ranks_with_nan(x: Any, method: str, nan_policy: str) -> Any:
     return np.where(witness == witness, ranks_of_numbers(x, method), np.nan)
 
 
-@rule("scipy.stats:rankdata", "tensorkit:rankdata")
+@rule("tensorkit:rankdata")
 def _rankdata(
     a: Any, method: str = "average", *, axis: Any = None, nan_policy: str = "propagate"
 ) -> Any:
@@ -162,6 +163,14 @@ def _rankdata(
         return ranks_with_nan(x, method, nan_policy)
     _require_numbers(x)
     return ranks_of_numbers(x, method)
+
+
+@rule("scipy.stats:rankdata")
+def _scipy_rankdata(a: Any, method: str = "average", **options: Any) -> Any:
+    """The dtype of SciPy's ranks depends on its version, so it is asked."""
+    ranks = _rankdata(a, method, **options)
+    sample = np.zeros(2, lift(a).dtype)
+    return ranks.astype(sys.modules["scipy.stats"].rankdata(sample, method).dtype)
 
 
 def mode_of_sorted(ordered: Any, nan_policy: str) -> tuple[Any, Any]:

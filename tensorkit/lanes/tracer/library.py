@@ -102,6 +102,8 @@ def varies(x: Any, pinning: bool = False) -> bool:
 def _call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not _is_pure(func) or varies([args, *kwargs.values()], pinning=True):
         return NotImplemented
+    if any(name.startswith("overwrite") for name in kwargs):
+        return NotImplemented  # SciPy then writes even to a read-only array.
     lent: list[TracedArray] = []
     result = muting(func)(*reveal(args, lent), **{k: reveal(v, lent) for k, v in kwargs.items()})
     return _adopt(result, lent)
