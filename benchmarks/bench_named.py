@@ -1,10 +1,8 @@
 """The named operations on short, long, strided and single lanes, beside each peer that has one.
 
-Each operation alternates between float32 and float64 from layout to layout, which takes about five
-minutes. With BOTH_DTYPES=1 it runs both on each. Choose with ``-k``, as in ``-k "sort and 4096"``.
+It takes about ten minutes. Choose with ``-k``, as in ``-k "sort and 4096"``.
 """
 
-import os
 from functools import lru_cache, partial
 
 import numpy as np
@@ -161,12 +159,10 @@ def prepared(calls, kinds, library, shape, axis, dtype):
 
 
 def cases(operations, layouts):
-    for turn, dtype in enumerate(["float32", "float64"]):
-        for row, layout in enumerate(layouts):
+    for dtype in ("float32", "float64"):
+        for layout in layouts:
             shape, axis = LAYOUTS[layout]
-            for column, (name, (_, calls)) in enumerate(operations.items()):
-                if (row + column + turn) % 2 and not os.environ.get("BOTH_DTYPES"):
-                    continue
+            for name, (_, calls) in operations.items():
                 for library in filter(calls.get, LIBRARIES):
                     # NumPy loops over these lanes in Python, and is far from the fastest.
                     looped = name == "nanquantile" and np.prod(shape) // shape[axis] > 5000

@@ -8,7 +8,7 @@ import numpy as np
 from tensorkit._core.front_door import Operation
 
 _BLIND_TO_MASKS = frozenset(
-    "median nanmedian quantile nanquantile vector_norm vecdot cross".split()
+    "median nanmedian quantile nanquantile vector_norm vecdot cross matmul".split()
 )
 
 

@@ -1,5 +1,6 @@
 """What the handlers know of each operation: its arrays, its axes, and its result's dimensions."""
 
+import pkgutil
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tensorkit._core.front_door import Operation, bind, operations
+from tensorkit._core.front_door import Operation, bind
 from tensorkit.ops._along import UNSET
 
 ELEMENTWISE = frozenset("add subtract multiply divide exp log tanh relu sigmoid".split())
@@ -55,7 +56,7 @@ class Call:
 
     def __call__(self, operands: Sequence[Any], **changes: Any) -> Any:
         """Run the operation on other operands, and with some settings changed."""
-        operation = operations[self.name]
+        operation = pkgutil.resolve_name(f"tensorkit:{self.name}")  # Loads it in a new worker.
         named, settings = dict(zip(self.operands, operands, strict=True)), self.settings | changes
         if self.name == "apply_along_axis":
             extras = settings["args"]
