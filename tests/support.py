@@ -40,6 +40,14 @@ def same(got, want, rtol=0.0):
         assert_array_equal(got, want)
 
 
+def scipy_ranks(x, method="average", **options):
+    """SciPy's ranks in the dtype that they had up to SciPy 1.17, which is ours."""
+    from scipy.stats import rankdata
+
+    ranks = rankdata(x, method, **options)
+    return ranks.astype("f8" if method == "average" or np.isnan(ranks).any() else "i8")
+
+
 def _read_only(x):
     x = x.copy()
     x.flags.writeable = False

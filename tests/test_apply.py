@@ -5,7 +5,6 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.datasets import load_digits, load_sample_image
 from support import LAYOUTS, interrupt, ints, isolated, normal, same
 
 import tensorkit as tk
@@ -35,7 +34,8 @@ def ink(v):
 
 @pytest.fixture(scope="module")
 def real_cases():
-    photograph, digits = load_sample_image("china.jpg"), load_digits().data
+    datasets = pytest.importorskip("sklearn.datasets")
+    photograph, digits = datasets.load_sample_image("china.jpg"), datasets.load_digits().data
     cases = [
         (luma, 2, photograph),
         (saturation, 2, photograph[::2, ::2]),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
-from support import DTYPES, awkward_arrays, cap_memory, ints, isolated, same
+from support import DTYPES, awkward_arrays, cap_memory, ints, isolated, same, scipy_ranks
 
 import tensorkit as tk
 
@@ -133,10 +133,10 @@ OVER_ONE_AXIS_OR_ALL = {
     "stable sort": pair("sort", kind="stable"),
     "argsort": pair("argsort", reference=partial(np.argsort, stable=True)),
     **{
-        f"rankdata {method}": pair("rankdata", reference=scipy.stats.rankdata, method=method)
+        f"rankdata {method}": pair("rankdata", reference=scipy_ranks, method=method)
         for method in ("average", "min", "max", "dense", "ordinal")
     },
-    "rankdata omit": pair("rankdata", reference=scipy.stats.rankdata, nan_policy="omit"),
+    "rankdata omit": pair("rankdata", reference=scipy_ranks, nan_policy="omit"),
 }
 OVER_ONE_AXIS = {
     **{name: pair(name, with_lane) for name in ("add", "subtract", "multiply", "divide")},

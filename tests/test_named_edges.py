@@ -8,7 +8,7 @@ import scipy.special
 import scipy.stats
 from numpy.exceptions import AxisError
 from numpy.testing import assert_allclose
-from support import ints, normal, same
+from support import ints, normal, same, scipy_ranks
 
 import tensorkit as tk
 
@@ -270,7 +270,7 @@ def test_mode_and_ranks_may_omit_nan():
     same(tk.mode(x, 1), [[np.nan, np.nan, 1], [3, 5, 2]])
     same(tk.mode(x, 1, "omit"), [[1, np.nan, 1], [1, 0, 2]])
     options = {"method": "max", "axis": 1, "nan_policy": "omit"}
-    same(tk.rankdata(x, **options), scipy.stats.rankdata(x, **options))
+    same(tk.rankdata(x, **options), scipy_ranks(x, **options))
 
 
 @pytest.mark.parametrize("name", [*REDUCTIONS, "vector_norm", "logsumexp"])

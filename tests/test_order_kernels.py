@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.stats
-from support import isolated, normal, same, with_specials
+from support import isolated, normal, same, scipy_ranks, with_specials
 from test_named import numpy_kthvalue, numpy_topk
 
 import tensorkit as tk
@@ -38,7 +38,7 @@ def test_every_length(isa, dtype):
                 same(tk.sort(x, axis), np.sort(x, axis))
                 same(tk.argsort(x, axis), np.argsort(x, axis, kind="stable"))
                 same(tk.map_lanes(np.argsort, x, axis=axis), np.argsort(x, axis))
-                same(tk.rankdata(x, axis=axis), scipy.stats.rankdata(x, axis=axis))
+                same(tk.rankdata(x, axis=axis), scipy_ranks(x, axis=axis))
                 for k in {1, min(length, 5), 1 + length // 3, length}:
                     for got, want in zip(
                         (*tk.kthvalue(x, k, axis), *tk.topk(x, k, axis, k % 2)),

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import cap_memory, ints, isolated, linux_only, resident_megabytes, same
-from threadpoolctl import threadpool_limits
 
 import tensorkit as tk
 from tensorkit._kernels import runtime
@@ -55,7 +54,7 @@ def test_the_default_thread_count_respects_cpu_affinity():
 @needs_openmp
 @isolated(env={"OMP_NUM_THREADS": "2"})
 def test_which_thread_setting_wins():
-    with threadpool_limits(1, "openmp"):
+    with pytest.importorskip("threadpoolctl").threadpool_limits(1, "openmp"):
         assert tk.get_num_threads() == 1
     tk.set_num_threads(3)
     with tk.options(threads=5), tk.options(engine="loop"):
