@@ -29,6 +29,8 @@ def test_docstring(name):
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(), {"np": np, "tk": tk}
+    for package in re.findall(r"^import (dask|xarray)", text, re.M):
+        pytest.importorskip(package)
     for block in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
         if block.startswith(">>>"):
             test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)

@@ -91,7 +91,8 @@ class LaneCall:
             others = [*gate.arrays, *self.lanes[:position], *self.lanes[position + 1 :]]
             if overlaps_itself(written) or any(overlap(written, other) for other in others):
                 raise Untraceable("writes to memory that other lanes may read")
-        if max(map(len, sample)) <= _LONGEST_REHEARSAL:
+        # A long lane costs too much, unless the rules had to guess at a version of SciPy.
+        if max(map(len, sample)) <= _LONGEST_REHEARSAL or gate.calls_scipy:
             self._rehearse(sample, recording, results)
         return recording
 

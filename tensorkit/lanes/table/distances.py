@@ -21,7 +21,13 @@ _SMALLEST_NORMAL = float(np.finfo(FLOAT).tiny)
 
 
 def _minkowski(u: Any, v: Any, p: Any = 2) -> Any:
-    return _norm(u - v, p)
+    distance = _norm(u - v, p)
+    # Whether SciPy returns a Python float or a NumPy one depends on its version.
+    ones = np.ones(1, u.dtype), np.ones(1, v.dtype)
+    sample = sys.modules["scipy.spatial.distance"].minkowski(*ones, reveal(p))
+    if distance is NotImplemented or not isinstance(sample, np.generic):
+        return distance
+    return lift(distance).astype(sample.dtype)
 
 
 @rule("scipy.linalg:norm")

@@ -16,7 +16,7 @@ from tensorkit.lanes.table.python_numbers import as_python
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, reveal
 from tensorkit.lanes.tracer.rules import apply, rule
-from tensorkit.lanes.tracer.trace import Untraceable, quietly
+from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable, quietly
 from tensorkit.lanes.tracer.values import Record, lift
 from tensorkit.lanes.tracer.vectors import FLOAT
 
@@ -29,6 +29,11 @@ def _samples(*operands: Any, axis: Any = 0) -> list[Any]:
     if axis not in (0, -1, None):
         raise Untraceable("asks for an axis that a vector does not have")
     return [x if x.dtype.kind == "f" else x.astype(FLOAT) for x in paired(*operands)]
+
+
+def _refuse_booleans(a: Any) -> None:
+    if lift(a).dtype.kind == "b":  # What SciPy makes of them changes from version to version.
+        raise NeedsPython("takes a higher moment of booleans; convert them to floats")
 
 
 def _centred(x: Any) -> tuple[Any, Any, Any]:
@@ -54,13 +59,19 @@ def _zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Any:
 
 
 @rule("scipy.stats:skew", ragged=True)
-def _skew(a: Any, axis: Any = 0) -> Any:
+def _skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
+    _refuse_booleans(a)
+    if not bias:
+        return NotImplemented
     _, deviations, variance = _centred(*_samples(a, axis=axis))
     return (np.square(deviations) * deviations).mean() / (variance * np.sqrt(variance))
 
 
 @rule("scipy.stats:kurtosis", ragged=True)
-def _kurtosis(a: Any, axis: Any = 0, fisher: bool = True) -> Any:
+def _kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> Any:
+    _refuse_booleans(a)
+    if not bias:
+        return NotImplemented
     _, deviations, variance = _centred(*_samples(a, axis=axis))
     return np.square(np.square(deviations)).mean() / np.square(variance) - 3 * bool(fisher)
 

@@ -58,6 +58,7 @@ class Gate:
     def __init__(self, capture: Callable[[Any], Traced | None] | None = None) -> None:
         self.arrays: list[Array] = []
         self.catches = False  # Whether any of the code that ran has an exception handler.
+        self.calls_scipy = False
         self._capture = capture
         self._admitted: dict[int, tuple[Any, Any]] = {}
 
@@ -117,6 +118,7 @@ class Gate:
                 array, real.__name__, *args, **kwargs
             )
         if library.is_library_function(real):
+            self.calls_scipy |= (getattr(real, "__module__", None) or "").startswith("scipy")
             return _LibraryFunction(real, self.admit)
         if type(real) is FunctionType and not library.is_from_library(real):
             return _PythonFunction(real, self.admit, partial(self._clone, real))
