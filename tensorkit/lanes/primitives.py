@@ -59,8 +59,8 @@ def SLICE(node: Node, x: Array) -> Array:
     """Elements from ``params[0]`` on, ``params[1]`` apart. A step of 0 repeats one element."""
     start, step = node.params
     if step == 0:
-        return np.broadcast_to(x[:, start : start + 1], (len(x), node.length))
-    return x[:, start::step][:, : node.length]
+        return np.broadcast_to(x[..., start : start + 1], (*x.shape[:-1], node.length))
+    return x[..., start::step][..., : node.length]
 
 
 @_primitive()

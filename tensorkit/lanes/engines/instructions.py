@@ -194,10 +194,8 @@ def _reduce(asm: Assembler, node: Node, x: Place) -> Place:
     result = asm.new(node.dtype if finds_position else dtype, node.length)
     if finds_position and x.dtype == np.bool:
         x = asm.cast(x, _BYTE)  # Any byte but 0 is true, and no truer than another.
-    name, quiet = (
-        f"{node.params.__name__}_{type_code(dtype)}",
-        0 if arithmetic else float_errors.ALL,
-    )
+    name = f"{node.params.__name__}_{type_code(dtype)}"
+    quiet = 0 if arithmetic else float_errors.ALL
     return _narrowed(asm, asm.call(name, result, _widened(asm, x, dtype), quiet=quiet), node.dtype)
 
 

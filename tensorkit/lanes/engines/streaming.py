@@ -142,7 +142,7 @@ def run(
         sources = [values[index] for index in stage.sources]
         nodes = [graph.nodes[index] for index in stage.targets]
         if len(stage.graph.nodes) == 2 and nodes[0].op is SLICE:
-            values[stage.targets[0]] = _sliced(sources[0], nodes[0])
+            values[stage.targets[0]] = SLICE.batched(nodes[0], sources[0])
             continue
         results = [
             homes[index] if index in homes else _new_lanes(like, node.length, node)
@@ -156,13 +156,6 @@ def run(
     for index, out in zip(graph.outputs, outs, strict=True):
         if values[index] is not out:
             out[...] = values[index]
-
-
-def _sliced(x: Array, node: Node) -> Array:
-    start, step = node.params
-    if step == 0:
-        return np.broadcast_to(x[..., start : start + 1], (*x.shape[:-1], node.length))
-    return x[..., start::step][..., : node.length]
 
 
 def _new_lanes(like: Array, length: int, node: Node) -> Array:
