@@ -1,16 +1,30 @@
 import pytest
+from hypothesis import HealthCheck, settings
+from support import instruction_set
 
 import tensorkit as tk
 from tensorkit._kernels import runtime
+
+# To look for new faults: pytest tests/test_properties*.py --hypothesis-profile=hunt
+settings.register_profile(
+    "hunt",
+    max_examples=300,
+    derandomize=False,
+    database=None,
+    deadline=None,
+    print_blob=True,
+    report_multiple_bugs=False,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.register_profile("seeded", settings.get_profile("hunt"), max_examples=50, derandomize=True)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(params=runtime.supported_isas)
 def isa(request):
     """Run the test once on each instruction set that this CPU has."""
-    before = runtime.get_isa()
-    runtime.set_isa(request.param)
-    yield request.param
-    runtime.set_isa(before)
+    with instruction_set(request.param):
+        yield request.param
 
 
 @pytest.fixture(params=[1, 2], ids=["1 thread", "2 threads"])

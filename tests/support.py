@@ -8,15 +8,24 @@ import sys
 import textwrap
 import threading
 import time
+from contextlib import contextmanager
 from functools import wraps
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tensorkit._kernels import runtime
+
 DTYPES = "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
+caps_memory = pytest.mark.skipif(
+    SANITIZED or sys.platform != "linux",
+    reason="needs Linux's limit on address space, of which AddressSanitizer reserves terabytes",
+)
 
 
 def ints(*shape, seed=0, dtype="f8"):
@@ -106,9 +115,19 @@ def awkward_arrays(dtype="f8"):
     return arrays
 
 
+@contextmanager
+def instruction_set(name):
+    before = runtime.get_isa()
+    runtime.set_isa(name)
+    try:
+        yield
+    finally:
+        runtime.set_isa(before)
+
+
 def cap_memory(gigabytes=5.5):
     """Make a runaway allocation a MemoryError instead of exhausting the host."""
-    if sys.platform == "linux" and "asan" not in os.environ.get("LD_PRELOAD", ""):
+    if sys.platform == "linux" and not SANITIZED:
         import resource
 
         resource.setrlimit(resource.RLIMIT_AS, (int(gigabytes * 2**30),) * 2)
