@@ -9,6 +9,7 @@ import pytest
 from lane_corpus import CASES
 
 import tensorkit as tk
+from tensorkit.lanes import reuse
 
 SECONDS = 0.1
 APPLY = {"tensorkit": tk.apply_along_axis, "NumPy": np.apply_along_axis}
@@ -18,7 +19,12 @@ BY_NAME = {case.name: case for case in CASES}
 def prepared(apply, case, lanes):
     case = copy.deepcopy(case)
     data = case.make(np.random.default_rng(0), lanes)
-    return lambda: apply(case.func, case.axis, data, *case.args, **case.kwargs)
+
+    def call():
+        reuse.forget()  # Every call pays for its traces.
+        return apply(case.func, case.axis, data, *case.args, **case.kwargs)
+
+    return call
 
 
 @cache

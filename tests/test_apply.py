@@ -100,8 +100,11 @@ def test_arguments_reach_the_function(engine):
 )
 def test_the_first_lane_fixes_the_dtype_only_in_apply_along_axis(func, data, repeats):
     data = np.tile(data, (repeats, 1))
-    with pytest.warns(RuntimeWarning, match="map_lanes"):
+    with pytest.warns(RuntimeWarning, match="map_lanes") as caught:
         same(tk.apply_along_axis(func, 1, data), np.apply_along_axis(func, 1, data))
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(RuntimeWarning, match="map_lanes"):
+        tk.apply_along_axis(func, 1, data)
     same(tk.map_lanes(func, data), np.array([func(row) for row in data]))
 
 

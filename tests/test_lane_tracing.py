@@ -146,6 +146,20 @@ def test_floating_point_errors_follow_errstate(func, data, action):
         assert_like_numpy(func, data)
 
 
+def test_a_warning_names_the_callers_line():
+    with pytest.warns(RuntimeWarning, match="invalid value encountered in log") as caught:
+        tk.apply_along_axis(np.log, 1, with_odd_lanes(1500))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_warning_that_is_an_error_leaves_later_lanes_unwritten():
+    got, want = with_odd_lanes(1500), with_odd_lanes(1500)
+    for apply, x in ((tk.apply_along_axis, got), (np.apply_along_axis, want)):
+        with pytest.raises(RuntimeWarning):
+            apply(lambda v: np.sqrt(v, out=v), 1, x)
+    assert_close(got, want)
+
+
 def test_a_function_can_catch_a_floating_point_error():
     def func(v):
         try:

@@ -169,32 +169,14 @@ class _CapturingCall(LaneCall):
         return replace(recording, graph=rest, constants=constants)
 
 
-class _PatientRound(Round):
-    """Lanes on Tensors are slow, so many more traces pay than do for arrays."""
-
-    def _check_retracing_pays(self) -> None:
-        if self.traces >= np.clip(
-            self.call.count // _LANES_PER_TRACE, _FEWEST_TRACES, _MOST_TRACES
-        ):
-            raise Untraceable(
-                f"takes more than {self.traces} paths; replace branches on the data by np.where"
-            )
-
-    def report(self) -> bool:
-        """Issue the warnings. False if one is an error, which the loop raises from its lane."""
-        self._report()
-        return self.refusal is None
-
-    def lanes_by_trace(self) -> list[Array | None]:
-        return [numbers for _, numbers in self._retired]
-
-
 def _trace(call: _CapturingCall, results: Results) -> list[_Branch] | str:
     """Fill `results`, and return the traces that did it. Else the reason, and nothing has run."""
     if not call.count:
         results.start(*call.guess_results())
         return []
-    round_ = _PatientRound(call, results, range(call.count), dry=True)
+    # Lanes on Tensors are slow, so many more traces pay than do for arrays.
+    most_traces = min(max(call.count // _LANES_PER_TRACE, _FEWEST_TRACES), _MOST_TRACES)
+    round_ = Round(call, results, range(call.count), dry=True, most_traces=most_traces)
     round_.run()
     if round_.refusal:
         return round_.reason
@@ -205,10 +187,11 @@ def _trace(call: _CapturingCall, results: Results) -> list[_Branch] | str:
             _check_rules(call, branch, results)
     except Untraceable as refusal:
         return describe_refusal(refusal)
-    if not round_.report():
+    round_.report()
+    if round_.refusal:
         return "meets a floating-point error"
-    pairs = zip(call.branches, round_.lanes_by_trace(), strict=True)
-    return [branch._replace(numbers=numbers) for branch, numbers in pairs]
+    pairs = zip(call.branches, round_.retired, strict=True)
+    return [branch._replace(numbers=numbers) for branch, (_, numbers) in pairs]
 
 
 def _hoisted_floats(once: Graph, n_operands: int) -> list[int]:

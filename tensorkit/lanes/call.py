@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, has_kernel, overlap, overlaps_itself
-from tensorkit.lanes import float_errors
-from tensorkit.lanes.graph import Graph
+from tensorkit.lanes import float_errors, reuse
 from tensorkit.lanes.layout import as_lanes
 from tensorkit.lanes.primitives import CALL, UFUNC
 from tensorkit.lanes.results import Spec
@@ -21,10 +21,13 @@ from tensorkit.lanes.tracer.values import Traced
 _LONGEST_REHEARSAL = 4096
 
 
-def _refuse_unused_failures(graph: Graph, catches: bool) -> None:
+def _refuse_unused_failures(recording: Recording, catches: bool) -> None:
     """A step whose value is unused is never run, but it may be there to see whether it raises."""
+    raising = "raise" in np.geterr().values() or (catches and float_errors.warnings_may_raise())
+    if not (raising or recording.batched_calls):
+        return
+    graph = recording.graph
     used = graph.ancestors(graph.outputs)
-    raising = "raise" in np.geterr().values()
     for node in (node for index, node in enumerate(graph.nodes) if index not in used):
         checks = node.op is CALL and (catches or "linalg" in name_of(node.params))
         if checks or (raising and node.op is UFUNC and node.quiet != float_errors.ALL):
@@ -48,6 +51,7 @@ class LaneCall:
         self.lanes = [as_lanes(array, axis) for array in arrays]
         self.outer = self.lanes[0].shape[:-1]
         self.count = math.prod(self.outer)
+        self._recordings = 0
 
     def index_of(self, numbers: Any) -> Any:
         return np.unravel_index(numbers, self.outer) if len(self.outer) > 1 else numbers
@@ -68,12 +72,42 @@ class LaneCall:
     def record(
         self, number: int, results: str, most_nodes: int = MAX_NODES, *, depth: bool = False
     ) -> Recording:
-        """Trace the function on one lane. Any exception means that it cannot be traced."""
-        sample = [lanes[self.index_of(number)] for lanes in self.lanes]
+        """A trace of the function on one lane. Any exception means that it cannot be traced."""
+        self._recordings += 1
+        if self._recordings > reuse.TRACES_PER_SHELF:  # It has more paths than could be kept.
+            return self._trace(number, results, most_nodes, depth, Gate(self.capture))
+        func = self.func
+        root = func, tuple(self.args), self.kwargs
+        traces = reuse.shelf(
+            id(func.__code__ if type(func) is FunctionType else func),
+            results,
+            depth,
+            *[(type(x), x.dtype, x.shape[-1], x.flags.writeable) for x in self.lanes],
+        )
+        for kept in tuple(traces):  # Another thread may add one.
+            recording, captured = kept.recording, kept.captured(root)
+            if captured is None or len(recording.graph.nodes) > most_nodes:
+                continue
+            if recording.written and self._is_entangled(recording, captured):
+                continue
+            if not recording.guarded or kept.holds_for(self._sample(number)):
+                return recording
+        gate = Gate(self.capture, root)
+        recording = self._trace(number, results, most_nodes, depth, gate)
+        reuse.keep(traces, recording, gate.reads)
+        return recording
+
+    def _sample(self, number: int) -> list[Array]:
+        return [lanes[self.index_of(number)] for lanes in self.lanes]
+
+    def _trace(
+        self, number: int, results: str, most_nodes: int, depth: bool, gate: Gate
+    ) -> Recording:
+        sample = self._sample(number)
         for lane in sample:
             if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
                 raise Untraceable(f"is given lanes of dtype {lane.dtype}")
-        with Gate(self.capture) as gate:
+        with gate:
             recording = record(
                 self.through(gate),
                 sample,
@@ -84,17 +118,23 @@ class LaneCall:
             )
         if recording.written and gate.catches:
             raise Untraceable("both writes to its lane and handles exceptions")
-        if recording.batched_calls or "raise" in np.geterr().values():
-            _refuse_unused_failures(recording.graph, gate.catches)
-        for position in recording.written:
-            written = self.lanes[position]
-            others = [*gate.arrays, *self.lanes[:position], *self.lanes[position + 1 :]]
-            if overlaps_itself(written) or any(overlap(written, other) for other in others):
-                raise Untraceable("writes to memory that other lanes may read")
+        _refuse_unused_failures(recording, gate.catches)
+        if self._is_entangled(recording, gate.arrays):
+            raise Untraceable("writes to memory that other lanes may read")
         # A long lane costs too much, unless the rules had to guess at a version of SciPy.
         if max(map(len, sample)) <= _LONGEST_REHEARSAL or gate.calls_scipy:
             self._rehearse(sample, recording, results)
         return recording
+
+    def _is_entangled(self, recording: Recording, captured: list[Any]) -> bool:
+        """Whether a write to one lane may change what another reads."""
+        for position in recording.written:
+            written = self.lanes[position]
+            others = [*captured, *self.lanes[:position], *self.lanes[position + 1 :]]
+            arrays = (other for other in others if isinstance(other, np.ndarray))
+            if overlaps_itself(written) or any(overlap(written, other) for other in arrays):
+                return True
+        return False
 
     def guess_results(self) -> tuple[Sequence[Spec], bool]:
         """For no lanes at all: the results of a trace on ones, or else one float64 scalar."""

@@ -5,12 +5,13 @@ results before the first lane that it cannot take. The loop calls the function o
 a new round starts from nothing, seeing whatever that call has done.
 """
 
+import operator
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
-from tensorkit._core.options import current_options
+from tensorkit._core.options import current_options, options
 from tensorkit.lanes.call import LaneCall
 from tensorkit.lanes.engines import loop
 from tensorkit.lanes.engines.execute import pruned
@@ -26,24 +27,21 @@ _ELEMENTS_PER_CALL = 1024
 _PATIENCE = 16
 _NARROWEST_ROUND = 4096
 
+_size = operator.attrgetter("size")
+
 
 def run(call: LaneCall, results: Results) -> None:
     """Call the function on every lane, by the fastest engine that can take it."""
-    if current_options().progress:
-        with progress_bar(call.count):
-            _run(call, results)
-    else:
-        _run(call, results)
-
-
-def _run(call: LaneCall, results: Results) -> None:
-    if _why_not_trace(call):
+    settings = current_options()
+    if settings.progress:
+        with progress_bar(call.count), options(progress=False):
+            return run(call, results)
+    if _why_not_trace(call, settings.engine):
         results.expect_loop()
         return loop.run(call, results, range(call.count))
-    engine = current_options().engine
     for round_, looped in _rounds(call, results, dry=False):
-        if round_.refusal and engine != "auto":
-            raise RuntimeError(f"the {engine} engine cannot run this: {round_.reason}")
+        if round_.refusal and settings.engine != "auto":
+            raise RuntimeError(f"the {settings.engine} engine cannot run this: {round_.reason}")
         if looped:
             results.expect_loop()
         round_.commit()
@@ -55,7 +53,7 @@ def explain(call: LaneCall, results: Results) -> Plan:
     lanes = dict.fromkeys(ENGINES, 0)
     if not call.count:
         return Plan("fused", lanes, "")
-    if reason := _why_not_trace(call):
+    if reason := _why_not_trace(call, current_options().engine):
         return Plan("loop", lanes | {"loop": call.count}, reason)
     refused = unfused = program = ""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -70,12 +68,11 @@ def explain(call: LaneCall, results: Results) -> Plan:
     return Plan(slowest, lanes, refused or unfused, program)
 
 
-def _why_not_trace(call: LaneCall) -> str | None:
-    engine = current_options().engine
+def _why_not_trace(call: LaneCall, engine: str) -> str | None:
     if engine == "loop":
         return 'the option engine="loop" is set'
     if engine == "auto" and call.count < FEWEST_LANES:
-        elements = sum([lanes.size for lanes in call.lanes])
+        elements = sum(map(_size, call.lanes))
         if call.count + elements // _ELEMENTS_PER_CALL < FEWEST_LANES:
             return "there are too few lanes to repay a trace"
     return None

@@ -1,15 +1,53 @@
 """Floating-point errors, collected while a graph runs and reported as NumPy would."""
 
+import os
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tensorkit._kernels.lanes import report_float_errors
 
-# NumPy's own numbering.
+PACKAGE = str(Path(__file__).parents[1]) + os.sep
+
+# NumPy's own numbering and wording.
 BITS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
 ALL = sum(BITS.values())
+_WORDS = {
+    "divide": "divide by zero",
+    "over": "overflow",
+    "under": "underflow",
+    "invalid": "invalid value",
+}
+
+
+def warn(message: str) -> None:
+    """Issue a `RuntimeWarning` from the line that called tensorkit."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def warning_filters() -> list[Any]:
+    return list(warnings.filters)
+
+
+def warnings_may_raise() -> bool:
+    for action, message, category, module, line in warnings.filters:
+        if issubclass(RuntimeWarning, category):
+            if action == "error" or not (message or module or line):
+                return action == "error"
+    return False
+
+
+def may_raise() -> bool:
+    """Whether reporting a floating-point error or a warning may end in an exception."""
+    return not {"ignore", "warn", "print"}.issuperset(np.geterr().values()) or warnings_may_raise()
 
 
 class FloatErrors(dict[str, int]):
@@ -36,4 +74,8 @@ class FloatErrors(dict[str, int]):
 
     def report(self) -> None:
         for name, errors in self.items():
-            report_float_errors(name.encode(), errors)
+            for kind, action in np.geterr().items():
+                if errors & BITS[kind] and action == "warn":
+                    warn(f"{_WORDS[kind]} encountered in {name}")
+                elif errors & BITS[kind]:
+                    report_float_errors(name.encode(), BITS[kind])

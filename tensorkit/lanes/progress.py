@@ -1,6 +1,6 @@
 """The optional progress bar over the lanes of one call."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 _SECONDS_BEFORE_SHOWING = 0.5
 
 _bar: ContextVar[Any] = ContextVar("tensorkit_progress", default=None)
+current_bar = _bar.get
 
 
 @contextmanager
@@ -26,13 +27,14 @@ def progress_bar(lanes: int) -> Iterator[None]:
 
 
 def advance(lanes: int) -> None:
-    if (bar := _bar.get()) is not None:
+    if (bar := current_bar()) is not None:
         bar.update(min(lanes, bar.total - bar.n))
 
 
-def counted(lanes: Iterator[Any], start: int) -> Iterator[Any]:
-    """`lanes`, which begin with number `start`, advancing the bar if there is one."""
-    if (bar := _bar.get()) is None:
-        return lanes
+def counted(lanes: Iterable[Any], start: int) -> Iterator[Any]:
+    """`lanes`, which begin with number `start`, advancing the current bar."""
+    bar = current_bar()
     bar.n = start
-    return (lane for lane in lanes if bar.update() or True)
+    for lane in lanes:
+        bar.update()
+        yield lane

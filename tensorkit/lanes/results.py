@@ -1,7 +1,6 @@
 """Where the per-lane results of one call are gathered, under the rules of its public function."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit.lanes.float_errors import warn
 from tensorkit.lanes.layout import flat_lanes, new_result, stacked_view
 
 Spec = tuple[tuple[int, ...], DType]
@@ -19,23 +19,27 @@ _can_cast = lru_cache(maxsize=256)(np.can_cast)
 def _unstacked(stacked: Array, axis: int, lane_ndim: int) -> Array:
     """A view with the last `lane_ndim` dimensions at `axis`."""
     split = stacked.ndim - lane_ndim
-    if not lane_ndim or axis == split:
-        return stacked
     return stacked.transpose(*range(axis), *range(split, stacked.ndim), *range(axis, split))
 
 
 class Column:
-    """One result for all lanes. `array` is as the user gets it, and `stacked` has lanes first."""
+    """One result for all lanes. `array` is as the user gets it."""
 
-    def __init__(self, array: Array, axis: int, lane_shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, array: Array, axis: int, lane_shape: tuple[int, ...], rows: Array | None = None
+    ) -> None:
+        self.array = array
         self.axis = axis
         self.lane_shape = lane_shape
-        self.hold(array)
+        self._rows = rows
 
-    def hold(self, array: Array) -> None:
-        self.array = array
-        self._rows: Array | None = None
-        self.stacked = stacked_view(array, self.axis, len(self.lane_shape))
+    def convert(self, dtype: DType) -> None:
+        with np.errstate(all="ignore"):  # Lanes not yet filled hold any bits.
+            self.array, self._rows = self.array.astype(dtype), None
+
+    def stacked(self) -> Array:
+        """A view with the lanes first."""
+        return stacked_view(self.array, self.axis, len(self.lane_shape))
 
     def lanes(self) -> Array:
         """The view that engines write to."""
@@ -44,11 +48,12 @@ class Column:
     def rows(self) -> Array:
         """A view with one index for the lanes. The column is laid out anew if it must be."""
         if self._rows is None:
-            lane_ndim = len(self.lane_shape)
-            if not self.stacked.flags.c_contiguous and self.array.ndim > lane_ndim:
-                self.hold(_unstacked(self.stacked.copy(), self.axis, lane_ndim))
-            count = math.prod(self.stacked.shape[: self.stacked.ndim - lane_ndim])
-            self._rows = self.stacked.reshape(count, *self.lane_shape)
+            lane_ndim, stacked = len(self.lane_shape), self.stacked()
+            if not stacked.flags.c_contiguous and self.array.ndim > lane_ndim:
+                stacked = stacked.copy()
+                self.array = _unstacked(stacked, self.axis, lane_ndim)
+            count = math.prod(stacked.shape[: stacked.ndim - lane_ndim])
+            self._rows = stacked.reshape(count, *self.lane_shape)
         return self._rows
 
 
@@ -71,17 +76,19 @@ class Results:
             for shape, dtype in specs
         ]
 
-    def start_rows(self, first: Sequence[Array], is_tuple: bool) -> None:
-        """Likewise for the loop, with the type of the first results, so that a mask survives."""
-        outer = self.like.shape[: self.axis] + self.like.shape[self.axis + 1 :]
-        self.is_tuple, self.columns = is_tuple, []
-        for result in first:
-            if type(result) is np.ndarray or isinstance(result, np.matrix):
-                stacked = np.zeros(outer + result.shape, result.dtype)
-            else:
-                stacked = np.zeros_like(result, shape=outer + result.shape, order="C")
-            array = _unstacked(stacked, self.axis, result.ndim)
-            self.columns.append(Column(array, self.axis, result.shape))
+    def add_column(self, first: Array, count: int) -> Array:
+        """For the loop: the rows of a column that begins with `first`, and keeps any mask."""
+        shape, axis = first.shape, self.axis
+        outer = self.like.shape[:axis] + self.like.shape[axis + 1 :]
+        if type(first) is np.ndarray or isinstance(first, np.matrix):
+            stacked = np.zeros(outer + shape, first.dtype)
+        else:
+            stacked = np.zeros_like(first, shape=outer + shape, order="C")
+        rows = stacked if len(outer) == 1 else stacked.reshape((count, *shape))
+        rows[0, ...] = first
+        array = _unstacked(stacked, axis, len(shape)) if shape and axis < len(outer) else stacked
+        self.columns.append(Column(array, axis, shape, rows))
+        return rows
 
     def takes(self, result: Array) -> bool:
         """Whether a lone result of another dtype can be stored without `accommodate`."""
@@ -143,15 +150,12 @@ class FirstLaneResults(Results):
             np.empty(lane_shape, bool)[...] = np.empty(values.shape[1:], bool)  # NumPy's error.
             padded = (1,) * len(lane_shape) + values.shape[1:]
             values = values.reshape(len(values), *padded[values.ndim - 1 :])
-        if not (self._warned or np.can_cast(values.dtype, dtype)):
-            if _loses(values, dtype):
-                self._warned = True
-                warnings.warn(
-                    f"results of dtype {values.dtype} were cut down to {dtype}, the dtype of the "
-                    "first lane's, as NumPy does; tk.map_lanes would keep them whole",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
+        if not (self._warned or np.can_cast(values.dtype, dtype)) and _loses(values, dtype):
+            warn(
+                f"results of dtype {values.dtype} were cut down to {dtype}, the dtype of the "
+                "first lane's, as NumPy does; tk.map_lanes would keep them whole"
+            )
+            self._warned = True  # Not if that raised: the loop then warns again, from its lane.
         return [values]
 
 
@@ -171,8 +175,7 @@ class PromotedResults(Results):
         for column, values in zip(self.columns, results, strict=True):
             dtype = np.promote_types(column.array.dtype, values.dtype)
             if dtype != column.array.dtype:
-                with np.errstate(all="ignore"):  # Lanes not yet filled hold any bits.
-                    column.hold(column.array.astype(dtype))
+                column.convert(dtype)
         return results
 
 

@@ -1,7 +1,6 @@
 """One round: trace, run, and retrace for the lanes that took another branch."""
 
 import heapq
-import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,10 +8,10 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
+from tensorkit.lanes import float_errors
 from tensorkit.lanes.call import LaneCall
 from tensorkit.lanes.engines import fused
 from tensorkit.lanes.engines.execute import execute, pruned
-from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.primitives import CALL
 from tensorkit.lanes.results import Results
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
@@ -37,24 +36,35 @@ class Round:
 
     `refusal` is what stopped the next one, and `reason` says it where that is shown. Writes to the
     arrays wait for `commit`, and with `dry` nothing is written or reported at all.
+    Retracing goes on while it pays, or else up to `most_traces`.
     """
 
-    def __init__(self, call: LaneCall, results: Results, lanes: range, *, dry: bool) -> None:
+    def __init__(
+        self,
+        call: LaneCall,
+        results: Results,
+        lanes: range,
+        *,
+        dry: bool,
+        most_traces: int | None = None,
+    ) -> None:
         self.call = call
         self.results = results
         self.lanes = lanes
         self.dry = dry
         self.engine = current_options().engine
+        self.most_traces = most_traces or (None if self.engine == "auto" else _MOST_FORCED_TRACES)
         self.done = lanes.start
         self.traces = 0
         self.first: Recording | None = None
         self.refusal: type[Exception] | None = None
         self.reason = ""
         self.unfused = ""
+        # For each trace, its engine and the lanes that it holds for. None stands for all lanes.
+        self.retired: list[tuple[str, Array | None]] = []
         # Lanes left over, in groups that left a trace at the same guard, by their first lane.
         self._pending: list[tuple[int, Array]] = []
-        self._retired: list[tuple[str, Array | None]] = []  # None stands for all lanes.
-        self._errors = FloatErrors()
+        self._errors = float_errors.FloatErrors()
         self._alerts: dict[str, None] = {}
         self._wrote_directly = False
         self._new_arrays: list[tuple[Array, Array, Array | None]] = []  # Target, contents, where.
@@ -75,8 +85,8 @@ class Round:
             self.refusal = type(error)
             if self.dry or self.engine != "auto":
                 self.reason = describe_refusal(error)
-        if self.done > self.lanes.start and not self.dry:
-            self._report()
+        if (self._errors or self._alerts) and self.done > self.lanes.start and not self.dry:
+            self.report()
 
     def commit(self) -> None:
         for target, contents, holds in self._new_arrays:
@@ -89,14 +99,15 @@ class Round:
             target[self.call.index_of(numbers[early])] = contents[early]
 
     def lanes_by_engine(self) -> Iterator[tuple[str, int]]:
-        for engine, numbers in self._retired:
+        for engine, numbers in self.retired:
             yield engine, self.done if numbers is None else int(np.sum(numbers < self.done))
 
-    def _report(self) -> None:
+    def report(self) -> None:
+        """Issue the warnings. One that is an error becomes the `refusal`."""
         try:
             self._errors.report()
             for message in self._alerts:
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
+                float_errors.warn(message)
         except (FloatingPointError, RuntimeWarning) as error:
             if self._wrote_directly or self.engine != "auto":
                 raise
@@ -105,12 +116,12 @@ class Round:
 
     def _check_retracing_pays(self) -> None:
         left = self.call.count - self.done
-        if self.engine != "auto":
-            hopeless = self.traces >= _MOST_FORCED_TRACES
+        if self.most_traces:
+            hopeless = self.traces >= self.most_traces
         elif self.traces < _TRIAL_TRACES:
             hopeless = self.call.count < FEWEST_LANES * self.traces
         else:
-            recent = [len(n) for _, n in self._retired[-_TRIAL_TRACES:] if n is not None]
+            recent = [len(n) for _, n in self.retired[-_TRIAL_TRACES:] if n is not None]
             pending = sum(len(numbers) for _, numbers in self._pending)
             to_come = max(len(self._pending), self.traces / 4, pending / max(recent))
             hopeless = to_come * TRACE_COST > left
@@ -133,7 +144,7 @@ class Round:
         if numbers is None:
             holds, depths = self._run_all(recording), None
             if holds is None:
-                self._retired.append((engine, None))
+                self.retired.append((engine, None))
                 return
             retired, left = np.flatnonzero(holds), np.flatnonzero(~holds)
         else:
@@ -141,7 +152,7 @@ class Round:
             retired, left = numbers[holds], numbers[~holds]
         if not holds.flat[0]:
             raise NeedsPython("branches on a value that depends on rounding")
-        self._retired.append((engine, retired))
+        self.retired.append((engine, retired))
         if left.size:
             groups = [left] if depths is None else _grouped(left, depths[~holds])
             for group in groups:
@@ -150,10 +161,11 @@ class Round:
     def _engine_for(self, recording: Recording) -> str:
         if self.engine == "batched":
             return "batched"
-        node = fused.first_unfused(pruned(recording.graph)[0])
+        graph = pruned(recording.graph)[0]
+        node = fused.first_unfused(graph)
         if node is None:
             return "fused"
-        called = [node for node in pruned(recording.graph)[0].nodes if node.op is CALL]
+        called = [node for node in graph.nodes if node.op is CALL]
         if called:
             self.unfused = recording.batched_calls[called[0].params]
         else:
@@ -167,8 +179,10 @@ class Round:
         self.results.start(recording.results, recording.is_tuple)
         lanes = self.call.lanes
         outs = [column.lanes() for column in self.results.columns]
+        if not recording.written:
+            return self._execute(recording, lanes, outs, ())[0]
         targets = [lanes[position] for position in recording.written]
-        if targets and self._cannot_fail(recording):
+        if self._cannot_fail(recording):
             self._wrote_directly = True
             return self._execute(recording, lanes, outs + targets, recording.written)[0]
         staged = [memory.allocate_with(np.empty_like, target) for target in targets]
@@ -177,7 +191,7 @@ class Round:
         return holds
 
     def _cannot_fail(self, recording: Recording) -> bool:
-        may_stop = recording.guarded or self.unfused or "raise" in np.geterr().values()
+        may_stop = recording.guarded or self.unfused or float_errors.may_raise()
         return not (self.dry or may_stop or self.engine == "batched")
 
     def _run_some(self, recording: Recording, numbers: Array) -> tuple[Array, Array | None]:
@@ -206,7 +220,7 @@ class Round:
         stacked = [values.reshape(numbers.size, *shape) for values, (shape, _) in specs]
         fitted = self.results.accommodate(stacked, recording.is_tuple)
         for column, values in zip(self.results.columns, fitted, strict=False):
-            column.stacked[self.call.index_of(numbers)] = values
+            column.stacked()[self.call.index_of(numbers)] = values
         for position, values in zip(recording.written, outs[len(stacked) :], strict=True):
             self._new_lanes.append((self.call.lanes[position], values, numbers))
 

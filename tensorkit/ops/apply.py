@@ -50,7 +50,7 @@ def apply_along_axis(
     array([[-1.,  1.],
            [-5.,  5.]])
     """
-    array = as_array(arr)
+    array = arr if type(arr) is np.ndarray else as_array(arr)
     if type(array) is not np.ndarray:
         return np.apply_along_axis(func1d, axis, array, *args, **kwargs)
     axis = normalize_axis_index(axis, array.ndim)

@@ -103,7 +103,7 @@ def call_batched(
     if not all(x.size for x in operands):
         raise Untraceable(f"calls {name_of(func)} on an empty array")
     for_lane, for_block = muting(for_lane), muting(for_block)
-    samples = [trace.actual(x.value).reshape(x.shape) for x in operands]
+    samples = [trace.peek(x.value).reshape(x.shape) for x in operands]
     result = for_lane(*[sample.copy() for sample in samples])
     leaves = list(_leaves(result))
     if all(x.is_constant for x in operands):

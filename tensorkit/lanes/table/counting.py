@@ -61,7 +61,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if not trace.sampled:
         require(largest < minlength, "counts a label beyond minlength")
         return tally(x, weights, minlength)
-    needed = int(trace.actual(largest.value)[0]) + 1
+    needed = int(trace.peek(largest.value)[0]) + 1
     if largest.is_constant or (minlength and largest < minlength):
         return tally(x, weights, max(needed, minlength))
     if needed > _MOST_BINS:

@@ -169,7 +169,7 @@ def _ufunc_output(ufunc: np.ufunc, values: list[Value], dtype: DType, output: in
             zero = constant(np.zeros(1, dtype))
             values = [first, elementwise(np.maximum, exponent, zero, dtype=dtype)]
     elif not is_member(ufunc, "numpy"):
-        actions = sys.modules["scipy.special"].geterr()
+        actions = current_trace().setting(sys.modules["scipy.special"].geterr)
         if any(action != "ignore" for kind, action in actions.items() if kind != "memory"):
             raise Untraceable("calls scipy.special while it is set to report errors")
         with quietly():

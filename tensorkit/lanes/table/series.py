@@ -181,7 +181,7 @@ def _arange(*bounds: Any) -> Any:
         return NotImplemented
     start, stop = (lift(x).astype(INT) for x in (0, *bounds)[-2:])
     count = lift(stop - start)
-    capacity = 2 * max(int(current_trace().actual(count.value)[0]), 3)  # Room for other lanes.
+    capacity = 2 * max(int(current_trace().peek(count.value)[0]), 3)  # Room for other lanes.
     if count.is_constant or capacity > _LONGEST_VARYING_RANGE:
         return NotImplemented
     require(count <= capacity, "makes a longer range")

@@ -24,7 +24,6 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
-from tensorkit._kernels.door import door
 from tensorkit.lanes.tracer import library, rules
 from tensorkit.lanes.tracer.bytecode import vet
 from tensorkit.lanes.tracer.foreign import (
@@ -36,12 +35,12 @@ from tensorkit.lanes.tracer.foreign import (
     ReadOnlySet,
     is_immutable,
 )
+from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, Fetch, Reads
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import Untraceable, constant, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedArray
 
 _LONGEST_EAGER_TUPLE = 64
-_COMPILED_CALLABLES = (BuiltinMethodType, MethodDescriptorType, np.ufunc, type(np.sum), type(door))
 
 
 class RefusedCode(Untraceable):
@@ -53,9 +52,17 @@ class RefusedCode(Untraceable):
 
 
 class Gate:
-    """`capture` may turn objects of its own, such as Tensors, into traced values."""
+    """`capture` may turn objects of its own, such as Tensors, into traced values.
 
-    def __init__(self, capture: Callable[[Any], Traced | None] | None = None) -> None:
+    With a `root`, which holds the function and its further arguments, `reads` logs what passes.
+    """
+
+    def __init__(
+        self,
+        capture: Callable[[Any], Traced | None] | None = None,
+        root: tuple[Any, ...] | None = None,
+    ) -> None:
+        self.reads = Reads(root)
         self.arrays: list[Array] = []
         self.catches = False  # Whether any of the code that ran has an exception handler.
         self.calls_scipy = False
@@ -66,6 +73,12 @@ class Gate:
         if id(real) not in self._admitted:
             self._admitted[id(real)] = real, self._stand_in(real)  # Keeps the id in use.
         return self._admitted[id(real)][1]
+
+    def read(self, owner: Any, fetch: Fetch, name: str) -> Any:
+        """Admit ``fetch(owner, name)``, a global or a member, and log the way to it."""
+        real = fetch(owner, name)
+        self.reads.note(owner, fetch, name, real)
+        return self.admit(real)
 
     def __enter__(self) -> "Gate":
         return self
@@ -79,13 +92,13 @@ class Gate:
         if kind in PLAIN_VALUES:
             return real
         if kind is ModuleType:
-            return _Module(real, admit)
-        if kind is FunctionType or kind in _COMPILED_CALLABLES or issubclass(kind, type):
+            return _Module(real, self)
+        if kind in FUNCTION_TYPES or issubclass(kind, type):
             return self._callable(real)
         if kind in (np.ndarray, np.memmap) and real.dtype.kind in "biufc" and real.dtype.isnative:
             self.arrays.append(real)
             locked = "an array from outside the function; return the values instead"
-            storage = Storage(constant(np.asarray(real)), locked)
+            storage = Storage(constant(np.asarray(self.reads.frozen(real))), locked)
             return TracedArray(storage, real.shape)
         if is_immutable(real):
             return real
@@ -119,7 +132,7 @@ class Gate:
             )
         if library.is_library_function(real):
             self.calls_scipy |= (getattr(real, "__module__", None) or "").startswith("scipy")
-            return _LibraryFunction(real, self.admit)
+            return _LibraryFunction(real, self)
         if type(real) is FunctionType and not library.is_from_library(real):
             return _PythonFunction(real, self.admit, partial(self._clone, real))
         return (_Class if type(real) in (type, ABCMeta) else _Callable)(real, self.admit)
@@ -134,7 +147,7 @@ class Gate:
             current_trace().note(identity_tests=True)
         defaults = real.__defaults__ and tuple(map(admit, real.__defaults__))
         cells = real.__closure__ and tuple(_admit_cell(cell, admit) for cell in real.__closure__)
-        clone = FunctionType(code, _Globals(real, admit), real.__name__, defaults, cells)
+        clone = FunctionType(code, _Globals(real, self), real.__name__, defaults, cells)
         if real.__kwdefaults__:
             clone.__kwdefaults__ = {key: admit(item) for key, item in real.__kwdefaults__.items()}
         return clone
@@ -144,16 +157,28 @@ def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(owner, name)(*args, **kwargs)
 
 
-class _Module(Foreign):
+class _Namespace(Foreign):
+    __slots__ = ("__gate__",)  # Only such names bypass `attribute`.
+
+    def __init__(self, real: Any, gate: Gate) -> None:
+        super().__init__(real, gate.admit)
+        self.__gate__ = gate
+
+
+def _member(module: ModuleType, name: str) -> Any:
+    return vars(module)[name]
+
+
+class _Module(_Namespace):
     __slots__ = ()
 
     def attribute(self, name: str) -> Any:
-        members = vars(Foreign.real(self))
-        if name not in members and members["__name__"] in ("numpy", "scipy"):
-            return Foreign.admit(self, getattr(Foreign.real(self), name))  # A lazy submodule.
-        if name not in members:
-            raise Untraceable(f"uses {members['__name__']}.{name}, which is not loaded yet")
-        return Foreign.admit(self, members[name])
+        module = Foreign.real(self)
+        if name not in vars(module):
+            if module.__name__ not in ("numpy", "scipy"):
+                raise Untraceable(f"uses {module.__name__}.{name}, which is not loaded yet")
+            return self.__gate__.read(module, getattr, name)  # A lazy submodule.
+        return self.__gate__.read(module, _member, name)
 
 
 class _Callable(Foreign):
@@ -163,7 +188,7 @@ class _Callable(Foreign):
         return True
 
 
-class _LibraryFunction(_Callable):
+class _LibraryFunction(_Namespace, _Callable):
     __slots__ = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -173,35 +198,36 @@ class _LibraryFunction(_Callable):
         real = Foreign.real(self)
         if name == "dtype" and isinstance(real, type):  # Lets NumPy take this for the type itself.
             return np.dtype(real)
-        return Foreign.admit(self, getattr(real, name))
+        return self.__gate__.read(real, getattr, name)
+
+
+def _global(func: Any, name: str) -> Any:
+    return (func.__globals__ if name in func.__globals__ else func.__builtins__)[name]
 
 
 class _Globals(dict[str, Any]):
     """The globals of a clone. A name passes the gate when it is first read."""
 
-    def __init__(self, real: FunctionType, admit: Callable[[Any], Any]) -> None:
-        super().__init__(__builtins__={"__import__": partial(_import, admit)})
-        self._real, self._admit = real, admit
+    def __init__(self, real: FunctionType, gate: Gate) -> None:
+        super().__init__(__builtins__={"__import__": partial(_import, gate)})
+        self._real, self._gate = real, gate
 
     def __missing__(self, name: str) -> Any:
-        real: Any = self._real
-        scope = real.__globals__ if name in real.__globals__ else real.__builtins__
-        self[name] = admitted = self._admit(scope[name])
+        self[name] = admitted = self._gate.read(self._real, _global, name)
         return admitted
 
 
-def _import(
-    admit: Callable[[Any], Any], name: str, scope: Any, local_scope: Any, members: Any, level: int
-) -> Any:
+def _import(gate: Gate, name: str, scope: Any, local_scope: Any, members: Any, level: int) -> Any:
     if level or name not in sys.modules:
         raise Untraceable(f"imports {name}; import it before the call")
-    return admit(sys.modules[name if members else name.split(".")[0]])
+    gate.reads.is_complete = False
+    return gate.admit(sys.modules[name if members else name.split(".")[0]])
 
 
 class _PythonFunction(_Callable):
     """Cloned when it is first called: it may never be, and its closure may hold itself."""
 
-    __slots__ = ("__clone__", "__make_clone__")  # Only such names bypass `attribute`.
+    __slots__ = ("__clone__", "__make_clone__")
 
     def __init__(self, real: Any, admit: Callable[[Any], Any], clone: Callable[[], Any]) -> None:
         super().__init__(real, admit)

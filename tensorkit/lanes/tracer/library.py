@@ -21,13 +21,14 @@ _PURE_MODULES = (
     "scipy.special scipy.linalg scipy.fft scipy.fftpack scipy.signal scipy.signal.windows"
 ).split()
 
-# ...except for these.
+# ...except for these, which act outside, or depend on settings, addresses or the date.
 _IMPURE = frozenset(
-    "as_strided frombuffer fromfile fromregex genfromtxt get_printoptions geterr geterrcall info "
-    "load loadtxt memmap ndarray nditer nested_iters printoptions register_backend save savetxt "
-    "savez savez_compressed set_backend set_default_printstyle set_global_backend "
-    "set_printoptions set_workers setbufsize seterr seterrcall show_config show_runtime "
-    "skip_backend test".split()
+    "array2string array_repr array_str as_strided busday_count frombuffer fromfile fromregex "
+    "genfromtxt get_printoptions get_workers getbufsize geterr geterrcall info is_busday isfortran "
+    "load loadtxt may_share_memory memmap ndarray nditer nested_iters printoptions "
+    "register_backend save savetxt savez savez_compressed set_backend set_default_printstyle "
+    "set_global_backend set_printoptions set_workers setbufsize seterr seterrcall shares_memory "
+    "show_config show_runtime skip_backend test".split()
 )
 
 # These touch their arguments only through Python's protocols, which the stand-ins follow.

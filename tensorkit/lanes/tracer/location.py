@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tensorkit.lanes.float_errors import PACKAGE
+
 Place = tuple[str, int]
 
-_PACKAGE = str(Path(__file__).parents[2]) + os.sep
 _STANDARD_LIBRARY = str(Path(os.__file__).parent)
 
 
 def located(what: str, places: Sequence[Place]) -> str:
     """Say that the function does `what`, at the innermost of `places` that is the user's own."""
-    outside = [place for place in places if not place[0].startswith(_PACKAGE)]
+    outside = [place for place in places if not place[0].startswith(PACKAGE)]
     own = [
         (file, line)
         for file, line in outside

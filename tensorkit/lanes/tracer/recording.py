@@ -30,6 +30,9 @@ class Recording:
     In order: the results, the new contents of the `written` lanes, one flag for each of `alerts`,
     if `has_depth` the number of guards that a lane passes before it fails one, and, if `guarded`,
     a flag that is true for the lanes that the graph holds for.
+
+    `settings` are the states of libraries that it depends on, by the function that reads each. They
+    are None if it must not serve another call.
     """
 
     graph: Graph
@@ -41,6 +44,7 @@ class Recording:
     guarded: bool
     has_depth: bool
     batched_calls: dict[Any, str]
+    settings: dict[Callable[[], Any], Any] | None
 
 
 def split_results(returned: Any, wanted: str) -> tuple[Sequence[Any], bool]:
@@ -96,6 +100,7 @@ def record(
         bool(trace.guards),
         has_depth,
         trace.batched_calls,
+        trace.settings if trace.reusable else None,
     )
 
 

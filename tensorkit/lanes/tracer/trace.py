@@ -1,6 +1,6 @@
 """The graph under construction, and the guards that say which lanes it holds for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -62,14 +62,18 @@ class Trace:
         self.catching = False  # Inside `warnings.catch_warnings`...
         self.muted = False  # ...with a filter that ignores them.
         self.batched_calls: dict[Any, str] = {}  # Where each function is called, for `explain`.
+        self.settings: dict[Callable[[], Any], Any] = {}
+        self.reusable = True
         self._python_bools = self._identity_tests = False
         self._known: dict[Any, int] = {}
         self._actual: list[Any] = []
         self.lanes = [self.add_operand(lane) for lane in lanes]
 
     def __enter__(self) -> "Trace":
-        self.errstate = np.geterr()
-        self._silence = np.errstate(all="ignore")
+        self.errstate = self.setting(np.geterr)
+        self.setting(float_errors.warning_filters)
+        actions = {kind: "call" for kind, action in self.errstate.items() if action != "ignore"}
+        self._silence = np.errstate(call=self._met_error, **actions)  # type: ignore[arg-type]
         self._silence.__enter__()
         self._token = _current.set(self)
         return self
@@ -77,6 +81,16 @@ class Trace:
     def __exit__(self, *exception: Any) -> None:
         _current.reset(self._token)
         self._silence.__exit__(*exception)
+        del self._silence  # It refers back to the trace, and a cycle would keep the lanes alive.
+
+    def _met_error(self, kind: str, flags: int) -> None:
+        """An error among constants is not in the graph, so a reuse would not report it."""
+        self.reusable = False
+
+    def setting(self, getter: Callable[[], Any]) -> Any:
+        """Read some state of a library. The trace is good only while that stays the same."""
+        self.settings[getter] = state = getter()
+        return state
 
     def note(self, *, python_bools: bool = False, identity_tests: bool = False) -> None:
         """A stand-in for a Python bool is neither `True` nor `False`, and ``is`` would tell."""
@@ -116,6 +130,11 @@ class Trace:
                 )
             self.nodes.append(node)
         return Value(index, node.dtype, node.length)
+
+    def peek(self, value: Value) -> Array:
+        """`actual`, for a use that no guard records."""
+        self.reusable = False
+        return self.actual(value)
 
     def actual(self, value: Value) -> Array:
         """What `value` holds for the traced lane. Nothing is computed until someone asks."""
