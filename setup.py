@@ -29,7 +29,23 @@ FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fvis
 FLAGS += ["-Wno-unused-function"]  # Cython writes converters that nothing calls.
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if DEBUG else []
 if DEBUG:
-    FLAGS += ["-O1", "-g1", *SANITIZERS]
+    FLAGS += ["-O1", "-g1", "-Wno-maybe-uninitialized", *SANITIZERS]
+
+MACROS = [
+    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+    ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+    ("EMULATE_AVX512", str(int("simde" in MODES))),
+    ("DEBUG_BUILD", str(int(DEBUG))),
+]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": DEBUG,
+    "initializedcheck": DEBUG,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+    "show_performance_hints": not DEBUG,
+}
 
 
 def instruction_sets() -> dict[str, list[str]]:
@@ -104,20 +120,6 @@ def extension(source: Path) -> Extension:
         define_macros=MACROS,
     )
 
-
-MACROS = [
-    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-    ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
-    ("EMULATE_AVX512", str(int("simde" in MODES))),
-]
-DIRECTIVES = {
-    "language_level": 3,
-    "boundscheck": DEBUG,
-    "initializedcheck": DEBUG,
-    "wraparound": False,
-    "cdivision": True,
-    "auto_pickle": False,
-}
 
 setup(
     ext_modules=cythonize(

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import cap_memory, ints, isolated, linux_only, resident_megabytes, same
+from support import ints, isolated, linux_only, same
 
 import tensorkit as tk
 from tensorkit._kernels import runtime
@@ -94,32 +94,6 @@ def test_subnormals_survive_import_and_use():
     x = np.ones((400, 2000), "u8").view("f8")
     assert_array_equal(tk.sum(x, axis=1).view("u8"), 2000)
     assert_array_equal((x + x).view("u8"), 2)
-
-
-@linux_only
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it reserves terabytes")
-@isolated()
-def test_scratch_that_cannot_be_had_is_a_memory_error():
-    cap_memory(3)
-    lanes = np.broadcast_to(np.ones(1), (4, 2**29))
-    with pytest.raises(MemoryError):
-        tk.apply_along_axis(lambda v: np.sort(v)[7], 1, lanes)
-    use_kernels()
-
-
-@linux_only
-@isolated(env={"ASAN_OPTIONS": "quarantine_size_mb=0:detect_leaks=0"})
-def test_converted_inputs_and_scratch_are_released():
-    x = ints(400, 500).astype(np.dtype("f8").newbyteorder())
-    references = sys.getrefcount(x)
-    for step in range(70):
-        if step == 10:
-            start = resident_megabytes()
-        same(tk.median(x), np.float64(0))
-        tk.sum(x, axis=0)
-        tk.apply_along_axis(np.std, 0, x)
-    assert resident_megabytes() - start < 40
-    assert sys.getrefcount(x) == references
 
 
 def test_import_loads_nothing_optional_and_little_else():

@@ -44,8 +44,19 @@ cdef extern from * nogil:
     #else
     #define ask_for_huge_pages(start, size) 0
     #endif
+    /* Tell AddressSanitizer of the padding around data, and of buffers that lie in the cache. */
+    #if DEBUG_BUILD
+    #include <sanitizer/asan_interface.h>
+    #define forbid(start, size) ASAN_POISON_MEMORY_REGION(start, size)
+    #define allow(start, size) ASAN_UNPOISON_MEMORY_REGION(start, size)
+    #else
+    #define forbid(start, size) (void)0
+    #define allow(start, size) (void)0
+    #endif
     """
     int ask_for_huge_pages(void *start, size_t size)
+    void forbid(void *start, size_t size)
+    void allow(void *start, size_t size)
 
 ctypedef void (*fork_handler)() noexcept nogil
 
@@ -75,13 +86,26 @@ cdef inline Header *_header(void *data) noexcept nogil:
     return <Header *>data - 1
 
 
+cdef void _lock_cache() noexcept nogil:
+    PyThread_acquire_lock(_lock, WAIT_LOCK)
+
+
+cdef void _unlock_cache() noexcept nogil:
+    PyThread_release_lock(_lock)
+
+
+pthread_atfork(_lock_cache, _unlock_cache, _unlock_cache)
+
+
 cdef void *_allocate(size_t size, bint zeroed) noexcept nogil:
     cdef size_t alignment = HUGE_PAGE if size >= 2 * HUGE_PAGE else ALIGNMENT
     cdef size_t padded = size + sizeof(Header) + alignment
     cdef void *block = calloc(padded, 1) if zeroed else malloc(padded)
     if block == NULL:
-        return NULL
+        return _allocate(size, zeroed) if _empty_cache() else NULL
     cdef void *data = <void *>((<size_t>block + sizeof(Header) + alignment) & ~(alignment - 1))
+    forbid(block, padded)
+    allow(_header(data), sizeof(Header) + size)
     _header(data)[0] = Header(block, size)
     if alignment == HUGE_PAGE:
         ask_for_huge_pages(data, size)
@@ -102,18 +126,28 @@ cdef void _shrink_cache(size_t most_bytes, int most_slots) noexcept nogil:
         free(_header(_remove(0)).block)
 
 
+cdef bint _empty_cache() noexcept nogil:
+    """Return whether it held anything."""
+    _lock_cache()
+    cdef bint held = _n_cached > 0
+    _shrink_cache(0, 0)
+    _unlock_cache()
+    return held
+
+
 cdef void *_reuse(size_t size) noexcept nogil:
     """Take the newest cached buffer that wastes at most an eighth, or make way for a new one."""
     cdef void *data = NULL
     cdef int slot
-    PyThread_acquire_lock(_lock, WAIT_LOCK)
+    _lock_cache()
     for slot in range(_n_cached - 1, -1, -1):
         if size <= _header(_cached[slot]).capacity <= size + size // 8:
             data = _remove(slot)
+            allow(data, size)
             break
     else:
         _shrink_cache(CACHE_BYTES - min(size, <size_t>CACHE_BYTES), CACHE_SLOTS)
-    PyThread_release_lock(_lock)
+    _unlock_cache()
     return data
 
 
@@ -129,6 +163,7 @@ cdef void *_calloc(void *context, size_t count, size_t itemsize) noexcept nogil:
 cdef void *_realloc(void *context, void *old, size_t size) noexcept nogil:
     cdef void *data = _malloc(context, size)
     if data != NULL and old != NULL:
+        allow(old, _header(old).capacity)
         memcpy(data, old, min(size, _header(old).capacity))
         _free(context, old, 0)
     return data
@@ -142,12 +177,13 @@ cdef void _free(void *context, void *data, size_t size) noexcept nogil:
     if not SMALLEST_CACHED <= capacity <= CACHE_BYTES:
         free(_header(data).block)
         return
-    PyThread_acquire_lock(_lock, WAIT_LOCK)
+    forbid(data, capacity)
+    _lock_cache()
     _shrink_cache(CACHE_BYTES - capacity, CACHE_SLOTS - 1)
     _cached[_n_cached] = data
     _n_cached += 1
     _cached_bytes += capacity
-    PyThread_release_lock(_lock)
+    _unlock_cache()
 
 
 cdef PyDataMem_Handler _handler
@@ -192,17 +228,4 @@ def empty_cache():
 
     The cache holds at most 512 MiB, in at most 64 buffers.
     """
-    PyThread_acquire_lock(_lock, WAIT_LOCK)
-    _shrink_cache(0, 0)
-    PyThread_release_lock(_lock)
-
-
-cdef void _lock_cache() noexcept nogil:
-    PyThread_acquire_lock(_lock, WAIT_LOCK)
-
-
-cdef void _unlock_cache() noexcept nogil:
-    PyThread_release_lock(_lock)
-
-
-pthread_atfork(_lock_cache, _unlock_cache, _unlock_cache)
+    _empty_cache()
