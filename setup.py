@@ -5,6 +5,8 @@ TENSORKIT_BUILD takes a comma-separated list of:
 debug   bounds checks, AddressSanitizer and UBSan
 serial  no OpenMP
 simde   emulate AVX-512 through SIMDe, to test those kernels on an AVX2 machine
+
+A change of these does not rebuild what is already built, so .ci/platforms starts from a fresh copy.
 """
 
 import os

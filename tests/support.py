@@ -167,7 +167,7 @@ def isolated(timeout=60, env=None, before_import=""):
                 env=clean | (env or {}),
                 capture_output=True,
                 text=True,
-                timeout=timeout,
+                timeout=timeout * (5 if SANITIZED else 1),
             )
             assert child.returncode == 0, child.stdout + child.stderr
 

@@ -39,6 +39,11 @@ def set_num_threads(n: int) -> None:
     """Set the most threads that a kernel may use, for the whole process.
 
     Results do not depend on it. `options` changes it for one block of code.
+
+    Parameters
+    ----------
+    n : int
+        From 1 to 1024.
     """
     global _chosen
     _chosen = checked_thread_count(n)
@@ -50,6 +55,12 @@ def get_num_threads() -> int:
     The first of these that is set decides: `options`, `set_num_threads`,
     ``TENSORKIT_NUM_THREADS``, OpenMP's limit (``OMP_NUM_THREADS``, threadpoolctl, else the CPU
     affinity). The last is capped by the container's CPU quota. A build without OpenMP returns 1.
+
+    Examples
+    --------
+    >>> with tk.options(threads=1):
+    ...     tk.get_num_threads()
+    1
     """
     if not runtime.has_openmp:
         return 1
