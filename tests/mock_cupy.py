@@ -44,7 +44,7 @@ SIGNATURES = {
     ones: shape dtype order
     ones_like: a dtype order subok shape
     outer: a b out
-    pad: array pad_width mode kwargs
+    pad: array pad_width mode constant_values
     partition: a kth axis
     prod: a axis dtype out keepdims
     quantile: a q axis out overwrite_input method keepdims interpolation
@@ -61,7 +61,10 @@ SIGNATURES = {
     swapaxes: a axis1 axis2
     take: a indices axis out
     tile: A reps
+    trace: a offset axis1 axis2 dtype out
     transpose: a axes
+    tril: m k
+    triu: m k
     unique: ar return_index return_inverse return_counts axis equal_nan
     where: condition x y
     zeros: shape dtype order

@@ -168,3 +168,9 @@ def test_eye_takes_an_unsigned_diagonal():
 
 def test_a_range_is_copied_like_a_list():
     assert not tk.asarray(range(3)).is_view
+
+
+def test_a_lazy_prototype_is_not_computed():
+    da = pytest.importorskip("dask.array")
+    lazy = da.ones(3, dtype="f4").map_blocks(pytest.fail, meta=np.empty(0, "f4"))
+    same(tk.zeros_like(lazy), np.zeros(3, "f4"))

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy import special
 from support import normal, same
 
 import tensorkit as tk
@@ -47,23 +48,33 @@ def written(write):
     return func
 
 
-for name in "add subtract multiply divide remainder floor_divide maximum minimum hypot".split():
+for name in """add subtract multiply divide remainder fmod floor_divide maximum minimum fmax fmin
+        hypot copysign""".split():
     named(name, (2, 1, 4), (3, 1))
     case(name, lambda x, name=name: getattr(np, name)(1.5, x) + getattr(np, name)(x, 2), ())
 named("arctan2", (3, 4), (4,))
 named("logaddexp", (3, 4), (4,))
 named("power", between(0.5, 2, 3, 4), (4,))
-case("power", lambda x: x**2 + x**0 + x ** np.uint8([0, 1, 3]) + 2**x, np.array([0.0, -1, 2]))
+named("float_power", between(0.5, 2, 3, 4), (4,))
+case(
+    "power", lambda x: x**2 + x**3 + x**0 + x ** np.uint8([0, 1, 3]) + 2**x, np.array([0.0, -1, 2])
+)
 for name in """positive negative absolute fabs sign floor ceil trunc rint round square cbrt copy
-        reciprocal exp exp2 expm1 sin cos tan arctan sinh cosh tanh arcsinh relu sigmoid""".split():
+        reciprocal exp exp2 expm1 sin cos tan arctan sinh cosh tanh arcsinh relu sigmoid degrees
+        radians rad2deg deg2rad conjugate""".split():
     named(name, (3, 4))
 for name in "sqrt log log2 log10 log1p arcsin arccos arctanh".split():
     named(name, between(0.1, 0.9, 3, 4))
+for name in "erf erfc ndtr expit logit log_expit entr".split():
+    case(name, getattr(special, name), between(0.1, 0.9, 3, 4))
+case("xlogy", special.xlogy, (3, 4), between(0.1, 0.9, 4))
+case("xlogy", lambda x: special.xlogy(x, 2) + special.xlogy(np.uint8([0, 3]), x * x), (2,))
 named("arccosh", between(1.5, 3, 4))
-case("copy", lambda x: x.copy() * x.astype("f8"), (3,))
+case("copy", lambda x: x.copy("F") * x.flatten()[0], (2, 3))
+case("astype", lambda x: x.astype("f8") * x.T.flatten("F"), (3,))
 case("where", lambda a, b: np.where(a > 0, a, b), (3, 4), (4,))
 named("clip", (5, 6), (6,), (5, 1))
-case("clip", lambda x: np.clip(x, None, 0.5), (9,))
+case("clip", lambda x: np.clip(x, None, 0.5) + x.clip(min=0), (9,))
 
 for axis in (None, 0, -1, (0, 2), ()):
     for keepdims in (False, True):
@@ -145,15 +156,35 @@ named("cross", (2, 4, 3), (3,))
 named("cross", (3, 2, 4), (3, 4), axis=0)
 named("cross", (3, 4), (2, 4, 3), axisa=0, axisc=1)
 
-for key in [1, (1, -1), np.s_[::-2, None, 1:], [0, 0, 2], np.s_[..., [1, 1]], np.eye(3, 4) > 0]:
+for key in [
+    1,
+    (1, -1),
+    np.s_[::-2, None, 1:],
+    [0, 0, 2],
+    np.s_[..., [1, 1]],
+    np.eye(3, 4) > 0,
+    np.array([[0, -1], [2, 2]]),
+    np.s_[:, np.uint8([3, 3])],
+    np.s_[:, np.arange(4) > 1],
+    np.array(1),
+    np.int8(1),
+    np.zeros(0, int),
+]:
     case("getitem", lambda x, key=key: x[key], (3, 4))
     case("assign", written(lambda x, v, key=key: x.__setitem__(key, v)), (3, 4), ())
 case("assign", written(lambda x, v: x.__setitem__([0, 2, 0], v)), (3, 4), (3, 1))
+case("getitem", lambda x: x[0] * x[1] + x.sum(0) + sum(x) + x[:, 1:2][0], (3, 4))
+case("getitem", lambda x: (y := x + x[0])[1] * y + y, (3, 4))
+case("getitem", lambda x: np.hstack(np.split(x, [1, 3, 2], 1) + np.array_split(x, 5, -1)), (3, 4))
+case("assign", written(lambda x, v: x.__setitem__(1, v)), (3, 4), (1, 1, 4))
+case("assign", written(lambda x: x.sort(0)), (3, 4))
 case("assign", written(tk.Tensor.fill), (3, 4), ())
 case("reshape", lambda x: x.T.reshape(2, -1), (3, 4))
 case("reshape", lambda x: x.reshape((2, 6), order="F") + x.T.reshape((2, 6), order="A"), (3, 4))
 case("transpose", lambda x: tk.transpose(x, (1, -1, 0)).T, (2, 3, 4))
 named("ravel", (2, 3))
+named("ravel", (2, 3), order="F")
+case("swapaxes", lambda x: x.mT, (2, 3, 4))
 named("squeeze", (2, 1, 3), axis=1)
 named("expand_dims", (2, 3), axis=1)
 named("broadcast_to", (3, 1), shape=(2, 3, 4))
@@ -161,6 +192,18 @@ named("swapaxes", (2, 3, 4), axis1=0, axis2=2)
 named("moveaxis", (2, 3, 4), source=0, destination=2)
 named("flip", (2, 3), axis=1)
 named("roll", (2, 5), shift=2, axis=1)
+named("roll", (2, 5), shift=np.uint8(3))
+named("roll", (2, 5), shift=(1, -2), axis=(0, 1))
+named("trace", (3, 4), offset=1)
+named("trace", (3, 2, 4), axis1=2, axis2=0)
+for name in ("tril", "triu"):
+    named(name, (2, 3, 4), k=1)
+    named(name, (3,))
+for mode in "constant edge reflect symmetric wrap".split():
+    named("pad", (2, 3), pad_width=((1, 0), (4, 2)), mode=mode)
+named("pad", (3,), pad_width=1, constant_values=5)
+named("take", (3, 4), indices=[11, 0, -1])
+named("take", (3, 4), indices=2, axis=-1)
 named("repeat", (2, 3), repeats=[2, 0, 1], axis=1)
 named("tile", (2, 3), reps=(2, 1, 2))
 named("diagonal", (3, 4), offset=1)
@@ -171,6 +214,7 @@ for shapes in [((), (3,)), ((2, 3), (2, 1))]:
     case("concatenate", lambda *arrays: np.hstack(arrays), *shapes)
 for shapes in [((), (1,)), ((3,), (2, 3))]:
     case("concatenate", lambda *arrays: np.vstack(arrays), *shapes)
+case("concatenate", lambda *arrays: np.column_stack(arrays), (3,), (3, 2))
 case("concatenate", lambda a, b: np.stack((a, b), axis=-1), (2, 3), (2, 3))
 
 REPEATS = np.array([[0, 0, 0, 2], [1, 1, -1, 1]])
@@ -248,6 +292,19 @@ def test_float32_agrees_with_float64(name, func, arrays):
         grads.append([leaf.grad.numpy() for leaf in leaves])
     for single, double in zip(*grads, strict=True):
         same(single, double.astype("f4"), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "func", "arrays"), CASES)
+def test_fused_pullbacks_agree_with_plain_ones(name, func, arrays):
+    grads = []
+    for engine in ("auto", "fused"):  # Small arrays are fused only when that is forced.
+        leaves = [tk.tensor(array, requires_grad=True) for array in arrays]
+        result = func(*leaves)
+        with tk.options(engine=engine):
+            result.backward(normal(*result.shape, seed=7))
+        grads.append([leaf.grad.numpy() for leaf in leaves])
+    for plain, fused in zip(*grads, strict=True):
+        same(fused, plain, rtol=1e-12)
 
 
 def takes_arrays(name):

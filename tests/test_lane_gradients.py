@@ -258,6 +258,10 @@ def test_lanes_whose_results_differ_in_shape_or_dtype():
         (np.max, [1, 3, 3], [0, 0.5, 0.5]),
         (np.min, [1, np.nan, 3], [0, 1, 0]),
         (lambda v: np.maximum(v, 1), [0, 1, 2], [0, 0.5, 1]),
+        (tk.relu, [-1, 0, 1], [0, 0, 1]),
+        (lambda v: np.clip(v, 0, 1), [-1, 0, 1, 2], [0, 1, 1, 0]),
+        (lambda v: np.clip(v[0], v[1], v[2]), [5, np.nan, 1], [0, 1, 0]),
+        (lambda v: tk.vector_norm(v, ord=3), [0, 0], [0, 0]),
         (np.std, [2, 2], [0, 0]),
         (np.linalg.norm, [0, 0], [0, 0]),
         (np.prod, [0, 2, 3], [6, 0, 0]),
@@ -272,6 +276,39 @@ def test_lanes_whose_results_differ_in_shape_or_dtype():
 def test_ties_kinks_and_saturation(func, values, want, engine):
     with np.errstate(over="ignore"):
         same(gradient(func, values, engine), np.array(want, float))
+
+
+KINKED = {
+    "relu": tk.relu,
+    "relu of a scalar": lambda v: tk.relu(v[0]),
+    "clip": lambda v: np.clip(v, 0, 1),
+    "clip below": lambda v: v.clip(min=0),
+    "clip between elements": lambda v: np.clip(v, v[0], v[1]),
+    "clip integers": lambda v: np.clip(np.arange(6), v, 2),
+    "topk": lambda v: tk.topk(v, 3)[0],
+    "kthvalue": lambda v: tk.kthvalue(v, 3)[0],
+    "quantile": lambda v: np.quantile(v, [0, 0.3, 0.4, 1]),
+    "hypot": lambda v: np.hypot(v, v[0]),
+    **{name: getattr(tk, name) for name in "max sort median std nanstd logsumexp".split()},
+    **{
+        f"norm {order}": lambda v, order=order: tk.vector_norm(v, ord=order)
+        for order in (0, 0.5, 1, 1.5, 2, 3, -1, np.inf, -np.inf)
+    },
+}
+
+
+@pytest.mark.parametrize("func", KINKED.values(), ids=KINKED)
+def test_the_gradient_at_a_kink_does_not_depend_on_the_engine(func):
+    x = np.r_[np.zeros((1, 6)), np.random.default_rng(0).integers(-1, 3, (20, 6))]
+    with np.errstate(all="ignore"):
+        traced, looped = gradient(func, x, "fused"), gradient(func, x, "loop")
+    assert np.isfinite(traced).all()
+    assert_allclose(traced, looped, atol=1e-12)
+
+
+def test_a_weight_of_zero_in_logsumexp_has_a_gradient():
+    found = gradient(lambda v: tk.logsumexp(np.zeros(2), b=v), [[0, 2], [1, 3]])
+    same(found, np.array([[0.5, 0.5], [0.25, 0.25]]), rtol=1e-15)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,10 @@
 
 import copy
 import gc
+import inspect
 import operator
 import pickle
+import pickletools
 import subprocess
 import sys
 from collections import deque
@@ -125,6 +127,52 @@ def test_reduction_methods(name):
     for args, kwargs in (((), {}), ((0,), {}), ((), {"axis": -1, "keepdims": True})):
         want = getattr(x, name)(*args, **kwargs)
         same_tensor(getattr(tk.tensor(x), name)(*args, **kwargs), want, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("argsort", (0,)),
+        ("clip", (None, 1)),
+        ("copy", ("F",)),
+        ("diagonal", (1,)),
+        ("dot", (np.arange(4),)),
+        ("flatten", ()),
+        ("flatten", ("F",)),
+        ("repeat", (2, 1)),
+        ("round", (1,)),
+        ("swapaxes", (0, 1)),
+        ("take", ([2, 0], 1)),
+        ("trace", ()),
+    ],
+)
+def test_methods_of_an_ndarray(name, args):
+    x = ints(3, 4) / 7
+    got, want = getattr(tk.tensor(x), name)(*args), getattr(x, name)(*args)
+    same_tensor(got, want)
+    assert got.strides == want.strides and got.is_view == np.shares_memory(want, x)
+
+
+def test_sorting_and_searching_methods():
+    t = tk.tensor([3, 0, 1])
+    same_tensor(t.nonzero()[0], [0, 2])
+    assert t.sort() is None and t.tolist() == [0, 1, 3]
+    same_tensor(t.searchsorted(2), 2)
+    with pytest.raises(ValueError, match="two axes"):
+        t.mT  # noqa: B018
+
+
+PUBLIC = """T all any argmax argmin argsort astype backward clip copy cumprod cumsum detach device
+    diagonal dot dtype fill flatten grad is_matrix is_scalar is_vector is_view item itemsize mT max
+    mean min nbytes ndim nonzero numpy prod ravel repeat requires_grad requires_grad_ reshape round
+    searchsorted shape size sort squeeze std strides sum swapaxes take to tolist trace transpose var
+    zero_grad""".split()
+
+
+def test_the_public_attributes_are_these_and_are_documented():
+    assert [name for name in dir(tk.Tensor) if not name.startswith("_")] == PUBLIC
+    assert all(getattr(tk.Tensor, name).__doc__ for name in PUBLIC)
+    assert list(inspect.signature(tk.ones(1).sum).parameters)[:2] == ["axis", "dtype"]
 
 
 def test_python_values():
@@ -270,6 +318,13 @@ def test_a_pickle_holds_only_the_visible_values(protocol):
     same_tensor(loaded.detach(), big[:2, ::100])
 
 
+def test_pickles_name_nothing_private():
+    blob = pickle.dumps([tk.ones(2), tk.zeros, tk.tensor, tk.randn, tk.no_grad, tk.Tensor.sum], 2)
+    names = [name for code, name, _ in pickletools.genops(blob) if code.name == "GLOBAL"]
+    ours = {name.split()[0] for name in names if name.startswith("tensorkit")}
+    assert ours == {"tensorkit"}
+
+
 def test_a_stored_pickle_of_format_1_loads_in_a_new_interpreter():
     path = Path(__file__).with_name("tensor_format_1.pickle")
     script = f"import pickle; print(repr(pickle.load(open({str(path)!r}, 'rb'))))"
@@ -303,11 +358,15 @@ def test_tensors_mix_with_dask_arrays(mix):
         mix(lazy, tk.tensor(y, requires_grad=True))
 
 
-def test_tensors_mix_with_frames():
+@pytest.mark.parametrize("mix", [operator.sub, operator.lt, operator.eq, np.maximum])
+@pytest.mark.parametrize("shape", [(), (3,), (2, 1), (2, 3)])
+def test_tensors_mix_with_frames(shape, mix):
     pd = pytest.importorskip("pandas")
-    x = np.arange(6.0).reshape(2, 3)
-    frame = pd.DataFrame(x**2, columns=list("abc"))
-    pd.testing.assert_frame_equal(tk.tensor(x) - frame, x - frame)
+    x, frame = ints(*shape), pd.DataFrame(ints(2, 3, seed=1), columns=list("abc"))
+    pd.testing.assert_frame_equal(mix(tk.tensor(x), frame), mix(x, frame))
+    pd.testing.assert_frame_equal(mix(frame, tk.tensor(x)), mix(frame, x))
+    with pytest.raises(RuntimeError, match="would drop that gradient"):
+        frame - tk.tensor(x, requires_grad=True)
 
 
 @pytest.mark.parametrize("mix", [operator.add, operator.mul, operator.matmul])

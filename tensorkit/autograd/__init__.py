@@ -8,32 +8,31 @@ tape       the graph, and the backward pass over it
 variable   an array with its place in the graph; `record` adds a node
 rules/     one gradient rule per operation, on plain arrays
 dispatch   running an operation on Tensors: unwrap, call, wrap, record
+composed   NumPy's functions of lists of arrays, in terms of others
 captures   the Tensors that a function can reach
 lane_*     gradients of lane functions: the backward graph, running it, and the way in
 protocols  where NumPy's ufuncs and functions go
 tensors    the Tensor class
-creation   the functions that make Tensors
+conversion, creation, sampling
+           the functions that make Tensors: of given values, of a shape, and at random
 """
 
 from tensorkit._core.front_door import register_handler
+from tensorkit.autograd.conversion import asarray, from_dlpack, tensor
 from tensorkit.autograd.creation import (
     arange,
-    asarray,
     empty,
     empty_like,
     eye,
-    from_dlpack,
     full,
     full_like,
     linspace,
     ones,
     ones_like,
-    rand,
-    randn,
-    tensor,
     zeros,
     zeros_like,
 )
+from tensorkit.autograd.sampling import rand, randn
 from tensorkit.autograd.tape import no_grad
 from tensorkit.autograd.tensors import Tensor, transpose
 
@@ -58,5 +57,8 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+for _name in __all__:
+    globals()[_name].__module__ = "tensorkit"  # Pickles name them so, wherever they are defined.
 
 register_handler("tensorkit.Tensor", "tensorkit.autograd.protocols:handle_operation", priority=10)

@@ -1,118 +1,58 @@
-"""The functions that make Tensors. New memory starts on a 64-byte boundary."""
+"""Tensors of a given shape and contents. New memory starts on a 64-byte boundary."""
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, DType
-from tensorkit._core.devices import device_of, on_gpu
+from tensorkit._core.devices import device_of, moved
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
 from tensorkit.autograd.layout import Shape, ShapeLike, checked_dtype
-from tensorkit.autograd.storage import FOREIGN
 from tensorkit.autograd.tensors import Tensor
 
-Seed: TypeAlias = np.random.Generator | np.random.SeedSequence | int | None
 
-
-def _create(
-    allocate: Callable[[Shape, DType], Array],
-    shape: ShapeLike,
-    dtype: DTypeLike,
-    pad_rows: bool,
-    requires_grad: bool,
-) -> Tensor:
-    dtype = checked_dtype(dtype)
-    shape = layout.checked_shape(shape, dtype)
-    block = allocate(layout.padded_shape(shape, dtype.itemsize) if pad_rows else shape, dtype)
-    result = Tensor._wrap(layout.without_padding(block, shape))
+def new_leaf(array: Array, requires_grad: bool, device: str | None) -> Tensor:
+    """A Tensor that takes over the new `array`, or a copy of it on `device`."""
+    result = Tensor._wrap(array if device is None else moved(array, device))
     return result.requires_grad_() if requires_grad else result
 
 
-def _from_numpy(requires_grad: bool, create: Callable[[], Array]) -> Tensor:
-    array = memory.allocate_with(create)
-    checked_dtype(array.dtype)
-    return Tensor._wrap(array).requires_grad_(requires_grad)
+def new_array(
+    allocate: Callable[[Shape, DType], Array], shape: ShapeLike, dtype: DTypeLike, pad_rows: bool
+) -> Array:
+    dtype = checked_dtype(dtype)
+    shape = layout.checked_shape(shape, dtype)
+    if not pad_rows:
+        return allocate(shape, dtype)
+    return layout.without_padding(
+        allocate(layout.padded_shape(shape, dtype.itemsize), dtype), shape
+    )
 
 
-def _placed(new: Tensor, device: str | None) -> Tensor:
-    if device is None or device == new.device:
-        return new
-    return new.detach().to(device).requires_grad_(new.requires_grad)
-
-
-def _device(value: Any) -> str:
-    return value.device if isinstance(value, Tensor) else device_of(value)
-
-
-def _as_array(value: Any) -> Any:
-    return value if on_gpu(value) else np.asarray(value)
-
-
-def _shared(array: Array) -> Tensor:
-    checked_dtype(array.dtype)
-    return Tensor._wrap(array.view(), FOREIGN)
-
-
-def tensor(
-    data: ArrayLike,
-    dtype: DTypeLike | None = None,
-    requires_grad: bool = False,
-    *,
-    device: str | None = None,
+def _like(
+    create: Callable[..., Tensor],
+    prototype: Any,
+    dtype: DTypeLike | None,
+    pad_rows: bool,
+    requires_grad: bool,
+    device: str | None,
 ) -> Tensor:
-    """Copy `data` into a new, C-contiguous Tensor.
-
-    Parameters
-    ----------
-    data : array_like
-        A number, nested lists, or any array.
-    dtype : dtype, optional
-        Bool, an 8- to 64-bit integer, float16, float32 or float64. NumPy's choice by default.
-    requires_grad : bool, default False
-        Make it a leaf, whose `grad` is filled by `Tensor.backward`. Needs a floating dtype.
-    device : {"cpu", "cuda"}, optional
-        Where the Tensor lies. By default, where any given array does, or else on the CPU.
-
-    Examples
-    --------
-    >>> tk.tensor([[1, 2], [3, 4]], "float32")
-    Tensor([[1., 2.],
-            [3., 4.]], dtype=float32)
-    """
-    return _placed(Tensor(data, dtype, requires_grad), device)
-
-
-def asarray(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-    """Return a Tensor that shares the memory of `data`, or a copy if `dtype` or a list needs one.
-
-    Examples
-    --------
-    >>> x = np.zeros(3)
-    >>> tk.asarray(x)[1] = 5
-    >>> x
-    array([0., 5., 0.])
-    """
-    if isinstance(data, Tensor):
-        return data if dtype is None else data.astype(dtype, copy=False)
-    if isinstance(data, list | tuple | range | int | float | np.generic | np.ma.MaskedArray):
-        return Tensor(data, dtype)
-    array = _as_array(data)
-    return _shared(array) if dtype is None or array.dtype == dtype else Tensor(array, dtype)
-
-
-def from_dlpack(x: Any, /) -> Tensor:
-    """Return a Tensor that shares the memory of a DLPack array, such as one of PyTorch's.
-
-    Examples
-    --------
-    >>> tk.from_dlpack(np.arange(3))
-    Tensor([0, 1, 2])
-    """
-    return _shared(np.from_dlpack(x))
+    if isinstance(prototype, Tensor):
+        prototype = prototype._array
+    elif not isinstance(getattr(prototype, "dtype", None), np.dtype):
+        prototype = np.asarray(prototype)  # But a lazy array is not computed.
+    return create(
+        prototype.shape,
+        dtype=prototype.dtype if dtype is None else dtype,
+        pad_rows=pad_rows,
+        requires_grad=requires_grad,
+        device=device or device_of(prototype),
+    )
 
 
 def empty(
@@ -130,7 +70,7 @@ def empty(
     >>> tk.empty((2, 3)).shape
     (2, 3)
     """
-    return _placed(_create(memory.empty, shape, dtype, pad_rows, requires_grad), device)
+    return new_leaf(new_array(memory.empty, shape, dtype, pad_rows), requires_grad, device)
 
 
 def zeros(
@@ -161,7 +101,7 @@ def zeros(
     >>> tk.zeros((2, 3), pad_rows=True).strides
     (64, 8)
     """
-    return _placed(_create(layout.zeros, shape, dtype, pad_rows, requires_grad), device)
+    return new_leaf(new_array(layout.zeros, shape, dtype, pad_rows), requires_grad, device)
 
 
 def ones(
@@ -201,16 +141,10 @@ def full(
     Tensor([0.5, 0.5])
     """
     value = np.asarray(fill_value, None if dtype is None else checked_dtype(dtype))
-    result = empty(shape, value.dtype, pad_rows=pad_rows, requires_grad=requires_grad)
-    array = result._array
+    array = new_array(memory.empty, shape, value.dtype, pad_rows)
     # A scalar may as well cover the padding, which makes the fill contiguous.
     layout.fill(array if value.ndim or array.base is None else array.base, value)
-    return _placed(result, device)
-
-
-def _like(prototype: ArrayLike, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
-    array = prototype if isinstance(prototype, Tensor) else _as_array(prototype)
-    return array.shape, array.dtype if dtype is None else dtype
+    return new_leaf(array, requires_grad, device)
 
 
 def empty_like(
@@ -228,12 +162,7 @@ def empty_like(
     >>> tk.empty_like([[1, 2]]).shape
     (1, 2)
     """
-    return empty(
-        *_like(a, dtype),
-        pad_rows=pad_rows,
-        requires_grad=requires_grad,
-        device=device or _device(a),
-    )
+    return _like(empty, a, dtype, pad_rows, requires_grad, device)
 
 
 def zeros_like(
@@ -251,12 +180,7 @@ def zeros_like(
     >>> tk.zeros_like([1, 2])
     Tensor([0, 0])
     """
-    return zeros(
-        *_like(a, dtype),
-        pad_rows=pad_rows,
-        requires_grad=requires_grad,
-        device=device or _device(a),
-    )
+    return _like(zeros, a, dtype, pad_rows, requires_grad, device)
 
 
 def ones_like(
@@ -274,12 +198,7 @@ def ones_like(
     >>> tk.ones_like([1, 2], float)
     Tensor([1., 1.])
     """
-    return ones(
-        *_like(a, dtype),
-        pad_rows=pad_rows,
-        requires_grad=requires_grad,
-        device=device or _device(a),
-    )
+    return _like(ones, a, dtype, pad_rows, requires_grad, device)
 
 
 def full_like(
@@ -298,15 +217,7 @@ def full_like(
     >>> tk.full_like([1, 2], 7)
     Tensor([7, 7])
     """
-    shape, dtype = _like(a, dtype)
-    return full(
-        shape,
-        fill_value,
-        dtype,
-        pad_rows=pad_rows,
-        requires_grad=requires_grad,
-        device=device or _device(a),
-    )
+    return _like(partial(full, fill_value=fill_value), a, dtype, pad_rows, requires_grad, device)
 
 
 def arange(
@@ -327,9 +238,8 @@ def arange(
     >>> tk.arange(1, 8, 3)
     Tensor([1, 4, 7])
     """
-    dtype = None if dtype is None else checked_dtype(dtype)
-    bounds: Any = [bound if bound is None else _constant(bound) for bound in (start, stop, step)]
-    return _placed(_from_numpy(requires_grad, lambda: np.arange(*bounds, dtype=dtype)), device)
+    bounds = map(_constant, (start, stop, step))
+    return new_leaf(_spaced(np.arange, dtype, *bounds), requires_grad, device)
 
 
 def linspace(
@@ -349,16 +259,19 @@ def linspace(
     >>> tk.linspace(0, 1, 3)
     Tensor([0. , 0.5, 1. ])
     """
-    dtype = None if dtype is None else checked_dtype(dtype)
-    first, last = _constant(start), _constant(stop)
-    return _placed(
-        _from_numpy(requires_grad, lambda: np.linspace(first, last, num, endpoint, dtype=dtype)),
-        device,
-    )
+    values = _spaced(np.linspace, dtype, _constant(start), _constant(stop), num, endpoint)
+    return new_leaf(values, requires_grad, device)
 
 
-def _constant(value: ArrayLike) -> Any:
+def _constant(value: ArrayLike | None) -> Any:
     return np.asarray(value) if isinstance(value, Tensor) else value
+
+
+def _spaced(create: Callable[..., Array], dtype: DTypeLike | None, *args: Any) -> Array:
+    dtype = None if dtype is None else checked_dtype(dtype)
+    array = memory.allocate_with(partial(create, dtype=dtype), *args)
+    checked_dtype(array.dtype)
+    return array
 
 
 def eye(
@@ -381,72 +294,7 @@ def eye(
     Tensor([[0., 1., 0.],
             [0., 0., 1.]])
     """
-    shape = N, N if M is None else M
-    result = zeros(shape, dtype, pad_rows=pad_rows, requires_grad=requires_grad)
+    array = new_array(layout.zeros, (N, N if M is None else M), dtype, pad_rows)
     k = operator.index(k)  # An unsigned NumPy integer would wrap when negated.
-    np.fill_diagonal(result._array[max(-k, 0) :, max(k, 0) :], 1)
-    return _placed(result, device)
-
-
-def _random(
-    draw: Callable[..., Array],
-    shape: ShapeLike,
-    dtype: DTypeLike,
-    pad_rows: bool,
-    requires_grad: bool,
-) -> Tensor:
-    result = empty(shape, dtype, pad_rows=pad_rows, requires_grad=requires_grad)
-    array = result._array
-    if array.dtype.kind != "f":
-        raise TypeError(f"random values need a floating dtype, got {array.dtype}")
-    if array.flags.c_contiguous and array.dtype != np.float16:
-        draw(dtype=array.dtype, out=array)
-    else:
-        array[...] = draw(array.shape, dtype=np.promote_types(array.dtype, np.float32))
-    return result
-
-
-def rand(
-    shape: ShapeLike,
-    dtype: DTypeLike = float,
-    *,
-    rng: Seed = None,
-    pad_rows: bool = False,
-    requires_grad: bool = False,
-    device: str | None = None,
-) -> Tensor:
-    """Return a Tensor drawn uniformly from [0, 1), by ``np.random.default_rng(rng).random``.
-
-    The other parameters are those of `zeros`.
-
-    Examples
-    --------
-    >>> tk.rand(2, rng=0)
-    Tensor([0.63696169, 0.26978671])
-    """
-    result = _random(np.random.default_rng(rng).random, shape, dtype, pad_rows, requires_grad)
-    if result.dtype == np.float16:  # Rounding may have reached 1.
-        np.minimum(result._array, 1 - np.finfo(np.float16).epsneg, out=result._array)
-    return _placed(result, device)
-
-
-def randn(
-    shape: ShapeLike,
-    dtype: DTypeLike = float,
-    *,
-    rng: Seed = None,
-    pad_rows: bool = False,
-    requires_grad: bool = False,
-    device: str | None = None,
-) -> Tensor:
-    """Return a Tensor drawn by ``np.random.default_rng(rng).standard_normal``.
-
-    The other parameters are those of `zeros`.
-
-    Examples
-    --------
-    >>> tk.randn(2, rng=0)
-    Tensor([ 0.12573022, -0.13210486])
-    """
-    draw = np.random.default_rng(rng).standard_normal
-    return _placed(_random(draw, shape, dtype, pad_rows, requires_grad), device)
+    np.fill_diagonal(array[max(-k, 0) :, max(k, 0) :], 1)
+    return new_leaf(array, requires_grad, device)

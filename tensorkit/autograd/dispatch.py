@@ -2,19 +2,20 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, has_kernel
 from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
 from tensorkit.autograd.rules import CONSTANT, Pullback, Rule, find_rule
-from tensorkit.autograd.storage import FOREIGN, Saved, Storage
+from tensorkit.autograd.storage import FOREIGN, Storage
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable, record
 
@@ -26,6 +27,8 @@ _WRITTEN = {
     "assign": "arr",
 }
 
+_PLAIN = frozenset({int, float, bool, str, slice, type(None)})
+
 
 @cache
 def _written_parameter(func: Callable[..., Any], name: str) -> tuple[str, int | None]:
@@ -36,24 +39,29 @@ def _written_parameter(func: Callable[..., Any], name: str) -> tuple[str, int | 
     return written, positional.index(written) if written in positional else None
 
 
-def _arrays_in(value: Any) -> Iterator[Array]:
-    """The arrays that a pullback has closed over."""
-    if is_array(value):
-        yield value
-    elif isinstance(value, FunctionType):
-        for cell in value.__closure__ or ():
-            yield from _arrays_in(cell.cell_contents)
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _arrays_in(item)
+def _arrays_in(pullbacks: list[Pullback]) -> Iterable[Array]:
+    """The arrays that they have closed over."""
+    found = {}
+    queue: list[Any] = list(pullbacks)
+    for value in queue:
+        if type(value) is FunctionType:
+            if value.__closure__:
+                queue += [cell.cell_contents for cell in value.__closure__]
+        elif type(value) in _PLAIN:
+            continue
+        elif isinstance(value, tuple | list | dict):
+            queue += value.values() if isinstance(value, dict) else value
+        elif is_array(value):
+            found[id(value)] = value
+    return found.values()
 
 
 def _uploaded(value: Any) -> Any:
-    return moved(value, "cuda") if isinstance(value, np.ndarray) else value
+    return moved(value, "cuda") if isinstance(value, ndarray) else value
 
 
 def _may_share(a: Array, b: Array) -> bool:
-    return on_gpu(a) == on_gpu(b) and np.may_share_memory(a, b)
+    return a.base is b or (on_gpu(a) == on_gpu(b) and np.may_share_memory(a, b))
 
 
 class Call:
@@ -74,10 +82,13 @@ class Call:
         self.given_args, self.given_kwargs = args, kwargs
         self.tensors: list[Variable] = []
         self.foreign: list[Array] = []
-        self.args = [self._unwrap(arg) for arg in args]
-        self.kwargs = {key: self._unwrap(arg) for key, arg in kwargs.items()}
+        self.n_sources = 0  # How many of the `tensors` require a gradient.
+        self.on_host = True
+        self.args = list(map(self._unwrap, args))
+        self.kwargs = {key: self._unwrap(arg) for key, arg in kwargs.items()} if kwargs else {}
         self.kind = type(self.tensors[0]) if self.tensors else kind
-        check_one_device(name, [*(tensor._array for tensor in self.tensors), *self.foreign])
+        if not self.on_host:
+            check_one_device(name, [*(tensor._array for tensor in self.tensors), *self.foreign])
 
         self.written, position = _written_parameter(func, name)
         self.position = position if position is not None and position < len(args) else None
@@ -87,19 +98,28 @@ class Call:
     def _unwrap(self, value: Any) -> Any:
         if isinstance(value, Variable):
             self.tensors.append(value)
-            return value._array
-        if is_array(value):
-            self.foreign.append(value)
+            self.n_sources += value._source is not None
+            value = value._array
+        elif type(value) in _PLAIN:
+            return value
         elif isinstance(value, tuple | list | deque):
-            n_tensors = len(self.tensors)
-            items = list(map(self._unwrap, value))
-            if len(self.tensors) > n_tensors:  # Else keep it: a lane function may append to it.
-                return tuple(items) if isinstance(value, tuple) else items
+            return self._unwrap_items(value)
+        elif is_array(value):
+            self.foreign.append(value)
+        else:
+            return value
+        self.on_host &= isinstance(value, ndarray)
         return value
 
+    def _unwrap_items(self, items: Any) -> Any:
+        n_tensors = len(self.tensors)
+        unwrapped = list(map(self._unwrap, items))
+        if len(self.tensors) == n_tensors:  # Keep it: a lane function may append to it.
+            return items
+        return tuple(unwrapped) if isinstance(items, tuple) else unwrapped
+
     def needs_gradient(self) -> bool:
-        wanted = any(tensor._source for tensor in self.tensors)
-        return wanted and is_recording() and self.name not in CONSTANT
+        return self.n_sources > 0 and is_recording() and self.name not in CONSTANT
 
     def run(self) -> Any:
         return self.run_recorded() if self.needs_gradient() else self.run_unrecorded()
@@ -111,7 +131,8 @@ class Call:
         return self._wrap(self._evaluate())
 
     def _evaluate(self) -> Any:
-        return memory.allocate_with(lambda: self.func(*self.args, **self.kwargs))
+        func = partial(self.func, **self.kwargs) if self.kwargs else self.func
+        return memory.allocate_with(func, *self.args)
 
     def _storage_of(self, array: Array) -> Storage | None:
         """The memory of the argument that `array` is a view of, if there is one."""
@@ -125,14 +146,17 @@ class Call:
         return None
 
     def _wrap(self, result: Any) -> Any:
-        if isinstance(result, tuple | list):
-            rebuild = getattr(result, "_make", type(result))
-            return rebuild([self._wrap(item) for item in result])
+        if is_array(result):
+            return self._wrap_array(result)
         if isinstance(result, np.generic):
             array = memory.allocate_with(np.asarray, result)
             return self.kind._wrap(array) if has_kernel(array) else result
-        if not is_array(result):
-            return result
+        if isinstance(result, tuple | list):
+            rebuild = getattr(result, "_make", type(result))
+            return rebuild([self._wrap(item) for item in result])
+        return result
+
+    def _wrap_array(self, result: Array) -> Any:
         for target in self.targets:
             if result is (target._array if isinstance(target, Variable) else target):
                 return target
@@ -146,13 +170,9 @@ class Call:
     def run_recorded(self) -> Any:
         rule = find_rule(self.name)
         args, kwargs = rule.arguments(self.args, self.kwargs)
-        if on_gpu(self.tensors[0]._array):  # Lists have become host arrays.
+        if not self.on_host:  # Lists have become host arrays.
             args = list(map(_uploaded, args))
             kwargs = {key: _uploaded(arg) for key, arg in kwargs.items()}
-        # An operand that has only now become an array may still share the caller's memory.
-        self.foreign += [
-            arg for arg in (*args, *kwargs.values()) if is_array(arg) and not self._storage_of(arg)
-        ]
         if not self.targets:
             returned = self._wrap(self._evaluate())
             self._record(returned, rule, args, kwargs)
@@ -177,7 +197,7 @@ class Call:
         target._check_replaceable()
         copy = layout.empty_like(target._array)
         if self.written == "out":  # Its old values play no part.
-            del self.tensors[[tensor is target for tensor in self.tensors].index(True)]
+            self.n_sources -= target.requires_grad
         else:
             copy[...] = target._array
         if self.position is None:
@@ -205,18 +225,15 @@ class Call:
             if pullback and isinstance(operand, Variable) and operand._source:
                 inputs.append(operand)
                 needed.append(pullback)
-        if len(inputs) < sum(tensor.requires_grad for tensor in self.tensors):
+        if len(inputs) < self.n_sources:
             raise RuntimeError(
                 f"{self.name} has no gradient for one of the Tensors that require it: a setting, "
                 "or an item of a list; use detach() on it, or np.stack on the list"
             )
 
         self.tensors += results
-        arrays = {id(array): array for array in _arrays_in(needed)}.values()
-        saved = [
-            storage.watch(array) if (storage := self._storage_of(array)) else Saved(array)
-            for array in arrays
-        ]
+        # An array of unknown origin, such as a converted operand, may share the caller's memory.
+        saved = [(self._storage_of(array) or FOREIGN).watch(array) for array in _arrays_in(needed)]
         record(self.name, inputs, [result], lambda grads: _apply(needed, grads[0]), saved)
 
 

@@ -63,11 +63,6 @@ def hoist(graph: Graph, operands: Sequence[Array]) -> tuple[Graph, Graph, list[A
     return once, rest, [value[0] for value in values]
 
 
-def new_total(like: Array, shape: tuple[int, ...]) -> Array:
-    """Zeros to add gradients to. Half precision would soon stop growing."""
-    return np.zeros_like(like, np.promote_types(like.dtype, np.float32), "C", shape=shape)
-
-
 def plan(
     graph: Graph, operands: Sequence[Array], given: Sequence[DType | None], wanted: Sequence[int]
 ) -> Backward:

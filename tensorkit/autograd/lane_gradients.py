@@ -15,6 +15,8 @@ from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
 from tensorkit.autograd import lane_backward
 from tensorkit.autograd.captures import tensors_reached
+from tensorkit.autograd.layout import new_total
+from tensorkit.autograd.rules.lane_kinks import tracing_for_gradients
 from tensorkit.autograd.tape import NodePullback, is_recording, no_grad
 from tensorkit.autograd.variable import Variable, record, refusing_python_numbers, watch
 from tensorkit.lanes.call import LaneCall
@@ -67,7 +69,7 @@ class _Request:
         own, array = self.unbroadcast[position], self.arrays[position]
         if own.size == array.size and own.size:
             return new_result(array, self.axis, (array.shape[self.axis],), native(own.dtype))
-        return lane_backward.new_total(own, (1,) * (array.ndim - own.ndim) + own.shape)
+        return new_total(own, (1,) * (array.ndim - own.ndim) + own.shape)
 
 
 def differentiate_lanes(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -157,7 +159,7 @@ class _CapturingCall(LaneCall):
         self, number: int, results: str, most_nodes: int = MAX_NODES, *, depth: bool = False
     ) -> Recording:
         self._captured = {}
-        with no_grad():  # The rehearsal calls the function itself.
+        with no_grad(), tracing_for_gradients():  # The rehearsal calls the function itself.
             recording = super().record(number, results, MAX_NODES, depth=depth)
         # The backward pass reads these again, and the caller may have changed them by then.
         constants = [memory.allocate_with(array.copy) for array in recording.constants]
@@ -247,7 +249,7 @@ def _pullback(
 
     def pullback(grads: list[Array | None]) -> list[Array]:
         gradients = {position: request.new_gradient(position) for position in wanted}
-        sums = {key: lane_backward.new_total(array, array.shape) for key, array in arrays.items()}
+        sums = {key: new_total(array, array.shape) for key, array in arrays.items()}
         own = {position: as_lanes(gradient, axis) for position, gradient in gradients.items()}
         for branch, key_of in zip(branches, keys, strict=True):
             given = [
@@ -269,7 +271,7 @@ def _pull_back_branch(
     shared: dict[int, Array],
 ) -> None:
     hoisted = {
-        position: lane_backward.new_total(operands[position], operands[position].shape)
+        position: new_total(operands[position], operands[position].shape)
         for position in _hoisted_floats(branch.once, len(operands))
     }
     lane_backward.pull_back(branch.graph, operands, grads, own | shared | hoisted, branch.numbers)

@@ -35,7 +35,7 @@ def checked_dtype(dtype: DTypeLike | None) -> DType:
 
 
 def checked_shape(shape: ShapeLike, dtype: DType) -> Shape:
-    sizes: Any = shape if np.iterable(shape) else [shape]
+    sizes: Any = shape if type(shape) is not int and np.iterable(shape) else [shape]
     shape = tuple(map(operator.index, sizes))
     if shape and min(shape) < 0:
         raise ValueError(f"shape {shape} has a negative size")
@@ -102,3 +102,9 @@ def zeros(shape: Shape, dtype: DType) -> Array:
     else:  # Zeros are there to be written over, which is slow from another core's cache.
         array.reshape(-1).view(np.uint8).fill(0)
     return array
+
+
+def new_total(like: Array, shape: Shape) -> Array:
+    """Zeros to add gradients to, on the device of `like`. Half precision would stop growing."""
+    dtype = np.promote_types(like.dtype, np.float32)
+    return np.zeros_like(like, dtype, "C", shape=shape) if on_gpu(like) else zeros(shape, dtype)

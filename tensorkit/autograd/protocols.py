@@ -2,17 +2,19 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tensorkit._core.arrays import Array
 from tensorkit._core.front_door import Operation, operations
+from tensorkit.autograd.composed import COMPOSED
 from tensorkit.autograd.dispatch import Call, call
 from tensorkit.autograd.lane_gradients import DIFFERENTIATED, differentiate_lanes
+from tensorkit.autograd.rules.elementwise import FORMULAS
 from tensorkit.autograd.variable import Variable
+from tensorkit.lanes.tracer.rules import is_member
 
 # These hand lanes of their operands to the user's code, which may write to them or keep them.
 _LANE_FUNCTIONS = {"apply_along_axis", "map_lanes", "dim_apply2", "dim_apply3", "explain"}
@@ -34,10 +36,12 @@ def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[s
 
 @cache
 def _name_of(func: Callable[..., Any]) -> str:
-    """The name of a function's rule and kernel. Namesakes outside NumPy's top level have none."""
+    """The name of a function's rule and kernel. Namesakes in other modules have none."""
     name = func.__name__
     if getattr(np, name, None) is func or func is np.linalg.vector_norm:
         return _SYNONYMS.get(name, name)
+    if name in FORMULAS and is_member(func, "scipy.special"):
+        return name
     return f"{getattr(func, '__module__', None) or 'ufunc'}.{name}"
 
 
@@ -55,10 +59,12 @@ def _our_version(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Op
     return operation if operation and _accepts(operation, len(args), tuple(kwargs)) else None
 
 
+@cache
 def _is_sparse(kind: type) -> bool:
     return kind.__module__.startswith("scipy.sparse")
 
 
+@cache
 def _is_another_library(kind: type) -> bool:
     is_ours = issubclass(kind, Variable | np.ndarray) or kind.__module__ == "cupy"
     return not is_ours and hasattr(kind, "__array_ufunc__")
@@ -103,40 +109,6 @@ def handle_ufunc(
     return call(getattr(ufunc, method), f"{name}.{method}", *inputs, **kwargs)
 
 
-def _join(*arrays: Array, axis: int | None, **options: Any) -> Any:
-    return np.concatenate(arrays, axis, **options)
-
-
-def _concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None, **kw: Any) -> Any:
-    return call(_join, "concatenate", *arrays, axis=axis, out=out, **kw)
-
-
-def _stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, **kw: Any) -> Any:
-    return _concatenate([np.expand_dims(array, axis) for array in arrays], axis, out, **kw)
-
-
-def _at_least(ndim: int, arrays: Sequence[Any]) -> list[Any]:
-    return [np.reshape(a, (1,) * (ndim - np.ndim(a)) + np.shape(a)) for a in arrays]
-
-
-def _hstack(tup: Sequence[Any], **kw: Any) -> Any:
-    arrays = _at_least(1, tup)
-    return _concatenate(arrays, 0 if arrays[0].ndim == 1 else 1, **kw)
-
-
-def _vstack(tup: Sequence[Any], **kw: Any) -> Any:
-    return _concatenate(_at_least(2, tup), **kw)
-
-
-# A rule takes one operand per argument, so these spread their list.
-_SPREAD: dict[Any, Callable[..., Any]] = {
-    np.concatenate: _concatenate,
-    np.stack: _stack,
-    np.hstack: _hstack,
-    np.vstack: _vstack,
-}
-
-
 def handle_function(
     kind: type[Variable],
     func: Callable[..., Any],
@@ -151,7 +123,7 @@ def handle_function(
         return handle_operation(operation, args, kwargs)
     invocation = Call(func, name, args, kwargs, kind)
     if invocation.needs_gradient():
-        return _SPREAD[func](*args, **kwargs) if func in _SPREAD else invocation.run_recorded()
+        return COMPOSED[func](*args, **kwargs) if func in COMPOSED else invocation.run_recorded()
     # Some of NumPy's functions write to an argument, and some pass it to a callback.
     has_callback = any(
         callable(arg) and not isinstance(arg, type) for arg in (*args, *kwargs.values())

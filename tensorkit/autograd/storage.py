@@ -80,7 +80,7 @@ class Storage:
         return saved
 
     def before_write(self) -> None:
-        for reference in self._unhashed.copy():
+        for reference in tuple(self._unhashed):
             if saved := reference():
                 saved.take_fingerprint()
             self._unhashed.discard(reference)

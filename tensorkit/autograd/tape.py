@@ -1,22 +1,32 @@
 """The graph of recorded operations, and the backward pass over it. It knows only arrays."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, native
+from tensorkit.autograd.layout import new_total
 from tensorkit.autograd.storage import Saved
 from tensorkit.ops import reductions
 from tensorkit.ops.elementwise import add
 
+
+class Part(NamedTuple):
+    """A gradient that is zero but for `values` at the index `key`, which repeats no element."""
+
+    key: Any
+    values: Array
+
+
 # From the gradient of each result (None where it has none) to that of each input. It must not
 # write to what it is given. It may leave a gradient in a broadcast shape or a wider dtype.
-NodePullback: TypeAlias = Callable[[list[Array | None]], Sequence[Array | None]]
+NodePullback: TypeAlias = Callable[[list[Array | None]], Sequence[Array | Part | None]]
 
 _recording = ContextVar("tensorkit_recording", default=True)
 is_recording = _recording.get
@@ -121,24 +131,59 @@ def _nodes_behind(root: Source) -> list[Node]:
     return sorted(found, key=attrgetter("time"))
 
 
+class _Total:
+    """The sum of the gradients that have reached one source."""
+
+    __slots__ = ("array", "is_own", "source")
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.array: Any = None
+        self.is_own = False  # Else a pullback may have handed the same array to another source.
+
+    def add(self, grad: Array | Part) -> None:
+        if isinstance(grad, Part):
+            self._add_part(grad)
+        elif self.array is None:
+            self.array = self.source.fit(grad)
+        else:
+            self.array = self.source.fit(add(self.array, self.source.fit(grad)))
+            self.is_own = True
+
+    def _add_part(self, part: Part) -> None:
+        """In place, or a loop over an array's rows would cost its size for each of them."""
+        if self.array is None:
+            self.array = new_total(part.values, self.source.shape)
+            self.array[part.key] = part.values
+        else:
+            self.array = self.array if self.is_own else self.array.copy()
+            self.array[part.key] += part.values
+        self.is_own = True
+
+    def result(self) -> Array:
+        return self.source.fit(self.array)
+
+
 def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source, Array]:
     """The gradient of each leaf behind `root`, whose own gradient is `seed`."""
-    leaves: dict[Source, Array] = {}
-    waiting: dict[tuple[Node, int], Array] = {}
+    waiting: dict[Node | None, dict[Source, _Total]] = defaultdict(dict)
 
-    def deliver(source: Source, grad: Array) -> None:
-        totals: dict[Any, Array] = waiting if source.node else leaves
-        key = (source.node, source.index) if source.node else source
-        grad = source.fit(grad)
-        totals[key] = source.fit(add(totals[key], grad)) if key in totals else grad
+    def deliver(source: Source, grad: Array | Part) -> None:
+        totals = waiting[source.node]
+        if source not in totals:
+            totals[source] = _Total(source)
+        totals[source].add(grad)
 
     def pull_back(node: Node) -> None:
         pullback = node.checked_pullback()
-        grads = [waiting.pop((node, index), None) for index in range(node.n_results)]
-        if any(grad is not None for grad in grads):
-            for source, grad in zip(node.inputs, pullback(grads), strict=True):
-                if source and grad is not None:
-                    deliver(source, grad)
+        if node not in waiting:
+            return
+        grads: list[Array | None] = [None] * node.n_results
+        for result, total in waiting.pop(node).items():
+            grads[result.index] = total.result()
+        for source, grad in zip(node.inputs, pullback(grads), strict=True):
+            if source and grad is not None:
+                deliver(source, grad)
 
     deliver(root, seed)
     nodes = _nodes_behind(root)
@@ -148,4 +193,4 @@ def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source
             pull_back(node)
             if not retain_graph:
                 node.release()
-    return leaves
+    return {leaf: total.result() for leaf, total in waiting[None].items()}

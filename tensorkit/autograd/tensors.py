@@ -4,6 +4,7 @@ import copyreg
 import operator
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import update_wrapper
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from tensorkit._core.devices import check_index, device_of, moved, on_gpu
 from tensorkit._core.front_door import front_door
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
-from tensorkit.autograd.dispatch import call
+from tensorkit.autograd.dispatch import Call, call
 from tensorkit.autograd.protocols import handle_function, handle_ufunc
 from tensorkit.autograd.variable import Variable
 
@@ -55,13 +56,33 @@ def _getitem(a: Array, key: Any) -> Any:
     return a[key]
 
 
-def _method(func: Callable[..., Any]) -> Callable[..., "Tensor"]:
-    def method(self: "Tensor", *args: Any, **kwargs: Any) -> "Tensor":
-        return func(self, *args, **kwargs)  # type: ignore[no-any-return]
+def _transposed(a: Array, axes: Any = None) -> Array:
+    return a.transpose() if axes is None else a.transpose(axes)
 
-    method.__name__ = func.__name__
-    method.__doc__ = f"``np.{func.__name__}`` of this Tensor."
+
+def _reshaped(a: Array, shape: Any, order: Any) -> Any:
+    return a.reshape(shape, order=order)
+
+
+def _converted(a: Array, dtype: DType) -> Array:
+    return a.astype(dtype)
+
+
+def _method(func: Callable[..., Any]) -> Callable[..., Any]:
+    """The method that an ndarray has for this NumPy function."""
+
+    def method(self: "Tensor", /, *args: Any, **kwargs: Any) -> Any:
+        return func(self, *args, **kwargs)
+
+    update_wrapper(method, func, assigned=["__name__"], updated=[])
+    method.__module__, method.__qualname__ = "tensorkit", f"Tensor.{func.__name__}"
+    method.__doc__ = f"`numpy.{func.__name__}` of this Tensor."
     return method
+
+
+def _attribute(name: str, meaning: str) -> Any:
+    """An attribute of the array. As an `attrgetter` it costs no Python call."""
+    return property(operator.attrgetter(f"_array.{name}"), doc=meaning)
 
 
 def _packed(sizes: tuple[Any, ...]) -> Any:
@@ -73,7 +94,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     """An array that NumPy code accepts as it is, and that can record gradients.
 
     It indexes, broadcasts and promotes as an ndarray does, except that a single element is a
-    Tensor of rank 0. ``Tensor(data, dtype, requires_grad)`` is the same as `tensor`.
+    Tensor of rank 0. Calling the class is the same as calling `tensor`.
 
     Examples
     --------
@@ -83,11 +104,15 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     """
 
     __slots__ = ()
-    __module__ = "tensorkit"  # The path that pickles store.
     __array_priority__ = 1.0
 
     def __init__(
-        self, data: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False
+        self,
+        data: ArrayLike,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool = False,
+        *,
+        device: str | None = None,
     ) -> None:
         if isinstance(data, np.ma.MaskedArray):
             raise TypeError("a Tensor has no mask; use the masked array's filled()")
@@ -102,38 +127,16 @@ class Tensor(Variable, NDArrayOperatorsMixin):
             array = memory.allocate_with(lambda: np.array(source, dtype, order="C"))
         if array.dtype != (dtype := layout.checked_dtype(array.dtype)):
             array = memory.allocate_with(array.astype, dtype)
-        self._hold(array)
+        self._hold(array if device is None else moved(array, device))
         self.requires_grad = requires_grad
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._array.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._array.ndim
-
-    @property
-    def size(self) -> int:
-        return self._array.size
-
-    @property
-    def dtype(self) -> DType:
-        return self._array.dtype
-
-    @property
-    def itemsize(self) -> int:
-        return self._array.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        """The bytes of the elements, without any row padding."""
-        return self._array.nbytes
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """The step along each axis, in bytes."""
-        return self._array.strides
+    shape: tuple[int, ...] = _attribute("shape", "The size of each axis.")
+    ndim: int = _attribute("ndim", "The number of axes.")
+    size: int = _attribute("size", "The number of elements.")
+    dtype: DType = _attribute("dtype", "The NumPy dtype of the elements.")
+    itemsize: int = _attribute("itemsize", "The bytes of one element.")
+    nbytes: int = _attribute("nbytes", "The bytes of the elements, without any row padding.")
+    strides: tuple[int, ...] = _attribute("strides", "The step along each axis, in bytes.")
 
     @property
     def is_view(self) -> bool:
@@ -142,14 +145,17 @@ class Tensor(Variable, NDArrayOperatorsMixin):
 
     @property
     def is_scalar(self) -> bool:
+        """Whether it has no axes."""
         return self.ndim == 0
 
     @property
     def is_vector(self) -> bool:
+        """Whether it has one axis."""
         return self.ndim == 1
 
     @property
     def is_matrix(self) -> bool:
+        """Whether it has two axes."""
         return self.ndim == 2
 
     @property
@@ -164,33 +170,46 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     # Views and copies
 
     def _apply(self, func: Callable[..., Any], name: str, *args: Any) -> "Tensor":
-        return call(func, name, self, *args)  # type: ignore[no-any-return]
+        return Call(func, name, (self, *args), {}).run()  # type: ignore[no-any-return]
 
     @property
     def T(self) -> "Tensor":
         """A view with the axes reversed."""
-        return self.transpose()
+        return self._apply(_transposed, "transpose")
+
+    @property
+    def mT(self) -> "Tensor":
+        """A view with the last two axes swapped: the transpose of each matrix in a stack."""
+        if self.ndim < 2:
+            raise ValueError(f"mT needs at least two axes, but the shape is {self.shape}")
+        return self._apply(np.swapaxes, "swapaxes", -1, -2)
 
     def transpose(self, *axes: Any) -> "Tensor":
         """A view with the axes permuted, or reversed if none are given."""
-        return self._apply(np.transpose, "transpose", _packed(axes) if axes else None)
+        return self._apply(_transposed, "transpose", _packed(axes) if axes else None)
 
     def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
         """The same values in another shape: a view where the strides allow, else a copy."""
-        return self._apply(np.reshape, "reshape", _packed(shape), order)
+        return self._apply(_reshaped, "reshape", _packed(shape), order)
+
+    def flatten(self, order: str = "C") -> "Tensor":
+        """A copy with one axis."""
+        flat: Tensor = self.ravel(order)
+        return flat.copy() if flat.is_view else flat
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "Tensor":
         """A copy in another dtype. With ``copy=False``, this Tensor if it has that dtype."""
         dtype = layout.checked_dtype(dtype)
         if not copy and dtype == self.dtype:
             return self
-        return self._apply(lambda array: array.astype(dtype), "copy")
+        return self._apply(_converted, "astype", dtype)
 
-    def copy(self) -> "Tensor":
-        """A C-contiguous copy, through which gradients flow."""
-        return self._apply(operator.methodcaller("copy"), "copy")
+    def copy(self, order: str = "C") -> "Tensor":
+        """A copy, C-contiguous by default, through which gradients flow."""
+        return self._apply(np.copy, "copy", order)
 
-    __copy__ = copy
+    def __copy__(self) -> "Tensor":
+        return self.copy()
 
     def __getitem__(self, key: Any) -> "Tensor":
         return self._apply(_getitem, "getitem", key)
@@ -214,24 +233,47 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
 
-    ravel = _method(np.ravel)
-    squeeze = _method(np.squeeze)
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
+        """Sort in place along `axis`, as an ndarray does. `tensorkit.sort` returns a copy."""
+        self[...] = np.sort(self, operator.index(axis), kind, stable=stable)
 
-    # Reductions and scans
+    def clip(
+        self, min: ArrayLike | None = None, max: ArrayLike | None = None, out: Any = None
+    ) -> Any:
+        """`numpy.clip` of this Tensor."""
+        return np.clip(self, min, max, out=out)
+
+    # NumPy's functions
 
     all = _method(np.all)
     any = _method(np.any)
     argmax = _method(np.argmax)
     argmin = _method(np.argmin)
+    argsort = _method(np.argsort)
     cumprod = _method(np.cumprod)
     cumsum = _method(np.cumsum)
+    diagonal = _method(np.diagonal)
+    dot = _method(np.dot)
     max = _method(np.max)
     mean = _method(np.mean)
     min = _method(np.min)
+    nonzero = _method(np.nonzero)
     prod = _method(np.prod)
+    ravel = _method(np.ravel)
+    repeat = _method(np.repeat)
+    round = _method(np.round)
+    searchsorted = _method(np.searchsorted)
+    squeeze = _method(np.squeeze)
     std = _method(np.std)
     sum = _method(np.sum)
+    swapaxes = _method(np.swapaxes)
+    take = _method(np.take)
+    trace = _method(np.trace)
     var = _method(np.var)
+
+    def __pow__(self, exponent: Any) -> Any:
+        is_square = type(exponent) in (int, float) and exponent == 2 and self.dtype.kind == "f"
+        return np.square(self) if is_square else super().__pow__(exponent)  # As an ndarray does.
 
     # Python values
 
@@ -274,6 +316,11 @@ class Tensor(Variable, NDArrayOperatorsMixin):
         return f"Tensor({body}{', requires_grad=True' * self.requires_grad})"
 
     # Protocols
+
+    @property
+    def __pandas_priority__(self) -> int | None:
+        """Above a DataFrame's, except for a vector: pandas can take only that as a list."""
+        return None if self.ndim == 1 else 5000
 
     def __hash__(self) -> int:
         return id(self)

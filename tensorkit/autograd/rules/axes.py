@@ -1,16 +1,21 @@
 """Moving between the shape of an operand and that of its reduction."""
 
 import math
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tensorkit._core.arrays import Array
+from tensorkit._core.arrays import Array, has_kernel
+from tensorkit.lanes.named import run_named
 from tensorkit.ops import reductions
+from tensorkit.ops._along import suits_engine
 
 Axis: TypeAlias = int | Sequence[int] | None
+
+# Below this many elements, NumPy's separate passes are quicker than starting the lane engine.
+FEW_TO_FUSE = 1 << 16
 
 
 class Reduction:
@@ -34,6 +39,20 @@ class Reduction:
 
     def total(self, values: Array) -> Array:
         return self.keep(reductions.sum(values, axis=self.axes))
+
+    def fused(self, formula: Callable[..., Any], *arrays: Array) -> Any:
+        """``formula(*arrays, axes)``, in one pass over each lane if that pays.
+
+        The first array has the operand's shape, as does the result. The others have it too, or
+        come from `keep`.
+        """
+        if not (suits_engine(arrays[0], FEW_TO_FUSE) and all(map(has_kernel, arrays))):
+            return formula(*arrays, self.axes)
+        if len(self.axes) == 1:
+            return run_named(formula, arrays, self.axes[0], 0)[0]
+        if not self.others:
+            return run_named(formula, [x.reshape(-1) for x in arrays], 0, 0)[0].reshape(self.shape)
+        return formula(*arrays, self.axes)
 
     def to_lanes(self, values: Array) -> Array:
         """A matrix with one row for each element of the reduction."""

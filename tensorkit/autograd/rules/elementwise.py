@@ -1,149 +1,199 @@
-"""Rules for functions of single elements. `g` is the gradient of the result `y`."""
+"""Rules for functions of single elements, shared by Tensors and the steps of a lane graph.
+
+A function has one formula per operand, in NumPy. A formula takes `g`, the gradient of the result,
+and then by name what it needs of the result `y` and the operands `x1` (or `x`), `x2` and `x3`.
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkit._core.arrays import Array
-from tensorkit.autograd.rules.axes import quotient_or_zero
+from tensorkit._core.arrays import Array, has_kernel
+from tensorkit.autograd.rules.axes import FEW_TO_FUSE, quotient_or_zero
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
-from tensorkit.lanes.named import run_named
+from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import suits_engine
-from tensorkit.ops.elementwise import divide, multiply
+from tensorkit.ops.elementwise import _map
 
-# Below this many elements, NumPy's separate passes are quicker than starting the lane engine.
-_FEW_TO_FUSE = 1 << 15
+Formula: TypeAlias = Callable[..., Any]
 
-
-def _fused(formula: Callable[[Array, Array], Array], g: Array, y: Array) -> Array:
-    """``formula(g, y)`` in one pass."""
-    if not (suits_engine(g, _FEW_TO_FUSE) and suits_engine(y, _FEW_TO_FUSE)):
-        return formula(g, y)
-    lanes = [g.reshape(-1), y.reshape(-1)]
-    return run_named(formula, lanes, 0)[0].reshape(y.shape)
+_POSITIONS = {"y": 0, "x": 1, "x1": 1, "x2": 2, "x3": 3}
 
 
-def _of_relu(g: Array, y: Array) -> Array:
-    return np.where(y <= 0, 0, g)
+def flat(g: Any) -> Any:
+    return np.zeros_like(g)
 
 
-def _of_sigmoid(g: Array, y: Array) -> Any:
-    return g * y * (1 - y)
-
-
-def _of_tanh(g: Array, y: Array) -> Any:
-    return g * (1 - y * y)
-
-
-def _same(g: Array) -> Array:
+def _same(g: Any) -> Any:
     return g
 
 
-def _only_where(condition: Any, g: Array) -> Array:
-    return np.where(condition, g, 0)
-
-
-def _chosen(g: Array, x: Any, other: Any, loses: Callable[[Any, Any], Any]) -> Array:
+def _chosen(g: Any, x: Any, other: Any, loses: Callable[[Any, Any], Any]) -> Any:
     """The share of `x` in a maximum or minimum: half where the two tie, and all if it is NaN."""
     is_out = loses(x, other) | (np.isnan(other) & ~np.isnan(x))
     return np.where(is_out, 0, np.where(x == other, g / 2, g))
 
 
-def _power_of_base(g: Array, base: Array, exponent: Any) -> Any:
-    if isinstance(exponent, int | float):
-        return g * exponent * base ** (exponent - 1 if exponent else 0)
-    exponent = exponent.astype(g.dtype, copy=False)
-    return g * exponent * base ** np.where(exponent == 0, 0, exponent - 1)
+def _extreme(loses: Callable[[Any, Any], Any]) -> tuple[Formula, Formula]:
+    return lambda g, x1, x2: _chosen(g, x1, x2, loses), lambda g, x1, x2: _chosen(g, x2, x1, loses)
 
 
-def _power_of_exponent(g: Array, y: Array, base: Any) -> Any:
-    return g * y * np.log(np.where(base == 0, 1, base), dtype=y.dtype)
+def _share(g: Any, y: Any, x: Any, other: Any) -> Any:
+    return np.where(x == y, np.where(x == other, g / 2, g), 0)
 
 
-_RULES: dict[str, Callable[..., Any]] = {
-    "add": lambda y, x1, x2: (_same, _same),
-    "subtract": lambda y, x1, x2: (_same, lambda g: -g),
-    "multiply": lambda y, x1, x2: (lambda g: multiply(g, x2), lambda g: multiply(g, x1)),
-    "divide": lambda y, x1, x2: (
-        lambda g: divide(g, x2),
-        lambda g: multiply(g, divide(y, np.negative(x2, dtype=y.dtype))),
+def passes_low(x: Any, low: Any) -> Any:
+    """Where `clip` returns its lower bound. A NaN bound wins."""
+    return (x < low) | np.isnan(low)
+
+
+def passes_high(x: Any, low: Any, high: Any) -> Any:
+    """Where `clip` returns its upper bound, which wins over the lower."""
+    return (np.maximum(x, low) > high) | np.isnan(high)
+
+
+def _of_base(g: Any, x1: Any, x2: Any) -> Any:
+    if isinstance(x2, int | float):
+        return g * x2 * x1 ** (x2 - 1 if x2 else 0)
+    exponent = x2.astype(g.dtype, copy=False)
+    return g * exponent * x1 ** np.where(exponent == 0, 0, exponent - 1)
+
+
+def _bell(x: Any) -> Any:
+    return np.exp(-x * x) * (2 / math.sqrt(math.pi))
+
+
+_BY_NAMES: dict[str, Formula | tuple[Formula, ...]] = {
+    # Arithmetic
+    "add": (_same, _same),
+    "subtract": (_same, lambda g: -g),
+    "multiply": (lambda g, x2: g * x2, lambda g, x1: g * x1),
+    "divide": (lambda g, x2: g / x2, lambda g, y, x2: -(g / x2 * y)),
+    "remainder": (_same, lambda g, x1, x2: -g * (x1 // x2)),
+    "fmod": (_same, lambda g, y, x1, x2: -g * np.rint((x1 - y) / x2)),
+    "power float_power": (
+        _of_base,
+        lambda g, y, x1: g * y * np.log(np.where(x1 == 0, 1, x1).astype(y.dtype)),
     ),
-    "remainder": lambda y, x1, x2: (_same, lambda g: -g * (x1 // x2)),
-    "floor_divide": lambda y, x1, x2: (np.zeros_like, np.zeros_like),
-    "power": lambda y, x1, x2: (
-        lambda g: _power_of_base(g, x1, x2),
-        lambda g: _power_of_exponent(g, y, x1),
+    "hypot": (
+        lambda g, y, x1: g * quotient_or_zero(x1, y),
+        lambda g, y, x2: g * quotient_or_zero(x2, y),
     ),
-    "maximum": lambda y, x1, x2: (
-        lambda g: _chosen(g, x1, x2, np.less),
-        lambda g: _chosen(g, x2, x1, np.less),
+    "positive conjugate": _same,
+    "negative": lambda g: -g,
+    "square": lambda g, x: 2 * g * x,
+    "sqrt": lambda g, y: g / (2 * y),
+    "cbrt": lambda g, y: g / (3 * y * y),
+    "reciprocal": lambda g, y: -g * y * y,
+    # Piecewise
+    "sign floor ceil trunc rint": flat,
+    "floor_divide": (flat, flat),
+    # Zero at the kink even if `g` is not finite, as it is not under the root of a norm.
+    "absolute fabs": lambda g, x: np.where(x == 0, 0, g) * np.sign(x),
+    "copysign": (lambda g, y, x1: g * np.sign(x1) * np.sign(y), flat),
+    "relu": lambda g, y: np.where(y <= 0, 0, g),
+    "maximum": _extreme(np.less),
+    "minimum": _extreme(np.greater),
+    "fmax fmin": (
+        lambda g, y, x1, x2: _share(g, y, x1, x2),
+        lambda g, y, x1, x2: _share(g, y, x2, x1),
     ),
-    "minimum": lambda y, x1, x2: (
-        lambda g: _chosen(g, x1, x2, np.greater),
-        lambda g: _chosen(g, x2, x1, np.greater),
+    "where": (flat, lambda g, x1: np.where(x1, g, 0), lambda g, x1: np.where(x1, 0, g)),
+    "clip": (
+        lambda g, x1, x2, x3: np.where(passes_low(x1, x2) | passes_high(x1, x2, x3), 0, g),
+        lambda g, x1, x2, x3: np.where(passes_low(x1, x2) & ~passes_high(x1, x2, x3), g, 0),
+        lambda g, x1, x2, x3: np.where(passes_high(x1, x2, x3), g, 0),
     ),
-    "hypot": lambda y, x1, x2: (
-        lambda g: g * quotient_or_zero(x1, y),
-        lambda g: g * quotient_or_zero(x2, y),
+    # Exponentials and logarithms
+    "exp": lambda g, y: g * y,
+    "exp2": lambda g, y: g * y * math.log(2),
+    "expm1": lambda g, x: g * np.exp(x),
+    "log": lambda g, x: g / x,
+    "log2": lambda g, x: g / (x * math.log(2)),
+    "log10": lambda g, x: g / (x * math.log(10)),
+    "log1p": lambda g, x: g / (1 + x),
+    "logaddexp": (lambda g, y, x1: g * np.exp(x1 - y), lambda g, y, x2: g * np.exp(x2 - y)),
+    "sigmoid expit": lambda g, y: g * y * (1 - y),
+    # Angles
+    "degrees rad2deg": lambda g: np.degrees(g),
+    "radians deg2rad": lambda g: np.radians(g),
+    "sin": lambda g, x: g * np.cos(x),
+    "cos": lambda g, x: -g * np.sin(x),
+    "tan": lambda g, y: g * (1 + y * y),
+    "arcsin": lambda g, x: g / np.sqrt((1 - x) * (1 + x)),
+    "arccos": lambda g, x: -g / np.sqrt((1 - x) * (1 + x)),
+    "arctan": lambda g, x: g / (1 + x * x),
+    "arctan2": (
+        lambda g, x1, x2: g * (x2 / np.hypot(x1, x2)) / np.hypot(x1, x2),
+        lambda g, x1, x2: -g * (x1 / np.hypot(x1, x2)) / np.hypot(x1, x2),
     ),
-    "arctan2": lambda y, x1, x2: (
-        lambda g: g * (x2 / np.hypot(x1, x2)) / np.hypot(x1, x2),
-        lambda g: -g * (x1 / np.hypot(x1, x2)) / np.hypot(x1, x2),
+    "sinh": lambda g, x: g * np.cosh(x),
+    "cosh": lambda g, x: g * np.sinh(x),
+    "tanh": lambda g, y: g * (1 - y * y),
+    "arcsinh": lambda g, x: g / np.hypot(x, 1),
+    "arccosh": lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arctanh": lambda g, x: g / ((1 - x) * (1 + x)),
+    # scipy.special
+    "erf": lambda g, x: g * _bell(x),
+    "erfc": lambda g, x: -g * _bell(x),
+    "ndtr": lambda g, x: g * _bell(x / math.sqrt(2)) / math.sqrt(8),
+    "logit": lambda g, x: g / (x * (1 - x)),
+    "log_expit": lambda g, y: -g * np.expm1(y),
+    "entr": lambda g, x: -g * (1 + np.log(x)),
+    "xlogy": (
+        lambda g, x2: g * np.log(np.add(x2, 0, dtype=g.dtype)),
+        lambda g, x1, x2: g * x1 / np.where(x1 == 0, 1, x2),
     ),
-    "logaddexp": lambda y, x1, x2: (lambda g: g * np.exp(x1 - y), lambda g: g * np.exp(x2 - y)),
-    "where": lambda y, condition, x1, x2: (
-        np.zeros_like,
-        lambda g: _only_where(condition, g),
-        lambda g: np.where(condition, 0, g),
-    ),
-    "positive copy": lambda y, x: _same,
-    "negative": lambda y, x: lambda g: -g,
-    "absolute fabs": lambda y, x: lambda g: g * np.sign(x),
-    "sign floor ceil trunc rint": lambda y, x: np.zeros_like,
-    "square": lambda y, x: lambda g: 2 * g * x,
-    "sqrt": lambda y, x: lambda g: g / (2 * y),
-    "cbrt": lambda y, x: lambda g: g / (3 * y * y),
-    "reciprocal": lambda y, x: lambda g: -g * y * y,
-    "exp": lambda y, x: lambda g: multiply(g, y),
-    "exp2": lambda y, x: lambda g: g * y * math.log(2),
-    "expm1": lambda y, x: lambda g: g * np.exp(x),
-    "log": lambda y, x: lambda g: divide(g, x),
-    "log2": lambda y, x: lambda g: g / (x * math.log(2)),
-    "log10": lambda y, x: lambda g: g / (x * math.log(10)),
-    "log1p": lambda y, x: lambda g: g / (1 + x),
-    "sin": lambda y, x: lambda g: g * np.cos(x),
-    "cos": lambda y, x: lambda g: -g * np.sin(x),
-    "tan": lambda y, x: lambda g: g * (1 + y * y),
-    "arcsin": lambda y, x: lambda g: g / np.sqrt((1 - x) * (1 + x)),
-    "arccos": lambda y, x: lambda g: -g / np.sqrt((1 - x) * (1 + x)),
-    "arctan": lambda y, x: lambda g: g / (1 + x * x),
-    "sinh": lambda y, x: lambda g: g * np.cosh(x),
-    "cosh": lambda y, x: lambda g: g * np.sinh(x),
-    "tanh": lambda y, x: lambda g: _fused(_of_tanh, g, y),
-    "arcsinh": lambda y, x: lambda g: g / np.hypot(x, 1),
-    "arccosh": lambda y, x: lambda g: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
-    "arctanh": lambda y, x: lambda g: g / ((1 - x) * (1 + x)),
-    "sigmoid": lambda y, x: lambda g: _fused(_of_sigmoid, g, y),
-    "relu": lambda y, x: lambda g: _fused(_of_relu, g, y),
 }
 
-for _names, _rule in _RULES.items():
-    defvjp(*_names.split(), n_operands=None)(_rule)
+FORMULAS: dict[str, tuple[Formula, ...]] = {
+    name: formulas if isinstance(formulas, tuple) else (formulas,)
+    for names, formulas in _BY_NAMES.items()
+    for name in names.split()
+}
 
 
-@defvjp("round")
-def _round(y: Array, a: Array, decimals: int = 0) -> Pullback:
-    return np.zeros_like
+@cache
+def _needs(formula: Formula) -> list[int]:
+    code = formula.__code__
+    return [_POSITIONS[name] for name in code.co_varnames[1 : code.co_argcount]]
+
+
+def pullback_of(formula: Formula, values: Sequence[Any]) -> Pullback:
+    """`values` are the result and the operands. It keeps only those that `formula` names."""
+    needed = [values[position] for position in _needs(formula)]
+    return (lambda g: _evaluate(formula, g, needed)) if needed else formula
+
+
+def _evaluate(formula: Formula, g: Array, values: Sequence[Any]) -> Any:
+    """``formula(g, *values)``, in one pass if that pays."""
+    if suits_engine(g, FEW_TO_FUSE):
+        arrays = [np.array(x, g.dtype) if type(x) in (int, float) else x for x in values]
+        if all(map(has_kernel, arrays)):
+            with suppress(Untraceable):
+                return _map(formula, [g, *arrays], None)
+    return formula(g, *values)
+
+
+def _rule(formulas: Sequence[Formula], y: Array, *operands: Any) -> Pullbacks:
+    values = y, *operands
+    return tuple([pullback_of(formula, values) for formula in formulas])
+
+
+for _name in FORMULAS.keys() - {"clip"}:
+    defvjp(_name, n_operands=None)(partial(_rule, FORMULAS[_name]))
 
 
 @defvjp("clip", n_operands=3)
 def _clip(y: Array, a: Any, a_min: Any = None, a_max: Any = None) -> Pullbacks:
-    low = -math.inf if a_min is None else a_min
-    high = math.inf if a_max is None else a_max
-    return (
-        lambda g: np.where((a < low) | (a > high), 0, g),
-        lambda g: _only_where((a < low) & (low <= high), g),
-        lambda g: _only_where((a > high) | ((a < low) & (low > high)), g),
-    )
+    low, high = -math.inf if a_min is None else a_min, math.inf if a_max is None else a_max
+    return _rule(FORMULAS["clip"], y, a, low, high)
+
+
+@defvjp("round")
+def _round(y: Array, a: Array, decimals: int = 0) -> Pullback:
+    return flat

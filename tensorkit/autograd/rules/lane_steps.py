@@ -4,14 +4,13 @@ A rule takes the node, its value `y` and its operands, as traced flat vectors, a
 pullback for each leading operand. Only the pullbacks that are needed are called.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorkit.autograd.rules.axes import quotient_or_zero
-from tensorkit.autograd.rules.registry import RULES
+from tensorkit.autograd.rules.elementwise import FORMULAS, Formula, flat, pullback_of
 from tensorkit.lanes import order_primitives, primitives
 from tensorkit.lanes.graph import INPUT, Node, Primitive
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace, emit
@@ -97,9 +96,13 @@ def _of_exp(g: Vector, y: Vector) -> Vector:
 def _is_sum_of_squares(x: Vector) -> bool:
     """Or their mean. The root of one is a norm, whose gradient at zero is taken to be zero."""
     nodes, node = current_trace().nodes, maker_of(x)
-    while node and (node.op is primitives.CAST or node.name == "divide"):
-        node = nodes[node.args[0]]
-    if not node or node.name not in ("sum", "sum_first"):
+    if not node:
+        return False
+    while node.op in (primitives.CAST, primitives.WHERE) or node.name == "divide":
+        # Of a choice, which `nanvar` makes between its value and NaN, the one that is computed.
+        choices = node.args[1:] if node.op is primitives.WHERE else node.args[:1]
+        node = nodes[min(choices, key=lambda arg: nodes[arg].op is INPUT)]
+    if node.name not in ("sum", "sum_first"):
         return False
     term = nodes[node.args[0]]
     return term.name == "square" or (term.name == "multiply" and len(set(term.args)) == 1)
@@ -109,60 +112,18 @@ def _of_sqrt(g: Vector, y: Vector, x: Vector) -> Vector:
     return quotient_or_zero(g, 2 * y) if _is_sum_of_squares(x) else g / (2 * y)
 
 
-def _share(g: Vector, y: Vector, x: Vector, other: Vector) -> Vector:
-    return np.where(x == y, np.where(x == other, g / 2, g), 0)
+_FORMULAS: dict[str, tuple[Formula, ...]] = FORMULAS | {"sqrt": (_of_sqrt,), "exp": (_of_exp,)}
 
-
-def _bell(x: Vector) -> Vector:
-    return np.exp(-x * x) * (2 / math.sqrt(math.pi))
-
-
-# Rules that Tensors lack, or that would call our kernels. The rest are shared with Tensors.
-_UFUNCS: dict[str, Callable[..., Any]] = {
-    "multiply": lambda y, x1, x2: (lambda g: g * x2, lambda g: g * x1),
-    "divide": lambda y, x1, x2: (lambda g: g / x2, lambda g: -(g / x2 * y)),
-    "square": lambda y, x: lambda g: 2 * g * x,
-    "sqrt": lambda y, x: lambda g: _of_sqrt(g, y, x),
-    "exp": lambda y, x: lambda g: _of_exp(g, y),
-    "log": lambda y, x: lambda g: g / x,
-    "tanh": lambda y, x: lambda g: g * (1 - y * y),
-    "fmax": lambda y, x1, x2: (lambda g: _share(g, y, x1, x2), lambda g: _share(g, y, x2, x1)),
-    "fmod": lambda y, x1, x2: (lambda g: g, lambda g: -g * np.rint((x1 - y) / x2)),
-    "copysign": lambda y, x1, x2: (lambda g: g * np.sign(x1) * np.sign(y), None),
-    "degrees": lambda y, x: np.degrees,
-    "radians": lambda y, x: np.radians,
-    "erf": lambda y, x: lambda g: g * _bell(x),
-    "erfc": lambda y, x: lambda g: -g * _bell(x),
-    "ndtr": lambda y, x: lambda g: g * _bell(x / math.sqrt(2)) / math.sqrt(8),
-    "logit": lambda y, x: lambda g: g / (x * (1 - x)),
-    "log_expit": lambda y, x: lambda g: -g * np.expm1(y),
-    "entr": lambda y, x: lambda g: -g * (1 + np.log(x)),
-    "xlogy": lambda y, x1, x2: (
-        lambda g: g * np.log(x2),
-        lambda g: np.where(x1 == 0, 0, g * x1 / x2),
-    ),
-    **dict.fromkeys(("sign", "floor", "ceil", "trunc", "rint", "floor_divide"), lambda *_: ()),
-}
-
-# Other spellings, those of the C library among them.
-_SYNONYMS = {
-    **{f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
-    "pow": "power",
-    "float_power": "power",
-    "fmin": "fmax",
-    "conjugate": "positive",
-    "rad2deg": "degrees",
-    "deg2rad": "radians",
-}
+# The names that the C library has for them.
+_SYNONYMS = {f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()}
+_SYNONYMS["pow"] = "power"
 
 
 @_rule(primitives.UFUNC)
-def _ufunc(node: Node, y: Vector, *operands: Vector) -> StepPullbacks:
-    name = _SYNONYMS.get(node.name, node.name)
-    if name not in _UFUNCS and name not in RULES:
+def _ufunc(node: Node, *values: Vector) -> StepPullbacks:
+    if not (formulas := _FORMULAS.get(_SYNONYMS.get(node.name, node.name))):
         raise no_rule(node)
-    found = (_UFUNCS.get(name) or RULES[name].function)(y, *operands)
-    return found if isinstance(found, tuple) else [found]
+    return [None if formula is flat else pullback_of(formula, values) for formula in formulas]
 
 
 @_rule(primitives.CAST)

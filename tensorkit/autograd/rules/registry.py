@@ -20,7 +20,7 @@ import numpy as np
 from tensorkit._core.arrays import Array, as_array
 from tensorkit._core.devices import on_gpu
 
-Pullback: TypeAlias = Callable[[Array], Array]
+Pullback: TypeAlias = Callable[[Array], Any]
 Pullbacks: TypeAlias = tuple[Pullback | None, ...]
 
 _Function = TypeVar("_Function", bound=Callable[..., Pullback | Pullbacks])
@@ -31,11 +31,9 @@ _IMMATERIAL = frozenset({"out", "dtype", "casting"})
 
 def _as_operand(value: Any) -> Any:
     """Python numbers stay as they are, so that they promote weakly."""
-    return (
-        value
-        if value is None or isinstance(value, int | float) or on_gpu(value)
-        else as_array(value)
-    )
+    if type(value) is np.ndarray or value is None or isinstance(value, int | float):
+        return value
+    return value if on_gpu(value) else as_array(value)
 
 
 def _as_setting(value: Any) -> Any:
@@ -52,14 +50,14 @@ class Rule:
         _, *parameters = inspect.signature(function).parameters.values()
         self.name, self.function, self.n_operands = name, function, n_operands
         self.parameters = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
-        self.keywords = frozenset(p.name for p in parameters)
+        self.keywords = frozenset(p.name for p in parameters if p.kind is not p.VAR_POSITIONAL)
         self.is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
 
     def arguments(
         self, args: list[Any], kwargs: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """The operation's arguments as the rule takes them, unless it lacks one."""
-        if unknown := kwargs.keys() - self.keywords - _IMMATERIAL:
+        if kwargs and (unknown := kwargs.keys() - self.keywords - _IMMATERIAL):
             raise RuntimeError(f"{self.name} has no gradient when given {', '.join(unknown)}")
         if len(args) > len(self.parameters) and not self.is_variadic:
             raise RuntimeError(
