@@ -15,7 +15,7 @@ from scipy import special
 from support import normal, same
 
 import tensorkit as tk
-from tensorkit.autograd import lane_backward
+from tensorkit.autograd.lane_gradients import backward
 
 RAMP = np.linspace(0.5, 2, 12)
 
@@ -180,7 +180,7 @@ def test_layer_norm_along_any_axis(axis, engine):
 @pytest.mark.parametrize("func", [np.multiply, branches])
 @pytest.mark.parametrize("shape", [(12,), (5, 1, 12), (6, 12), (1, 1, 12)])
 def test_broadcast_operands_in_many_blocks(shape, func, engine, monkeypatch):
-    monkeypatch.setattr(lane_backward, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(backward, "_BLOCK_BYTES", 300)
     check(partial(tk.map_lanes, func), normal(5, 6, 12), normal(*shape, seed=1), engine=engine)
 
 
@@ -304,6 +304,15 @@ def test_the_gradient_at_a_kink_does_not_depend_on_the_engine(func):
         traced, looped = gradient(func, x, "fused"), gradient(func, x, "loop")
     assert np.isfinite(traced).all()
     assert_allclose(traced, looped, atol=1e-12)
+
+
+def test_a_trace_made_without_gradients_is_not_used_for_them():
+    def func(v):
+        return tk.relu(v)
+
+    with tk.options(engine="fused"):
+        tk.map_lanes(func, np.zeros((3, 2)))
+    assert not gradient(func, np.zeros((3, 2)), "fused").any()
 
 
 def test_a_weight_of_zero_in_logsumexp_has_a_gradient():

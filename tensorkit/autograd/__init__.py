@@ -9,8 +9,8 @@ variable   an array with its place in the graph; `record` adds a node
 rules/     one gradient rule per operation, on plain arrays
 dispatch   running an operation on Tensors: unwrap, call, wrap, record
 composed   NumPy's functions of lists of arrays, in terms of others
-captures   the Tensors that a function can reach
-lane_*     gradients of lane functions: the backward graph, running it, and the way in
+lane_gradients/
+           `apply_along_axis` and `map_lanes`
 protocols  where NumPy's ufuncs and functions go
 tensors    the Tensor class
 conversion, creation, sampling

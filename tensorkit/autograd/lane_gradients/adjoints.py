@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
-from tensorkit.autograd.rules import lane_steps
-from tensorkit.autograd.rules.lane_steps import Vector, maker_of, stretched, zeros
+from tensorkit.autograd.lane_gradients import steps
+from tensorkit.autograd.lane_gradients.steps import Vector, maker_of, stretched, zeros
 from tensorkit.lanes.graph import INPUT, Graph, Node
 from tensorkit.lanes.primitives import MATVEC, PUT, SLICE
 from tensorkit.lanes.tracer.trace import Trace, Value
@@ -77,7 +77,7 @@ def _through(node: Node, pullback: Callable[[Vector], Vector], adjoint: _Adjoint
         return pullback(stretched(g, max(length, g.size)))
 
     grad, used = adjoint
-    if lane_steps.only_routes(node):
+    if steps.only_routes(node):
         reach = lift(np.ones(1, node.dtype)) if used is None else used.astype(node.dtype)
         return _adjoint(pulled(grad), pulled(reach) != 0)
     used = used if node.op.elementwise else _anywhere(used)
@@ -131,13 +131,13 @@ class _Sweep:
 
     def _pull_back(self, index: int, node: Node, adjoint: _Adjoint) -> None:
         operands = [array_of(self.values[arg]) for arg in node.args]
-        pullbacks = lane_steps.step_pullbacks(node, array_of(self.values[index]), operands)
+        pullbacks = steps.step_pullbacks(node, array_of(self.values[index]), operands)
         for position, (arg, pullback) in enumerate(zip(node.args, pullbacks, strict=False)):
             source = self.nodes[arg]
             if not (pullback and self.active[arg]):
                 continue
             if source.dtype.kind != "f":
-                raise lane_steps.no_rule(source)
+                raise steps.no_rule(source)
             is_shared = source.op is INPUT and source.params in self.shared
             if node.op is MATVEC and position == 0 and is_shared:
                 x = _only_where(_anywhere(adjoint.used), operands[1])

@@ -17,9 +17,11 @@ from tensorkit.lanes.table import ordering
 from tensorkit.lanes.table.operands import as_operand, common_dtype
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.rules import rule
+from tensorkit.lanes.tracer.trace import current_trace
 from tensorkit.lanes.tracer.values import lift
 
 _wanted = ContextVar("tensorkit_tracing_for_gradients", default=False)
+_is_wanted = _wanted.get
 
 
 @contextmanager
@@ -31,9 +33,15 @@ def tracing_for_gradients() -> Iterator[None]:
         _wanted.reset(token)
 
 
+def _applies() -> bool:
+    """A named operation's own program, which is unsampled, is kept for later calls."""
+    trace = current_trace()
+    return trace.sampled and bool(trace.setting(_is_wanted))
+
+
 @rule("tensorkit:relu", first=True)
 def _relu(x: Any, /) -> Any:
-    if not _wanted.get() or (x := lift(x)).dtype.kind != "f":
+    if not _applies() or (x := lift(x)).dtype.kind != "f":
         return NotImplemented
     return np.positive(np.where(x <= 0, 0, x))
 
@@ -41,7 +49,7 @@ def _relu(x: Any, /) -> Any:
 @rule(np.clip, first=True)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:
     low, high = bounds.pop("min", a_min), bounds.pop("max", a_max)
-    if not _wanted.get() or bounds:
+    if not _applies() or bounds:
         return NotImplemented
     a = lift(a)
     if common_dtype(a, *(as_operand(x) for x in (low, high) if x is not None)).kind != "f":
@@ -55,7 +63,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bound
 @rule("tensorkit:kthvalue", first=True)
 def _kthvalue(x: Any, k: Any, axis: Any = -1) -> Any:
     """Among equal values, the gradient goes to the index that is returned."""
-    if not _wanted.get():
+    if not _applies():
         return NotImplemented
     index = ordering.kthvalue(x, k, axis)[1]
     return lift(x)[index], index
@@ -64,6 +72,6 @@ def _kthvalue(x: Any, k: Any, axis: Any = -1) -> Any:
 @rule("scipy.special:logsumexp", "tensorkit:logsumexp", first=True)
 def _logsumexp(a: Any, axis: Any = None, b: Any = None, *args: Any, **kwargs: Any) -> Any:
     """The table leaves out a term whose weight is zero, and with it that weight's gradient."""
-    if _wanted.get() and b is not None and not lift(b).is_constant:
+    if _applies() and b is not None and not lift(b).is_constant:
         require(lift(b) != 0, "gives logsumexp a weight of zero")
     return NotImplemented

@@ -13,7 +13,7 @@ import numpy as np
 from tensorkit._core.arrays import Array, DType, native
 from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
-from tensorkit.autograd.lane_adjoints import Backward, backward_of
+from tensorkit.autograd.lane_gradients.adjoints import Backward, backward_of
 from tensorkit.lanes.engines.execute import execute, pruned
 from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.graph import INPUT, Graph, Node
