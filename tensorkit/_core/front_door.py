@@ -8,10 +8,11 @@ calls the operation again, and wraps the result.
 import inspect
 import pkgutil
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
-from tensorkit._kernels.door import door
+from tensorkit._core.options import current_options
+from tensorkit._kernels.door import cached_by_layout, door
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -53,22 +54,43 @@ def _find_handler(values: tuple[Any, ...]) -> Handler | None:
     return _load(found[1]) if found else None
 
 
-def front_door(func: Callable[_P, _R]) -> Callable[_P, _R]:
+def front_door(
+    func: Callable[_P, _R], small: Operation | None = None, few: int = 0
+) -> Callable[_P, _R]:
     """Make `func` a public operation."""
-    operations[func.__name__] = operation = dispatched(func)
+    operations[func.__name__] = operation = dispatched(func, small, few)
     operation.__module__ = "tensorkit"  # Pickles name it so, wherever it is defined.
     return operation
 
 
-def dispatched(func: Callable[_P, _R]) -> Callable[_P, _R]:
+def front_door_or(small: Operation, few: int) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """`front_door`, but arrays of under `few` elements go straight to NumPy's function `small`.
+
+    NumPy is done with those in the time that it takes to call a function written in Python.
+    """
+    return partial(front_door, small=small, few=few)
+
+
+def dispatched(
+    func: Callable[_P, _R], small: Operation | None = None, few: int = 0
+) -> Callable[_P, _R]:
     """Hand calls of `func` to handlers, without making it public."""
 
     def route(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         handler = _find_handler((*args, *kwargs.values()))
         return handler(operation, args, kwargs) if handler else func(*args, **kwargs)
 
-    operation: Callable[_P, _R] = wraps(func)(door(func, _plain_types, route))
-    return operation
+    operation: Callable[_P, _R] = door(func, _plain_types, route, small, few, current_options)
+    return wraps(func)(operation)
+
+
+def per_layout(plan: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Cache `plan`, whose first argument is a list of arrays, by how those lie in memory.
+
+    Its result may depend on their types, dtypes, shapes, strides and alignment, on the other
+    arguments and on the current options. It must neither read the arrays nor refer to them.
+    """
+    return cached_by_layout(plan, current_options)
 
 
 _signature = cache(inspect.signature)

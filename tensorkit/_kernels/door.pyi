@@ -8,4 +8,10 @@ def door(
     plain: Callable[_P, _R],
     plain_types: set[type],
     route: Callable[[tuple[Any, ...], dict[str, Any]], Any],
+    small: Callable[..., Any] | None,
+    few: int,
+    current_options: Callable[[], Any],
+) -> Callable[_P, _R]: ...
+def cached_by_layout(
+    plan: Callable[_P, _R], current_options: Callable[[], Any]
 ) -> Callable[_P, _R]: ...

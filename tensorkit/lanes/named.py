@@ -1,21 +1,28 @@
-"""Run tensorkit's own lane functions. Each is traced once per dtype, length and parameters."""
+"""Run tensorkit's own lane functions.
+
+Each is traced once per dtype, length and parameters, and planned once per layout of its arrays.
+"""
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.front_door import per_layout
 from tensorkit._core.options import current_options
-from tensorkit.lanes.engines.execute import execute
+from tensorkit._kernels import memory
+from tensorkit._kernels.lanes import Walker
+from tensorkit.lanes.engines import fused, streaming
+from tensorkit.lanes.engines.execute import execute, pruned
+from tensorkit.lanes.engines.tiling import choose_tiling, run_tiles
+from tensorkit.lanes.float_errors import FloatErrors
+from tensorkit.lanes.graph import Graph
 from tensorkit.lanes.layout import as_lanes, flat_lanes, new_result
 from tensorkit.lanes.tracer.recording import Recording, record
-
-
-class GuardFailed(Exception):
-    """Some lane does not meet a `require` of the function."""
+from tensorkit.lanes.tracer.trace import Untraceable
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -27,35 +34,99 @@ def recorded(
     return record(lambda *traced: func(*traced, *params), blanks, results="several", sampled=False)
 
 
+def _prepared(
+    graph: Graph, operands: list[Array], outs: list[Array], in_place: Sequence[int]
+) -> Callable[[list[Array], list[Array]], FloatErrors]:
+    """`execute` for arrays that lie as these do, with its choices made."""
+    fuse = current_options().engine != "batched"
+    in_general = partial(execute, graph, fuse=fuse, in_place=in_place)
+    graph, used = pruned(graph)
+    live = [operands[position] for position in used]
+    fuses = fuse and all(out.size for out in outs) and fused.first_unfused(graph) is None
+    if not fuses or streaming.is_needed(graph, live, outs):
+        return in_general
+    tiling, _ = choose_tiling(graph, live + outs)
+    if in_place and len(tiling.lowered.warnings) > 1:  # Such a program may run a tile twice.
+        return in_general
+
+    def in_tiles(operands: list[Array], outs: list[Array]) -> FloatErrors:
+        errors = FloatErrors()
+        run_tiles(tiling, Walker([operands[position] for position in used] + outs), errors)
+        return errors
+
+    return in_tiles
+
+
+class NamedCall:
+    """`run_named` for any arrays with the dtypes, shapes and strides of these. It keeps none."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        arrays: Sequence[Array],
+        axis: int,
+        *params: Hashable,
+        outs: Sequence[Array] = (),
+        in_place: bool = False,
+    ) -> None:
+        recording = recorded(func, tuple([(a.dtype, a.shape[axis]) for a in arrays]), *params)
+        outs = outs or [new_result(arrays[0], axis, *result) for result in recording.results]
+        self._recording, self._axis = recording, axis
+        self._layouts = [(out.shape, out.dtype, None, 0, out.strides) for out in outs]
+        self._ranks = [len(shape) for shape, _ in recording.results]
+        self._n_flags = len(recording.graph.outputs) - len(outs)
+        updated = range(len(arrays) if in_place else 0)
+        self._run = _prepared(recording.graph, *self._lanes(arrays, outs), updated)
+
+    def __call__(self, arrays: Sequence[Array], outs: Sequence[Array] = ()) -> Sequence[Array]:
+        outs = outs or [memory.allocate_with(np.ndarray, *layout) for layout in self._layouts]
+        operands, targets = self._lanes(arrays, outs)
+        errors = self._run(operands, targets)
+        if errors or self._n_flags:
+            self._report(errors, targets[len(outs) :])
+        return outs
+
+    def _lanes(
+        self, arrays: Sequence[Array], outs: Sequence[Array]
+    ) -> tuple[list[Array], list[Array]]:
+        """The operands of the graph, and where its outputs go."""
+        operands, targets = [], []
+        for array in arrays:
+            operands.append(as_lanes(array, self._axis))
+        for i, out in enumerate(outs):
+            targets.append(flat_lanes(out, self._axis, self._ranks[i]))
+        for _ in range(self._n_flags):
+            targets.append(np.empty((*targets[0].shape[:-1], 1), bool))
+        return [*operands, *self._recording.constants], targets
+
+    def _report(self, errors: FloatErrors, flags: list[Array]) -> None:
+        if self._recording.guarded and not flags.pop().all():
+            raise Untraceable("has a lane that fails a guard")
+        errors.report()
+        for message, raised in zip(self._recording.alerts, flags, strict=True):
+            if np.count_nonzero(raised):
+                warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+@per_layout
+def _planned(
+    arrays: Sequence[Array], count: int, in_place: bool, func: Callable[..., Any], *args: Any
+) -> NamedCall:
+    return NamedCall(func, arrays[:count], *args, outs=arrays[count:], in_place=in_place)
+
+
 def run_named(
     func: Callable[..., Any],
     arrays: Sequence[Array],
     axis: int,
     *params: Hashable,
-    outs: Sequence[Array] | None = None,
+    outs: Sequence[Array] = (),
+    in_place: bool = False,
 ) -> Sequence[Array]:
     """The results of ``func(*lanes, *params)``, with their dimensions in place of `axis`.
 
     `func` runs without the gate, on traced values, and may not branch on them. The arrays have one
-    shape outside `axis`, which is not negative. Any `outs` have the results' shapes and dtypes,
-    and overlap no input.
+    shape outside `axis`, which is not negative. Any `outs` have the results' shapes and dtypes.
+    They overlap no input, unless `in_place` says that they are the very elements of some.
     """
-    recording = recorded(func, tuple([(a.dtype, a.shape[axis]) for a in arrays]), *params)
-    if outs is None:
-        outs = [new_result(arrays[0], axis, shape, dtype) for shape, dtype in recording.results]
-    targets = [
-        flat_lanes(out, axis, len(shape))
-        for out, (shape, _) in zip(outs, recording.results, strict=True)
-    ]
-    outer = targets[0].shape[:-1]
-    flags = [np.empty((*outer, 1), bool) for _ in recording.graph.outputs[len(targets) :]]
-    operands = [*[as_lanes(array, axis) for array in arrays], *recording.constants]
-    fuse = current_options().engine != "batched"
-    errors = execute(recording.graph, operands, targets + flags, fuse=fuse)
-    if recording.guarded and not flags.pop().all():
-        raise GuardFailed
-    errors.report()
-    for message, raised in zip(recording.alerts, flags, strict=True):
-        if raised.any():
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
-    return outs
+    return _planned([*arrays, *outs], len(arrays), in_place, func, axis, *params)(arrays, outs)

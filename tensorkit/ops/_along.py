@@ -15,11 +15,14 @@ from numpy.typing import ArrayLike
 from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, overlaps_itself
 from tensorkit._core.options import current_options
 from tensorkit.lanes.layout import as_lanes, broadcast_lanes
-from tensorkit.lanes.named import recorded, run_named
+from tensorkit.lanes.named import NamedCall, recorded, run_named
 from tensorkit.lanes.tracer.rules import apply
 from tensorkit.lanes.tracer.trace import Untraceable
 
 Axis: TypeAlias = int | tuple[int, ...] | None
+
+# An operation on one array, with every choice made that its layout decides.
+Planned: TypeAlias = Callable[[Array], Array]
 
 # NumPy's own default for options that have no neutral value.
 UNSET: Any = np._NoValue
@@ -130,19 +133,34 @@ def given(options: dict[str, Any]) -> dict[str, Hashable]:
     return chosen
 
 
+def rule_call(func: Callable[..., Any], options: dict[str, Any]) -> tuple[Any, ...]:
+    """A lane function for the table's rule for ``func(lane, **options)``, and its parameters."""
+    chosen = given(options)
+    return _call, func, tuple(chosen), *chosen.values()
+
+
 def run_rule(
     func: Callable[..., Any], a: Array, axis: int, options: dict[str, Any], out: Any = None
 ) -> Array:
     """Run the table's rule for ``func(lane, **options)`` on the lanes of `a`."""
-    chosen = given(options)
-    params = func, tuple(chosen), *chosen.values()
+    call, *params = rule_call(func, options)
     if out is None:
-        return run_named(_call, [a], axis, *params)[0]
-    ((shape, dtype),) = recorded(_call, ((a.dtype, a.shape[axis]),), *params).results
+        return run_named(call, [a], axis, *params)[0]
+    ((shape, dtype),) = recorded(call, ((a.dtype, a.shape[axis]),), *params).results
     check_out(out, a.shape[:axis] + shape + a.shape[axis + 1 :], dtype)
     if overlap(out, a):
-        return delivered(run_named(_call, [a], axis, *params)[0], out)  # type: ignore[no-any-return]
-    return run_named(_call, [a], axis, *params, outs=[out])[0]
+        return delivered(run_named(call, [a], axis, *params)[0], out)  # type: ignore[no-any-return]
+    return run_named(call, [a], axis, *params, outs=[out])[0]
+
+
+def plan_over(
+    a: Array, axes: Sequence[int], shape: Sequence[int], func: Callable[..., Any], *params: Any
+) -> Planned:
+    """``func(lane, *params)`` with `axes` `merged` into one lane, as an array of `shape`."""
+    lanes, axis = merged(a, axes)
+    call = NamedCall(func, [lanes], axis, *params)
+    order, merged_shape = gathered(a.ndim, axes), lanes.shape
+    return lambda x: call([x.transpose(order).reshape(merged_shape)])[0].reshape(shape)
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:

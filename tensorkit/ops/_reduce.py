@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array
+from tensorkit._core.front_door import per_layout
 from tensorkit.lanes.named import run_named
 from tensorkit.lanes.table import nans
 from tensorkit.lanes.table.reductions import degrees_lost
@@ -19,12 +20,15 @@ from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.ops._along import (
     FEW,
     UNSET,
+    Planned,
     as_axes,
     delivered,
     given,
     merged,
     merged_in_any_order,
+    plan_over,
     reduced_shape,
+    rule_call,
     run_rule,
     stride_runs,
     suits_engine,
@@ -38,7 +42,16 @@ _STAGES: dict[Function, tuple[Function, Function]] = {
     np.nanmin: (np.fmin.reduce, np.nanmin),
     np.nanmax: (np.fmax.reduce, np.nanmax),
 }
+_LOCATES = (np.argmin, np.argmax)
 _EXTREMES: dict[Function, Function] = {np.nanmin: np.min, np.nanmax: np.max}
+
+# The reductions whose `initial` can as well join the result as start it, and how.
+_JOINS_INITIAL: dict[Function, np.ufunc] = {
+    np.sum: np.add,
+    np.nansum: np.add,
+    np.min: np.minimum,
+    np.max: np.maximum,
+}
 
 # On long rows in the cache, NumPy does these at full speed (bench_named.py).
 _VECTORISED = frozenset(
@@ -55,14 +68,34 @@ def reduce(
 ) -> Any:
     """NumPy's reduction `func`, by its rule in the table wherever that applies."""
     array = as_array(a)
-    if suits_engine(array, _few(func, array, axis)):
-        try:
-            axes = as_axes(axis, array.ndim)
-            result = reduce_axes(func, array, axes, options)
-            return delivered(result.reshape(reduced_shape(array.shape, axes, keepdims)), out)
-        except Untraceable:
-            pass
-    return func(array, axis=axis, out=out, keepdims=keepdims or UNSET, **options)
+    try:
+        if planned := _plan([array], func, axis, keepdims, **options):
+            return delivered(planned(array), out)
+    except Untraceable:
+        pass
+    if out is not None:
+        options["out"] = out
+    if keepdims:
+        options["keepdims"] = keepdims
+    return func(array, axis=axis, **options)
+
+
+@per_layout
+def _plan(
+    arrays: list[Array], func: Function, axis: Any, keepdims: bool, **options: Any
+) -> Planned | None:
+    """None if it is a case for NumPy."""
+    (a,) = arrays
+    if not suits_engine(a, _few(func, a, axis)) or (func in _LOCATES and type(axis) is tuple):
+        return None
+    axes = as_axes(axis, a.ndim)
+    try:
+        options = given(options)
+        initial = options.pop("initial", UNSET) if func in _JOINS_INITIAL else UNSET
+        planned = _plan_axes(func, a, axes, reduced_shape(a.shape, axes, keepdims), options)
+    except Untraceable:
+        return None
+    return planned if initial is UNSET else lambda x: _joined(func, planned(x), initial)
 
 
 def _few(func: Function, a: Array, axis: Any) -> int:
@@ -73,6 +106,10 @@ def _few(func: Function, a: Array, axis: Any) -> int:
     return FEW
 
 
+def _joined(func: Function, result: Array, initial: Any) -> Array:
+    return np.asarray(_JOINS_INITIAL[func].reduce(result[None], initial=initial, dtype=result.dtype.type))
+
+
 def longest_lanes(a: Array, axes: Sequence[int]) -> list[int]:
     """The most of `axes`, by number of elements, that are one lane without a copy."""
     if len(axes) == 1:
@@ -80,16 +117,34 @@ def longest_lanes(a: Array, axes: Sequence[int]) -> list[int]:
     return max(stride_runs(a, axes), key=lambda run: math.prod(a.shape[axis] for axis in run))
 
 
-def reduce_axes(func: Function, a: Array, axes: Sequence[int], options: dict[str, Any]) -> Array:
-    first, options = longest_lanes(a, axes), given(options)
-    if len(first) == len(axes):
-        lanes, axis = merged(a, first)
-        if func in _EXTREMES and not options:
-            # Telling a lane of NaN from an infinite extreme doubles the work, and both are rare.
-            (found,) = run_named(nans.extreme_or_infinity, [lanes], axis, _EXTREMES[func])
-            if np.isfinite(found).all():
-                return found
-        return run_rule(func, lanes, axis, options)
+def _plan_axes(
+    func: Function, a: Array, axes: Sequence[int], shape: Sequence[int], options: dict[str, Any]
+) -> Planned:
+    if func in _LOCATES:  # Over all axes, positions count in C order.
+        if len(axes) > 1 and not a.flags.c_contiguous:
+            return lambda x: _locate_in_stages(func, x).reshape(shape)
+        return plan_over(a, axes, shape, *rule_call(func, {}))
+    first = longest_lanes(a, axes)
+    if len(first) < len(axes):
+        return lambda x: _reduce_in_stages(func, x, axes, first, dict(options)).reshape(shape)
+    if func not in _EXTREMES or options:
+        return plan_over(a, first, shape, *rule_call(func, options))
+
+    # Telling a lane of NaN from an infinite extreme doubles the work, and both are rare.
+    hopeful = plan_over(a, first, shape, nans.extreme_or_infinity, _EXTREMES[func])
+
+    def extreme(x: Array) -> Array:
+        found = hopeful(x)
+        if np.count_nonzero(np.isinf(found)):
+            return run_rule(func, *merged(x, first), {}).reshape(shape)
+        return found
+
+    return extreme
+
+
+def _reduce_in_stages(
+    func: Function, a: Array, axes: Sequence[int], first: Sequence[int], options: dict[str, Any]
+) -> Array:
     # NumPy's errors and result dtype.
     dtype = func(np.ones(2, a.dtype), **{k: options[k] for k in options.keys() & {"dtype"}}).dtype
     if func in _AVERAGES:
@@ -104,7 +159,7 @@ def reduce_axes(func: Function, a: Array, axes: Sequence[int], options: dict[str
     return run_rule(finish, *merged_in_any_order(partial, axes), options).astype(dtype, copy=False)
 
 
-def in_two_stages(
+def _pooled(
     start: Function,
     finish: Function,
     a: Array,
@@ -129,10 +184,10 @@ def _average(
         raise Untraceable("has an option that partial moments cannot honour")
     if func in (np.mean, np.nanmean):
         total = _total_of_numbers if skip_nan else _total
-        return in_two_stages(total, _pooled_mean, a, axes, first, dtype)
+        return _pooled(total, _pooled_mean, a, axes, first, dtype)
     start = _moments_of_numbers if skip_nan else _moments
     root = func in (np.std, np.nanstd)
-    return in_two_stages(start, _pooled_spread, a, axes, first, dtype, ddof, root)
+    return _pooled(start, _pooled_spread, a, axes, first, dtype, ddof, root)
 
 
 def _total(lane: Any) -> tuple[Any, Any]:
@@ -168,28 +223,11 @@ def _pooled_spread(
     return (np.sqrt(variance) if root else variance).astype(dtype)
 
 
-def locate(func: Function, a: ArrayLike, axis: Any, out: Any, keepdims: bool) -> Any:
-    """``np.argmin`` or ``np.argmax``. Over all axes, positions count in C order."""
-    array = as_array(a)
-    if suits_engine(array, _few(func, array, axis)) and not isinstance(axis, tuple):
-        axes = as_axes(axis, array.ndim)
-        if len(axes) == 1 or array.flags.c_contiguous:
-            found = run_rule(func, *merged(array, axes), {})
-        else:
-            found = _locate_in_two_stages(func, array)
-        try:
-            return delivered(found.reshape(reduced_shape(array.shape, axes, keepdims)), out)
-        except Untraceable:
-            pass
-    method = array.argmin if func is np.argmin else array.argmax
-    return method(axis, out, keepdims=True) if keepdims else method(axis, out)
-
-
 def _best_and_position(lane: Any, func: Function) -> tuple[Any, Any]:
     return (lane.min() if func is np.argmin else lane.max()), func(lane)
 
 
-def _locate_in_two_stages(func: Function, a: Array) -> Array:
+def _locate_in_stages(func: Function, a: Array) -> Array:
     axis = a.shape.index(max(a.shape))
     values, positions = run_named(_best_and_position, [a], axis, func)
     ties = np.nonzero((values == values.flat[func(values)]) | (values != values))

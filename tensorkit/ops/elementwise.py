@@ -9,8 +9,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, has_kernel, overlap
-from tensorkit._core.front_door import front_door
-from tensorkit._core.options import current_options
+from tensorkit._core.front_door import front_door, front_door_or
 from tensorkit._kernels import memory
 from tensorkit.lanes.named import recorded, run_named
 from tensorkit.lanes.table import activations
@@ -24,8 +23,11 @@ __all__ = ["add", "divide", "exp", "log", "multiply", "relu", "sigmoid", "subtra
 _FEW_FOR_ARITHMETIC = 1 << 20
 _FEW_FOR_FUNCTIONS = 1 << 16
 
+# Rows of this length are cut into tiles anywhere. Shorter ones go several to a tile.
+_LONG_ROW = 1 << 12
 
-@front_door
+
+@front_door_or(np.add, _FEW_FOR_ARITHMETIC)
 def add(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Add element by element, as `numpy.add` does.
 
@@ -37,7 +39,7 @@ def add(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     return _binary(np.add, x1, x2, out, kwargs)
 
 
-@front_door
+@front_door_or(np.subtract, _FEW_FOR_ARITHMETIC)
 def subtract(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Subtract element by element, as `numpy.subtract` does.
 
@@ -49,7 +51,7 @@ def subtract(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) ->
     return _binary(np.subtract, x1, x2, out, kwargs)
 
 
-@front_door
+@front_door_or(np.multiply, _FEW_FOR_ARITHMETIC)
 def multiply(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Multiply element by element, as `numpy.multiply` does.
 
@@ -61,7 +63,7 @@ def multiply(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) ->
     return _binary(np.multiply, x1, x2, out, kwargs)
 
 
-@front_door
+@front_door_or(np.divide, _FEW_FOR_ARITHMETIC)
 def divide(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Divide element by element, as `numpy.divide` does.
 
@@ -73,7 +75,7 @@ def divide(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> A
     return _binary(np.divide, x1, x2, out, kwargs)
 
 
-@front_door
+@front_door_or(np.exp, _FEW_FOR_FUNCTIONS)
 def exp(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Take the exponential of each element, as `numpy.exp` does, to within 3 ulp.
 
@@ -85,7 +87,7 @@ def exp(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     return _unary(np.exp, x, out, kwargs)
 
 
-@front_door
+@front_door_or(np.log, _FEW_FOR_FUNCTIONS)
 def log(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Take the natural logarithm of each element, as `numpy.log` does, to within 3 ulp.
 
@@ -97,7 +99,7 @@ def log(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     return _unary(np.log, x, out, kwargs)
 
 
-@front_door
+@front_door_or(np.tanh, _FEW_FOR_FUNCTIONS)
 def tanh(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Take the hyperbolic tangent of each element, as `numpy.tanh` does, to within 3 ulp.
 
@@ -139,9 +141,6 @@ def sigmoid(x: ArrayLike, /, out: Any = None) -> Any:
 
 
 def _unary(ufunc: np.ufunc, x: Any, out: Any, kwargs: dict[str, Any]) -> Any:
-    plain = out is None and not kwargs and type(x) is ndarray
-    if plain and x.size < _FEW_FOR_FUNCTIONS and current_options().engine == "auto":
-        return ufunc(x)  # NumPy takes half a microsecond, so each step before it counts.
     a = as_array(x)
     if not kwargs and suits_engine(a, _FEW_FOR_FUNCTIONS):
         with suppress(Untraceable):
@@ -150,10 +149,6 @@ def _unary(ufunc: np.ufunc, x: Any, out: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _binary(ufunc: np.ufunc, x1: Any, x2: Any, out: Any, kwargs: dict[str, Any]) -> Any:
-    if out is None and not kwargs and type(x1) is ndarray and current_options().engine == "auto":
-        second = x2.size if type(x2) is ndarray else 0 if type(x2) in (int, float) else None
-        if second is not None and x1.size + second < _FEW_FOR_ARITHMETIC:
-            return ufunc(x1, x2)
     operands = [x if type(x) in (int, float, complex) else as_array(x) for x in (x1, x2)]
     arrays = [x for x in operands if isinstance(x, ndarray)]
     if not kwargs and any(suits_engine(a, _FEW_FOR_ARITHMETIC) for a in arrays):
@@ -172,18 +167,27 @@ def _binary(ufunc: np.ufunc, x1: Any, x2: Any, out: Any, kwargs: dict[str, Any])
 
 def _map(func: Callable[..., Any], arrays: Sequence[Array], out: Any) -> Array:
     ((_, dtype),) = recorded(func, tuple([(a.dtype, 1) for a in arrays])).results
+    overlapping = []
     if out is not None:
         check_out(out, np.broadcast(*arrays).shape, dtype)
-        if any(overlap(out, a) for a in arrays):
-            raise Untraceable("has an out that overlaps an operand")
-    # NumPy's iterator broadcasts, lays out the result, and merges axes into the longest lanes.
+        overlapping = [a for a in arrays if overlap(out, a)]
+        if not all(_same_elements(out, a) for a in overlapping):
+            raise Untraceable("has an out that overlaps an operand in part")
+    # NumPy's iterator broadcasts, lays out the result, and merges axes into the longest rows.
     access = [["readonly"]] * len(arrays) + [["writeonly", "allocate"]]
     dtypes = [None] * len(arrays) + [dtype]
     walk = memory.allocate_with(np.nditer, [*arrays, out], ["external_loop"], access, dtypes)
-    *lanes, target = walk.itviews
-    lanes = [x if x.strides[-1] else x[..., :1] for x in lanes]
-    if all(x.shape[-1] == 1 for x in lanes):
-        lanes[0] = walk.itviews[0]
-    run_named(func, lanes, target.ndim - 1, outs=[target])
+    rows = walk.itviews
+    if rows[0].ndim == 1 or rows[0].shape[-1] >= _LONG_ROW:
+        *lanes, target = [x[..., None] for x in rows]  # One program then serves every length.
+    else:
+        *lanes, target = [x if x.strides[-1] else x[..., :1] for x in rows]
+        if all(x.shape[-1] == 1 for x in lanes):
+            lanes[0] = rows[0]
+    run_named(func, lanes, target.ndim - 1, outs=[target], in_place=bool(overlapping))
     result: Array = walk.operands[-1]
     return result
+
+
+def _same_elements(a: Array, b: Array) -> bool:
+    return a is b or a.__array_interface__ == b.__array_interface__

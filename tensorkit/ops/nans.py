@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.front_door import front_door
-from tensorkit.ops._along import UNSET, Axis
+from tensorkit._core.front_door import front_door_or
+from tensorkit.ops._along import FEW, UNSET, Axis
 from tensorkit.ops._reduce import reduce
 
 __all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
 
 
-@front_door
+@front_door_or(np.nansum, FEW)
 def nansum(
     a: ArrayLike,
     axis: Axis = None,
@@ -33,7 +33,7 @@ def nansum(
     return reduce(np.nansum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
-@front_door
+@front_door_or(np.nanmean, FEW)
 def nanmean(
     a: ArrayLike,
     axis: Axis = None,
@@ -53,7 +53,7 @@ def nanmean(
     return reduce(np.nanmean, a, axis, out, keepdims, dtype=dtype, where=where)
 
 
-@front_door
+@front_door_or(np.nanvar, FEW)
 def nanvar(
     a: ArrayLike,
     axis: Axis = None,
@@ -87,7 +87,7 @@ def nanvar(
     )
 
 
-@front_door
+@front_door_or(np.nanstd, FEW)
 def nanstd(
     a: ArrayLike,
     axis: Axis = None,
@@ -121,7 +121,7 @@ def nanstd(
     )
 
 
-@front_door
+@front_door_or(np.nanmin, FEW)
 def nanmin(
     a: ArrayLike,
     axis: Axis = None,
@@ -140,7 +140,7 @@ def nanmin(
     return reduce(np.nanmin, a, axis, out, keepdims, initial=initial, where=where)
 
 
-@front_door
+@front_door_or(np.nanmax, FEW)
 def nanmax(
     a: ArrayLike,
     axis: Axis = None,

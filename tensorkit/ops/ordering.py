@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, checked_out, has_kernel, native
-from tensorkit._core.front_door import front_door
+from tensorkit._core.front_door import front_door, front_door_or
 from tensorkit._kernels import memory, runtime
 from tensorkit.lanes.engines.assembler import type_code
 from tensorkit.lanes.engines.direct import run_routine
@@ -19,6 +19,7 @@ from tensorkit.lanes.table import ordering as rules
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops import reductions
 from tensorkit.ops._along import (
+    FEW,
     Axis,
     as_axes,
     delivered,
@@ -50,7 +51,7 @@ _FEW_FOR_QUANTILES = 1 << 8
 _SHORTEST_SPLIT = 1 << 15
 
 
-@front_door
+@front_door_or(np.sort, FEW)
 def sort(
     a: ArrayLike,
     axis: int | None = -1,

@@ -1,7 +1,7 @@
 """Reductions, with NumPy's signatures.
 
 Each is NumPy's function of the same name, fused and threaded. What has no lane program, such as
-``where=`` or ``initial=``, is handed to NumPy.
+``where=``, is handed to NumPy.
 """
 
 from contextlib import suppress
@@ -12,20 +12,18 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, as_array
-from tensorkit._core.front_door import front_door
+from tensorkit._core.front_door import front_door_or
 from tensorkit.lanes.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import (
+    FEW,
     UNSET,
     Axis,
-    as_axes,
     delivered,
     last_axis_lanes,
-    reduced_shape,
-    suits_engine,
     suits_engine_together,
 )
-from tensorkit.ops._reduce import locate, reduce, reduce_axes
+from tensorkit.ops._reduce import reduce
 
 __all__ = [
     "all",
@@ -44,7 +42,7 @@ __all__ = [
 ]
 
 
-@front_door
+@front_door_or(np.ndarray.sum, FEW)
 def sum(
     a: ArrayLike,
     axis: Axis = None,
@@ -66,7 +64,7 @@ def sum(
     return reduce(np.sum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
-@front_door
+@front_door_or(np.ndarray.prod, FEW)
 def prod(
     a: ArrayLike,
     axis: Axis = None,
@@ -86,7 +84,7 @@ def prod(
     return reduce(np.prod, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
-@front_door
+@front_door_or(np.ndarray.mean, FEW)
 def mean(
     a: ArrayLike,
     axis: Axis = None,
@@ -106,7 +104,7 @@ def mean(
     return reduce(np.mean, a, axis, out, keepdims, dtype=dtype, where=where)
 
 
-@front_door
+@front_door_or(np.var, FEW)
 def var(
     a: ArrayLike,
     axis: Axis = None,
@@ -140,7 +138,7 @@ def var(
     )
 
 
-@front_door
+@front_door_or(np.std, FEW)
 def std(
     a: ArrayLike,
     axis: Axis = None,
@@ -174,7 +172,7 @@ def std(
     )
 
 
-@front_door
+@front_door_or(np.ndarray.min, FEW)
 def min(
     a: ArrayLike,
     axis: Axis = None,
@@ -193,7 +191,7 @@ def min(
     return reduce(np.min, a, axis, out, keepdims, initial=initial, where=where)
 
 
-@front_door
+@front_door_or(np.ndarray.max, FEW)
 def max(
     a: ArrayLike,
     axis: Axis = None,
@@ -212,7 +210,7 @@ def max(
     return reduce(np.max, a, axis, out, keepdims, initial=initial, where=where)
 
 
-@front_door
+@front_door_or(np.any, FEW)
 def any(
     a: ArrayLike,
     axis: Axis = None,
@@ -231,7 +229,7 @@ def any(
     return reduce(np.any, a, axis, out, keepdims, where=where)
 
 
-@front_door
+@front_door_or(np.all, FEW)
 def all(
     a: ArrayLike,
     axis: Axis = None,
@@ -250,7 +248,7 @@ def all(
     return reduce(np.all, a, axis, out, keepdims, where=where)
 
 
-@front_door
+@front_door_or(np.ndarray.argmin, FEW)
 def argmin(
     a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
 ) -> Any:
@@ -261,10 +259,10 @@ def argmin(
     >>> tk.argmin([[1, 7], [3, 6]], axis=0)
     array([0, 1])
     """
-    return locate(np.argmin, a, axis, out, keepdims)
+    return reduce(np.argmin, a, axis, out, keepdims)
 
 
-@front_door
+@front_door_or(np.ndarray.argmax, FEW)
 def argmax(
     a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
 ) -> Any:
@@ -275,10 +273,10 @@ def argmax(
     >>> tk.argmax([[1, 7], [3, 6]], axis=0)
     array([1, 0])
     """
-    return locate(np.argmax, a, axis, out, keepdims)
+    return reduce(np.argmax, a, axis, out, keepdims)
 
 
-@front_door
+@front_door_or(np.vecdot, FEW)
 def vecdot(
     x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None, *, axis: int = -1, **kwargs: Any
 ) -> Any:
@@ -301,7 +299,7 @@ def vecdot(
     return np.vecdot(a, b, axis=axis, **kwargs)  # type: ignore[call-overload]
 
 
-@front_door
+@front_door_or(np.linalg.vector_norm, FEW)
 def vector_norm(
     x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2
 ) -> Any:
@@ -312,10 +310,4 @@ def vector_norm(
     >>> tk.vector_norm([[3, 4], [5, 12]], axis=1)
     array([ 5., 13.])
     """
-    a = as_array(x)
-    if suits_engine(a) and not isinstance(ord, str):
-        axes = as_axes(axis, a.ndim)
-        with suppress(Untraceable):
-            norms = reduce_axes(np.linalg.vector_norm, a, axes, {"ord": ord})
-            return norms.reshape(reduced_shape(a.shape, axes, keepdims))[()]
-    return np.linalg.vector_norm(a, axis=axis, keepdims=keepdims, ord=ord)  # type: ignore[arg-type]
+    return reduce(np.linalg.vector_norm, x, axis, None, keepdims, ord=ord)

@@ -9,11 +9,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, as_array, has_kernel
-from tensorkit._core.front_door import front_door
+from tensorkit._core.front_door import front_door, front_door_or
 from tensorkit.lanes.layout import broadcast_lanes
 from tensorkit.lanes.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import (
+    FEW,
     last_axis_lanes,
     one_axis,
     run_rule,
@@ -25,7 +26,7 @@ from tensorkit.ops._along import (
 __all__ = ["convolve", "cross", "cumprod", "cumsum"]
 
 
-@front_door
+@front_door_or(np.ndarray.cumsum, FEW)
 def cumsum(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:
@@ -40,7 +41,7 @@ def cumsum(
     return _scan(np.cumsum, a, axis, dtype, out)
 
 
-@front_door
+@front_door_or(np.ndarray.cumprod, FEW)
 def cumprod(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:
