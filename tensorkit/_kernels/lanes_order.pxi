@@ -64,18 +64,22 @@ _look_up_sorts()
 
 
 cdef void _numpy_argsort(const Tile *tile) noexcept nogil:
-    """`param` is the keys' type number. Does nothing unless the lanes are contiguous."""
+    """`param` is the keys' type number. Does nothing but to contiguous lanes of real numbers."""
     cdef const View *out = &tile.views[0]
     cdef const View *keys = &tile.views[1]
     cdef cnp.npy_intp *order
     cdef Py_ssize_t lane, i
+    if not (cnp.NPY_BOOL <= tile.param <= cnp.NPY_DOUBLE or tile.param == cnp.NPY_HALF):
+        return
     if out.length > 1 and (out.step != sizeof(cnp.npy_intp) or keys.step != _itemsizes[tile.param]):
         return
+    cdef argsort_function argsort = _sorts_by_type[tile.param].argsort
     for lane in range(tile.lanes):
         order = <cnp.npy_intp *>(out.data + lane * out.lane)
         for i in range(out.length):
             order[i] = i
-        _sorts_by_type[tile.param].argsort(keys.data + lane * keys.lane, order, out.length, NULL)
+        if out.length > 1:
+            argsort(keys.data + lane * keys.lane, order, out.length, NULL)
 
 
 for _size in (1, 2, 4, 8):

@@ -17,7 +17,8 @@ from tensorkit._core.arrays import (
     overlap,
     overlaps_itself,
 )
-from tensorkit._core.front_door import front_door
+from tensorkit._core.front_door import front_door, per_layout
+from tensorkit._kernels import memory
 from tensorkit._kernels.lanes import report_float_errors, routines
 from tensorkit.lanes.engines.assembler import type_code
 from tensorkit.lanes.engines.direct import run_routine
@@ -25,12 +26,16 @@ from tensorkit.lanes.layout import as_lanes, broadcast_lanes, new_result
 from tensorkit.lanes.named import run_named
 from tensorkit.lanes.table.counting import tally
 from tensorkit.ops import reductions
-from tensorkit.ops._along import kernel_array, one_axis, suits_engine, unmasked
+from tensorkit.ops._along import FEW, kernel_array, one_axis, suits_engine, unmasked
 
 __all__ = ["add_along_axis", "bincount", "put_along_axis", "take_along_axis"]
 
-# One long lane of indices is cut into pieces of this length, for the threads to share.
+# Few long lanes of indices are cut into pieces of this length, for the threads to share.
 _PIECE = 1 << 14
+_MANY_LANES = 256
+
+# NumPy indexes a single lane at full speed (bench_named.py).
+_FEW_IN_ONE_LANE = 1 << 16
 
 
 @front_door
@@ -44,12 +49,17 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
            [50]])
     """
     a, index = as_array(arr), as_array(indices)
-    if suits_engine(index) and has_kernel(a) and is_behaved(a):
+    if _suits_a_kernel(a, index):
         a, axis = one_axis(a, axis)
         integers = index.dtype.kind in "iu" and index.dtype != np.uint64
         if integers and a.ndim == index.ndim and _broadcast(a, index, axis):
             return _gather(a, behaved(index).astype(np.int64, copy=False), axis)
     return np.take_along_axis(a, index, axis)
+
+
+def _suits_a_kernel(a: Array, indices: Array) -> bool:
+    few = _FEW_IN_ONE_LANE if indices.ndim == 1 else FEW
+    return suits_engine(indices, few) and has_kernel(a) and is_behaved(a)
 
 
 def _broadcast(a: Array, indices: Array, axis: int) -> bool:
@@ -62,16 +72,16 @@ def _gather(a: Array, indices: Array, axis: int) -> Array:
     a, indices = broadcast_lanes([a, indices], axis)
     count, routine = indices.shape[axis], f"gather_{a.itemsize}"
     result = new_result(indices, axis, (count,), a.dtype)
-    if a.ndim == 1 and count > 2 * _PIECE:
-        done = count // _PIECE * _PIECE
-        pieces = result[:done].reshape(-1, _PIECE), indices[:done].reshape(-1, _PIECE)
-        failed = run_routine(routine, pieces[0], [a, pieces[1]], _PIECE)
-        result[done:] = a[indices[done:]]
-    else:
-        lanes = [as_lanes(x, axis) for x in (a, indices)]
-        failed = run_routine(routine, as_lanes(result, axis), lanes, count)
-    if failed:
-        _check_range(indices, axis, a.shape[axis])
+    source, positions, target = as_lanes(a, axis), as_lanes(indices, axis), as_lanes(result, axis)
+    parts = [(source, positions, target)]
+    if count > 2 * _PIECE and result.size < _MANY_LANES * count:
+        done, pieces = (count - 1) // _PIECE * _PIECE, (*source.shape[:-1], -1, _PIECE)
+        cut = positions[..., :done].reshape(pieces), target[..., :done].reshape(pieces)
+        repeated = np.broadcast_to(source[..., None, :], (*cut[0].shape[:-1], a.shape[axis]))
+        parts = [(repeated, *cut), (source, positions[..., done:], target[..., done:])]
+    for *operands, part in parts:
+        if run_routine(routine, operands, part, part.shape[-1], indexed=0):
+            _check_range(indices, axis, a.shape[axis])
     return result
 
 
@@ -126,7 +136,7 @@ def _scatter(arr: Array, indices: Array, values: Any, axis: int | None, *, add: 
         raise ValueError(f"indices of shape {indices.shape} do not fit axis {axis} of {arr.shape}")
     if add:
         values = _addends(values, arr.dtype)
-    if axis is not None and suits_engine(indices) and has_kernel(arr) and is_behaved(arr):
+    if axis is not None and _suits_a_kernel(arr, indices):
         new = np.array(values, arr.dtype) if type(values) in (int, float) else as_array(values)
         if _scatter_by_lanes(arr, indices, new, normalize_axis_index(axis, arr.ndim), add):
             return
@@ -148,29 +158,50 @@ def _addends(values: Any, dtype: DType) -> Array:
 
 def _scatter_by_lanes(arr: Array, indices: Array, values: Array, axis: int, add: bool) -> bool:
     """Scatter and return True, unless it is a case for NumPy."""
-    routine = f"add_at_{type_code(arr.dtype)}" if add else f"put_{arr.itemsize}"
-    shape = (*arr.shape[:axis], indices.shape[axis], *arr.shape[axis + 1 :])
-    if not (
-        routine in routines
-        and arr.size
-        and has_kernel(values)
-        and np.can_cast(values.dtype, arr.dtype)
-        and all(_broadcasts_to(x.shape, shape) for x in (indices, values))
-        and not (overlaps_itself(arr) or overlap(arr, indices) or overlap(arr, values))
-    ):
+    routine = _scatter_routine([arr, indices, values], axis, add)
+    if not routine or overlap(arr, indices) or overlap(arr, values):
         return False
-    operands = (
-        _positions(indices, axis, arr.shape[axis]),
-        behaved(values).astype(arr.dtype, copy=False),
-    )
-    lanes = [as_lanes(np.broadcast_to(x, shape), axis) for x in operands]
-    report_float_errors(b"add", run_routine(routine, as_lanes(arr, axis), lanes, shape[axis]))
+    positions = _positions(indices, axis, arr.shape[axis])
+    routine += f"_by_{positions.itemsize}" if positions.itemsize < 8 else ""
+    shape = (*arr.shape[:axis], indices.shape[axis], *arr.shape[axis + 1 :])
+    operands = [
+        as_lanes(x if x.shape == shape else np.broadcast_to(x, shape), axis)
+        for x in (positions, behaved(values).astype(arr.dtype, copy=False))
+    ]
+    errors = run_routine(routine, operands, as_lanes(arr, axis), shape[axis], indexed=-1)
+    report_float_errors(b"add", errors)
     return True
 
 
+@per_layout
+def _scatter_routine(arrays: list[Array], axis: int, add: bool) -> str | None:
+    arr, indices, values = arrays
+    summed = type_code(arr.dtype).replace("u", "i")  # Signed and unsigned sums wrap alike.
+    routine = f"add_at_{summed}" if add else f"put_{arr.itemsize}"
+    shape = (*arr.shape[:axis], indices.shape[axis], *arr.shape[axis + 1 :])
+    fits = (
+        routine in routines
+        and arr.size
+        and has_kernel(values)
+        and np.can_cast(values.dtype, arr.dtype, "safe" if add else "same_kind")
+        and all(_broadcasts_to(x.shape, shape) for x in (indices, values))
+        and not overlaps_itself(arr)
+    )
+    return routine if fits else None
+
+
 def _positions(indices: Array, axis: int, length: int) -> Array:
-    """`indices` as int64 in ``range(length)``, or `IndexError`."""
+    """`indices` in ``range(length)``, in 1, 2 or 8 bytes each, or `IndexError`."""
+    if not np.can_cast(indices.dtype, np.int64):
+        _check_range(indices, axis, length)
     positions = behaved(indices).astype(np.int64, copy=False)
+    if length <= 1 << 16:
+        dtype = np.uint8 if length <= 1 << 8 else np.uint16
+        narrow: Array = memory.allocate_with(np.empty_like, positions, dtype)
+        routine = f"narrow_to_{narrow.itemsize}"
+        if run_routine(routine, [positions[..., None]], narrow[..., None], 1, param=length):
+            _check_range(indices, axis, length)
+        return narrow
     # Read as unsigned, a negative index is huge, so one maximum settles the common case.
     if reductions.max(positions.view(np.uint64)) < length:
         return positions

@@ -89,7 +89,7 @@ def _sorted_in_halves(a: Array) -> Array:
     result[:] = a
     result.partition(half)
     halves = sliding_window_view(result, half, writeable=True)[:: a.size - half]
-    run_routine(f"sort_along_{type_code(a.dtype)}", halves, [], 16 * half)
+    run_routine(f"sort_along_{type_code(a.dtype)}", [], halves, 16 * half)
     return result
 
 

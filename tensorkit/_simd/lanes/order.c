@@ -18,6 +18,7 @@ enum { NETWORK_ROWS = LONGEST_NETWORK + 1, WORDS = VECTOR_BYTES / sizeof(i64) };
 
 /* Tuned on benchmarks/bench_named.py. */
 enum { BLOCK = 256, TOP_BLOCK = 32, SHORTEST_SAMPLED = 512, MOST_SAMPLED_RANKS = 10 };
+enum { SHORTEST_SKIPPED_RUN = 64 };
 
 #if defined(X86)
 typedef __typeof__(X86(set1_epi32)(0)) x86_integers;

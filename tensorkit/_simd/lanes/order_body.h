@@ -205,6 +205,20 @@ static void NAME(argsort_along)(const tile *t)
 #include "order_equal.h"
 #endif
 
+/* The first position after `before` of the number at `i`, in a sorted lane. */
+static ptrdiff_t NAME(run_start)(view x, ptrdiff_t l, ptrdiff_t before, ptrdiff_t i)
+{
+    const KEY key = NAME(tying_key)(NAME(bits_at)(x, l, i), 0);
+    while (i - before > 1) {
+        const ptrdiff_t middle = before + (i - before) / 2;
+        if (NAME(tying_key)(NAME(bits_at)(x, l, middle), 0) == key)
+            i = middle;
+        else
+            before = middle;
+    }
+    return i;
+}
+
 /* In a sorted lane, a run is longer than the longest if its ends are that far apart. */
 static void NAME(longest_run)(const tile *t)
 {
@@ -212,8 +226,11 @@ static void NAME(longest_run)(const tile *t)
     for (ptrdiff_t l = 0; l < t->lanes; l++) {
         i64 longest = 1, last = 0;
         for (ptrdiff_t i = 1; i < x.length; i++) {
-            if (AT(T, x, l, i - longest) < AT(T, x, l, i))
+            if (AT(T, x, l, i - longest) < AT(T, x, l, i)) {
+                if (longest >= SHORTEST_SKIPPED_RUN)
+                    i = NAME(run_start)(x, l, i - longest, i) + longest - 1;
                 continue;
+            }
             const KEY start = NAME(bits_at)(x, l, i - longest), end = NAME(bits_at)(x, l, i);
             if (NAME(tying_key)(start, 0) == NAME(tying_key)(end, 0)) {
                 longest++;
