@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import references
 import scipy.special
 import scipy.stats
 from support import DTYPES, awkward_arrays, cap_memory, ints, isolated, same, scipy_ranks
@@ -11,18 +12,6 @@ from support import DTYPES, awkward_arrays, cap_memory, ints, isolated, same, sc
 import tensorkit as tk
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-def numpy_topk(x, k, axis, largest=True):
-    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
-    indices = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(k), axis)
-    return np.take_along_axis(x, indices, axis), indices
-
-
-def numpy_kthvalue(x, k, axis):
-    values = np.sort(x, axis).take([k - 1], axis)
-    found = (x == values) | ((x != x) & (values != values))
-    return values.squeeze(axis), found.argmax(axis)
 
 
 def scipy_mode(x, axis):
@@ -47,26 +36,6 @@ def scattered(scatter):
 
 def indices_for(x, axis):
     return np.random.default_rng(0).integers(-x.shape[axis], x.shape[axis], x.shape)
-
-
-def numpy_add_along_axis(arr, indices, values, axis):
-    index = list(np.indices(arr.shape, sparse=True))
-    index[axis] = indices
-    np.add.at(arr, tuple(index), values)
-
-
-def numpy_bincount(x, weights=None, *, axis):
-    x = np.moveaxis(x, axis, -1)
-    weights = None if weights is None else np.moveaxis(weights, axis, -1)
-    counts = [
-        np.bincount(x[i], None if weights is None else weights[i], x.max() + 1)
-        for i in np.ndindex(x.shape[:-1])
-    ]
-    return np.moveaxis(np.reshape(counts, (*x.shape[:-1], -1)), -1, axis)
-
-
-def numpy_convolve(x, kernel, mode, axis):
-    return np.apply_along_axis(np.convolve, axis, x, kernel, mode)
 
 
 def pair(name, call=lambda f, x, axis: f(x, axis=axis), reference=None, **options):
@@ -146,18 +115,18 @@ OVER_ONE_AXIS = {
     "vecdot": pair("vecdot", lambda f, x, axis: f(x, x[::-1], axis=axis)),
     "cross": pair("cross", with_three),
     **{
-        f"convolve {mode}": pair("convolve", with_kernel(mode), numpy_convolve)
+        f"convolve {mode}": pair("convolve", with_kernel(mode), references.convolve)
         for mode in ("full", "same", "valid")
     },
-    "topk": pair("topk", with_k(0.1), numpy_topk),
-    "topk smallest": pair("topk", with_k(0.8), numpy_topk, largest=False),
-    "kthvalue": pair("kthvalue", with_k(0.4), numpy_kthvalue),
-    "kthvalue last": pair("kthvalue", with_k(1), numpy_kthvalue),
+    "topk": pair("topk", with_k(0.1), references.topk),
+    "topk smallest": pair("topk", with_k(0.8), references.topk, largest=False),
+    "kthvalue": pair("kthvalue", with_k(0.4), references.kthvalue),
+    "kthvalue last": pair("kthvalue", with_k(1), references.kthvalue),
     "take_along_axis": pair("take_along_axis", lambda f, x, a: f(x, indices_for(x, a), a)),
     "put_along_axis": (scattered(tk.put_along_axis), scattered(np.put_along_axis)),
-    "add_along_axis": (scattered(tk.add_along_axis), scattered(numpy_add_along_axis)),
-    "bincount": pair("bincount", with_bins(False), numpy_bincount),
-    "bincount weighted": pair("bincount", with_bins(True), numpy_bincount),
+    "add_along_axis": (scattered(tk.add_along_axis), scattered(references.add_along_axis)),
+    "bincount": pair("bincount", with_bins(False), references.bincount),
+    "bincount weighted": pair("bincount", with_bins(True), references.bincount),
 }
 OPERATIONS = OVER_ANY_AXES | OVER_ONE_AXIS_OR_ALL | OVER_ONE_AXIS
 

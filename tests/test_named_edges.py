@@ -1,6 +1,7 @@
 """Options, bad input, accuracy and memory of the named operations."""
 
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ def test_float32_statistics_down_the_slow_axis():
     same(tk.mean(x, axis=0), np.float32([290.75, -75.5]), rtol=1e-5)
     same(tk.std(x, axis=0), np.float32([0.5, 2.0]), rtol=1e-4)
     same(tk.sum(x, axis=0, out=np.empty(2, "f4")), np.float32([872.25e6, -226.5e6]), rtol=1e-5)
+    same(tk.sum(x, axis=0, initial=1e6), np.float32([873.25e6, -225.5e6]), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype, offset", [("f4", 1e5), ("f8", 1e10), ("i8", 4 * 10**9)])
@@ -121,12 +123,46 @@ def test_out_may_overlap_the_input():
     same(tk.sum(square, axis=1, out=square[-1]), want)
 
 
+@pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid", "relu"])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@ignore_warnings
+def test_a_function_updates_an_array_in_place(name, dtype):
+    for view in (np.s_[:], np.s_[:, :900], np.s_[::-1, ::2]):
+        x = normal(300, 1000, dtype=dtype)[view]
+        x[::50, 7] = 1000  # A tile that overflows may be run twice.
+        want = getattr(tk, name)(x)
+        assert getattr(tk, name)(x, out=x) is x
+        same(x, want)
+
+
+def test_a_plan_keeps_no_array_alive():
+    for func in (tk.sum, tk.nanmax, tk.argmax, tk.cumsum, tk.median, tk.softmax, tk.exp):
+        x = normal(9, 99, 99)[1:, 1:]
+        alive = weakref.ref(x)
+        func(x)
+        del x
+        assert alive() is None
+
+
+def test_a_plan_is_only_for_its_own_layout_and_arguments():
+    x = ints(80, 80)
+    unaligned = np.zeros(x.nbytes + 1, "u1")[1:].view(x.dtype).reshape(x.shape)
+    unaligned[...] = x
+    for each in (x, x.T, x.astype(">f8"), unaligned, np.ma.masked_less(x, 0), x.astype("i8")):
+        for axis in (0, 1, np.array(0), np.array(1)):
+            same(np.asarray(tk.sum(each, axis)), np.asarray(np.sum(each, int(axis))))
+    with pytest.raises(TypeError):
+        tk.sum(x, 1.0)
+
+
 @pytest.mark.parametrize(
     "name, options",
     [
         ("sum", {"where": np.arange(30) % 2 == 0}),
         ("sum", {"where": False}),
         ("sum", {"initial": 5}),
+        ("sum", {"initial": 2.5, "dtype": "i8", "keepdims": True}),
+        ("nansum", {"initial": -1}),
         ("sum", {"dtype": "i1"}),
         ("sum", {"out": np.empty(40, "f4")}),
         ("max", {"initial": 3.5}),

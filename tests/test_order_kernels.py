@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+import references
 import scipy.stats
 from support import isolated, normal, same, scipy_ranks, with_specials
-from test_named import numpy_kthvalue, numpy_topk
 
 import tensorkit as tk
 
@@ -42,7 +42,7 @@ def test_every_length(isa, dtype):
                 for k in {1, min(length, 5), 1 + length // 3, length}:
                     for got, want in zip(
                         (*tk.kthvalue(x, k, axis), *tk.topk(x, k, axis, k % 2)),
-                        (*numpy_kthvalue(x, k, axis), *numpy_topk(x, k, axis, k % 2)),
+                        (*references.kthvalue(x, k, axis), *references.topk(x, k, axis, k % 2)),
                         strict=True,
                     ):
                         same(got, want)
@@ -55,6 +55,13 @@ def test_one_long_lane(threads, length):
     same(tk.sort(x), np.sort(x))
     same(tk.take_along_axis(x, order), np.sort(x))
     same(tk.mode(np.rint(x)), scipy.stats.mode(np.rint(x)))
+
+
+@pytest.mark.parametrize("runs", [(64, 64, 65, 1, 65), (200, 1, 199, 201, 3), (70, 500, 500, 499)])
+def test_mode_skips_no_longer_run(runs):
+    values = [-1.0, 0.0, 2.0, np.nan, np.inf][: len(runs)]
+    x = np.repeat(values, runs)
+    same(tk.mode(x), scipy.stats.mode(x))
 
 
 @pytest.mark.parametrize("levels", [1, 4, 30])

@@ -69,7 +69,7 @@ cdef void _numpy_argsort(const Tile *tile) noexcept nogil:
     cdef const View *keys = &tile.views[1]
     cdef cnp.npy_intp *order
     cdef Py_ssize_t lane, i
-    if not (cnp.NPY_BOOL <= tile.param <= cnp.NPY_DOUBLE or tile.param == cnp.NPY_HALF):
+    if not (cnp.NPY_BOOL <= tile.param <= cnp.NPY_DOUBLE or tile.param == cnp.NPY_FLOAT16):
         return
     if out.length > 1 and (out.step != sizeof(cnp.npy_intp) or keys.step != _itemsizes[tile.param]):
         return

@@ -107,7 +107,9 @@ def _few(func: Function, a: Array, axis: Any) -> int:
 
 
 def _joined(func: Function, result: Array, initial: Any) -> Array:
-    return np.asarray(_JOINS_INITIAL[func].reduce(result[None], initial=initial, dtype=result.dtype.type))
+    return np.asarray(
+        _JOINS_INITIAL[func].reduce(result[None], initial=initial, dtype=result.dtype.type)
+    )
 
 
 def longest_lanes(a: Array, axes: Sequence[int]) -> list[int]:

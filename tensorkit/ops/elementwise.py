@@ -135,7 +135,7 @@ def sigmoid(x: ArrayLike, /, out: Any = None) -> Any:
     a = as_array(x)
     if suits_engine(a, _FEW_FOR_FUNCTIONS):
         with suppress(Untraceable):
-            return _map(activations.sigmoid, [a], out)
+            return map_elements(activations.sigmoid, [a], out)
     result = activations.sigmoid(a)
     return result if out is None else np.positive(result, out=out)
 
@@ -144,7 +144,7 @@ def _unary(ufunc: np.ufunc, x: Any, out: Any, kwargs: dict[str, Any]) -> Any:
     a = as_array(x)
     if not kwargs and suits_engine(a, _FEW_FOR_FUNCTIONS):
         with suppress(Untraceable):
-            return _map(ufunc, [a], out)
+            return map_elements(ufunc, [a], out)
     return ufunc(a, out=out, **kwargs)
 
 
@@ -161,11 +161,11 @@ def _binary(ufunc: np.ufunc, x1: Any, x2: Any, out: Any, kwargs: dict[str, Any])
         ]
         if all(has_kernel(a) and a.size for a in arrays):
             with suppress(Untraceable):
-                return _map(ufunc, arrays, out)
+                return map_elements(ufunc, arrays, out)
     return ufunc(*operands, out=out, **kwargs)
 
 
-def _map(func: Callable[..., Any], arrays: Sequence[Array], out: Any) -> Array:
+def map_elements(func: Callable[..., Any], arrays: Sequence[Array], out: Any) -> Array:
     ((_, dtype),) = recorded(func, tuple([(a.dtype, 1) for a in arrays])).results
     overlapping = []
     if out is not None:
