@@ -17,7 +17,7 @@ from tensorkit.autograd.rules.axes import FEW_TO_FUSE, quotient_or_zero
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import suits_engine
-from tensorkit.ops.elementwise import _map
+from tensorkit.ops.elementwise import map_elements
 
 Formula: TypeAlias = Callable[..., Any]
 
@@ -175,7 +175,7 @@ def _evaluate(formula: Formula, g: Array, values: Sequence[Any]) -> Any:
         arrays = [np.array(x, g.dtype) if type(x) in (int, float) else x for x in values]
         if all(map(has_kernel, arrays)):
             with suppress(Untraceable):
-                return _map(formula, [g, *arrays], None)
+                return map_elements(formula, [g, *arrays], None)
     return formula(g, *values)
 
 
