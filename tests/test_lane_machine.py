@@ -1,11 +1,17 @@
 """The walker, and the verifier that stands between a lane program and memory."""
 
+import contextlib
+import random
+from unittest.mock import patch
+
 import numpy as np
 import pytest
-from support import ints, same
+from families import FAMILIES
+from support import ints, isolated, normal, same
 
 import tensorkit as tk
 from tensorkit._kernels.lanes import Chunking, Program, Run, Walker, routines
+from tensorkit.lanes.engines import assembler
 
 
 def place(operand=-1, slot=0, extent=4, itemsize=8, start=0, step=1, length=4, chunking=0):
@@ -69,6 +75,82 @@ def test_a_malformed_program_is_refused(name, places, fault):
 def test_arrays_that_do_not_fit_are_refused(arrays):
     with pytest.raises(ValueError):
         Run(COPY, Walker(arrays), 2, None)
+
+
+def places_of(instructions):
+    return [place for *_, places in instructions for place in places]
+
+
+def real_programs():
+    """The arguments of each `Program` that the families of kernels assemble."""
+    with patch.object(assembler, "Program", wraps=Program) as made, tk.options(engine="fused"):
+        for x in (ints(48, 40), ints(48, 2100)):
+            for name, (ours, _) in FAMILIES.items():
+                if name not in ("batched function", "matmul", "gemm"):
+                    ours(x)
+            for axis in (0, 1):
+                tk.convolve(x, [1.0, 2.0, 3.0], axis=axis)
+                tk.apply_along_axis(lambda v: v[v > 0].sum() + np.ones((3, 5)) @ v[:5], axis, x)
+    programs = [call.args for call in made.call_args_list]
+    return [each for each in programs if max(place[2] for place in places_of(each[0])) < 20_000]
+
+
+def mutated(rng, instructions, slots, *counts):
+    """The same program, but for one number, one routine, or the direction of one place."""
+
+    def changed(n):
+        return rng.choice([n + 1, n - 1, 2 * n, n // 2, -n, 0, 1, -1, 3000, 2**31, 2**62, -(2**63)])
+
+    instructions = [[*head, [*map(list, places)]] for *head, places in instructions]
+    slots, instruction = list(slots), rng.choice(instructions)
+    (kind,) = rng.choices(
+        ["field", "length", "slot", "param", "routine", "order"], [6, 3, 1, 2, 3, 1]
+    )
+    chosen = rng.choice(instruction[2])
+    if kind == "routine":
+        alike = [each for each in routines.values() if each.itemsizes == instruction[0].itemsizes]
+        instruction[0] = rng.choice(alike or list(routines.values()))
+    elif kind == "order":
+        chosen[5:7] = chosen[5] + chosen[6] * (chosen[7] - 1), -chosen[6]
+    elif kind == "param":
+        instruction[1] = changed(instruction[1])
+    elif kind == "slot" and slots:
+        at = rng.randrange(len(slots))
+        slots[at] = min(changed(slots[at]), slots[at] - 1)
+    else:
+        at = 7 if kind == "length" else rng.randrange(len(chosen))
+        chosen[at] = changed(chosen[at])
+    return [(*head, [*map(tuple, places)]) for *head, places in instructions], slots, *counts
+
+
+def run_between_margins(program, instructions, n_operands):
+    """Run `program` on arrays that fit `instructions`. Nothing around them may change."""
+    places = places_of(instructions)
+    longest = max((p[2] for p in places if p[8] == Chunking.STREAMED), default=0)
+    blocks = [np.zeros((7, 65))] * n_operands
+    for operand, _, extent, itemsize, *_, chunking in places:
+        if operand >= 0:
+            length = 2 * extent if chunking else extent
+            blocks[operand] = (normal(7, length + 64) * 9).astype(f"i{itemsize}")
+    before = [block.copy() for block in blocks]
+    arrays = [block[1:-1, 32:-32] for block in blocks]
+    Run(program, Walker(arrays), 4, np.arange(3) * longest if longest else None).finish(1, 1)
+    for block, old in zip(blocks, before, strict=True):
+        block[1:-1, 32:-32] = old[1:-1, 32:-32]
+        assert block.tobytes() == old.tobytes()
+
+
+@isolated(timeout=300)
+def test_a_mutated_program_is_refused_or_stays_in_its_memory():
+    """The debug build also notices a stray read, or a stray write to scratch."""
+    programs, rng, ran = real_programs(), random.Random(0), 0
+    for real in programs:
+        run_between_margins(Program(*real), real[0], real[-1])
+        for _ in range(40):
+            with contextlib.suppress(ValueError, OverflowError, MemoryError):
+                run_between_margins(Program(*mutated(rng, *real)), real[0], real[-1])
+                ran += 1
+    assert 0 < ran < 30 * len(programs)
 
 
 def test_an_update_in_place_that_overflows_is_made_once():
