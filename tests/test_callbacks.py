@@ -1,4 +1,5 @@
 import ctypes
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -50,9 +51,12 @@ def test_threads_visit_every_lane_once(threads):
     same(x[:, :2], np.tile([2.0, 1.0], (300, 1)))
 
 
-def test_overlapping_operands_go_in_order():
+@pytest.mark.parametrize("writeable", [True, False])
+def test_overlapping_operands_go_in_order(writeable):
     x = np.ones((50, 1))
-    tk.dim_apply3(add_firsts, x[1:], x[:-1], np.ones((49, 1)))
+    before = x[:-1]
+    before.flags.writeable = writeable
+    tk.dim_apply3(add_firsts, x[1:], before, np.ones((49, 1)))
     same(x[:, 0], np.arange(1.0, 51))
 
 
@@ -76,7 +80,31 @@ def test_the_signature_must_match_the_dtypes():
 
 
 def test_a_write_to_a_read_only_operand_changes_nothing():
-    frozen = np.frombuffer(bytes(24)).reshape(3, 1)
+    @compiled(DOUBLES, DOUBLES)
+    def late_write(out, out_stride, out_size, x, x_stride, x_size):
+        out[0] = 1
+        x[0] = abs(x[0])
+
+    out, x = np.zeros((9, 1)), np.full((9, 100_000), np.nan)
+    x[-1, 0] = -1
+    x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
-        tk.dim_apply2(total, frozen, np.ones((3, 5), "i4"))
-    assert not frozen.any()
+        tk.dim_apply2(late_write, out, x)
+    assert not out.any() and x[-1, 0] == -1
+
+
+def test_a_read_only_operand_is_not_copied_whole():
+    out, x = np.zeros((64, 1)), np.broadcast_to(np.arange(64.0)[:, None], (64, 100_000))
+    tracemalloc.start()
+    with tk.options(threads=2):
+        tk.dim_apply3(add_firsts, out, x, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    same(out[:, 0], 2 * np.arange(64.0))
+    assert peak < x.nbytes / 8
+
+
+def test_no_lanes():
+    for shape in [(0, 3, 2), (3, 0, 2)]:
+        x = np.broadcast_to(1.0, shape)
+        assert tk.dim_apply3(add_firsts, np.zeros(shape), x, x) is None

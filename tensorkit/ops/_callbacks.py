@@ -1,6 +1,7 @@
 """Compiled lane functions: a C function of ``(data, stride, size)`` for each operand."""
 
 import ctypes
+import math
 import re
 from _ctypes import CFuncPtr
 from collections.abc import Iterable, Sequence
@@ -9,8 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType, is_behaved, native, overlap, overlaps_itself
-from tensorkit._core.threads import threads_for
+from tensorkit._core.threads import get_num_threads, threads_for
 from tensorkit._kernels.lanes import Walker, call_on_lanes, open_capsule
+from tensorkit.lanes.layout import blocks
+
+# Operands that go through a copy do so this much at a time, which stays in the cache.
+_BLOCK_BYTES = 1 << 20
 
 _C_TYPES = {
     "_Bool": "?", "bool": "?", "signed char": "b", "unsigned char": "B", "short": "h",
@@ -87,32 +92,41 @@ def run_callback(callback: Any, lanes: Sequence[Array]) -> None:
         wanted = ", ".join(f"{native(x.dtype)} *, Py_ssize_t, Py_ssize_t" for x in lanes)
         raise TypeError(f"these operands need a callback void ({wanted}), not {signature!r}")
 
-    # Only a run shows whether it writes to a read-only array, so then it gets copies to write to.
-    writes = [not parameter.const for parameter in parameters[::3]]
-    on_trial = any(w and not x.flags.writeable for x, w in zip(lanes, writes, strict=True))
-    distinct = {_identity(x): x for x in lanes}
-    written = {_identity(x) for x, w in zip(lanes, writes, strict=True) if w}
-    passed = {
-        key: x
-        if _addressable(x) and not (on_trial and key in written)
-        else x.astype(native(x.dtype))
-        for key, x in distinct.items()
-    }
-    operands = [passed[_identity(x)] for x in lanes]
+    keys = list(map(_identity, lanes))
+    arrays = dict(zip(keys, lanes, strict=True))
+    exposed = {key for key, pointer in zip(keys, parameters[::3], strict=True) if not pointer.const}
+    written = [arrays[key] for key in exposed if arrays[key].flags.writeable]
+    # Only a run shows whether it writes to a read-only array.
+    watched = {key for key in exposed if not arrays[key].flags.writeable}
+    copied = watched | {key for key, x in arrays.items() if not _addressable(x)}
 
-    if any(_is_entangled(passed[key], passed.values()) for key in written):
-        for index in np.ndindex(lanes[0].shape[:-1]):  # One by one, in NumPy's order.
-            call_on_lanes(address, Walker([x[index][None] for x in operands]), 1)
+    outer = lanes[0].shape[:-1]
+    if any(_is_entangled(x, arrays.values()) for x in written):
+        most_lanes = 1  # One by one, in NumPy's order.
+    elif copied:
+        lane_bytes = sum(arrays[key].shape[-1] * arrays[key].itemsize for key in copied)
+        most_lanes = max(_BLOCK_BYTES // max(lane_bytes, 1), get_num_threads())
     else:
-        call_on_lanes(address, Walker(operands), threads_for(4 * sum(x.size for x in lanes)))
+        most_lanes = max(math.prod(outer), 1)
 
-    pairs = [(distinct[key], passed[key]) for key in written if passed[key] is not distinct[key]]
-    changed = [(x, copy) for x, copy in pairs if not np.array_equal(x, copy, equal_nan=True)]
-    if not all(x.flags.writeable for x, _ in changed):
-        raise ValueError("the callback wrote to a read-only operand")
-    for x, copy in pairs:
-        if x.flags.writeable:
-            x[...] = copy
+    originals = [(x, x.copy()) for x in written] if watched else []
+    for block in blocks(outer, most_lanes):
+        passed = {
+            key: x[block].astype(native(x.dtype)) if key in copied else x[block]
+            for key, x in arrays.items()
+        }
+        operands = [passed[key] for key in keys]
+        call_on_lanes(address, Walker(operands), threads_for(4 * sum(x.size for x in operands)))
+        if not all(_is_equal(passed[key], arrays[key][block]) for key in watched):
+            for x, original in originals:
+                x[...] = original
+            raise ValueError("the callback wrote to a read-only operand")
+        for key in (copied & exposed) - watched:
+            arrays[key][block] = passed[key]
+
+
+def _is_equal(a: Array, b: Array) -> bool:
+    return np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True)  # The first is faster.
 
 
 def _identity(x: Array) -> tuple[Any, ...]:
