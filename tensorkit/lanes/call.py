@@ -78,12 +78,9 @@ class LaneCall:
             return self._trace(number, results, most_nodes, depth, Gate(self.capture))
         func = self.func
         root = func, tuple(self.args), self.kwargs
-        traces = reuse.shelf(
-            id(func.__code__ if type(func) is FunctionType else func),
-            results,
-            depth,
-            *[(type(x), x.dtype, x.shape[-1], x.flags.writeable) for x in self.lanes],
-        )
+        code = func.__code__ if type(func) is FunctionType else func
+        kinds = tuple([(type(x), x.dtype, x.shape[-1], x.flags.writeable) for x in self.lanes])
+        traces = reuse.shelf(id(code), kinds, results, depth)
         for kept in tuple(traces):  # Another thread may add one.
             recording, captured = kept.recording, kept.captured(root)
             if captured is None or len(recording.graph.nodes) > most_nodes:

@@ -48,6 +48,9 @@ TRANSPARENT = frozenset([
     functools.partial, functools.reduce, operator.itemgetter,
 ])  # fmt: skip
 
+# On longer vectors these wake OpenBLAS's threads, which then spin against the engine's.
+_DOT_PRODUCTS = frozenset({np.dot, np.inner, np.matmul, np.vdot, np.vecdot, np.linalg.norm})
+_LONGEST_SERIAL_DOT = 10_000
 
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "sklearn", "numba", "torch", "tqdm", "logging"})
 
@@ -74,11 +77,17 @@ def is_library_function(func: Any) -> bool:
     return func in TRANSPARENT or func is str or rules.has_rule(func) or _is_pure(func)
 
 
+def _is_long_vector(x: Any) -> bool:
+    return type(x) is TracedArray and x.ndim == 1 and x.size > _LONGEST_SERIAL_DOT
+
+
 def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Apply the function's rule, or really call it if it is pure and given only constants."""
     if func in TRANSPARENT:
         return func(*args, **kwargs)
     if func in rules.ALIASING or varies(args) or varies([*kwargs.values()]) or not _is_pure(func):
+        return rules.apply(func, *args, **kwargs)
+    if func in _DOT_PRODUCTS and args and all(map(_is_long_vector, args)):
         return rules.apply(func, *args, **kwargs)
     try:
         return _call_on_constants(func, *args, **kwargs)

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -91,7 +91,7 @@ def record(
             outputs.append(combined(np.logical_and, trace.guards))
         positions = [trace.index_of(output) for output in outputs]
     return Recording(
-        Graph(trace.nodes, positions),
+        _interned(Graph(trace.nodes, positions)),
         trace.operands[len(lanes) :],
         [(value.shape, value.dtype) for value in values],
         is_tuple,
@@ -102,6 +102,12 @@ def record(
         trace.batched_calls,
         trace.settings if trace.reusable else None,
     )
+
+
+@lru_cache(maxsize=512)
+def _interned(graph: Graph) -> Graph:
+    """The engines' caches then find a graph by its identity, without comparing its nodes."""
+    return graph
 
 
 def _depth(guards: Sequence[Value]) -> Value:
