@@ -3,6 +3,7 @@
 All take a lane of at least 12 numbers. Those in `FUSED` need no call of NumPy or SciPy.
 """
 
+import heapq
 import math
 import operator
 import statistics
@@ -33,6 +34,26 @@ BELL = stats.norm(1, 2)
 
 def labels(v):
     return (v > 0).astype(int) + (v > 1) + 2 * (v > 2)
+
+
+def pushes_to_both_ends(v):
+    out, high, low = np.zeros(12), v[v > 1], v[v < 0]
+    out[: len(high)] = high
+    out[12 - low.size :] = low
+    return out
+
+
+def partitions_in_place(v):
+    v.partition(3)
+    middle = v[3]
+    v.sort()
+    return middle
+
+
+def nearest_pair(v):
+    gaps = abs(v[:, None] - W[:5])
+    np.fill_diagonal(gaps, 99)
+    return gaps.min(0)
 
 
 def replaces_by_mask(v):
@@ -291,7 +312,39 @@ FUSED = [
     lambda v: np.min(v, where=v > 0, initial=3),
     lambda v: np.mean(v, where=v > 0),
     lambda v: np.array(v, copy=None) * np.array(v, order="F").itemsize,
+    lambda v: v[v > 99].max(initial=2),
+    lambda v: np.sum(v, initial=3) * np.prod(v[:2], initial=2),
+    lambda v: np.add.reduce(v, where=v > 0) + np.add.reduce(v, 0, float),
+    lambda v: np.maximum.reduce(v, initial=1),
+    lambda v: v.reshape(3, 4, order="F"),
+    lambda v: np.reshape(v.reshape(2, 6), (-1, 3), order="F").ravel(order="C"),
+    lambda v: v.reshape(3, 4).flatten("F") + np.ravel(v.reshape(4, 3), "F"),
+    lambda v: np.asarray(v, order="C").astype(float, order="C") + np.ones_like(v, order="F"),
+    lambda v: np.nan_to_num(v, copy=True),
+    lambda v: np.isin(v, [1, 2], assume_unique=False),
+    lambda v: v.take([v.argmax() + 9, -20], mode="clip") + np.take(v, v.argmin() - 30, mode="wrap"),
     # The rest
+    pushes_to_both_ends, nearest_pair,
+    lambda v: v[v > 0][1::2].sum() + v[v < 1][:-1:3].size,
+    lambda v: np.maximum.accumulate(v[v < 1]).sum(),
+    lambda v: v.compress(v > 0).sum(),
+    lambda v: np.atleast_3d(v),
+    lambda v: heapq.nlargest(3, v) + heapq.nsmallest(2, v),
+    lambda v: max(enumerate(v), key=lambda pair: pair[1]),
+    lambda v: np.polyder(v[:5], 2),
+    lambda v: np.poly1d(W[:4] + v[:4] ** 2).deriv()(T),
+    lambda v: np.hstack(np.polyfit(T, v * W, 2, full=True)),
+    lambda v: linalg.toeplitz(v[:3]) @ linalg.toeplitz(v[:3], W),
+    lambda v: np.append(*ndimage.label(v > 0)),
+    lambda v: stats.scoreatpercentile(v, 30) + stats.scoreatpercentile(v, 100),
+    lambda v: stats.kendalltau(T, v),
+    lambda v: stats.kendalltau(T // 3, labels(v) + T % 2),
+    lambda v: stats.kendalltau(np.tile(W, 3), np.tile(v, 3) + np.arange(36)),
+    lambda v: stats.theilslopes(v),
+    lambda v: stats.theilslopes(labels(v), T // 2, 0.9, "joint"),
+    lambda v: interpolate.interp1d(T[(v > 0) | (T < 2)], (v * W)[(v > 0) | (T < 2)], fill_value="extrapolate")(GRID),
+    lambda v: interpolate.interp1d(v * W + T / 7, W, bounds_error=False, fill_value=(0, 9.0))(T[v[0] < T]).sum(),
+    lambda v: interpolate.interp1d(T[::-1] * (1 + W[0] * (v[0] > 0)), v * W)(2.5),
     lambda v: np.meshgrid(v[:2], v[2:5]),
     lambda v: np.choose(v > 0, [0, v]),
     lambda v: np.unravel_index(v.argmax(), (3, 4)),
@@ -366,6 +419,16 @@ BATCHED = [
     lambda v: CLOUD.logpdf(v[:3]),
     lambda v: stats.mannwhitneyu(v, W).pvalue,
     lambda v: np.argpartition(v, -3)[-3:],
+    partitions_in_place,
+    lambda v: v.argpartition(2)[2],
+    lambda v: np.logaddexp.reduce(v) + np.hypot.reduce(v.reshape(3, 4), axis=-1),
+    lambda v: np.fmax.accumulate(v) * np.logical_or.accumulate(v > 1),
+    lambda v: np.bitwise_xor.reduce(labels(v).reshape(3, 4)),
+    lambda v: ndimage.convolve(v, W[:4]) + ndimage.grey_opening(v, 3),
+    lambda v: [stats.tmean(v), stats.tstd(v)],
+    lambda v: stats.norm(v[0], scale=2).cdf(T),
+    lambda v: stats.t.interval(0.95, 11, v.mean(), 2),
+    lambda v: interpolate.Akima1DInterpolator(T, v)(2.5),
     lambda v: np.packbits(v > 0),
     lambda v: np.add.reduceat(v, [0, 4, 10]),
     lambda v: ndimage.binary_dilation(v > 1),

@@ -31,4 +31,5 @@ from tensorkit.lanes.table import (  # noqa: F401
     shapes,
     shortcuts,
     summaries,
+    trends,
 )

@@ -129,7 +129,7 @@ def call_batched(
     return _like(result, values)
 
 
-_signature = lru_cache(maxsize=None)(inspect.signature)
+signature_of = lru_cache(maxsize=None)(inspect.signature)
 
 
 def bind(func: Any, data: Sequence[str], args: Any, kwargs: Any) -> tuple[list[Any], Any, Any]:
@@ -137,7 +137,7 @@ def bind(func: Any, data: Sequence[str], args: Any, kwargs: Any) -> tuple[list[A
 
     Also returns a function that makes the call with other data, and with any changed settings.
     """
-    signature = _signature(func)
+    signature = signature_of(func)
     given = signature.bind(*args, **kwargs).arguments
     names = [name for name in data if given.get(name) is not None]
     settings = {name: _setting(name, item) for name, item in given.items() if name not in names}

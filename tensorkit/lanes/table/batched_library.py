@@ -3,18 +3,20 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tensorkit.lanes.table.batched_calls import along_axis, bind, call_batched, over_stack
+from tensorkit.lanes.table.elementwise import BINARY_UFUNCS
 from tensorkit.lanes.table.operands import common_shape, possibly_shared
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.rules import METHODS, PROPERTIES, rule
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.lanes.tracer.values import Traced, TracedScalar, lift
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, lift
 
 _TRANSFORMS = "fft ifft rfft irfft hfft ihfft"
 
@@ -33,7 +35,8 @@ _ALONG_AXIS = {
     "scipy.ndimage": {
         "input": "convolve1d correlate1d gaussian_filter1d maximum_filter1d minimum_filter1d "
         "uniform_filter1d spline_filter1d gaussian_filter maximum_filter minimum_filter "
-        "uniform_filter binary_closing binary_dilation binary_erosion binary_opening",
+        "uniform_filter binary_closing binary_dilation binary_erosion binary_opening "
+        "convolve correlate grey_closing grey_dilation grey_erosion grey_opening",
     },
     "scipy.signal": {
         "x": "lfilter filtfilt sosfilt sosfiltfilt hilbert decimate resample resample_poly upfirdn "
@@ -43,7 +46,7 @@ _ALONG_AXIS = {
     },
     "scipy.stats": {
         "a": "describe gzscore kurtosis kurtosistest moment normaltest rankdata sem skew skewtest "
-        "trim_mean ttest_1samp variation zscore",
+        "tmean trim_mean tstd ttest_1samp tvar variation zscore",
         "a weights": "gmean hmean",
         "a b": "ttest_ind ttest_rel",
         "x": "iqr jarque_bera median_abs_deviation shapiro",
@@ -108,13 +111,21 @@ def _mannwhitneyu(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
     return _by_name(along_axis, "scipy.stats", "mannwhitneyu", ["x", "y"], x, y, *args, **kwargs)
 
 
-def _reduceat(ufunc: np.ufunc, array: Any, indices: Any) -> Any:
-    call = partial(ufunc.reduceat, indices=reveal(indices))
-    return call_batched(ufunc.reduceat, [array], call, partial(call, axis=1))
+def _ufunc_method(method: Any, array: Any, /, *indices: Any, axis: Any = 0) -> Any:
+    """`reduce`, `accumulate` or `reduceat`, of which only the last takes `indices`."""
+    if len(indices) != (method.__name__ == "reduceat") or type(axis) is not int:
+        return NotImplemented
+    fixed = reveal(indices)
+
+    def along(axis: int, data: Any) -> Any:
+        return method(data, *fixed, axis=axis)
+
+    return call_batched(method, [array], partial(along, axis), partial(along, axis + (axis >= 0)))
 
 
-for _ufunc in (np.add, np.multiply, np.minimum, np.maximum):
-    rule(_ufunc.reduceat)(partial(_reduceat, _ufunc))
+for _ufunc in BINARY_UFUNCS:
+    for _method in (_ufunc.reduce, _ufunc.accumulate, _ufunc.reduceat):
+        rule(_method, last=True)(partial(_ufunc_method, _method))
 
 
 @rule(np.linalg.solve)
@@ -150,7 +161,7 @@ def _conjugate(a: Any) -> Any:
     return np.conjugate(a) if a.dtype.kind == "c" else a
 
 
-METHODS["conj"] = np.ndarray.conjugate
+METHODS.update(conj=np.ndarray.conjugate, argpartition=np.argpartition)
 
 
 def _from_scipy(instance: Any) -> Any:
@@ -180,7 +191,9 @@ def _elementwise_method(name: str, instance: Any, /, *args: Any, **kwargs: Any) 
     return call_batched(getattr(type(real), name), operands, call, call)
 
 
-for _name in "cdf isf logcdf logpdf logpmf logsf pdf pmf ppf sf".split():
+_DISTRIBUTION_METHODS = "cdf interval isf logcdf logpdf logpmf logsf pdf pmf ppf sf".split()
+
+for _name in _DISTRIBUTION_METHODS:
     rule(
         *(f"scipy.stats:{kind}.{_name}" for kind in ("rv_continuous", "rv_discrete")),
         *(
@@ -188,6 +201,18 @@ for _name in "cdf isf logcdf logpdf logpmf logsf pdf pmf ppf sf".split():
             for kind in ("rv_continuous_frozen", "rv_discrete_frozen")
         ),
     )(partial(_elementwise_method, _name))
+
+
+@rule("scipy.stats:rv_continuous.__call__")
+def _freeze(distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A distribution with its parameters, which each method takes after its own argument."""
+    if any(np.ndim(x) or type(x) is TracedArray for x in (*args, *kwargs.values())):
+        return NotImplemented  # An array could change before a method is called.
+
+    def method(name: str, x: Any, /) -> Any:
+        return getattr(distribution, name)(x, *args, **kwargs)
+
+    return SimpleNamespace(**{name: partial(method, name) for name in _DISTRIBUTION_METHODS})
 
 
 @rule(*(f"scipy.interpolate:{kind}.__call__" for kind in ("interp1d", "PPoly", "BSpline")))
@@ -236,5 +261,7 @@ def _interpolant(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return evaluate
 
 
-for _name in ("interp1d", "CubicSpline", "PchipInterpolator", "make_interp_spline"):
-    rule(f"scipy.interpolate:{_name}")(partial(_interpolant, _name))
+_INTERPOLANTS = "Akima1DInterpolator CubicSpline PchipInterpolator interp1d make_interp_spline"
+
+for _name in _INTERPOLANTS.split():
+    rule(f"scipy.interpolate:{_name}", last=True)(partial(_interpolant, _name))

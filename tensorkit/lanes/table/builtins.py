@@ -149,6 +149,8 @@ def _extreme(builtin: Callable[..., Any], *args: Any, key: Any = None, **kwargs:
 
 def _either(condition: Any, a: Any, b: Any) -> Any:
     """``a if condition else b``, without a branch unless the type depends on it."""
+    if type(a) is type(b) is tuple and len(a) == len(b):
+        return tuple(map(partial(_either, condition), a, b))
     kind = real_type(a)
     numbers = kind is real_type(b) and issubclass(kind, int | float | np.number | np.bool)
     if type(condition) is TracedScalar and numbers and not isinstance(a, Foreign):

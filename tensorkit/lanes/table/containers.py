@@ -1,7 +1,9 @@
 """`sorted`, `set` and `Counter` of a lane, which would otherwise make a path for every order."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,14 @@ def _sorted_numbers(items: Any, /, *, reverse: bool = False) -> Any:
 
 
 rule(sorted)(sorted)
+
+
+def _first_sorted(reverse: bool, n: Any, iterable: Any) -> Any:
+    return _sorted_numbers(iterable, reverse=reverse)[: max(operator.index(n), 0)]
+
+
+rule("heapq:nsmallest")(partial(_first_sorted, False))
+rule("heapq:nlargest")(partial(_first_sorted, True))
 
 
 class _Distinct(Foreign):
@@ -98,13 +108,14 @@ class _Ranking(Foreign):
         return self.__first__
 
 
-def _occurrences(numbers: Any, ordered: Any) -> Any:
+def occurrences(numbers: Any, ordered: Any) -> Any:
+    """How often each of `numbers` is in `ordered`."""
     return search(ordered, numbers, "right") - search(ordered, numbers, "left")
 
 
 def _commonest(vector: Any, python: bool) -> tuple[Any, Any]:
     """The first of the numbers that occur most often, and how often."""
-    times = _occurrences(vector, np.sort(vector))
+    times = occurrences(vector, np.sort(vector))
     number = gather(vector, times.argmax())
     return TracedScalar(number.value, python), TracedScalar(times.max().value, python=True)
 
@@ -135,7 +146,7 @@ def _commonest_in_set(candidates: Any, /, *, key: Any) -> Any:
     if type(candidates) is not _Distinct or getattr(key, "__qualname__", "") != "list.count":
         return NotImplemented
     numbers, counted = np.sort(candidates.__numbers__), np.sort(_as_vector(key.__self__)[0])
-    times = _occurrences(numbers, counted)
+    times = occurrences(numbers, counted)
     winner = gather(numbers, times.argmax())
     # A tie goes by the order of the set, which is ascending for the smallest whole numbers.
     ascending = (numbers[0] >= 0) & (numbers[-1] < _SMALLEST_SET) & (numbers.dtype.kind != "f")

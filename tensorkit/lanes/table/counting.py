@@ -17,7 +17,7 @@ from tensorkit.lanes.tracer.trace import Untraceable, constant, current_trace, e
 from tensorkit.lanes.tracer.values import Record, array_of, lift
 from tensorkit.lanes.tracer.vectors import FLOAT, INT, cast, repeated
 
-_MOST_BINS = 1 << 16
+_FEW_BINS, _MOST_BINS = 32, 1 << 16
 # Up to this many, comparing with each candidate beats a search.
 _FEW_CANDIDATES = 12
 
@@ -61,9 +61,12 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if not trace.sampled:
         require(largest < minlength, "counts a label beyond minlength")
         return tally(x, weights, minlength)
-    needed = int(trace.peek(largest.value)[0]) + 1
-    if largest.is_constant or (minlength and largest < minlength):
-        return tally(x, weights, max(needed, minlength))
+    if minlength and largest < minlength:
+        return tally(x, weights, minlength)
+    needed = int(trace.actual(largest.value)[0]) + 1
+    if largest.is_constant:
+        return tally(x, weights, needed)
+    trace.reusable &= needed <= _FEW_BINS  # Room for many would slow a call on small labels.
     if needed > _MOST_BINS:
         raise Untraceable(f"counts into more than {_MOST_BINS} bins; try np.unique")
     capacity = 2 * needed + 2  # With room for the labels of other lanes.
@@ -166,6 +169,20 @@ def _extract(condition: Any, arr: Any, /) -> Any:
     if arr.ndim != 1 or condition.shape != arr.shape:
         return NotImplemented
     return compressed(arr, condition.astype(bool))
+
+
+@rule(np.ndarray.compress, method="compress")
+def _compress_method(a: Any, condition: Any) -> Any:
+    return _extract(condition, a)
+
+
+@rule("scipy.ndimage:label")
+def _label_runs(input: Any) -> Any:
+    if lift(input).ndim != 1 or lift(input).dtype.char in "eFD":
+        return NotImplemented
+    inside = lift(input) != 0
+    runs = np.cumsum(inside & ~np.append(False, inside[:-1]), dtype=np.int32)
+    return runs * inside, runs[-1].item()
 
 
 @rule(np.trim_zeros)

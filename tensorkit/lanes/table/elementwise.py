@@ -63,6 +63,11 @@ OPERATORS: dict[Any, np.ufunc] = {
 }
 
 OVERFLOWING = (np.add, np.subtract, np.multiply)
+BINARY_UFUNCS = {
+    each
+    for each in vars(np).values()
+    if type(each) is np.ufunc and each.nin == 2 and not each.signature
+}
 
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
@@ -297,9 +302,8 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
     return ufunc(array_of(a.value, a.shape + (1,) * b.ndim), array_of(b.value, b.shape))
 
 
-for _ufunc in {each for each in vars(np).values() if type(each) is np.ufunc}:
-    if _ufunc.nin == 2 and _ufunc.signature is None:
-        rule(_ufunc.outer)(partial(_outer, _ufunc))
+for _ufunc in BINARY_UFUNCS:
+    rule(_ufunc.outer)(partial(_outer, _ufunc))
 
 
 @rule(np.errstate, aliasing=True)

@@ -85,6 +85,21 @@ class _Polynomial:
     def __call__(self, x: Any) -> Any:
         return np.polyval(self.coeffs, x)
 
+    def deriv(self, m: int = 1) -> Any:
+        return _poly1d(_polyder(self.coeffs, m))
+
+
+@rule(np.polyder)
+def _polyder(p: Any, m: Any = 1) -> Any:
+    if isinstance(p, _Polynomial):
+        return p.deriv(m)
+    p, m = lift(p), operator.index(m)
+    if p.ndim != 1 or not 0 < m < p.size:
+        raise Untraceable("differentiates a polynomial to nothing, or not at all")
+    for _ in range(m):
+        p = p[:-1] * np.arange(p.size - 1, 0, -1)
+    return p
+
 
 @rule(np.poly1d, aliasing=True)
 def _poly1d(c_or_r: Any) -> Any:
@@ -143,6 +158,18 @@ def _polyfit(x: Any, y: Any, deg: Any) -> Any:
         else:
             fit = _fit_varying(x, y, degree, limit)
     return fit.astype(np.result_type(x_dtype, y_dtype))
+
+
+@rule(np.polyfit)
+def _polyfit_in_full(x: Any, y: Any, deg: Any, *, full: Any) -> Any:
+    x, y, fit = reveal(x), lift(y), np.polyfit(lift(x), lift(y), deg)
+    if not full:
+        return fit
+    _, residuals, rank, sizes, rcond = np.polyfit(x, np.zeros(y.shape), reveal(deg), full=True)
+    if not residuals.size or y.dtype != FLOAT:
+        return NotImplemented
+    with quietly():
+        return fit, np.square(y - np.polyval(fit, x)).sum(keepdims=True), rank, lift(sizes), rcond
 
 
 @rule("numpy.polynomial.polynomial:polyfit")

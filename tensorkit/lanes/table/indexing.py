@@ -63,8 +63,8 @@ def only_key(key: Any) -> Any:
     return key[0] if type(key) is tuple and len(key) == 1 else key
 
 
-def _bounds(key: slice, length: Any) -> tuple[Any, Any]:
-    """Where a slice of step 1 starts and stops."""
+def slice_bounds(key: slice, length: Any) -> tuple[Any, Any]:
+    """Where a slice with a positive step starts and stops."""
     bounds = []
     for bound, default in ((key.start, 0), (key.stop, length)):
         if bound is None:
@@ -82,14 +82,16 @@ def varying_slice(x: Any, padded: Any, length: Any, key: slice) -> Any:
     steps = np.arange(padded.size)
     if key.start is None and key.stop is None and key.step == -1:
         return possibly_shared(x, first_of(gather(padded, length - 1 - steps), length))
-    if key.step is not None:
+    step = 1 if key.step is None else operator.index(key.step)
+    if step < 1:
         return NotImplemented
-    start, stop = _bounds(key, length)
+    start, stop = slice_bounds(key, length)
     if key.start is None or (type(key.start) is int and key.start >= 0):
         moved = padded[key.start :]
     else:
         moved = gather(padded, steps + start)
-    return possibly_shared(x, first_of(moved, stop - start))
+    count = stop - start if step == 1 else (stop - start + step - 1) // step
+    return possibly_shared(x, first_of(moved[::step], count))
 
 
 def _is_varying_slice(x: Any, key: Any) -> bool:
@@ -206,7 +208,7 @@ def _getitem(x: Any, key: Any) -> Any:
 def _setitem(x: Any, key: Any, new: Any) -> None:
     key = only_key(key)
     if _is_varying_slice(x, key) and not np.ndim(new):
-        (start, stop), steps = _bounds(key, x.size), np.arange(x.size)
+        (start, stop), steps = slice_bounds(key, x.size), np.arange(x.size)
         key = (steps >= start) & (steps < stop)
     if _is_mask(key) and varies(key):
         if key.shape != x.shape:
@@ -245,12 +247,16 @@ def _assigned(new: Any, x: TracedArray, shape: Shape) -> Any:
 
 
 @rule(np.take, method="take")
-def _take(a: Any, indices: Any, axis: Any = None) -> Any:
+def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     a, indices = lift(a), lift(indices)
     if indices.dtype.kind == "b" or not a.size or (axis is not None and axis not in (0, -a.ndim)):
         return NotImplemented
-    taken = array_of(a.value, (a.size,) if axis is None else a.shape)[indices]
-    return taken.copy()
+    a = array_of(a.value, (a.size,) if axis is None else a.shape)
+    if mode != "raise":
+        if mode not in ("clip", "wrap") or indices.dtype != INT:
+            return NotImplemented
+        indices = np.clip(indices, 0, len(a) - 1) if mode == "clip" else indices % len(a)
+    return a[indices].copy()
 
 
 @rule(list.__getitem__)
@@ -294,6 +300,14 @@ def _putmask(a: Any, mask: Any, values: Any, /) -> Any:
     if np.ndim(values) or np.shape(mask) != a.shape:
         return NotImplemented
     a[lift(mask).astype(bool)] = values
+    return None
+
+
+@rule(np.fill_diagonal, aliasing=True)
+def _fill_diagonal(a: Any, val: Any) -> Any:
+    if type(a) is not TracedArray or a.ndim != 2 or np.ndim(val):
+        return NotImplemented
+    a[np.diag_indices(min(a.shape))] = val
     return None
 
 

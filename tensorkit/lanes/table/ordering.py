@@ -96,6 +96,11 @@ def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:
     return array_of(emit(PARTITION, [x.value], x.dtype, x.size, fixed))
 
 
+@rule(np.ndarray.partition, method="partition", aliasing=True)
+def _partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
+    a[...] = np.partition(a, kth, operator.index(axis))
+
+
 @rule(operator.getitem, first=True)
 def _partitioned_element(x: Any, key: Any) -> Any:
     """``np.partition(v, k)[k]`` is a selection, and then the partition itself is not needed."""

@@ -9,7 +9,13 @@ import numpy as np
 
 from tensorkit.lanes.primitives import SUM_FIRST
 from tensorkit.lanes.table.elementwise import OPERATORS
-from tensorkit.lanes.table.indexing import checked_index, gather, only_key, varying_slice
+from tensorkit.lanes.table.indexing import (
+    checked_index,
+    gather,
+    only_key,
+    slice_bounds,
+    varying_slice,
+)
 from tensorkit.lanes.table.operands import as_dtype, is_sequence
 from tensorkit.lanes.table.reductions import accumulator_dtype, divide_by_count
 from tensorkit.lanes.tracer.guards import alert
@@ -198,6 +204,14 @@ def _sort(a: Any, axis: Any = -1) -> Any:
     return first_of(np.sort(_vector(a, axis).filled_with_highest()), a.count)
 
 
+def _running_extreme(ufunc: np.ufunc, array: Any) -> Any:
+    return first_of(ufunc.accumulate(_vector(array).padded), array.count)
+
+
+for _ufunc in (np.minimum, np.maximum):
+    ragged_rule(_ufunc.accumulate)(partial(_running_extreme, _ufunc))
+
+
 @ragged_rule(np.flip, np.flipud)
 def _flip(m: Any) -> Any:
     return m[::-1]
@@ -245,6 +259,21 @@ def _setitem(x: Any, key: Any, new: Any) -> Any:
         x.assign(np.where(key, gather(new.padded.astype(x.dtype), key.cumsum() - 1), x))
     else:
         return _scatter(x, key, new)
+    return None
+
+
+@ragged_rule(operator.setitem)
+def _set_slice(x: Any, key: Any, new: Any) -> Any:
+    """As in ``out[: len(kept)] = kept``."""
+    if (type(x), type(key), type(new)) != (TracedArray, slice, Ragged):
+        return NotImplemented
+    if x.ndim != 1 or not x.size or key.step is not None:
+        return NotImplemented
+    (start, stop), steps = slice_bounds(key, x.size), np.arange(x.size)
+    if new.count != stop - start:
+        return NotImplemented
+    moved = gather(new.padded.astype(x.dtype), steps - start)
+    x.assign(np.where((steps >= start) & (steps < stop), moved, x))
     return None
 
 

@@ -12,7 +12,7 @@ from tensorkit._core.arrays import DType
 from tensorkit.lanes.primitives import REDUCE, SCAN
 from tensorkit.lanes.table.operands import as_dtype
 from tensorkit.lanes.tracer.library import reveal
-from tensorkit.lanes.tracer.rules import rule
+from tensorkit.lanes.tracer.rules import apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable, emit
 from tensorkit.lanes.tracer.values import array_of, lift, result_of
 from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, selected
@@ -76,10 +76,14 @@ def _test(reducer: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> 
     return reduce_along(reducer, a, axis, BOOL, keepdims)
 
 
+def _reduce_method(func: Any, array: Any, axis: Any = 0, dtype: Any = None, **kwargs: Any) -> Any:
+    return apply(func, array, axis, **kwargs, **({} if dtype is None else {"dtype": dtype}))
+
+
 def _declare(func: Any, handler: Callable[..., Any], ufunc: np.ufunc | None, *aliases: Any) -> None:
     rule(func, f"tensorkit:{func.__name__}", *aliases, method=func.__name__)(handler)
     if ufunc:
-        rule(ufunc.reduce)(lambda array, axis=0, **kwargs: handler(array, axis, **kwargs))
+        rule(ufunc.reduce)(partial(_reduce_method, func))
 
 
 _declare(np.sum, partial(_accumulate, np.sum), np.add)
@@ -169,6 +173,14 @@ def _scan(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:
 
 _declare(np.cumsum, partial(_scan, np.add), None)
 _declare(np.cumprod, partial(_scan, np.multiply), None)
+
+
+def _cumulative(ufunc: np.ufunc, x: Any, /, *, axis: Any = None, dtype: Any = None) -> Any:
+    return _scan(ufunc, x, axis, dtype) if lift(x).ndim == 1 else NotImplemented
+
+
+rule("numpy:cumulative_sum")(partial(_cumulative, np.add))
+rule("numpy:cumulative_prod")(partial(_cumulative, np.multiply))
 
 
 def _accumulate_method(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:

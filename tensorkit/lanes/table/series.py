@@ -7,14 +7,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorkit.lanes.table.creation import stored
+from tensorkit.lanes.table.fitting import paired
 from tensorkit.lanes.table.indexing import gather, search
 from tensorkit.lanes.table.operands import as_dtype, as_operand, common_dtype
 from tensorkit.lanes.tracer.guards import require
-from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged, first_of, same_count
 from tensorkit.lanes.tracer.rules import rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace, quietly
-from tensorkit.lanes.tracer.values import array_of, lift, result_of
+from tensorkit.lanes.tracer.values import TracedScalar, array_of, lift, result_of
 from tensorkit.lanes.tracer.vectors import FLOAT, INT, joined, repeated, section, selected
 
 _LONGEST_VARYING_RANGE = 1 << 12
@@ -156,6 +157,53 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
         if right is not None:
             y = np.where(x > gather(xp, last), _float64(right), y)
         return result_of(np.where((x != x) & (last > 0), x, y).value, x.shape)
+
+
+@rule("scipy.interpolate:interp1d", ragged=True)
+def _interp1d(
+    x: Any, y: Any, kind: Any = "linear", *, bounds_error: Any = None, fill_value: Any = np.nan
+) -> Any:
+    """Straight lines between points that differ by lane. Fixed points go to the batched engine."""
+    if kind != "linear" or not varies(x):
+        return NotImplemented
+    x, y = paired(x, y)
+    extends = isinstance(fill_value, str) and fill_value == "extrapolate" and not bounds_error
+    fills = fill_value if type(fill_value) is tuple else (fill_value, fill_value)
+    if x.dtype not in (FLOAT, INT) or y.dtype != FLOAT or not (extends or _are_two_numbers(fills)):
+        return NotImplemented
+    last = x.size - 1
+    require((np.isfinite(x) & np.isfinite(y)).all() & (last > 0), "interpolates NaN or one point")
+    x = x.astype(FLOAT)
+    x, y = (x.filled(np.inf), y.padded) if type(x) is Ragged else (x, y)
+    order = np.argsort(x, kind="stable")
+    x, y = gather(x, order), gather(y, order)
+    require((x[1:] > x[:-1]) | (x[1:] == np.inf), "interpolates between equal points")
+
+    def on_lines(points: Any) -> Any:
+        low = np.clip(search(x, points, "right") - 1, 0, last - 1)
+        x0, y0, x1, y1 = gather(x, low), gather(y, low), gather(x, low + 1), gather(y, low + 1)
+        with quietly():
+            found = np.where(points == x1, y1, (y1 - y0) / (x1 - x0) * (points - x0) + y0)
+        below, above = points < x[0], points > gather(x, last)
+        if extends:
+            return found
+        if bounds_error or bounds_error is None:
+            require(~(below | above), "interpolates outside its points")
+        return np.where(below, _float64(fills[0]), np.where(above, _float64(fills[1]), found))
+
+    def evaluate(points: Any) -> Any:
+        points = _float64(points)
+        if type(points) is Ragged:
+            return Ragged(on_lines(points.padded).value, points.count)
+        return on_lines(points)
+
+    return evaluate
+
+
+def _are_two_numbers(items: tuple[Any, ...]) -> bool:
+    return len(items) == 2 and all(
+        type(x) is TracedScalar or type(x) in (int, float) for x in items
+    )
 
 
 @rule(np.linspace)

@@ -16,20 +16,14 @@ from tensorkit.lanes.tracer.values import TracedArray, array_of, lift, result_of
 from tensorkit.lanes.tracer.vectors import cast, joined, selected
 
 _VIEWS = (
-    np.atleast_1d, np.atleast_2d, np.expand_dims, np.fliplr, np.flipud, np.flip, np.moveaxis,
-    np.rot90, np.squeeze, np.swapaxes, np.transpose, np.split, np.array_split, np.hsplit, np.vsplit,
+    np.atleast_1d, np.atleast_2d, np.atleast_3d, np.expand_dims, np.fliplr, np.flipud, np.flip,
+    np.moveaxis, np.rot90, np.squeeze, np.swapaxes, np.transpose, np.split, np.array_split,
+    np.hsplit, np.vsplit,
 )  # fmt: skip
 _READ_ONLY_VIEWS = (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view)
 _COPIES = (
-    np.delete,
-    np.repeat,
-    np.resize,
-    np.roll,
-    np.take,
-    np.tile,
-    np.fft.fftshift,
-    np.fft.ifftshift,
-)
+    np.delete, np.repeat, np.resize, np.roll, np.take, np.tile, np.fft.fftshift, np.fft.ifftshift,
+)  # fmt: skip
 _JOINS = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
 
 
@@ -91,6 +85,15 @@ PROPERTIES["T"] = np.transpose
 @rule(np.ndarray.transpose, method="transpose")
 def _transpose_method(a: Any, *axes: Any) -> Any:
     return _view(np.ndarray.transpose, a, *axes)
+
+
+@rule("scipy.linalg:toeplitz")
+def _toeplitz(c: Any, r: Any = None) -> Any:
+    c = lift(c)
+    r = c.conj() if r is None else lift(r)
+    if c.ndim != 1 or r.ndim != 1 or not c.size:
+        return NotImplemented
+    return np.concatenate([c[::-1], r[1:]])[np.arange(c.size)[::-1, None] + np.arange(r.size)]
 
 
 @rule(np.append)

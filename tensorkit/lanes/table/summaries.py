@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.table.fitting import paired
+from tensorkit.lanes.table.ordering import order_statistics
 from tensorkit.lanes.table.python_numbers import as_python
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, reveal
@@ -146,6 +147,17 @@ def _percentileofscore(a: Any, score: Any, kind: str = "rank") -> Any:
         "mean": below + up_to,
     }[kind]
     return np.where((a == a).all() & (score == score), doubled * (50.0 / a.size), np.nan)[()]
+
+
+@rule("scipy.stats:scoreatpercentile")
+def _scoreatpercentile(a: Any, per: Any) -> Any:
+    (a,), per = paired(a), reveal(per)
+    if np.ndim(per) or not 0 <= per <= 100:
+        return NotImplemented
+    place = per / 100 * (a.size - 1)
+    below = int(place)
+    weights = np.ones(1) if below == place else np.array([below + 1 - place, place - below])
+    return (order_statistics(a, below + np.arange(weights.size)) * weights).sum() / weights.sum()
 
 
 def _python_floats(data: Any) -> Any:
