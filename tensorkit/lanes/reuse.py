@@ -5,7 +5,7 @@ a few settings, and by the branches that the traced lane takes. All four are che
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -44,7 +44,7 @@ class Kept(NamedTuple):
 
 
 @lru_cache(maxsize=_MOST_SHELVES)
-def shelf(*key: Hashable) -> deque[Kept]:
+def shelf(*key: Any) -> deque[Kept]:
     """The latest traces under a key, newest first. The key need not tell functions apart."""
     return deque(maxlen=TRACES_PER_SHELF)
 
