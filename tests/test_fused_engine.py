@@ -5,6 +5,8 @@ import pytest
 from support import DTYPES, awkward_arrays, ints, normal, same, with_specials
 
 import tensorkit as tk
+from tensorkit.lanes.engines import streaming
+from tensorkit.lanes.engines.tiling import shape_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -23,6 +25,10 @@ EXACT = {
     "any and all": lambda v: [v.any(), v.all()],
     "z-score": lambda v: (v - v.mean()) / v.std(),
     "sum of squares": lambda v: np.sum(v * v),
+    "distance": lambda v: np.sum((v * 1.0 - v[::-1]) ** 2),
+    "distance to a constant": lambda v: np.sum((np.ones(len(v), v.dtype).cumsum() - v * 1.0) ** 2),
+    "rescaled": lambda v: v[::-1] * (v * 1.0 - v[0]) + (v * 1.0 - v[::-1]) / v.sum(),
+    "a difference read twice": lambda v: (d := v * 1.0 - 2) * d / (d / 3),
     "where": lambda v: np.where(v > v[0], v, v[-1]),
     "clip": lambda v: np.clip(v, v[0], 2),
     "reversed": lambda v: v[::-1] * v,
@@ -46,6 +52,12 @@ CLOSE = {
     "log and tanh": lambda v: np.log(abs(v * 1.0) + 1) * np.tanh(v * 1.0),
     "matvec": lambda v: np.arange(6.0).reshape(3, 2) @ np.resize(v, 2),
 }
+
+
+@pytest.fixture
+def streamed(monkeypatch):
+    """Stream lanes that are long enough to cut, whether or not that is faster."""
+    monkeypatch.setattr(streaming, "pays", lambda graph, tiling: shape_of(graph).longest > 1024)
 
 
 def check(name, axis, x):
@@ -72,10 +84,12 @@ def test_every_dtype(name, isa):
             check(name, axis, ints(*shape, dtype=dtype))
 
 
-@pytest.mark.parametrize("name", ["sum", "z-score", "extremes", "positions", "cumsum", "convolve"])
+@pytest.mark.parametrize(
+    "name", ["sum", "z-score", "distance", "prod", "extremes", "positions", "cumsum", "convolve"]
+)
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_every_remainder(name, dtype, isa):
-    for length in [*range(1, 36), 127, 128, 129, 143, 144, 257, 1000]:
+    for length in [*range(1, 36), 127, 128, 129, 143, 144, 257, 288, 1000, 1024]:
         lanes = 1 + length * 7 % 37
         check(name, 1, normal(lanes, length, dtype=dtype))
         check(name, 0, normal(length, lanes, dtype=dtype))
@@ -85,25 +99,50 @@ def test_every_remainder(name, dtype, isa):
 @pytest.mark.parametrize(
     "shape, axis", [((150_001,), 0), ((70_003, 3), 0), ((9000, 24), 0), ((2, 70_003), 1)]
 )
+@pytest.mark.usefixtures("streamed")
 def test_long_lanes(name, shape, axis, isa, threads):
     check(name, axis, normal(*shape, dtype="f4"))
 
 
+@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize("length", [70_001, 1_500_003])
+def test_one_long_lane_by_the_fastest_route(name, length):
+    check(name, 0, normal(length, dtype="f4"))
+
+
 @pytest.mark.parametrize("name", ["extremes", "positions", "sum", "skipping NaN"])
-def test_long_lanes_with_ties_and_nan(name):
+def test_long_lanes_with_ties_and_nan(name, streamed):
     x = ints(100_000, 9)
     x[[70_000, 90_000], 1], x[5, 2] = np.nan, np.inf
     check(name, 0, x)
     check(name, 1, x.T.copy())
 
 
-def test_long_lanes_mixed_with_short_vectors():
+def test_long_lanes_mixed_with_short_vectors(streamed):
     def func(v):
         scale = np.sort(v[:300]).sum()
         return (v - v.mean()) * scale + v[::-1].cumsum()[7]
 
     x = normal(200_000, 2)
     same(tk.apply_along_axis(func, 0, x), np.apply_along_axis(func, 0, x))
+
+
+def test_a_result_that_another_is_made_from_survives():
+    def func(v):
+        e = np.abs(v - v.max())
+        return e / e.sum(), e
+
+    x = normal(300, 40)
+    for got, want in zip(tk.map_lanes(func, x), zip(*map(func, x), strict=True), strict=True):
+        same(got, np.array(want))
+
+
+@pytest.mark.parametrize("func", [np.var, lambda v: np.exp(v - v.max())])
+def test_a_folded_subtraction_warns_under_its_own_name(func):
+    x = normal(300, 40)
+    x[200, 3] = np.inf
+    with pytest.warns(RuntimeWarning, match="invalid value encountered in subtract"):
+        tk.apply_along_axis(func, 1, x)
 
 
 @pytest.mark.parametrize("source", DTYPES)

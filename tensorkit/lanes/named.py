@@ -5,7 +5,7 @@ Each is traced once per dtype, length and parameters, and planned once per layou
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,8 @@ from tensorkit._core.arrays import Array, DType
 from tensorkit._core.front_door import per_layout
 from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
-from tensorkit._kernels.lanes import Walker
-from tensorkit.lanes.engines import fused, streaming
-from tensorkit.lanes.engines.execute import execute, pruned
-from tensorkit.lanes.engines.tiling import choose_tiling, run_tiles
+from tensorkit.lanes.engines.execute import plan
 from tensorkit.lanes.float_errors import FloatErrors
-from tensorkit.lanes.graph import Graph
 from tensorkit.lanes.layout import as_lanes, flat_lanes, new_result
 from tensorkit.lanes.tracer.recording import Recording, record
 from tensorkit.lanes.tracer.trace import Untraceable
@@ -32,29 +28,6 @@ def recorded(
     """The graph of ``func(*lanes, *params)``, for lanes of the given dtypes and lengths."""
     blanks = [np.broadcast_to(np.zeros((), dtype), length) for dtype, length in lanes]
     return record(lambda *traced: func(*traced, *params), blanks, results="several", sampled=False)
-
-
-def _prepared(
-    graph: Graph, operands: list[Array], outs: list[Array], in_place: Sequence[int]
-) -> Callable[[list[Array], list[Array]], FloatErrors]:
-    """`execute` for arrays that lie as these do, with its choices made."""
-    fuse = current_options().engine != "batched"
-    in_general = partial(execute, graph, fuse=fuse, in_place=in_place)
-    graph, used = pruned(graph)
-    live = [operands[position] for position in used]
-    fuses = fuse and all(out.size for out in outs) and fused.first_unfused(graph) is None
-    if not fuses or streaming.is_needed(graph, live, outs):
-        return in_general
-    tiling, _ = choose_tiling(graph, live + outs)
-    if in_place and len(tiling.lowered.warnings) > 1:  # Such a program may run a tile twice.
-        return in_general
-
-    def in_tiles(operands: list[Array], outs: list[Array]) -> FloatErrors:
-        errors = FloatErrors()
-        run_tiles(tiling, Walker([operands[position] for position in used] + outs), errors)
-        return errors
-
-    return in_tiles
 
 
 class NamedCall:
@@ -76,7 +49,8 @@ class NamedCall:
         self._ranks = [len(shape) for shape, _ in recording.results]
         self._n_flags = len(recording.graph.outputs) - len(outs)
         updated = range(len(arrays) if in_place else 0)
-        self._run = _prepared(recording.graph, *self._lanes(arrays, outs), updated)
+        fuse = current_options().engine != "batched"
+        self._run = plan(recording.graph, *self._lanes(arrays, outs), fuse, updated)
 
     def __call__(self, arrays: Sequence[Array], outs: Sequence[Array] = ()) -> Sequence[Array]:
         outs = outs or [memory.allocate_with(np.ndarray, *layout) for layout in self._layouts]

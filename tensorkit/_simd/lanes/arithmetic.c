@@ -3,27 +3,31 @@
 
 #include "maps.h"
 
-#define DEFINE_ARITHMETIC(T, square_root, magnitude)                                  \
+#define DEFINE_ARITHMETIC(T, square_root, magnitude)                                     \
     INLINE T larger_##T(T x, T y) { const T m = x > y ? x : y; return x != x ? x : m; }  \
     INLINE T smaller_##T(T x, T y) { const T m = x < y ? x : y; return x != x ? x : m; } \
-    BINARY_KERNEL(add_##T, T, T, x + y)                                               \
-    BINARY_KERNEL(subtract_##T, T, T, x - y)                                          \
-    BINARY_KERNEL(multiply_##T, T, T, x * y)                                          \
-    BINARY_KERNEL(divide_##T, T, T, x / y)                                            \
-    BINARY_KERNEL(maximum_##T, T, T, larger_##T(x, y))                                \
-    BINARY_KERNEL(minimum_##T, T, T, smaller_##T(x, y))                               \
-    BINARY_KERNEL(less_##T, u8, T, x < y)                                             \
-    BINARY_KERNEL(less_equal_##T, u8, T, x <= y)                                      \
-    BINARY_KERNEL(equal_##T, u8, T, x == y)                                           \
-    BINARY_KERNEL(not_equal_##T, u8, T, x != y)                                       \
-    UNARY_KERNEL(isnan_##T, u8, T, x != x)                                            \
-    UNARY_KERNEL(negative_##T, T, T, -x)                                              \
-    UNARY_KERNEL(absolute_##T, T, T, magnitude(x))                                    \
+    BINARY_KERNEL(add_##T, T, T, x + y)                                                  \
+    BINARY_KERNEL(subtract_##T, T, T, x - y)                                             \
+    BINARY_KERNEL(multiply_##T, T, T, x * y)                                             \
+    BINARY_KERNEL(divide_##T, T, T, x / y)                                               \
+    TERNARY_KERNEL(subtract_multiply_##T, T, T, (w - x) * y)                             \
+    TERNARY_KERNEL(subtract_divide_##T, T, T, (w - x) / y)                               \
+    BINARY_KERNEL(maximum_##T, T, T, larger_##T(x, y))                                   \
+    BINARY_KERNEL(minimum_##T, T, T, smaller_##T(x, y))                                  \
+    BINARY_KERNEL(less_##T, u8, T, x < y)                                                \
+    BINARY_KERNEL(less_equal_##T, u8, T, x <= y)                                         \
+    BINARY_KERNEL(equal_##T, u8, T, x == y)                                              \
+    BINARY_KERNEL(not_equal_##T, u8, T, x != y)                                          \
+    UNARY_KERNEL(isnan_##T, u8, T, x != x)                                               \
+    UNARY_KERNEL(negative_##T, T, T, -x)                                                 \
+    UNARY_KERNEL(absolute_##T, T, T, magnitude(x))                                       \
     UNARY_KERNEL(sqrt_##T, T, T, square_root(x))
 
-#define LIST_ARITHMETIC(T, size)                                                      \
+#define LIST_ARITHMETIC(T, size)                                                              \
     KERNEL(add_##T, "ee", size, size, size), KERNEL(subtract_##T, "ee", size, size, size),    \
     KERNEL(multiply_##T, "ee", size, size, size), KERNEL(divide_##T, "ee", size, size, size), \
+    KERNEL(subtract_multiply_##T, "eee", size, size, size, size),                             \
+    KERNEL(subtract_divide_##T, "eee", size, size, size, size),                               \
     KERNEL(maximum_##T, "ee", size, size, size), KERNEL(minimum_##T, "ee", size, size, size), \
     KERNEL(less_##T, "ee", 1, size, size), KERNEL(less_equal_##T, "ee", 1, size, size),       \
     KERNEL(equal_##T, "ee", 1, size, size), KERNEL(not_equal_##T, "ee", 1, size, size),       \
@@ -33,10 +37,10 @@
 DEFINE_ARITHMETIC(f32, sqrtf, fabsf)
 DEFINE_ARITHMETIC(f64, sqrt, fabs)
 
-MAP_KERNEL(where_1, u8, u8, 1, c ? x : y)
-MAP_KERNEL(where_2, u16, u16, 1, c ? x : y)
-MAP_KERNEL(where_4, u32, u32, 1, c ? x : y)
-MAP_KERNEL(where_8, u64, u64, 1, c ? x : y)
+TERNARY_KERNEL(where_1, u8, u8, w ? x : y)
+TERNARY_KERNEL(where_2, u8, u16, w ? x : y)
+TERNARY_KERNEL(where_4, u8, u32, w ? x : y)
+TERNARY_KERNEL(where_8, u8, u64, w ? x : y)
 
 const kernel_entry ISA_NAME(arithmetic)[] = {
     LIST_ARITHMETIC(f32, 4),

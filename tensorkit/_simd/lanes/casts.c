@@ -5,12 +5,12 @@
 typedef u8 b8;
 
 /* Between integers only the source's sign matters, so those targets are named as unsigned. */
-#define FROM_INTEGER(X, In, value)                                                   \
+#define FROM_INTEGER(X, In, value)                                                       \
     X(In, b8, x != 0) X(In, u8, (u8)value) X(In, u16, (u16)value) X(In, u32, (u32)value) \
     X(In, u64, (u64)value) X(In, f32, (f32)value) X(In, f64, (f64)value)
 
-#define FROM_FLOAT(X, In)                                                            \
-    X(In, b8, x != 0) X(In, u8, (u8)(i32)x) X(In, u16, (u16)(i32)x) X(In, i32, (i32)x)   \
+#define FROM_FLOAT(X, In)                                                              \
+    X(In, b8, x != 0) X(In, u8, (u8)(i32)x) X(In, u16, (u16)(i32)x) X(In, i32, (i32)x) \
     X(In, u32, (u32)x) X(In, i64, (i64)x) X(In, u64, (u64)x)
 
 #define EACH_CAST(X)                                                                 \

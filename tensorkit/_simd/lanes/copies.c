@@ -152,7 +152,7 @@ INLINE void swap_bytes(const tile *t, int size)
 }
 
 #define EACH_SIZE(X) X(1) X(2) X(4) X(8)
-#define DEFINE(size)                                        \
+#define DEFINE(size)                                          \
     static void copy_##size(const tile *t) { copy(t, size); } \
     static void swap_##size(const tile *t) { swap_bytes(t, size); }
 #define LIST(size) KERNEL(copy_##size, "e", size, size), KERNEL(swap_##size, "e", size, size),

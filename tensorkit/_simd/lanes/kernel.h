@@ -53,6 +53,21 @@ typedef struct {
 static inline ptrdiff_t at_most(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 static inline ptrdiff_t at_least(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
 
+/* Asks for `bytes` from `offset` past `at`. That need not be a valid address. */
+static inline void prefetch(const void *at, ptrdiff_t offset, int bytes)
+{
+    for (int line = 0; line < bytes; line += 64)
+        __builtin_prefetch((const void *)((size_t)at + offset + line), 0, 2);
+}
+
+/* In an elementwise kernel: the next tile follows the last row, or else each row. */
+static inline ptrdiff_t bytes_to_next_tile(const tile *t, int operand)
+{
+    const view v = t->views[operand];
+    const ptrdiff_t row = t->views[0].length * v.step;
+    return v.lane == row ? t->lanes * row : row;
+}
+
 #define STRINGIFY(name) #name
 #define KERNEL(name, lengths, ...) {STRINGIFY(name), name, lengths, {__VA_ARGS__}}
 

@@ -6,11 +6,11 @@
 
 typedef enum { ADD, MULTIPLY, MINIMUM, MAXIMUM } operation;
 
-/* What is reduced: the elements, their products with a second operand's, or those not NaN. */
-typedef enum { ELEMENTS, PRODUCTS, NUMBERS } terms;
+/* What is reduced: x, x without its NaNs, x * y, (x - y)^2, or that for one y to a lane. */
+typedef enum { ELEMENTS, NUMBERS, PRODUCTS, DISTANCES, DEVIATIONS } terms;
 
-#define BY_KIND(kind, of_elements, of_products, of_numbers) \
-    ((kind) == ELEMENTS ? NAME(of_elements) : (kind) == PRODUCTS ? NAME(of_products) : NAME(of_numbers))
+#define HAS_Y(kind) ((kind) >= PRODUCTS)
+#define WITH_Y(kind, x, y) ((kind) == PRODUCTS ? (x) * (y) : ((x) - (y)) * ((x) - (y)))
 
 /* What stands in for NaN, because it changes no result. */
 #define NEUTRAL(op) ((op) == ADD ? 0 : (op) == MINIMUM ? INFINITY : -INFINITY)
@@ -24,6 +24,9 @@ enum { LEAF = 128 };
 /* Lanes that are reduced side by side along their length, and at once across. */
 enum { SIDE_BY_SIDE = 4, STRIP_BYTES = 4096 };
 
+/* How far ahead a sweep along memory asks for it. */
+enum { AHEAD_BYTES = 2048 };
+
 /* Part number `part` of `parts` equal parts of each lane, from lane `first` on. */
 INLINE view part_of(view v, ptrdiff_t first, ptrdiff_t part, ptrdiff_t parts)
 {
@@ -36,6 +39,11 @@ INLINE view part_of(view v, ptrdiff_t first, ptrdiff_t part, ptrdiff_t parts)
 INLINE view section_of(view v, ptrdiff_t start, ptrdiff_t stride, ptrdiff_t length)
 {
     return (view){v.data + start * v.step, v.lane, v.step * stride, length};
+}
+
+INLINE view quarters_of(view v, ptrdiff_t start, ptrdiff_t length)
+{
+    return (view){v.data + start * v.step, length / 4 * v.step, v.step, length / 4};
 }
 
 #define NAME(name) PASTE(name, T)
@@ -62,7 +70,7 @@ INLINE view section_of(view v, ptrdiff_t start, ptrdiff_t stride, ptrdiff_t leng
 #define T u8
 #include "reductions_body.h"
 
-#define LIST_ORDERED(T)                                                                  \
+#define LIST_ORDERED(T)                                                                     \
     KERNEL(min_##T, "m", sizeof(T), sizeof(T)), KERNEL(max_##T, "m", sizeof(T), sizeof(T)), \
     KERNEL(argmin_##T, "m", 8, sizeof(T)), KERNEL(argmax_##T, "m", 8, sizeof(T))
 
@@ -72,14 +80,15 @@ INLINE view section_of(view v, ptrdiff_t start, ptrdiff_t stride, ptrdiff_t leng
     KERNEL(add_scan_##T, "=", size, size), KERNEL(multiply_scan_##T, "=", size, size),   \
     KERNEL(minimum_scan_##T, "=", size, size), KERNEL(maximum_scan_##T, "=", size, size)
 
-#define LIST_SKIPPING_NAN(T, size)                                                       \
-    KERNEL(nansum_##T, "m", size, size), KERNEL(nanmin_##T, "m", size, size),            \
-    KERNEL(nanmax_##T, "m", size, size)
+#define LIST_FLOATING(T, size)                                                              \
+    KERNEL(nansum_##T, "m", size, size), KERNEL(nanmin_##T, "m", size, size),               \
+    KERNEL(nanmax_##T, "m", size, size), KERNEL(sum_distances_##T, "mp", size, size, size), \
+    KERNEL(sum_deviations_##T, "m1", size, size, size)
 
 const kernel_entry ISA_NAME(reductions)[] = {
     LIST_ORDERED(f32), LIST_ORDERED(f64), LIST_ORDERED(i64),
     LIST_ORDERED(u64), LIST_ORDERED(i32), LIST_ORDERED(u8),
     LIST_ARITHMETIC(f32, 4), LIST_ARITHMETIC(f64, 8), LIST_ARITHMETIC(i64, 8),
-    LIST_SKIPPING_NAN(f32, 4), LIST_SKIPPING_NAN(f64, 8),
+    LIST_FLOATING(f32, 4), LIST_FLOATING(f64, 8),
     {0},
 };

@@ -11,7 +11,7 @@ INLINE T NAME(term)(view x, view y, ptrdiff_t l, ptrdiff_t i, operation op, term
     const T a = AT(T, x, l, i);
     if (kind == NUMBERS && IS_NAN(a))
         return (T)NEUTRAL(op);
-    return kind == PRODUCTS ? a * AT(T, y, l, i) : a;
+    return HAS_Y(kind) ? WITH_Y(kind, a, AT(T, y, l, i)) : a;
 }
 
 INLINE V NAME(terms)(view x, view y, ptrdiff_t l, ptrdiff_t i, operation op, terms kind)
@@ -21,11 +21,11 @@ INLINE V NAME(terms)(view x, view y, ptrdiff_t l, ptrdiff_t i, operation op, ter
     if (kind == NUMBERS)
         return SELECT(a == a, a, (T)NEUTRAL(op) - (V){0});
 #endif
-    if (kind != PRODUCTS)
+    if (!HAS_Y(kind))
         return a;
     if (y.lane == 0)
-        return a * AT(T, y, 0, i);
-    return a * *(const V *)&AT(T, y, l, i);
+        return WITH_Y(kind, a, AT(T, y, 0, i));
+    return WITH_Y(kind, a, *(const V *)&AT(T, y, l, i));
 }
 
 INLINE void NAME(fold_vectors)(T *acc, view x, view y, ptrdiff_t l, int count, operation op,
@@ -46,7 +46,7 @@ INLINE void NAME(fold_vectors)(T *acc, view x, view y, ptrdiff_t l, int count, o
 INLINE void NAME(fold_scalars)(T *acc, view x, view y, ptrdiff_t l, int count, operation op,
                                terms kind, int resume)
 {
-    T total[SIDE_BY_SIDE];
+    T total[2 * SIDE_BY_SIDE];
     for (int s = 0; s < count; s++)
         total[s] = resume ? acc[l + s] : NAME(term)(x, y, l + s, 0, op, kind);
     for (ptrdiff_t i = !resume; i < x.length; i++)
@@ -56,11 +56,16 @@ INLINE void NAME(fold_scalars)(T *acc, view x, view y, ptrdiff_t l, int count, o
         acc[l + s] = total[s];
 }
 
+INLINE int NAME(is_dense_across)(view x, view y)
+{
+    return x.lane == sizeof(T) && (y.lane == sizeof(T) || y.lane == 0);
+}
+
 /* Folds each lane's terms into `acc` in order, going on from what is there if `resume`. */
 INLINE void NAME(fold_across)(T *acc, view x, view y, ptrdiff_t lanes, operation op, terms kind,
                               int resume)
 {
-    const int dense = x.lane == sizeof(T) && (y.lane == sizeof(T) || y.lane == 0);
+    const int dense = NAME(is_dense_across)(x, y);
     const int interleaved = x.lane < x.step;
     const ptrdiff_t group = interleaved ? (lanes > 4 * WIDTH ? 1 : 8) * ROWS_AT_ONCE : x.length;
     if (dense)
@@ -73,6 +78,8 @@ INLINE void NAME(fold_across)(T *acc, view x, view y, ptrdiff_t lanes, operation
             NAME(fold_vectors)(acc, a, b, l, 4, op, kind, resume);
         for (; dense && l + WIDTH <= lanes; l += WIDTH)
             NAME(fold_vectors)(acc, a, b, l, 1, op, kind, resume);
+        for (; op == MULTIPLY && l + 2 * SIDE_BY_SIDE <= lanes; l += 2 * SIDE_BY_SIDE)
+            NAME(fold_scalars)(acc, a, b, l, 2 * SIDE_BY_SIDE, op, kind, resume);
         for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE)
             NAME(fold_scalars)(acc, a, b, l, SIDE_BY_SIDE, op, kind, resume);
         for (; l < lanes; l++)
@@ -86,59 +93,109 @@ INLINE int NAME(rows_touch)(view x, ptrdiff_t lanes)
     return x.lane == sizeof(T) && x.step == lanes * x.lane;
 }
 
-INLINE void NAME(add_leaf_across)(T *restrict total, view x, view y, ptrdiff_t lanes, terms kind)
+/* A leaf whose accumulators stay in registers, for one vector of lanes after another. */
+INLINE void NAME(add_leaf_by_columns)(T *restrict total, view x, view y, ptrdiff_t lanes,
+                                      terms kind)
 {
+    for (ptrdiff_t next = 0; next < lanes; next += WIDTH) {
+        const ptrdiff_t l = at_most(next, lanes - WIDTH);
+        V r[8];
+        for (int j = 0; j < 8; j++)
+            r[j] = NAME(terms)(x, y, l, j, ADD, kind);
+        ptrdiff_t i = 8;
+        for (; i + 8 <= x.length; i += 8)
+            for (int j = 0; j < 8; j++)
+                r[j] += NAME(terms)(x, y, l, i + j, ADD, kind);
+        V sum = ((r[0] + r[1]) + (r[2] + r[3])) + ((r[4] + r[5]) + (r[6] + r[7]));
+        for (; i < x.length; i++)
+            sum += NAME(terms)(x, y, l, i, ADD, kind);
+        *(V *)(total + l) = sum;
+    }
+}
+
+/* A leaf that follows memory. Eight rows that touch are one row of all eight accumulators. */
+INLINE void NAME(add_leaf_by_rows)(T *restrict total, view x, view y, ptrdiff_t lanes, terms kind)
+{
+    T accumulators[8 * STRIP], centres[8 * WIDTH];
     const ptrdiff_t rounds = x.length / 8;
-    const int together = NAME(rows_touch)(x, lanes) && NAME(rows_touch)(y, lanes);
-    T accumulators[8 * STRIP];
-    const T *r = accumulators;
-    if (together && rounds == 1 && kind == ELEMENTS)
-        r = (const T *)x.data;
-    else if (rounds)
+    view eights = y;
+    int together = NAME(rows_touch)(x, lanes);
+    if (kind == DISTANCES && together && y.step == 0 && lanes < WIDTH) {
+        for (int j = 0; j < 8; j++)
+            for (ptrdiff_t l = 0; l < lanes; l++)
+                centres[j * lanes + l] = AT(T, y, l, 0);
+        eights = (view){(char *)centres, sizeof(T), 0, 1};
+    } else {
+        together &= NAME(rows_touch)(y, lanes);
+    }
+    if (rounds) {
         for (int j = 0; j < (together ? 1 : 8); j++)
             NAME(fold_across)(accumulators + j * lanes, section_of(x, j, 8, rounds),
-                              section_of(y, j, 8, rounds), together ? 8 * lanes : lanes, ADD,
+                              section_of(eights, j, 8, rounds), together ? 8 * lanes : lanes, ADD,
                               kind, 0);
-    if (rounds)
+        const T *r = accumulators;
         for (ptrdiff_t l = 0; l < lanes; l++, r++)
             total[l] = ((r[0] + r[lanes]) + (r[2 * lanes] + r[3 * lanes]))
                        + ((r[4 * lanes] + r[5 * lanes]) + (r[6 * lanes] + r[7 * lanes]));
+    }
     if (x.length % 8)
         NAME(fold_across)(total, section_of(x, 8 * rounds, 1, x.length % 8),
                           section_of(y, 8 * rounds, 1, x.length % 8), lanes, ADD, kind,
                           rounds > 0);
 }
 
-#define LEAF_ACROSS(name, kind)                                                               \
-    static __attribute__((unused)) void NAME(name)(T *total, view x, view y, ptrdiff_t lanes) \
-    {                                                                                         \
-        NAME(add_leaf_across)(total, x, kind == PRODUCTS ? y : x, lanes, kind);               \
+/* Columns suit a leaf of few rows or of short ones, which the cache holds while they are walked. */
+INLINE void NAME(add_leaf_across)(T *total, view x, view y, ptrdiff_t lanes, terms kind)
+{
+    const int is_small = x.length < 2 * ROWS_AT_ONCE || (size_t)x.step <= 256;
+    if (!(is_small && x.length >= 8 && lanes >= WIDTH && NAME(is_dense_across)(x, y)))
+        NAME(add_leaf_by_rows)(total, x, y, lanes, kind);
+    else if (HAS_Y(kind) && y.lane == 0)
+        NAME(add_leaf_by_columns)(total, (view){x.data, sizeof(T), x.step, x.length},
+                                  (view){y.data, 0, y.step, y.length}, lanes, kind);
+    else
+        NAME(add_leaf_by_columns)(total, (view){x.data, sizeof(T), x.step, x.length},
+                                  (view){y.data, sizeof(T), y.step, y.length}, lanes, kind);
+}
+
+typedef void NAME(leaf)(T *, const view *, const view *, ptrdiff_t, ptrdiff_t, ptrdiff_t);
+
+#define LEAF_ACROSS(name, kind)                                                           \
+    KERNEL_FUNCTION NAME(name)(T *total, const view *x, const view *y, ptrdiff_t start,   \
+                               ptrdiff_t length, ptrdiff_t lanes)                         \
+    {                                                                                     \
+        NAME(add_leaf_across)(total, section_of(*x, start, 1, length),                    \
+                              section_of(HAS_Y(kind) ? *y : *x, start, 1, length), lanes, \
+                              kind);                                                      \
     }
-LEAF_ACROSS(sum_leaf_across, ELEMENTS)
-LEAF_ACROSS(dot_leaf_across, PRODUCTS)
-LEAF_ACROSS(nansum_leaf_across, NUMBERS)
+LEAF_ACROSS(elements_across, ELEMENTS)
+LEAF_ACROSS(numbers_across, NUMBERS)
+LEAF_ACROSS(products_across, PRODUCTS)
+LEAF_ACROSS(distances_across, DISTANCES)
 
 /* NumPy's pairwise order: halves, cut at a multiple of eight, down to leaves. */
-static __attribute__((unused)) void NAME(add_pairwise)(T *restrict total, view x, view y,
-                                                       ptrdiff_t lanes,
-                                                       void leaf(T *, view, view, ptrdiff_t))
+KERNEL_FUNCTION NAME(add_pairwise)(T *restrict total, const view *x, const view *y,
+                                   ptrdiff_t start, ptrdiff_t length, ptrdiff_t lanes,
+                                   NAME(leaf) *leaf)
 {
-    if (x.length <= LEAF)
-        return leaf(total, x, y, lanes);
-    const ptrdiff_t half = x.length / 16 * 8, rest = x.length - half;
+    if (length <= LEAF)
+        return leaf(total, x, y, start, length, lanes);
+    const ptrdiff_t half = length / 16 * 8;
     T right[lanes];
-    NAME(add_pairwise)(total, section_of(x, 0, 1, half), section_of(y, 0, 1, half), lanes, leaf);
-    NAME(add_pairwise)(right, section_of(x, half, 1, rest), section_of(y, half, 1, rest), lanes,
-                       leaf);
+    NAME(add_pairwise)(total, x, y, start, half, lanes, leaf);
+    NAME(add_pairwise)(right, x, y, start + half, length - half, lanes, leaf);
     for (ptrdiff_t l = 0; l < lanes; l++)
         total[l] += right[l];
 }
 
 INLINE void NAME(sum_across)(T *total, view x, view y, ptrdiff_t lanes, terms kind)
 {
-    const int swap = x.lane == 0; /* Only the second factor may be shared by all lanes. */
-    NAME(add_pairwise)(total, swap ? y : x, swap ? x : y, lanes,
-                       BY_KIND(kind, sum_leaf_across, dot_leaf_across, nansum_leaf_across));
+    NAME(leaf) *const leaves[] = {
+        NAME(elements_across), NAME(numbers_across), NAME(products_across),
+        NAME(distances_across), NAME(distances_across),
+    };
+    const int swap = x.lane == 0; /* Only the second operand may be shared by all lanes. */
+    NAME(add_pairwise)(total, swap ? &y : &x, swap ? &x : &y, 0, x.length, lanes, leaves[kind]);
 }
 
 /* How many rows to take for one, where order does not matter: enough to fill the vectors. */

@@ -25,7 +25,7 @@ INLINE void NAME(combine_eights)(T *out, H r[][PARTS], int count, operation op)
 {
 #if defined(X86)
     if (count == 4 && sizeof(T) == 4) {
-#define EVEN_WITH_ODD(a, b)                                                   \
+#define EVEN_WITH_ODD(a, b)                                                        \
     NAME(combine_narrow)(op, (H)_mm256_shuffle_ps((__m256)(a), (__m256)(b), 0x88), \
                          (H)_mm256_shuffle_ps((__m256)(a), (__m256)(b), 0xdd))
         const H ab = EVEN_WITH_ODD(r[0][0], r[1][0]), cd = EVEN_WITH_ODD(r[2][0], r[3][0]);
@@ -67,89 +67,117 @@ INLINE H NAME(narrow_terms)(view x, view y, ptrdiff_t l, ptrdiff_t i, operation 
     const H a = *(const H *)(&AT(T, x, l, 0) + i);
     if (kind == NUMBERS)
         return SELECT(a == a, a, (T)NEUTRAL(op) - (H){0});
-    if (kind != PRODUCTS)
+    if (!HAS_Y(kind))
         return a;
-    return a * *(const H *)(&AT(T, y, l, 0) + i);
+    if (kind == DEVIATIONS)
+        return WITH_Y(kind, a, AT(T, y, l, 0));
+    return WITH_Y(kind, a, *(const H *)(&AT(T, y, l, 0) + i));
+}
+
+/* Terms `i` to `i + 8` of a lane, into its eight accumulators. */
+INLINE void NAME(fold_eight)(H r[], view x, view y, ptrdiff_t l, ptrdiff_t i, operation op,
+                             terms kind, int resume)
+{
+    for (int p = 0; p < PARTS; p++) {
+        const H next = NAME(narrow_terms)(x, y, l, i + p * NARROW, op, kind);
+        r[p] = resume ? NAME(combine_narrow)(op, r[p], next) : next;
+    }
 }
 
 /* Several lanes side by side keep the adders busy and share the final shuffles. */
-INLINE void NAME(fold_eights)(T *out, view x, view y, ptrdiff_t l, int count, operation op,
-                              terms kind)
+INLINE void NAME(fold_lanes)(T *out, view x, view y, ptrdiff_t l, int count, operation op,
+                             terms kind)
 {
     H r[SIDE_BY_SIDE][PARTS];
     for (int s = 0; s < count; s++)
-        for (int p = 0; p < PARTS; p++)
-            r[s][p] = NAME(narrow_terms)(x, y, l + s, p * NARROW, op, kind);
+        NAME(fold_eight)(r[s], x, y, l + s, 0, op, kind, 0);
     ptrdiff_t i = 8;
     for (; i + 8 <= x.length; i += 8)
         for (int s = 0; s < count; s++)
-            for (int p = 0; p < PARTS; p++) {
-                const H next = NAME(narrow_terms)(x, y, l + s, i + p * NARROW, op, kind);
-                r[s][p] = NAME(combine_narrow)(op, r[s][p], next);
-            }
+            NAME(fold_eight)(r[s], x, y, l + s, i, op, kind, 1);
     NAME(combine_eights)(out + l, r, count, op);
     for (; i < x.length; i++)
         for (int s = 0; s < count; s++)
             out[l + s] = NAME(combine)(op, out[l + s], NAME(term)(x, y, l + s, i, op, kind));
 }
 
-INLINE void NAME(fold_along)(T *restrict out, view x, view y, ptrdiff_t lanes, operation op,
-                             terms kind)
+/* NumPy's pairwise sum of part of `count` lanes. Leaves are hot, so the recursion stays light.
+ * Where one lane falls into equal quarters, they go to `many` as if they were lanes. */
+#define PAIRWISE_ALONG(name, many, count, kind)                                                \
+    static void NAME(name)(T *restrict total, const view *x, const view *y, ptrdiff_t start,   \
+                           ptrdiff_t length)                                                   \
+    {                                                                                          \
+        if (length <= LEAF)                                                                    \
+            return NAME(fold_lanes)(total, section_of(*x, start, 1, length),                   \
+                                    section_of(*y, start, 1, length), 0, count, ADD, kind);    \
+        if (count == 1 && length % 32 == 0 && length > 2 * LEAF) {                             \
+            const view a = quarters_of(*x, start, length), b = quarters_of(*y, start, length); \
+            T q[4];                                                                            \
+            NAME(many)(q, &a, &b, 0, a.length);                                                \
+            *total = (q[0] + q[1]) + (q[2] + q[3]);                                            \
+            return;                                                                            \
+        }                                                                                      \
+        const ptrdiff_t half = length / 16 * 8;                                                \
+        T right[count];                                                                        \
+        NAME(name)(total, x, y, start, half);                                                  \
+        NAME(name)(right, x, y, start + half, length - half);                                  \
+        for (int s = 0; s < count; s++)                                                        \
+            total[s] += right[s];                                                              \
+    }
+#define SUMS_ALONG(name, kind)                                         \
+    PAIRWISE_ALONG(name##_of_many, name##_of_many, SIDE_BY_SIDE, kind) \
+    PAIRWISE_ALONG(name##_of_one, name##_of_many, 1, kind)
+SUMS_ALONG(elements, ELEMENTS)
+SUMS_ALONG(numbers, NUMBERS)
+SUMS_ALONG(products, PRODUCTS)
+SUMS_ALONG(distances, DISTANCES)
+SUMS_ALONG(deviations, DEVIATIONS)
+
+INLINE void NAME(add_long_lanes)(T *out, view x, view y, ptrdiff_t lanes, terms kind)
 {
-    ptrdiff_t l = 0;
-    for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE)
-        NAME(fold_eights)(out, x, y, l, SIDE_BY_SIDE, op, kind);
-    for (; l < lanes; l++)
-        NAME(fold_eights)(out, x, y, l, 1, op, kind);
+    void (*const sums[][2])(T *, const view *, const view *, ptrdiff_t, ptrdiff_t) = {
+        {NAME(elements_of_one), NAME(elements_of_many)},
+        {NAME(numbers_of_one), NAME(numbers_of_many)},
+        {NAME(products_of_one), NAME(products_of_many)},
+        {NAME(distances_of_one), NAME(distances_of_many)},
+        {NAME(deviations_of_one), NAME(deviations_of_many)},
+    };
+    for (ptrdiff_t l = 0; l < lanes;) {
+        const view a = part_of(x, l, 0, 1), b = part_of(y, l, 0, 1);
+        const int many = l + SIDE_BY_SIDE <= lanes;
+        sums[kind][many](out + l, &a, &b, 0, x.length);
+        l += many ? SIDE_BY_SIDE : 1;
+    }
 }
 
-/* NumPy's pairwise sum of part of `count` lanes. Leaves are hot, so the recursion stays light. */
-#define PAIRWISE_ALONG(name, count, kind)                                                        \
-    static void NAME(name)(T *restrict total, const view *x, const view *y, ptrdiff_t start,     \
-                           ptrdiff_t length)                                                     \
-    {                                                                                            \
-        if (length <= LEAF)                                                                      \
-            return NAME(fold_eights)(total, section_of(*x, start, 1, length),                    \
-                                     section_of(*y, start, 1, length), 0, count, ADD, kind);     \
-        const ptrdiff_t half = length / 16 * 8;                                                  \
-        T right[count];                                                                          \
-        NAME(name)(total, x, y, start, half);                                                    \
-        NAME(name)(right, x, y, start + half, length - half);                                    \
-        for (int s = 0; s < count; s++)                                                          \
-            total[s] += right[s];                                                                \
-    }
-PAIRWISE_ALONG(sum_of_one, 1, ELEMENTS)
-PAIRWISE_ALONG(dot_of_one, 1, PRODUCTS)
-PAIRWISE_ALONG(nansum_of_one, 1, NUMBERS)
-PAIRWISE_ALONG(sum_of_many, SIDE_BY_SIDE, ELEMENTS)
-PAIRWISE_ALONG(dot_of_many, SIDE_BY_SIDE, PRODUCTS)
-PAIRWISE_ALONG(nansum_of_many, SIDE_BY_SIDE, NUMBERS)
-
-INLINE void NAME(reduce_along)(T *out, view x, view y, ptrdiff_t lanes, operation op, terms kind)
+/* Order does not matter here, so the accumulators start from the ragged end. */
+INLINE T NAME(extreme_of_long_lane)(view x, ptrdiff_t l, operation op, terms kind)
 {
-    if (x.length > LEAF && op == ADD) {
-        for (ptrdiff_t l = 0; l < lanes;) {
-            const view a = part_of(x, l, 0, 1), b = part_of(y, l, 0, 1);
-            if (l + SIDE_BY_SIDE <= lanes) {
-                BY_KIND(kind, sum_of_many, dot_of_many, nansum_of_many)(out + l, &a, &b, 0, x.length);
-                l += SIDE_BY_SIDE;
-            } else {
-                BY_KIND(kind, sum_of_one, dot_of_one, nansum_of_one)(out + l, &a, &b, 0, x.length);
-                l += 1;
-            }
-        }
-    } else if (x.length <= LEAF) {
-        NAME(fold_along)(out, x, y, lanes, op, kind);
-    } else {
-        /* Order does not matter, so a long lane is taken as four overlapping quarters. */
-        const ptrdiff_t stride = x.length / 4, length = x.length - 3 * stride;
-        for (ptrdiff_t l = 0; l < lanes; l++) {
-            const view quarters = {&AT(char, x, l, 0), stride * x.step, x.step, length};
-            T q[4];
-            NAME(fold_eights)(q, quarters, quarters, 0, 4, op, kind);
-            out[l] = NAME(combine)(op, NAME(combine)(op, q[0], q[1]), NAME(combine)(op, q[2], q[3]));
-        }
+    H r[4][PARTS];
+    for (int s = 0; s < 4; s++)
+        NAME(fold_eight)(r[s], x, x, l, x.length - 32 + 8 * s, op, kind, 0);
+    for (ptrdiff_t i = 0; i + 32 < x.length; i += 32) {
+        prefetch(&AT(T, x, l, 0) + i, AHEAD_BYTES, 32 * sizeof(T));
+        for (int s = 0; s < 4; s++)
+            NAME(fold_eight)(r[s], x, x, l, i + 8 * s, op, kind, 1);
     }
+    T q[4];
+    NAME(combine_eights)(q, r, 4, op);
+    return NAME(combine)(op, NAME(combine)(op, q[0], q[1]), NAME(combine)(op, q[2], q[3]));
+}
+
+INLINE void NAME(reduce_along)(T *restrict out, view x, view y, ptrdiff_t lanes, operation op,
+                               terms kind)
+{
+    ptrdiff_t l = 0;
+    if (x.length > LEAF && op == ADD)
+        return NAME(add_long_lanes)(out, x, y, lanes, kind);
+    for (; x.length > LEAF && l < lanes; l++)
+        out[l] = NAME(extreme_of_long_lane)(x, l, op, kind);
+    for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE)
+        NAME(fold_lanes)(out, x, y, l, SIDE_BY_SIDE, op, kind);
+    for (; l < lanes; l++)
+        NAME(fold_lanes)(out, x, y, l, 1, op, kind);
 }
 
 #else

@@ -19,7 +19,11 @@ INLINE V NAME(combine_vectors)(operation op, V a, V b)
 {
     if (op == ADD || op == MULTIPLY)
         return op == ADD ? a + b : a * b;
-#if IS_FLOAT
+#if IS_FLOAT && defined(X86)
+    const V chosen = (op == MINIMUM ? PASTE(X86(min), X86_SUFFIX)(a, b)
+                                    : PASTE(X86(max), X86_SUFFIX)(a, b));
+    return SELECT(a != a, a, chosen);
+#elif IS_FLOAT
     return SELECT((op == MINIMUM ? a < b : a > b) | (a != a), a, b);
 #else
     return SELECT(op == MINIMUM ? a < b : a > b, a, b);
@@ -36,10 +40,11 @@ INLINE void NAME(reduce)(const tile *t, operation op, terms kind)
         for (ptrdiff_t first = 0; first < t->lanes; first += STRIP) {
             const ptrdiff_t lanes = at_most(t->lanes - first, STRIP);
             const view x = part_of(t->views[1], first, part, out.length);
-            const view y = part_of(t->views[kind == PRODUCTS ? 2 : 1], first, part, out.length);
+            const view y = part_of(t->views[HAS_Y(kind) ? 2 : 1], first, part, out.length);
             T results[STRIP];
             /* A product keeps NumPy's order, one factor after another. */
-            if (x.step == sizeof(T) && y.step == sizeof(T) && x.length >= 8 && op != MULTIPLY)
+            const int dense = x.step == sizeof(T) && (y.step == sizeof(T) || kind == DEVIATIONS);
+            if (dense && x.length >= 8 && op != MULTIPLY)
                 NAME(reduce_along)(results, x, y, lanes, op, kind);
             else if (op == ADD)
                 NAME(sum_across)(results, x, y, lanes, kind);
@@ -59,6 +64,8 @@ INLINE void NAME(reduce)(const tile *t, operation op, terms kind)
 
 KERNEL_FUNCTION NAME(sum)(const tile *t) { NAME(reduce)(t, ADD, ELEMENTS); }
 KERNEL_FUNCTION NAME(dot)(const tile *t) { NAME(reduce)(t, ADD, PRODUCTS); }
+KERNEL_FUNCTION NAME(sum_distances)(const tile *t) { NAME(reduce)(t, ADD, DISTANCES); }
+KERNEL_FUNCTION NAME(sum_deviations)(const tile *t) { NAME(reduce)(t, ADD, DEVIATIONS); }
 KERNEL_FUNCTION NAME(prod)(const tile *t) { NAME(reduce)(t, MULTIPLY, ELEMENTS); }
 KERNEL_FUNCTION NAME(min)(const tile *t) { NAME(reduce)(t, MINIMUM, ELEMENTS); }
 KERNEL_FUNCTION NAME(max)(const tile *t) { NAME(reduce)(t, MAXIMUM, ELEMENTS); }

@@ -22,9 +22,18 @@ static const f64 log_series_f64[] = {
     0.28571428628810996, 0.39999999999893221, 0.66666666666666696,
 };
 
+/* A polynomial is one long chain of dependent steps, more than a CPU looks ahead. So each step is
+ * written for `n` vectors side by side. */
+enum { AT_ONCE = 4 };
+#define EACH(v) _Pragma("GCC unroll 8") for (int v = 0; v < n; v++)
+
+/* What is subtracted from the argument first: nothing, one number for each row, or a row. */
+typedef enum { NO_SHIFT, ONE_SHIFT, EACH_SHIFT } shifting;
+
 /* LN2_HIGH has so few bits that its product with any exponent is exact. */
 #define T f32
 #define Bits vec_i32
+#define Unsigned vec_u32
 #define MANTISSA_BITS 23
 #define SMALLEST_NORMAL 0x1p-126f
 #define LARGEST_ORDINARY_EXPONENT 86
@@ -35,6 +44,7 @@ static const f64 log_series_f64[] = {
 
 #define T f64
 #define Bits vec_i64
+#define Unsigned vec_u64
 #define MANTISSA_BITS 52
 #define SMALLEST_NORMAL 0x1p-1022
 #define LARGEST_ORDINARY_EXPONENT 707
@@ -46,5 +56,6 @@ static const f64 log_series_f64[] = {
 const kernel_entry ISA_NAME(transcendentals)[] = {
     KERNEL(exp_f32, "e", 4, 4), KERNEL(log_f32, "e", 4, 4), KERNEL(tanh_f32, "e", 4, 4),
     KERNEL(exp_f64, "e", 8, 8), KERNEL(log_f64, "e", 8, 8), KERNEL(tanh_f64, "e", 8, 8),
+    KERNEL(subtract_exp_f32, "ee", 4, 4, 4), KERNEL(subtract_exp_f64, "ee", 8, 8, 8),
     {0},
 };

@@ -44,12 +44,25 @@ class Place(NamedTuple):
         return self._replace(length=length, start=self.start + start * self.step, step=step)
 
 
+class Blame(NamedTuple):
+    """How to report the floating-point errors of an instruction."""
+
+    name: str
+    quiet: int
+    invalid_in: str | None  # Another name, for invalid values.
+
+    def assign(self, met: int, errors: float_errors.FloatErrors) -> None:
+        met &= ~self.quiet
+        invalid = met & float_errors.BITS["invalid"]
+        errors.add(self.name, met - invalid)
+        errors.add(self.invalid_in or self.name, invalid)
+
+
 class Call(NamedTuple):
     routine: Routine
     param: int
     places: Sequence[Place]  # Results first.
-    name: str  # For warnings, as is `quiet`.
-    quiet: int
+    blame: Blame
 
 
 def type_code(dtype: DType) -> str:
@@ -72,10 +85,18 @@ class Assembler:
         across = self.across if across is None else across
         return Place(Buffer(length, dtype.itemsize, across, chunking), dtype, length)
 
-    def call(self, routine: str | Routine, *places: Place, param: int = 0, quiet: int = 0) -> Place:
+    def call(
+        self,
+        routine: str | Routine,
+        *places: Place,
+        param: int = 0,
+        quiet: int = 0,
+        invalid_in: str | None = None,
+    ) -> Place:
         """Call a routine on a result and its operands, and return the result."""
         routine = routines[routine] if isinstance(routine, str) else routine
-        self.calls.append(Call(routine, param, places, self.name, self.quiet | quiet))
+        blame = Blame(self.name, self.quiet | quiet, invalid_in)
+        self.calls.append(Call(routine, param, places, blame))
         return places[0]
 
     def copy(self, target: Place, source: Place) -> Place:
@@ -96,6 +117,20 @@ class Assembler:
         quiet = float_errors.ALL if new.kind == "b" else 0
         return self.call(name, self.new(dtype, source.length), source, quiet=quiet)
 
+    def start_in_output(self, buffer: Buffer) -> None:
+        """Compute in an output array the values that its `buffer` would be made from in place.
+
+        That spares a slot, and the array's cache misses overlap with the earliest step.
+        """
+        last_use = _last_uses(self.calls)
+        for call in reversed(self.calls):
+            result = call.places[0]
+            if result.buffer is buffer and call.routine.lengths.startswith("e"):
+                ending = (x.buffer for x in call.places[1:] if last_use[x.buffer] is call)
+                spare = (x for x in ending if x.operand < 0 and _can_overwrite(result, x, call))
+                buffer = next(spare, buffer)
+                buffer.operand = result.buffer.operand
+
     def assemble(self, n_inputs: int, n_operands: int) -> tuple[Program, int]:
         """The program, and the bytes of scratch that it needs for each lane."""
         slots = _assign_slots(self.calls)
@@ -110,9 +145,13 @@ def _encoded(places: Sequence[Place]) -> Sequence[tuple[int, ...]]:
     ]
 
 
+def _last_uses(calls: Sequence[Call]) -> dict[Buffer, Call]:
+    return {place.buffer: call for call in calls for place in call.places}
+
+
 def _assign_slots(calls: Sequence[Call]) -> list[int]:
     """Give each scratch buffer a slot, and return the slots' sizes. Few slots keep a tile in L1."""
-    last_use = {place.buffer: call for call in calls for place in call.places}
+    last_use = _last_uses(calls)
     sizes: list[int] = []
     free: dict[int, list[int]] = defaultdict(list)
     for call in calls:

@@ -1,20 +1,24 @@
 """The way into the graph engines: fuse what has instructions, and batch the rest."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.front_door import per_layout
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines import batched, fused
+from tensorkit.lanes.engines.tiling import Runner
 from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.graph import Graph
 from tensorkit.lanes.layout import blocks
 
 # An update in place goes through a buffer of this size, which stays in the cache.
 _UPDATE_BYTES = 4 << 20
+
+Plan = Callable[[Sequence[Array], Sequence[Array]], FloatErrors]
 
 
 @lru_cache(maxsize=512)
@@ -37,36 +41,57 @@ def execute(
     Operands are 1-D constants, or lanes with the same leading dimensions as `outs`. Outs overlap
     nothing, except that an out may be the very lanes of an operand listed in `in_place`.
     """
-    errors = FloatErrors()
-    if not all(out.size for out in outs):
-        filled = [index for index, out in zip(graph.outputs, outs, strict=True) if out.size]
-        graph, outs = Graph(graph.nodes, filled), [out for out in outs if out.size]
-    if not outs:
+    return _cached_plan([*operands, *outs], graph, fuse, tuple(in_place))(operands, outs)
+
+
+@per_layout
+def _cached_plan(arrays: list[Array], graph: Graph, fuse: bool, in_place: Sequence[int]) -> Plan:
+    count = len(arrays) - len(graph.outputs)
+    return plan(graph, arrays[:count], arrays[count:], fuse, in_place)
+
+
+def plan(
+    graph: Graph,
+    operands: Sequence[Array],
+    outs: Sequence[Array],
+    fuse: bool,
+    in_place: Sequence[int],
+) -> Plan:
+    """`execute` for any arrays that lie as these do, with its choices made. It keeps none."""
+    filled = [position for position, out in enumerate(outs) if out.size]
+    if not filled:
+        return lambda operands, outs: FloatErrors()
+    graph, used = pruned(Graph(graph.nodes, [graph.outputs[position] for position in filled]))
+    overwrites = not set(used).isdisjoint(in_place)
+    live = [operands[i] for i in used], [outs[i] for i in filled]
+    runner = _runner(graph, *live, fuse, overwrites)
+
+    def run(operands: Sequence[Array], outs: Sequence[Array]) -> FloatErrors:
+        errors = FloatErrors()
+        runner([operands[i] for i in used], [outs[i] for i in filled], errors)
         return errors
-    graph, used = pruned(graph)
-    live = [operands[position] for position in used]
-    if in_place and not set(used).isdisjoint(in_place):
-        _update(graph, live, outs, fuse, errors)
-    else:
-        _run(graph, live, outs, fuse, errors)
-    return errors
+
+    return run
 
 
-def _run(
-    graph: Graph, operands: Sequence[Array], outs: Sequence[Array], fuse: bool, errors: FloatErrors
-) -> None:
-    if fuse and fused.first_unfused(graph) is None:
-        fused.run(graph, operands, outs, errors)
-    else:
-        batched.run(graph, operands, outs, errors, fuse=fuse)
+def _runner(
+    graph: Graph, operands: Sequence[Array], outs: Sequence[Array], fuse: bool, overwrites: bool
+) -> Runner:
+    fuses = fuse and fused.first_unfused(graph) is None
+    if fuses and not overwrites:
+        return fused.prepare(graph, operands, outs)
+    if fuses and (runner := fused.prepare_in_place(graph, operands, outs)):
+        return runner
+    general = partial(fused.run, graph) if fuses else partial(batched.run, graph, fuse=fuse)
+    return partial(_through_buffers, general) if overwrites else general
 
 
-def _update(
-    graph: Graph, operands: Sequence[Array], outs: Sequence[Array], fuse: bool, errors: FloatErrors
+def _through_buffers(
+    runner: Runner, operands: Sequence[Array], outs: Sequence[Array], errors: FloatErrors
 ) -> None:
     lane_bytes = sum(out.shape[-1] * out.itemsize for out in outs)
     for block in blocks(outs[0].shape[:-1], math.ceil(_UPDATE_BYTES / lane_bytes)):
         buffers = [memory.allocate_with(np.empty_like, out[block]) for out in outs]
-        _run(graph, [x if x.ndim == 1 else x[block] for x in operands], buffers, fuse, errors)
+        runner([x if x.ndim == 1 else x[block] for x in operands], buffers, errors)
         for out, buffer in zip(outs, buffers, strict=True):
             out[block] = buffer

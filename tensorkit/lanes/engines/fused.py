@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
+from tensorkit._core.front_door import per_layout
 from tensorkit.lanes.engines import streaming
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS
-from tensorkit.lanes.engines.tiling import choose_tiling, run_tiles
+from tensorkit.lanes.engines.tiling import Runner, choose_tiling, shape_of
 from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.graph import INPUT, Graph, Node
 
 _DTYPES = frozenset(KERNEL_DTYPES)
+_LONGEST_TILED = 1 << 26  # Ctrl-C is noticed between tiles.
 
 
 def has_instruction(graph: Graph, node: Node) -> bool:
@@ -30,10 +32,37 @@ def first_unfused(graph: Graph) -> Node | None:
     return next(steps, None) or next(inputs, None)
 
 
+def prepare(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> Runner:
+    """A runner for any arrays that lie as these do."""
+    if shape_of(graph).longest < _LONGEST_TILED:
+        tiling = choose_tiling(graph, [*operands, *outs])
+        if not streaming.pays(graph, tiling):
+            return tiling.run
+    return streaming.prepare(graph, operands, outs)
+
+
+def prepare_in_place(
+    graph: Graph, operands: Sequence[Array], outs: Sequence[Array]
+) -> Runner | None:
+    """Likewise for outs that are operands too, if the graph is one elementwise instruction.
+
+    A longer program runs a tile again to find which step met a floating-point error.
+    """
+    shape = shape_of(graph)
+    if not shape.elementwise or shape.longest >= _LONGEST_TILED:
+        return None
+    tiling = choose_tiling(graph, [*operands, *outs])
+    is_lone = len(tiling.lowered.blames) == 1
+    return tiling.run if is_lone and not streaming.pays(graph, tiling) else None
+
+
+@per_layout
+def _prepared(arrays: list[Array], graph: Graph) -> Runner:
+    count = len(arrays) - len(graph.outputs)
+    return prepare(graph, arrays[:count], arrays[count:])
+
+
 def run(
     graph: Graph, operands: Sequence[Array], outs: Sequence[Array], errors: FloatErrors
 ) -> None:
-    if streaming.is_needed(graph, operands, outs):
-        streaming.run(graph, operands, outs, errors)
-    else:
-        run_tiles(*choose_tiling(graph, [*operands, *outs]), errors)
+    _prepared([*operands, *outs], graph)(operands, outs, errors)

@@ -199,10 +199,12 @@ def _reduce(asm: Assembler, node: Node, x: Place) -> Place:
     return _narrowed(asm, asm.call(name, result, _widened(asm, x, dtype), quiet=quiet), node.dtype)
 
 
-def _call_summing(asm: Assembler, name: str, node: Node, *args: Place, **options: int) -> Place:
+def _call_summing(
+    asm: Assembler, name: str, node: Node, *args: Place, param: int = 0, quiet: int = 0
+) -> Place:
     dtype = summed_as(node.dtype)
     result, operands = asm.new(dtype, node.length), [asm.cast(arg, dtype) for arg in args]
-    asm.call(f"{name}_{type_code(dtype)}", result, *operands, **options)
+    asm.call(f"{name}_{type_code(dtype)}", result, *operands, param=param, quiet=quiet)
     return asm.cast(result, node.dtype)
 
 

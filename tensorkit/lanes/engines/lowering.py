@@ -8,20 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit._kernels.lanes import Chunking, Program
-from tensorkit.lanes import float_errors
-from tensorkit.lanes.engines import ordering  # noqa: F401
-from tensorkit.lanes.engines.assembler import Assembler, Buffer, Place, type_code
+from tensorkit._kernels.lanes import Chunking, Program, routines
+from tensorkit.lanes.engines import folding, ordering  # noqa: F401
+from tensorkit.lanes.engines.assembler import Assembler, Blame, Buffer, Call, Place, type_code
 from tensorkit.lanes.engines.instructions import (
     APPROXIMATE,
     INSTRUCTIONS,
     borrow_ufunc,
 )
 from tensorkit.lanes.graph import INPUT, Graph, Node
-from tensorkit.lanes.order_primitives import WHERE_EQUAL
-from tensorkit.lanes.primitives import REDUCE, SLICE, UFUNC
+from tensorkit.lanes.primitives import SLICE, UFUNC
 
-_NEUTRAL = {(np.sum, 0), (np.min, np.inf), (np.max, -np.inf)}
+# A copy into scratch costs more than reading distant rows this often (bench_apply.py).
+_MOST_DISTANT_PASSES = 3
+
+# What an element costs, beside an addition, in the routines whose names start so. Ufuncs that are
+# borrowed from NumPy count as the dearest.
+_COSTS = {("exp", "log_", "tanh", "subtract_exp"): 4, ("sort", "argsort", "select", "search"): 8}
+_BORROWED_COST = 8
+
 _STEPWISE = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.floor_divide, np.remainder, np.fmod)
 
 
@@ -29,7 +34,7 @@ class Access(Enum):
     """How a program reaches an array."""
 
     DIRECT = 0  # In place: it is contiguous in the loop order, or the same for every lane.
-    DISTANT = 1  # Contiguous across lanes, but its rows evict each other: in place for one pass.
+    DISTANT = 1  # Contiguous across lanes, but its rows evict each other: in place for few passes.
     STRIDED = 2  # Through a copy in scratch, but for single elements.
     UNALIGNED = 3  # Through a copy.
     SWAPPED = 4  # Through a copy that reverses its bytes.
@@ -37,9 +42,9 @@ class Access(Enum):
 
 class Lowered(NamedTuple):
     program: Program
-    scratch_bytes: int  # Per lane, as is `work`, in elements.
+    scratch_bytes: int  # Per lane, as is `work`, in additions.
     work: int
-    warnings: Sequence[tuple[str, int]]  # Each instruction's name, and the errors to ignore.
+    blames: Sequence[Blame]  # One for each instruction.
 
 
 @lru_cache(maxsize=512)
@@ -51,14 +56,11 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
     """
     asm = Assembler(across, chunk)
     nodes, n_inputs = graph.nodes, len(access) - len(graph.outputs)
-    readers = Counter(arg for node in nodes for arg in set(node.args))
-    readers.update(graph.outputs)
     exact = _feeding_decisions(nodes)
-    folds = {
-        node.args[0]: fold
-        for node in nodes
-        if (fold := _folded_reduction(nodes, node)) and readers[node.args[0]] == 1
-    }
+    folds, absorbed = folding.fold(graph, exact)
+    steps = [folds.get(index, node) for index, node in enumerate(nodes) if index not in absorbed]
+    readers = Counter(arg for step in steps for arg in set(step.args))
+    readers.update(graph.outputs)
     picked_from = _read_only_in_part(nodes, graph.outputs)
 
     places: dict[int, Place] = {}
@@ -68,16 +70,8 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
             sparse = index in picked_from
             places[index] = _load(asm, node, access[node.params], readers[index], sparse)
         elif index in folds:
-            continue
-        elif node.args[0] in folds:
-            name, args = folds[node.args[0]]
-            places[index] = asm.call(
-                f"{name}_{type_code(node.dtype)}",
-                asm.new(node.dtype, node.length),
-                *[places[arg] for arg in args],
-                quiet=0 if node.params is np.sum else float_errors.ALL,
-            )
-        else:
+            places[index] = _call_fold(asm, node, folds[index], places)
+        elif index not in absorbed:
             borrows = index in exact and node.op is UFUNC and node.params[0] in APPROXIMATE
             lower_node = borrow_ufunc if borrows else INSTRUCTIONS[node.op].lower
             places[index] = lower_node(asm, node, *[places[arg] for arg in node.args])
@@ -85,9 +79,18 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
     uses = Counter(place.buffer for call in asm.calls for place in call.places[1:])
     for operand, index in enumerate(graph.outputs, n_inputs):
         _store(asm, places[index], operand, access[operand], uses[places[index].buffer] > 0)
+    for operand, index in enumerate(graph.outputs, n_inputs):
+        if access[operand] is Access.DIRECT and places[index].buffer.operand == operand:
+            asm.start_in_output(places[index].buffer)
     program, scratch_bytes = asm.assemble(n_inputs, len(access))
-    work = sum(max(place.length for place in call.places) for call in asm.calls)
-    return Lowered(program, scratch_bytes, work, [(call.name, call.quiet) for call in asm.calls])
+    work = sum(map(_work, asm.calls))
+    return Lowered(program, scratch_bytes, work, [call.blame for call in asm.calls])
+
+
+def _work(call: Call) -> int:
+    name = call.routine.name
+    cost = next((cost for starts, cost in _COSTS.items() if name.startswith(starts)), 1)
+    return max(x.length for x in call.places) * (cost if name in routines else _BORROWED_COST)
 
 
 def _feeding_decisions(nodes: Sequence[Node]) -> set[int]:
@@ -105,21 +108,16 @@ def _feeding_decisions(nodes: Sequence[Node]) -> set[int]:
     return found
 
 
-def _folded_reduction(nodes: Sequence[Node], node: Node) -> tuple[str, Sequence[int]] | None:
-    """The kernel that does a reduction and the step before it in one pass, and its operands.
-
-    It rounds as the two steps would.
-    """
-    step = nodes[node.args[0]] if node.op is REDUCE else node
-    if node.op is not REDUCE or step.quiet != node.quiet:
-        return None
-    if step.op is WHERE_EQUAL and (node.params, step.params) in _NEUTRAL:
-        return f"nan{node.params.__name__}", step.args[:1]
-    is_product = step.op is UFUNC and step.params[0] in (np.multiply, np.square)
-    if is_product and node.params is np.sum and step.dtype in (np.float32, np.float64, np.int64):
-        if all(nodes[arg].length == step.length for arg in step.args):
-            return "dot", (step.args[0], step.args[-1])
-    return None
+def _call_fold(asm: Assembler, node: Node, fold: folding.Fold, places: dict[int, Place]) -> Place:
+    operands = [places[arg] for arg in fold.args]
+    return asm.call(
+        f"{fold.kernel}_{type_code(node.dtype)}",
+        asm.new(node.dtype, node.length),
+        *operands,
+        param=operands[0].buffer.operand >= 0,
+        quiet=fold.quiet,
+        invalid_in=fold.invalid_in,
+    )
 
 
 def _read_only_in_part(nodes: Sequence[Node], outputs: Sequence[int]) -> set[int]:
@@ -145,9 +143,8 @@ def _load(asm: Assembler, node: Node, access: Access, readers: int, sparse: bool
         return asm.call(f"swap_{node.dtype.itemsize}", asm.new(node.dtype, node.length), array)
     if access is Access.UNALIGNED:
         return asm.copied(array)
-    if access is Access.DIRECT or sparse or (access is Access.DISTANT and readers == 1):
-        return array
-    return asm.copied(array)
+    is_read_rarely = access is Access.DISTANT and readers <= _MOST_DISTANT_PASSES
+    return array if access is Access.DIRECT or sparse or is_read_rarely else asm.copied(array)
 
 
 def _store(asm: Assembler, value: Place, operand: int, access: Access, is_read: bool) -> None:

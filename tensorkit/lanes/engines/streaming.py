@@ -6,7 +6,7 @@ of NumPy's pairwise sum, so the results are the same as without them, bit for bi
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +14,17 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.threads import get_num_threads
 from tensorkit._kernels import memory, runtime
-from tensorkit.lanes.engines.tiling import choose_tiling, run_tiles, shape_of
+from tensorkit.lanes.engines.tiling import Runner, Tiling, choose_tiling, shape_of
 from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.graph import INPUT, Graph, Node
 from tensorkit.lanes.primitives import REDUCE, SLICE
 
 _L2 = runtime.cache_sizes[1]
-_CHUNK_BYTES = _L2 // 8
+_CHUNK_BYTES = _L2 // 4
 _LONG = 1024  # Shorter vectors are never cut.
 _VERY_LONG = 1 << 16
 _SHORTEST_CHUNK = 256  # More than a leaf of the pairwise sum, even when cut unevenly.
+_STAGE_WORK = 1 << 19  # Additions that take about twice as long as setting up a stage.
 _EXTREME_OF = {np.argmin: np.min, np.argmax: np.max}
 
 
@@ -36,19 +37,20 @@ class _Stage(NamedTuple):
     length: int | None  # Of its vectors, if they can be cut into chunks.
 
 
-def is_needed(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> bool:
+def pays(graph: Graph, tiling: Tiling) -> bool:
     """Whether tiles of whole lanes would outgrow the cache, or be too few for the threads."""
     shape = shape_of(graph)
     if shape.longest <= _LONG:
         return False
-    if shape.longest >= 2**31 or (shape.longest >= _VERY_LONG and shape.wanted_order is None):
-        return True
-    tiling, walker = choose_tiling(graph, [*operands, *outs])
-    scratch = tiling.lowered.scratch_bytes * min(tiling.fewest_lanes, walker.width)
+    scratch = tiling.lowered.scratch_bytes * min(tiling.fewest_lanes, tiling.width)
     if shape.wanted_order is not None:  # Such steps cannot be cut, and would store whole arrays.
         return scratch > 16 * _L2 and shape.longest >= _VERY_LONG
-    few_tiles = walker.rows * walker.width < 2 * get_num_threads() * tiling.fewest_lanes
-    return scratch > 4 * _L2 or (few_tiles and shape.longest > 8 * _LONG)
+    if scratch > 4 * _L2:
+        return True
+    lanes, threads = tiling.rows * tiling.width, get_num_threads()
+    few_tiles = threads > 1 and lanes < 2 * threads * tiling.fewest_lanes
+    worth_stages = lanes * tiling.lowered.work > _STAGE_WORK * len(_stages(graph))
+    return few_tiles and shape.longest > 8 * _LONG and worth_stages
 
 
 def _is_chunked_reduction(node: Node) -> bool:
@@ -132,67 +134,89 @@ def _on_chunks(graph: Graph, length: int, chunk: int) -> Graph:
     return Graph(nodes, outputs)
 
 
-def run(
-    graph: Graph, operands: Sequence[Array], outs: Sequence[Array], errors: FloatErrors
-) -> None:
+_Step = tuple[_Stage, list[Array], list[Array]]
+
+
+def _with_arrays(
+    graph: Graph, operands: Sequence[Array], outs: Sequence[Array]
+) -> tuple[list[_Step], list[Array]]:
+    """The stages with the arrays that each reads and fills, and where the outputs end up."""
     values = {i: operands[node.params] for i, node in enumerate(graph.nodes) if node.op is INPUT}
     homes = dict(zip(graph.outputs, outs, strict=True))
-    like = max((x for x in (*operands, *outs) if x.ndim > 1), key=lambda x: x.shape[-1])
+    like = _longest([*operands, *outs])
+    steps = []
     for stage in _stages(graph):
         sources = [values[index] for index in stage.sources]
-        nodes = [graph.nodes[index] for index in stage.targets]
-        if len(stage.graph.nodes) == 2 and nodes[0].op is SLICE:
-            values[stage.targets[0]] = SLICE.batched(nodes[0], sources[0])
-            continue
-        results = [
-            homes[index] if index in homes else _new_lanes(like, node.length, node)
-            for index, node in zip(stage.targets, nodes, strict=True)
-        ]
-        if stage.length is None:
-            run_tiles(*choose_tiling(stage.graph, [*sources, *results]), errors)
+        for index in stage.targets:
+            node = graph.nodes[index]
+            if len(stage.graph.nodes) == 2 and node.op is SLICE:
+                values[index] = SLICE.batched(node, sources[0])
+                break
+            values[index] = homes[index] if index in homes else _new_lanes(like, node)
         else:
-            _run_in_chunks(stage.graph, stage.length, sources, results, like, errors)
-        values.update(zip(stage.targets, results, strict=True))
-    for index, out in zip(graph.outputs, outs, strict=True):
-        if values[index] is not out:
-            out[...] = values[index]
+            steps.append((stage, sources, [values[index] for index in stage.targets]))
+    return steps, [values[index] for index in graph.outputs]
 
 
-def _new_lanes(like: Array, length: int, node: Node) -> Array:
-    shape = (*like.shape[:-1], length)
+def _longest(arrays: Sequence[Array]) -> Array:
+    return max([x for x in arrays if x.ndim > 1], key=lambda x: x.shape[-1])
+
+
+def _new_lanes(like: Array, node: Node) -> Array:
+    shape = (*like.shape[:-1], node.length)
     return memory.allocate_with(np.empty_like, like, node.dtype, "K", False, shape)
 
 
-def _run_in_chunks(
-    graph: Graph,
-    length: int,
-    sources: Sequence[Array],
-    results: Sequence[Array],
-    like: Array,
-    errors: FloatErrors,
-) -> None:
+def prepare(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> Runner:
+    like = _longest([*operands, *outs])
+    runners = [_prepare_stage(*step, like) for step in _with_arrays(graph, operands, outs)[0]]
+
+    def run(operands: Sequence[Array], outs: Sequence[Array], errors: FloatErrors) -> None:
+        steps, values = _with_arrays(graph, operands, outs)
+        for runner, (_, sources, results) in zip(runners, steps, strict=True):
+            runner(sources, results, errors)
+        for out, value in zip(outs, values, strict=True):
+            if value is not out:
+                out[...] = value
+
+    return run
+
+
+def _prepare_stage(
+    stage: _Stage, sources: list[Array], results: list[Array], like: Array
+) -> Runner:
+    if stage.length is None:
+        return choose_tiling(stage.graph, sources + results).run
     lanes, step = like.size // like.shape[-1], abs(like.strides[-1])
     side_by_side = min(lanes, step // like.itemsize, 512) or 1
     fitting = _CHUNK_BYTES // (like.itemsize * side_by_side)
-    cuts, chunk = _boundaries(length, max(fitting, _SHORTEST_CHUNK))
-    graph = _on_chunks(graph, length, chunk)
+    cuts, chunk = _boundaries(stage.length, max(fitting, _SHORTEST_CHUNK))
+    graph = _on_chunks(stage.graph, stage.length, chunk)
     nodes = [graph.nodes[index] for index in graph.outputs]
     if nodes[0].length == chunk:
-        return run_tiles(*choose_tiling(graph, [*sources, *results], chunk), errors, cuts)
+        return partial(choose_tiling(graph, sources + results, chunk).run, chunks=cuts)
 
-    partials = [memory.empty((len(cuts) - 1, *like.shape[:-1]), node.dtype) for node in nodes]
-    outs = [each.transpose(*range(1, like.ndim), 0) for each in partials]
-    run_tiles(*choose_tiling(graph, [*sources, *outs], chunk), errors, cuts)
-    extremes = iter(partials[len(results) :])
-    for node, partial, result in zip(nodes, partials, results, strict=False):
-        if node.params is np.sum:
-            with errors.collecting(node.name, node.quiet):
-                while len(partial) > 1:
-                    partial = partial[0::2] + partial[1::2]
-            result[..., 0] = partial[0]
-        elif node.params in _EXTREME_OF:
-            best = node.params(next(extremes), axis=0, keepdims=True)
-            result[..., 0] = (cuts[best] + np.take_along_axis(partial, best, 0))[0]
-        else:
-            result[..., 0] = node.params(partial, axis=0)
-    return None
+    shape, order = (len(cuts) - 1, *like.shape[:-1]), (*range(1, like.ndim), 0)
+
+    def new_partials() -> list[Array]:
+        return [memory.empty(shape, node.dtype).transpose(order) for node in nodes]
+
+    tiling = choose_tiling(graph, sources + new_partials(), chunk)
+
+    def reduce(sources: Sequence[Array], results: Sequence[Array], errors: FloatErrors) -> None:
+        partials = new_partials()
+        tiling.run(sources, partials, errors, cuts)
+        extremes = iter(partials[len(results) :])
+        for node, parts, result in zip(nodes, partials, results, strict=False):
+            if node.params is np.sum:
+                with errors.collecting(node.name, node.quiet):
+                    while parts.shape[-1] > 1:
+                        parts = parts[..., 0::2] + parts[..., 1::2]
+                result[...] = parts
+            elif node.params in _EXTREME_OF:
+                best = node.params(next(extremes), axis=-1, keepdims=True)
+                result[...] = cuts[best] + np.take_along_axis(parts, best, -1)
+            else:
+                result[...] = node.params(parts, axis=-1, keepdims=True)
+
+    return reduce

@@ -1,9 +1,9 @@
 """Choose a loop order, a tile size and a thread count for a graph on arrays of given strides."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tensorkit.lanes.engines.instructions import INSTRUCTIONS
 from tensorkit.lanes.engines.lowering import Access, Lowered, lower
 from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.graph import INPUT, Graph, Node
-from tensorkit.lanes.primitives import REDUCE, SLICE
+from tensorkit.lanes.primitives import REDUCE, SCAN, SLICE
 
 _L1, _L2 = runtime.cache_sizes[:2]
 _LINE = 64
@@ -29,6 +29,10 @@ _LONGEST_TRANSPOSED = 32  # Shorter contiguous lanes are turned to run across.
 _DISTANT_BYTES = 1024
 
 
+# Fills the outputs from the operands, for arrays of one layout.
+Runner = Callable[[Sequence[Array], Sequence[Array], FloatErrors], None]
+
+
 class Shape(NamedTuple):
     """What the choice of order needs to know of a graph."""
 
@@ -36,7 +40,7 @@ class Shape(NamedTuple):
     lane_bytes: int  # Of its largest value.
     wanted_order: bool | None
     elementwise: bool
-    reducing: bool  # Whether it only sums and compares whole vectors, with no broadcasting.
+    reducing: bool  # Whether it only scans, sums and compares whole vectors, with no broadcasting.
 
 
 class Layout(NamedTuple):
@@ -61,10 +65,40 @@ class Layout(NamedTuple):
 
 
 class Tiling(NamedTuple):
+    """A program, and how to cut arrays of one layout into tiles for it."""
+
     lowered: Lowered
     across: bool
     lanes: int  # The best number for a tile, if there are enough.
     fewest_lanes: int  # Fewer would waste cache lines or vectors.
+    rows: int  # Of the walker, as is `width`.
+    width: int
+
+    def run(
+        self,
+        operands: Sequence[Array],
+        outs: Sequence[Array],
+        errors: FloatErrors,
+        chunks: Array | None = None,
+    ) -> None:
+        program, _, work, blames = self.lowered
+        pieces = self.rows * (1 if chunks is None else len(chunks) - 1)
+        threads = threads_for(pieces * self.width * work)
+        lanes = min(self.lanes, self.width)
+        if threads > 1 and pieces * self.width < 8 * threads * lanes:
+            lanes = self._lanes_for_even_shares(lanes, pieces, threads)
+        met = Run(program, Walker([*operands, *outs]), lanes, chunks).finish(threads, lanes * work)
+        if met:
+            for blame, bits in zip(blames, met, strict=True):
+                blame.assign(bits, errors)
+
+    def _lanes_for_even_shares(self, lanes: int, pieces: int, threads: int) -> int:
+        """Where tiles are few, cut the rows so that every thread gets as many."""
+        tiles = math.ceil(self.width / lanes)
+        while tiles * pieces % threads and tiles * pieces < 8 * threads:
+            tiles += 1
+        unit = 16 if self.across else 1
+        return min(self.width, math.ceil(self.width / (tiles * unit)) * unit)
 
 
 @lru_cache(maxsize=512)
@@ -87,7 +121,7 @@ def shape_of(graph: Graph) -> Shape:
 def _stays_whole(graph: Graph, node: Node) -> bool:
     if node.op.elementwise:
         return all(graph.nodes[arg].length == node.length for arg in node.args)
-    return node.op is REDUCE and node.params in (np.sum, np.min, np.max)
+    return node.op is SCAN or (node.op is REDUCE and node.params in (np.sum, np.min, np.max))
 
 
 def _goes_across(shape: Shape, layouts: Sequence[Layout], lead: Layout, width: int) -> bool:
@@ -121,13 +155,12 @@ def _access(layout: Layout, across: bool) -> Access:
     )
 
 
-@lru_cache(maxsize=1024)
-def _choose(
-    graph: Graph, described: tuple[Any, ...], largest: int, width: int, chunk: int | None
-) -> Tiling:
-    layouts = [Layout(*fields) for fields in described]
-    lead, shape = layouts[largest], shape_of(graph)
-    across = _goes_across(shape, layouts, lead, width)
+def choose_tiling(graph: Graph, arrays: list[Array], chunk: int | None = None) -> Tiling:
+    """`arrays` are the operands and then the outputs."""
+    walker = Walker(arrays)
+    layouts = [Layout(*fields) for fields in walker.layouts()]
+    lead, shape = layouts[walker.largest], shape_of(graph)
+    across = _goes_across(shape, layouts, lead, walker.width)
     lowered = lower(graph, across, tuple(_access(x, across) for x in layouts), chunk)
     per_line = _LINE // lead.itemsize
     if lead.is_strided:
@@ -138,38 +171,5 @@ def _choose(
         array_bytes = sum(min(x.length, shape.longest) * x.itemsize for x in layouts if x.lane)
         lanes = _TILE_BYTES // max(lowered.scratch_bytes + array_bytes, 1)
         fewest = max(per_line, 32) if across else 4 if shape.lane_bytes <= _L1 else 1
-    return Tiling(lowered, across, max(lanes // fewest, 1) * fewest, fewest)
-
-
-def choose_tiling(
-    graph: Graph, arrays: list[Array], chunk: int | None = None
-) -> tuple[Tiling, Walker]:
-    """`arrays` are the operands and then the outputs."""
-    walker = Walker(arrays)
-    tiling = _choose(graph, walker.layouts(), walker.largest, min(walker.width, 64), chunk)
-    return tiling, walker
-
-
-def _lanes_per_tile(tiling: Tiling, width: int, pieces: int, threads: int) -> int:
-    """Where tiles are few, cut the rows so that every thread gets as many."""
-    lanes = min(tiling.lanes, width)
-    if threads == 1 or pieces * width >= 8 * threads * lanes:
-        return lanes
-    tiles = math.ceil(width / lanes)
-    while tiles * pieces % threads and tiles * pieces < 8 * threads:
-        tiles += 1
-    unit = 16 if tiling.across else 1
-    return min(width, math.ceil(width / (tiles * unit)) * unit)
-
-
-def run_tiles(
-    tiling: Tiling, walker: Walker, errors: FloatErrors, chunks: Array | None = None
-) -> None:
-    lowered = tiling.lowered
-    pieces = walker.rows * (1 if chunks is None else len(chunks) - 1)
-    threads = threads_for(pieces * walker.width * lowered.work)
-    lanes = _lanes_per_tile(tiling, walker.width, pieces, threads)
-    met = Run(lowered.program, walker, lanes, chunks).finish(threads, lanes * lowered.work)
-    if met:
-        for (name, quiet), bits in zip(lowered.warnings, met, strict=True):
-            errors.add(name, bits & ~quiet)
+    lanes = max(lanes // fewest, 1) * fewest
+    return Tiling(lowered, across, lanes, fewest, walker.rows, walker.width)
