@@ -1,4 +1,7 @@
-"""`apply_along_axis` beside NumPy, JAX, Numba and PyTorch. Our times include tracing."""
+"""`apply_along_axis` beside NumPy, JAX, Numba and PyTorch.
+
+"tensorkit" traces in every call. "tensorkit (warm)" reuses its trace, as the peers do their code.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -8,6 +11,7 @@ import pytest
 from workloads import DTYPES, LAYOUTS, describe, positive_data
 
 import tensorkit as tk
+from tensorkit.lanes import reuse
 
 
 def lane_functions(xp, query):
@@ -183,6 +187,11 @@ def with_copy(name, x, axis, query):
 COPIERS = ThreadPoolExecutor(tk.get_num_threads())
 
 
+def apply_with_tracing(*args):
+    reuse.forget()
+    return tk.apply_along_axis(*args)
+
+
 def applied_by(apply):
     def prepare(name, x, axis, query):
         func = lane_functions(np, query)[name]
@@ -192,7 +201,8 @@ def applied_by(apply):
 
 
 LIBRARIES = {
-    "tensorkit": (applied_by(tk.apply_along_axis), "peer"),
+    "tensorkit": (applied_by(apply_with_tracing), "peer"),
+    "tensorkit (warm)": (applied_by(tk.apply_along_axis), "context"),
     "JAX": (with_jax, "peer"),
     "Numba": (with_numba, "peer"),
     "torch.vmap": (with_torch, "peer"),
@@ -238,7 +248,7 @@ def untraceable(v, seen):
 @pytest.mark.parametrize("name", ["z-score", "untraceable"])
 def test_loop_and_tiny_inputs(measure, name, lanes, library):
     x = positive_data((lanes, 8), "float64")
-    apply = tk.apply_along_axis if library == "tensorkit" else np.apply_along_axis
+    apply = apply_with_tracing if library == "tensorkit" else np.apply_along_axis
     func = untraceable if name == "untraceable" else lambda v, _: (v - v.mean()) / v.std()
     if name == "z-score" and lanes > 300:
         pytest.skip("not tiny")
