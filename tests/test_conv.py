@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import references
 from support import DTYPES, LAYOUTS, cap_memory, interrupt, ints, isolated, normal, same
 
 import tensorkit as tk
@@ -77,6 +78,9 @@ LAYERS = {
     "one position": ((1, 300, 3, 3), (4, 300, 3, 3), {}),
     "depthwise": ((2, 6, 90, 300), (12, 1, 3, 3), {"padding": 1, "groups": 6}),
     "depthwise with a stride": ((1, 6, 41, 30), (6, 1, 5, 5), {"stride": 2, "groups": 6}),
+    "channels": ((2, 45, 19, 23), (45, 1, 3, 3), {"stride": 2, "padding": 1, "groups": 45}),
+    "channels on long rows": ((1, 14, 9, 1500), (14, 1, 3, 2), {"dilation": 2, "groups": 14}),
+    "one deep position": ((1, 3000, 1, 1), (9, 3000, 1, 1), {}),
 }
 
 WINOGRAD_LAYERS = [
@@ -113,6 +117,15 @@ def test_random_geometries(isa, seed):
     check_exactly(*random_layer(seed, ["f4", "f8", "f4", "i4", "f2", "i8", "i1"][seed % 7]))
 
 
+@pytest.mark.parametrize("seed", range(18))
+def test_random_geometries_with_vectors_across_channels(isa, seed):
+    x, weight, geometry = random_layer(seed, "f4")
+    groups, dtype = 12 + 3 * seed, ["f2", "f4", "f8"][seed % 3]
+    x = ints(len(x), groups, *x.shape[2:], dtype=dtype)
+    weight = ints(groups, 1, *weight.shape[2:], seed=1, dtype=dtype)
+    check_exactly(x, weight, geometry | {"groups": groups})
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("layer", LAYERS)
 def test_every_path(isa, layer, dtype):
@@ -130,6 +143,29 @@ def test_the_transpose_is_the_input_gradient_plus_a_bias(seed):
     want = reference_gradients(grad, x, weight, **geometry)[0] + bias[:, None, None]
     got = tk.conv_transpose2d(grad, weight, bias, output_padding=unused, **geometry)
     same(got, want.astype("f4"))
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("stride", [(1, 1), (2, 3)])
+def test_the_transpose_takes_a_special_weight_only_where_its_tap_lands(stride, dtype, special):
+    x, weight = np.ones((2, 4, 5, 6), dtype), ints(4, 3, 3, 4, dtype=dtype)
+    weight[1, 2, 0, 0] = special
+    geometry = {"padding": (0, 1), "dilation": (1, 1), "output_padding": 0, "groups": 2}
+    arguments = x, weight, ints(6, dtype=dtype)
+    with np.errstate(invalid="ignore"):
+        want = references.conv_transpose2d(*arguments, stride=stride, **geometry)
+    same(tk.conv_transpose2d(*arguments, stride, **geometry), want)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "i1", "i8"])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_the_transpose_of_few_pixels_in_many_channels(groups, dtype):
+    x, weight = ints(2, 40, 2, 3, dtype=dtype), ints(40, 3, 4, 3, seed=1, dtype=dtype)
+    geometry = {"stride": (2, 4), "padding": (1, 0), "dilation": (2, 1), "output_padding": (1, 2)}
+    arguments = x, weight, ints(3 * groups, dtype=dtype)
+    want = references.conv_transpose2d(*arguments, groups=groups, **geometry)
+    same(tk.conv_transpose2d(*arguments, groups=groups, **geometry), want)
 
 
 def test_output_padding_may_reach_the_dilation():
@@ -154,9 +190,29 @@ def test_winograd_gives_way_when_outputs_cancel(channels, offset):
     assert abs(tk.conv2d(x, weight) - want).max() < 1e-4 * abs(want).max()
 
 
+@pytest.mark.parametrize("remainder", [1e-1, 1e-2, 1e-3])
+@pytest.mark.parametrize("half", [16, 256])
+def test_winograd_gives_way_when_channels_cancel(half, remainder):
+    x = np.tile(normal(1, 1, 18, 18, dtype="f4"), (1, 2 * half, 1, 1))
+    weight = np.tile(normal(32, 1, 3, 3, seed=1, dtype="f4"), (1, 2 * half, 1, 1))
+    weight[:, half:] *= remainder - 1
+    want = reference(x, weight)
+    direct = np.hstack([tk.conv2d(x, few) for few in np.split(weight, 4)])  # Too few for Winograd.
+    allowed = max(1e-4 * abs(want).max(), 4 * abs(direct - want).max())
+    assert abs(tk.conv2d(x, weight) - want).max() < allowed
+
+
+@pytest.mark.parametrize("x_scale, weight_scale", [(1e30, 1e-41), (1e-41, 1e30), (1e-20, 1e-20)])
+def test_winograd_gives_way_near_the_subnormals(x_scale, weight_scale):
+    x = (normal(1, 32, 12, 12) * x_scale).astype("f4")
+    weight = (normal(32, 32, 3, 3, seed=1) * weight_scale).astype("f4")
+    want = reference(x, weight)
+    assert abs(tk.conv2d(x, weight) - want).max() < 2e-5 * abs(want).max()
+
+
 @pytest.mark.parametrize("special", [np.nan, np.inf, 3e38])
 @pytest.mark.parametrize(
-    "layer", [*map(LAYERS.get, ["patches", "shifts", "depthwise"]), WINOGRAD_LAYERS[0]]
+    "layer", [*map(LAYERS.get, ["patches", "shifts", "depthwise", "channels"]), WINOGRAD_LAYERS[0]]
 )
 def test_special_values_stay_in_their_windows(isa, layer, special):
     x, weight, geometry = layer

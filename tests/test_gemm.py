@@ -20,6 +20,7 @@ SHAPES = {
     "small": (7, 9, 11),
     "several blocks": (131, 600, 290),
     "tall": (4500, 10, 19),
+    "blocks cut into pieces": (7000, 30, 40),
     "one row": (1, 300, 700),
     "few rows": (7, 300, 4200),
     "one column": (700, 300, 1),
@@ -110,6 +111,19 @@ def test_nothing_is_read_outside_an_operand():
                 assert np.array_equal(tk.matmul(left, right), left @ right)
             image, weight = a[None], np.ones((2, 1, 1, 1), "f4")
             assert np.array_equal(tk.conv2d(image, weight, stride=2)[1], a[::2, ::2])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@pytest.mark.parametrize("shape", [(48, 48), (131, 600), (3, 70, 50), (50, 20_000), (700, 60)])
+def test_a_matrix_times_its_own_transpose(isa, threads, shape, dtype):
+    a = ints(*shape, dtype=dtype)
+    for held in a, a.mT.copy().mT:
+        same(tk.matmul(held, held.mT), exact(a, a.mT))
+
+
+def test_a_symmetric_product_may_be_added_to_any_c():
+    a, c = ints(70, 60), ints(70, 70, seed=1)
+    same(tk.gemm(a, a, c.copy(), alpha=2, beta=3, trans_b=True), 2 * a @ a.T + 3 * c)
 
 
 def test_broadcast_operands(isa):

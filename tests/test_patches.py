@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
+from references import col2im, im2col, windows
 from support import (
     DTYPES,
     LAYOUTS,
@@ -23,19 +23,6 @@ IMAGE_LAYOUTS = LAYOUTS | {
     "channels last": lambda x: np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1),
     "list": np.ndarray.tolist,
 }
-
-
-def windows(x, kernel_size, stride=(1, 1), padding=(0, 0), dilation=(1, 1), fill=0):
-    """Shape (N, C, OH, OW, KH, KW)."""
-    padded = np.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)], constant_values=fill)
-    span = [d * (k - 1) + 1 for k, d in zip(kernel_size, dilation, strict=True)]
-    view = sliding_window_view(padded, span, axis=(2, 3))
-    return view[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
-
-
-def unfold(x, **geometry):
-    view = windows(x, **geometry)
-    return view.transpose(0, 1, 4, 5, 2, 3).reshape(len(x), -1, view.shape[2] * view.shape[3])
 
 
 def pixel_numbers(shape):
@@ -61,11 +48,11 @@ def random_case(seed, pooling=False):
 
 
 def check_patches(x, geometry, layout=np.asarray):
-    want = unfold(x, **geometry)
+    want = im2col(x, **geometry)
     same(tk.im2col(layout(x), **geometry), want)
     same(tk.im2row(layout(x), **geometry), want.swapaxes(1, 2))
     cols = ints(*want.shape, seed=1, dtype="i8").astype(x.dtype)
-    folded = add_at(unfold(pixel_numbers(x.shape), **geometry), cols, x.shape)
+    folded = col2im(cols, x.shape[2:], **geometry)
     same(tk.col2im(layout(cols), x.shape[2:], **geometry), folded)
 
 
@@ -92,9 +79,19 @@ def test_any_layout(layout, stride):
     geometry = {"kernel_size": (3, 3), "stride": stride, "padding": (1, 1)}
     check_patches(ints(2, 3, 9, 21), geometry, layout)
     check_pooling(ints(2, 3, 9, 21), geometry, layout)
+    check_pooling(ints(2, 29, 9, 21), geometry, layout)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 301, 417), (2, 70, 30, 30), (1, 1, 1, 150_000)])
+@pytest.mark.parametrize("seed", range(24))
+def test_pooling_with_vectors_across_channels(isa, seed):
+    (n, _, *size), geometry = random_case(seed, pooling=True)
+    x = ints(n, 12 + 2 * seed, *size, dtype=["f2", "f4", "f8", "i2"][seed % 4])
+    check_pooling(with_specials(x) if x.dtype.kind == "f" else x, geometry)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 301, 417), (2, 70, 30, 30), (1, 16, 20, 1500), (1, 1, 1, 150_000)]
+)
 @pytest.mark.parametrize("stride", [(1, 1), (2, 3)])
 def test_planes_shared_among_threads(shape, stride, threads):
     geometry = {"kernel_size": (3, 3), "stride": stride, "padding": (1, 1)}

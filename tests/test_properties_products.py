@@ -9,7 +9,6 @@ from properties import Near, check, holds, magnitudes, rounding
 from strategies import (
     ALL_LAYOUTS,
     ANY_DTYPE,
-    CONTENTS,
     broadcasting_to,
     draw_array,
     draw_partner,
@@ -21,7 +20,6 @@ from strategies import (
 import tensorkit as tk
 
 NUMBERS = [dtype for dtype in ANY_DTYPE if dtype != "?"]
-FINITE = [name for name in CONTENTS if "specials" not in name]
 
 check = partial(check, engines=["auto"])
 
@@ -180,7 +178,7 @@ def test_conv_transpose2d(name, draw):
     extra = (size + 2 * padding - dilation * np.subtract(kernel, 1) - 1) % stride
     geometry |= {"output_padding": tuple(extra.tolist()), "groups": groups}
     x = draw_array(draw, (draw(one_of(1, 2, 0)), groups * inputs, *positions), NUMBERS)
-    weight = draw_partner(draw, x, (groups * inputs, outputs, *kernel), contents=FINITE)
+    weight = draw_partner(draw, x, (groups * inputs, outputs, *kernel))
     reference = partial(convolved, references.conv_transpose2d, inputs * np.prod(kernel))
     bias = draw_bias(draw, x, groups * outputs)
     check(draw, tk.conv_transpose2d, reference, x, weight, bias, **geometry)

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 _Array: TypeAlias = NDArray[Any]
-_Pair: TypeAlias = tuple[int, int]
+_Window: TypeAlias = tuple[tuple[int, int], ...]
 _ThreadsFor: TypeAlias = Callable[[int], int]
 
 def multiply(
@@ -21,19 +21,13 @@ def convolve(
     weight: _Array,
     bias: _Array | None,
     y: _Array,
-    stride: _Pair,
-    dilation: _Pair,
-    before: _Pair,
+    window: _Window,
     groups: int,
     threads_for: _ThreadsFor,
 ) -> None: ...
 def correlate(
-    x: _Array,
-    y: _Array,
-    weight: _Array,
-    stride: _Pair,
-    dilation: _Pair,
-    before: _Pair,
-    groups: int,
-    threads_for: _ThreadsFor,
+    x: _Array, y: _Array, weight: _Array, window: _Window, groups: int, threads_for: _ThreadsFor
 ) -> None: ...
+def try_pool(
+    x: _Array, y: _Array, average: bool, window: _Window, threads_for: _ThreadsFor
+) -> bool: ...

@@ -1,6 +1,7 @@
-"""Matrix products, and the convolutions that are built on them.
+"""Matrix products, and the convolutions and pooling that share their packing and tasks.
 
-The entry points take `threads_for`, which turns an amount of work into a number of threads.
+The entry points take `threads_for`, which turns an amount of work into a number of threads. A
+`window` is a `Window` of ops/_windows.py.
 Operands are integer or float arrays of up to 64 bits, with any strides, alignment and byte
 order. The result's dtype decides the accumulator. It must overlap neither itself nor an operand.
 """
@@ -29,6 +30,7 @@ include "gemm_loops.pxi"
 include "gemm_patches.pxi"
 include "gemm_convolution.pxi"
 include "gemm_shifts.pxi"
+include "gemm_channels.pxi"
 include "gemm_winograd.pxi"
 
 cdef enum:
@@ -129,34 +131,48 @@ def plain_product(x1, x2, threads_for):
 
 
 def convolve(
-    cnp.ndarray x, cnp.ndarray weight, cnp.ndarray bias, cnp.ndarray y,
-    stride, dilation, before, Py_ssize_t groups, threads_for,
+    cnp.ndarray x, cnp.ndarray weight, cnp.ndarray bias, cnp.ndarray y, window,
+    Py_ssize_t groups, threads_for,
 ):
-    """Fill the NCHW array `y` by sliding `weight` over `x`, from `before` pixels outside it.
+    """Fill the NCHW array `y` by sliding `weight` over `x`.
 
     `weight` and `bias`, which may be None, are C-contiguous and of the accumulator's type.
     """
     if cnp.PyArray_SIZE(y) == 0:
         return
     cdef Accumulator accumulator = _accumulator_of(y)
-    cdef Convolution conv = _describe(x, weight, y, accumulator, stride, dilation, before, groups)
+    cdef Convolution conv = _describe(x, y, accumulator, window, groups)
     cdef Shifts shifts
-    conv.bias = _data_or_null(bias)
+    conv.weight, conv.bias = _filters(&conv, weight), _data_or_null(bias)
     if _suits_winograd(&conv) and _try_winograd(&conv, threads_for):
         return
-    if _plan_shifts(&shifts, &conv):
+    if _suits_channels(&conv):
+        _reduce_by_channels(&conv, WEIGHTED_SUM, threads_for)
+    elif _plan_shifts(&shifts, &conv):
         _convolve_by_shifts(&shifts, threads_for)
     else:
         _convolve_by_patches(&conv, _format_of(weight, accumulator), threads_for)
 
 
 def correlate(
-    cnp.ndarray x, cnp.ndarray y, cnp.ndarray weight,
-    stride, dilation, before, Py_ssize_t groups, threads_for,
+    cnp.ndarray x, cnp.ndarray y, cnp.ndarray weight, window, Py_ssize_t groups, threads_for
 ):
     """Fill the C-contiguous `weight` with the gradient of `convolve`, given that of its result."""
     if cnp.PyArray_SIZE(weight) == 0:
         return
     cdef Accumulator accumulator = _accumulator_of(weight)
-    cdef Convolution conv = _describe(x, weight, y, accumulator, stride, dilation, before, groups)
+    cdef Convolution conv = _describe(x, y, accumulator, window, groups)
+    conv.weight = _filters(&conv, weight)
     _correlate(&conv, _format_of(weight, accumulator), threads_for)
+
+
+def try_pool(cnp.ndarray x, cnp.ndarray y, bint average, window, threads_for):
+    """Fill `y`, which is not empty, with each window's maximum or average.
+
+    Declines, with False, unless `y` holds floats in enough channels to fill the vectors.
+    """
+    cdef Convolution conv = _describe(x, y, _accumulator_of(y), window, y.shape[1])
+    if not _suits_channels(&conv):
+        return False
+    _reduce_by_channels(&conv, AVERAGE if average else MAXIMUM, threads_for)
+    return True

@@ -22,26 +22,27 @@ cdef inline double _output_size(const Convolution *conv) noexcept nogil:
 
 
 cdef Convolution _describe(
-    cnp.ndarray x, cnp.ndarray weight, cnp.ndarray y, Accumulator accumulator,
-    (Py_ssize_t, Py_ssize_t) stride,
-    (Py_ssize_t, Py_ssize_t) dilation,
-    (Py_ssize_t, Py_ssize_t) before,
-    Py_ssize_t groups,
-) noexcept:
+    cnp.ndarray x, cnp.ndarray y, Accumulator accumulator, window, Py_ssize_t groups
+):
+    """Without weights or a bias."""
     cdef Convolution conv
-    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(weight)
+    kernel, stride, dilation, before, _ = window
     conv.x, conv.y = _images_of(x, accumulator), _images_of(y, accumulator)
     conv.x.down = Slide(
-        x.shape[2], x.strides[2], weight.shape[2], stride[0], dilation[0], before[0], y.shape[2]
+        x.shape[2], x.strides[2], kernel[0], stride[0], dilation[0], before[0], y.shape[2]
     )
     conv.x.across = Slide(
-        x.shape[3], x.strides[3], weight.shape[3], stride[1], dilation[1], before[1], y.shape[3]
+        x.shape[3], x.strides[3], kernel[1], stride[1], dilation[1], before[1], y.shape[3]
     )
-    conv.groups, conv.channels, conv.outputs = groups, weight.shape[1], weight.shape[0] // groups
-    conv.taps = weight.shape[2] * weight.shape[3]
-    conv.weight = Block(weight.data, conv.channels * conv.taps * size, size)
-    conv.bias = NULL
+    conv.groups, conv.channels, conv.outputs = groups, x.shape[1] // groups, y.shape[1] // groups
+    conv.taps = conv.x.down.taps * conv.x.across.taps
+    conv.weight, conv.bias = Block(NULL, 0, 0), NULL
     return conv
+
+
+cdef inline Block _filters(const Convolution *conv, cnp.ndarray weight) noexcept:
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(weight)
+    return Block(weight.data, conv.channels * conv.taps * size, size)
 
 
 cdef int _convolve_by_patches(const Convolution *conv, Format weights, threads_for) except -1:

@@ -70,13 +70,30 @@ cdef inline void _multiply_panels(const Plan *plan, BlockProduct block) noexcept
     plan.kernels.multiply(&block)
 
 
+cdef inline Py_ssize_t _below_diagonal(const Plan *plan, Span rows, Span columns) noexcept nogil:
+    """How many of `columns`, in whole panels, a symmetric product need not compute for `rows`."""
+    if not plan.symmetric:
+        return 0
+    return max(rows.start - rows.start % plan.kernels.tile_columns - columns.start, 0)
+
+
 cdef inline void _multiply_rows(
-    const Plan *plan, char *data, Span rows, Span depth, char *scratch, BlockProduct block
+    const Plan *plan, char *data, Span rows, Span depth, Span columns, char *scratch,
+    BlockProduct block,
 ) noexcept nogil:
-    """Multiply `rows` of a by a prepared b."""
+    """Multiply `rows` of a by the prepared `columns` of b."""
     cdef const Operand *a = &plan.product.a
     cdef Py_ssize_t size = plan.kernels.itemsize, stop = rows.start + rows.size
+    cdef Py_ssize_t skipped
     while rows.start < stop:
+        skipped = _below_diagonal(plan, rows, columns)
+        if skipped >= block.columns:
+            return
+        if skipped:
+            columns.start += skipped
+            block.columns -= skipped
+            block.b.data += skipped // plan.kernels.tile_columns * block.panel_stride
+            block.c = _moved(block.c, 0, skipped)
         block.rows = rows.size = min(stop - rows.start, PACKED_ROWS)
         if plan.pack_a:
             block.a = Block(scratch + plan.a_offset, _spread(plan.block_depth * size), size)
@@ -110,7 +127,7 @@ cdef void _multiply_block(
     while True:  # At least once: an empty inner dimension still scales c.
         block.depth = depth.size = min(stop - depth.start, plan.block_depth)
         _prepare_b(plan, item.b, depth, columns, scratch, &block)
-        _multiply_rows(plan, item.a, rows, depth, scratch, block)
+        _multiply_rows(plan, item.a, rows, depth, columns, scratch, block)
         depth.start += depth.size
         if depth.start == stop:
             break
@@ -122,13 +139,23 @@ cdef void _multiply_block(
 cdef void _multiply_blocks(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
     cdef const Plan *plan = <const Plan *>job
     cdef const Product *p = plan.product
-    cdef Py_ssize_t task, rest, part
-    cdef Span rows, columns
+    cdef Py_ssize_t task, rest, part, late, skipped, height = plan.kernels.tile_rows
+    cdef Span rows, columns, piece
     cdef Item item
     for task in range(tasks.start, tasks.start + tasks.size):
-        rest = task
+        late = task - plan.whole_blocks
+        rest = task if late < 0 else plan.whole_blocks + late // LAST_PIECES
+        if plan.symmetric:  # The costliest blocks go first.
+            rest += plan.column_blocks - 1 - 2 * (rest % plan.column_blocks)
         columns = _take_share(&rest, p.columns, plan.kernels.tile_columns, plan.column_blocks)
-        rows = _take_share(&rest, p.rows, plan.kernels.tile_rows, plan.row_blocks)
+        rows = _take_share(&rest, p.rows, height, plan.row_blocks)
+        if late >= 0:
+            piece = _share(rows.size, height, LAST_PIECES, late % LAST_PIECES)
+            rows = Span(rows.start + piece.start, piece.size)
+        skipped = _below_diagonal(plan, rows, columns)
+        if skipped >= columns.size:
+            continue
+        columns = Span(columns.start + skipped, columns.size - skipped)
         item, part = _item(p, rest // plan.parts), rest % plan.parts
         item.c += part * plan.part_stride
         _multiply_block(plan, item, rows, _share(p.depth, 16, plan.parts, part), columns, scratch)
@@ -152,18 +179,48 @@ cdef void _multiply_small_items(
         _multiply(plan, &block)
 
 
+cdef void _mirror_strips(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
+    """Fill what lies left of the diagonal's tiles. A task is a strip as high as they are wide."""
+    cdef const Plan *plan = <const Plan *>job
+    cdef const Product *p = plan.product
+    cdef Py_ssize_t width = plan.kernels.tile_columns, task, rest
+    cdef Span strip
+    cdef char *c
+    for task in range(tasks.start, tasks.start + tasks.size):
+        rest = task
+        strip = _take_share(&rest, p.rows, width, _ceil_div(p.rows, width))
+        c = _item(p, rest // plan.parts).c + rest % plan.parts * plan.part_stride
+        _transfer_matrix(
+            &p.c, c, Span(0, strip.start), strip, _transposed(_view(&p.c, c, strip, Span(0, 0))),
+            False,
+        )
+
+
+cdef int _mirror(const Plan *plan, threads_for) except -1:
+    cdef const Product *p = plan.product
+    cdef Py_ssize_t items = _batch_size(p) * plan.parts
+    cdef Py_ssize_t strips = items * _ceil_div(p.rows, plan.kernels.tile_columns)
+    cdef double work = <double>items * p.rows * p.columns
+    cdef Tasks tasks = Tasks(_mirror_strips, plan, strips, 0, work)
+    return _run_tasks(tasks, _thread_count(threads_for, work))
+
+
 cdef int _run_parts(const Product *product, Py_ssize_t parts, threads_for) except -1:
     cdef double work = _work(product)
     cdef int n_threads = _thread_count(threads_for, work)
     cdef Plan plan
     _make_plan(&plan, product, parts, n_threads)
-    cdef Py_ssize_t blocks = parts * plan.row_blocks * plan.column_blocks
+    cdef Py_ssize_t pieces = LAST_PIECES * (_count_result_blocks(&plan) - plan.whole_blocks)
     cdef Tasks tasks = Tasks(
-        _multiply_blocks, &plan, _batch_size(product) * blocks, plan.scratch_bytes, work
+        _multiply_blocks, &plan, plan.whole_blocks + pieces, plan.scratch_bytes, work
     )
-    if blocks == 1 and plan.scratch_bytes == 0 and product.depth <= plan.block_depth:
+    if (
+        tasks.count == _batch_size(product) and plan.scratch_bytes == 0
+        and product.depth <= plan.block_depth and not plan.symmetric
+    ):
         tasks.run = _multiply_small_items
-    return _run_tasks(tasks, n_threads)
+    _run_tasks(tasks, n_threads)
+    return _mirror(&plan, threads_for) if plan.symmetric else 0
 
 
 cdef int _run_in_parts(Product *product, Py_ssize_t parts, threads_for) except -1:

@@ -19,10 +19,17 @@ ctypedef struct Images:
     Format format
     Py_ssize_t count, image_stride, channel_stride
     Slide down, across
+    const char *padding  # One element of the accumulator's type.
 
 ctypedef struct Planes:  # A block with three axes: channels, rows and columns of pixels.
     char *data
     Py_ssize_t channel_stride, row_stride, column_stride
+
+cdef uint64_t ZERO = 0
+
+
+cdef inline Py_ssize_t _span(const Slide *slide) noexcept nogil:
+    return (slide.taps - 1) * slide.dilation + 1
 
 
 cdef inline Slide _each_pixel(cnp.ndarray array, int axis) noexcept:
@@ -33,7 +40,7 @@ cdef Images _images_of(cnp.ndarray array, Accumulator accumulator) noexcept:
     """An NCHW array under a 1 x 1 window."""
     return Images(
         array.data, _format_of(array, accumulator), array.shape[0], array.strides[0],
-        array.strides[1], _each_pixel(array, 2), _each_pixel(array, 3),
+        array.strides[1], _each_pixel(array, 2), _each_pixel(array, 3), <char *>&ZERO,
     )
 
 
@@ -47,13 +54,13 @@ cdef inline Span _inside(const Slide *slide, Py_ssize_t offset, Span positions) 
     return Span(start, max(min(stop, positions.start + positions.size) - start, 0))
 
 
-cdef void _clear(
-    const Kernels *kernels, Planes planes, Py_ssize_t channels, Span rows, Span columns
+cdef void _pad(
+    const Images *images, Planes planes, Py_ssize_t channels, Span rows, Span columns
 ) noexcept nogil:
-    cdef uint64_t zero = 0
+    cdef const Kernels *kernels = images.format.kernels
     cdef Copy copy = Copy(
         planes.data + rows.start * planes.row_stride + columns.start * planes.column_stride,
-        <char *>&zero,
+        images.padding,
         Axis(channels, planes.channel_stride, 0),
         Axis(rows.size, planes.row_stride, 0),
         Axis(columns.size, planes.column_stride, 0),
@@ -63,18 +70,18 @@ cdef void _clear(
         kernels.copy(&copy)
 
 
-cdef void _clear_around(
-    const Kernels *kernels, Planes planes, Py_ssize_t channels,
+cdef void _pad_around(
+    const Images *images, Planes planes, Py_ssize_t channels,
     Py_ssize_t height, Py_ssize_t width, Span rows, Span columns,
 ) noexcept nogil:
-    """Zero all of each plane but `rows` by `columns`."""
+    """Pad all of each plane but `rows` by `columns`."""
     cdef Py_ssize_t below = rows.start + rows.size, right = columns.start + columns.size
     if rows.size < height:
-        _clear(kernels, planes, channels, Span(0, rows.start), Span(0, width))
-        _clear(kernels, planes, channels, Span(below, height - below), Span(0, width))
+        _pad(images, planes, channels, Span(0, rows.start), Span(0, width))
+        _pad(images, planes, channels, Span(below, height - below), Span(0, width))
     if columns.size < width:
-        _clear(kernels, planes, channels, rows, Span(0, columns.start))
-        _clear(kernels, planes, channels, rows, Span(right, width - right))
+        _pad(images, planes, channels, rows, Span(0, columns.start))
+        _pad(images, planes, channels, rows, Span(right, width - right))
 
 
 cdef void _transfer_pixels(
@@ -90,8 +97,8 @@ cdef void _transfer_pixels(
     cdef Span ys = _inside(down, top, rows), xs = _inside(across, left, columns)
     cdef Py_ssize_t above = ys.start - rows.start, beside = xs.start - columns.start
     if direction == LOAD:
-        _clear_around(
-            images.format.kernels, planes, channels, rows.size, columns.size,
+        _pad_around(
+            images, planes, channels, rows.size, columns.size,
             Span(above, ys.size), Span(beside, xs.size),
         )
     if ys.size and xs.size:

@@ -10,13 +10,17 @@ cdef enum:
     MANY_ROWS = 192  # From here, packing b costs next to nothing.
     LARGE_BLOCK_BYTES = 2 << 20
     PACKED_ROWS = 48  # Of a, at a time.
-    STREAMED_ROWS = 8  # Of a large b that is not packed: as many as the prefetchers follow.
+    PAGE = 4096
+    STREAMS = 8  # Pages of a large b, not packed, that the prefetchers can follow at once.
     STREAMED_BYTES = 16 << 10
+    DEEPLY_STREAMED = 64
     DOT_BYTES = 16 << 10
     MOST_ROWS = 4096  # In one task.
     MOST_STAGED_ROWS = 512
     MOST_PARTIAL_SUMS = 1 << 19
     SHALLOWEST_PART = 1024
+    LAST_PIECES = 4
+    SMALLEST_SYMMETRIC = 48  # Rows, and depth. Below, mirroring costs as much as it saves.
 
 ctypedef struct BatchAxis:
     Py_ssize_t size, a_stride, b_stride, c_stride, bias_stride
@@ -35,7 +39,9 @@ ctypedef struct Plan:
     const Product *product
     const Kernels *kernels
     bint by_dots, streamed, pack_a, pack_b, stage_c
+    bint symmetric  # Only the upper triangle of c is computed, and then mirrored.
     Py_ssize_t block_depth, row_blocks, column_blocks
+    Py_ssize_t whole_blocks  # The blocks after these are each cut into LAST_PIECES tasks.
     Py_ssize_t cached_panels  # How many of b's fit half of L2.
     # A long inner dimension is cut into parts, and each has its own c.
     Py_ssize_t parts, part_stride
@@ -95,6 +101,11 @@ cdef inline bint _suits_dots(const Product *product, Py_ssize_t rows) noexcept n
     return rows * (depth + 10 * lanes) < 1.4 * lanes * depth
 
 
+cdef inline bint _is_narrow(const Product *product, Py_ssize_t lines) noexcept nogil:
+    """Whether `lines` of an operand are so many and short that packing them beats dot products."""
+    return lines >= 64 and product.depth <= 2 * product.c.format.kernels.lanes
+
+
 cdef void _orient(Product *product) noexcept nogil:
     """Rewrite a product of plain matrices so that its vectors run along contiguous memory."""
     cdef bint transpose
@@ -105,7 +116,7 @@ cdef void _orient(Product *product) noexcept nogil:
         _transpose(product)
     cdef Py_ssize_t rows = product.rows, columns = product.columns
     if columns < rows and columns <= FEW_ROWS and _has_contiguous_rows(&product.a):
-        transpose = _suits_dots(product, columns)
+        transpose = _suits_dots(product, columns) or (columns == 1 and _is_narrow(product, rows))
     elif columns < rows and columns <= FEW_ROWS and _has_contiguous_columns(&product.a):
         transpose = columns < product.c.format.kernels.lanes or product.depth > 4 * rows
     else:
@@ -136,15 +147,32 @@ cdef Py_ssize_t _count_parts(const Product *product) noexcept nogil:
     return parts
 
 
+cdef bint _is_symmetric(const Product *p) noexcept nogil:
+    """Whether b is a itself, transposed, and nothing is added to their product."""
+    cdef Block a = p.a.matrix, b = _transposed(p.b.matrix)
+    cdef int axis
+    for axis in range(p.n_axes):
+        if p.axes[axis].a_stride != p.axes[axis].b_stride:
+            return False
+    return (
+        a.data == b.data and a.row_stride == b.row_stride and a.column_stride == b.column_stride
+        and p.rows == p.columns and _is_direct(&p.a) and _is_direct(&p.b)
+        and p.beta == NULL and p.bias == NULL
+    )
+
+
 cdef void _choose_packing(Plan *plan) noexcept nogil:
     cdef const Product *p = plan.product
     cdef double depth = p.depth // plan.parts
     cdef Py_ssize_t size = plan.kernels.itemsize, b_stride = _magnitude(p.b.matrix.row_stride)
     plan.streamed = False
-    plan.by_dots = (
-        p.bias == NULL and _suits_dots(p, p.rows)
-        and (p.columns == 1 or _has_contiguous_columns(&p.b))
-    )
+    if p.columns == 1:
+        plan.by_dots = _suits_dots(p, 1 if _has_contiguous_rows(&p.a) else p.rows)
+    else:
+        plan.by_dots = (
+            _suits_dots(p, p.rows) and _has_contiguous_columns(&p.b)
+            and not _is_narrow(p, p.columns)
+        )
     if plan.by_dots:
         plan.pack_a = not (_is_direct(&p.a) and _has_contiguous_rows(&p.a))
         plan.pack_b = not (_is_direct(&p.b) and _has_contiguous_columns(&p.b))
@@ -162,6 +190,10 @@ cdef void _choose_packing(Plan *plan) noexcept nogil:
             plan.pack_b = depth * b_stride > L1_BYTES
         else:
             plan.streamed = depth * b_stride > L2_BYTES and p.columns * size >= 1024
+    # Streaming passes over c many times. In place, its rows would compete for cache sets with
+    # those of b, and the prefetchers would snatch the lines that the next thread is writing.
+    if plan.streamed and depth >= DEEPLY_STREAMED:
+        plan.stage_c = True
 
 
 cdef Py_ssize_t _choose_depth(Plan *plan) noexcept nogil:
@@ -172,7 +204,7 @@ cdef Py_ssize_t _choose_depth(Plan *plan) noexcept nogil:
     cdef Py_ssize_t b_elements = L2_BYTES // 2 // size
     cdef Py_ssize_t deepest = L1_BYTES // 8 // size  # A strip of a stays in L1.
     if plan.streamed:
-        plan.block_depth = STREAMED_ROWS if p.rows > 1 else STREAMED_ROWS // 2
+        plan.block_depth = STREAMS * PAGE // min(_magnitude(p.b.matrix.row_stride), PAGE)
         return STREAMED_BYTES // size
     if plan.by_dots:
         deepest = DOT_BYTES // size
@@ -188,11 +220,15 @@ cdef Py_ssize_t _choose_depth(Plan *plan) noexcept nogil:
     return _round_up(min(b_elements // plan.block_depth, 4096), width)
 
 
+cdef inline Py_ssize_t _count_result_blocks(const Plan *plan) noexcept nogil:
+    return _batch_size(plan.product) * plan.parts * plan.row_blocks * plan.column_blocks
+
+
 cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexcept nogil:
     """Cut c into blocks that fit the caches and share out evenly. Each block is a task."""
     cdef const Product *p = plan.product
     cdef Py_ssize_t height = plan.kernels.tile_rows, width = plan.kernels.tile_columns
-    cdef Py_ssize_t items = _batch_size(p) * plan.parts, n_tasks, rows, columns
+    cdef Py_ssize_t n_tasks, rows, columns
     # A task cannot be interrupted, so a deep one has fewer rows.
     cdef Py_ssize_t most_rows = min(
         MOST_STAGED_ROWS if plan.stage_c else MOST_ROWS,
@@ -210,8 +246,10 @@ cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexce
         ample_columns = max(ample_columns, 8192 // (p.depth + 1))
     plan.row_blocks = _ceil_div(p.rows, most_rows)
     plan.column_blocks = _ceil_div(p.columns, most_columns)
+    if plan.symmetric and n_threads > 1 and plan.parts == 1:  # Its blocks differ in cost.
+        n_threads *= 2
     while n_threads > 1:
-        n_tasks = items * plan.row_blocks * plan.column_blocks
+        n_tasks = _count_result_blocks(plan)
         rows, columns = p.rows // (plan.row_blocks + 1), p.columns // (plan.column_blocks + 1)
         if n_tasks >= AMPLE_TASKS * n_threads or (rows < height and columns < width):
             return
@@ -253,6 +291,14 @@ cdef void _make_plan(
     plan.product, plan.kernels, plan.parts = product, product.c.format.kernels, parts
     plan.part_stride = product.rows * product.c.matrix.row_stride
     _choose_packing(plan)
+    plan.symmetric = (
+        _is_symmetric(product) and not (plan.by_dots or plan.stage_c)
+        and min(product.rows, product.depth) >= SMALLEST_SYMMETRIC
+    )
     _cut_result(plan, _choose_depth(plan), n_threads)
+    # Threads finish closer together if the last tasks are short.
+    plan.whole_blocks = _count_result_blocks(plan)
+    if n_threads > 1 and product.rows // plan.row_blocks >= LAST_PIECES * MANY_ROWS:
+        plan.whole_blocks -= min(n_threads, plan.whole_blocks)
     plan.cached_panels = max(L2_BYTES // 2 // _panel_stride(plan), 1)
     _lay_out_scratch(plan)

@@ -27,11 +27,11 @@ ctypedef struct Region:  # Of the result. The outputs are counted within a group
 
 cdef inline Py_ssize_t _halo(const Slide *slide) noexcept nogil:
     """How far a phase's plane extends past the outputs."""
-    return (slide.taps - 1) * slide.dilation // slide.stride
+    return (_span(slide) - 1) // slide.stride
 
 
 cdef inline Py_ssize_t _phases(const Slide *slide) noexcept nogil:
-    return min(slide.stride, (slide.taps - 1) * slide.dilation + 1)
+    return min(slide.stride, _span(slide))
 
 
 cdef inline Py_ssize_t _shared_padding(const Slide *across) noexcept nogil:

@@ -68,3 +68,27 @@ cdef extern from "gemm/winograd.h" nogil:
         int32_t (*raise_peak)(int32_t, const char *, Py_ssize_t) noexcept nogil
 
     const winograd_table *winograd_tables[]
+
+cdef extern from "gemm/windows.h" nogil:
+    """
+    DECLARE_ISA_TABLES(windows)
+    """
+    enum: PIXEL_BYTES
+
+    ctypedef enum Reduction:
+        WEIGHTED_SUM
+        AVERAGE
+        MAXIMUM
+
+    ctypedef struct Windows:
+        Reduction reduction
+        char *out
+        const char *pixels
+        Py_ssize_t rows, columns, row_stride, column_stride, taps
+        const ptrdiff_t *offsets
+        const char *weights
+
+    ctypedef struct windows_table:
+        void (*reduce[2])(const Windows *) noexcept nogil
+
+    const windows_table *windows_tables[]

@@ -10,13 +10,18 @@ cdef enum:
     WINOGRAD_FEWEST_CHANNELS = 16
     WINOGRAD_MOST_CHANNELS = 4096
     WINOGRAD_DEPTH = 64  # Channels whose kernels are transformed at a time.
-    MOST_CANCELLATION = 256  # Here, errors reach 6e-5 of the largest output.
+    # At either limit, errors reach 7e-5 of the largest output. The first is for terms of random
+    # sign, and the second for terms that add up over the channels and only then cancel.
+    MOST_CANCELLATION = 256
+    MOST_CANCELLATION_OF_SUMS = 24
     KERNELS_AT_ONCE = 16
     TILES_PER_BAND = 16
     TILES_PER_TASK = 96
 
+cdef double SMALLEST_PEAK = 1e-30  # Nearer to the subnormals, the transforms would lose digits.
+
 ctypedef struct Peaks:  # The largest magnitudes that a task met; see `raise_peak`.
-    int32_t inputs, weights, outputs
+    int32_t inputs, weights, sums, outputs
 
 ctypedef struct Winograd:
     const Convolution *convolution
@@ -124,7 +129,7 @@ cdef void _transform_kernels(
 
 
 cdef void _multiply_spectra(
-    const Winograd *plan, Py_ssize_t tiles, Span channels, char *scratch
+    const Winograd *plan, Py_ssize_t tiles, Span channels, char *scratch, Peaks *peaks
 ) noexcept nogil:
     cdef BlockProduct block = BlockProduct(
         Block(
@@ -139,6 +144,7 @@ cdef void _multiply_spectra(
         block.beta = plan.kernels.one
     for _ in range(WINOGRAD_POINTS):
         plan.kernels.multiply(&block)
+        peaks.sums = plan.transforms.raise_peak(peaks.sums, block.c.data, tiles * plan.panel)
         block.a.data += plan.inputs.point_stride
         block.b.data += plan.weights.point_stride
         block.c.data += plan.sums.point_stride
@@ -196,7 +202,7 @@ cdef void _convolve_bands(const void *job, Span tasks, int thread, char *scratch
             while channels.start < conv.channels:
                 channels.size = min(conv.channels - channels.start, plan.depth)
                 _transform_kernels(plan, outputs, channels, scratch, peaks)
-                _multiply_spectra(plan, tiles, channels, scratch)
+                _multiply_spectra(plan, tiles, channels, scratch, peaks)
                 channels.start += channels.size
             _transform_outputs(plan, bands, outputs, scratch, peaks)
     plan.peaks[thread] = met
@@ -249,12 +255,20 @@ cdef inline double _as_float(int32_t bits) noexcept nogil:
     return value
 
 
-cdef bint _try_winograd(const Convolution *conv, threads_for) except -1:
-    """Convolve, and say whether the result can be trusted.
+cdef bint _is_trustworthy(Peaks peaks, Py_ssize_t channels) noexcept nogil:
+    """Whether the errors, which follow the size of every intermediate, are small in the outputs."""
+    cdef double inputs = _as_float(peaks.inputs), weights = _as_float(peaks.weights)
+    cdef double outputs = _as_float(peaks.outputs), term = inputs * weights
+    return (
+        outputs < INFINITY  # The transforms spread NaN and infinity over a whole tile.
+        and (term == 0 or min(inputs, weights, term) >= SMALLEST_PEAK)
+        and term * sqrt(9 * channels) <= MOST_CANCELLATION * outputs
+        and _as_float(peaks.sums) <= MOST_CANCELLATION_OF_SUMS * outputs
+    )
 
-    The transforms spread NaN and infinity over a whole tile. They also make errors in proportion
-    to the inputs, which matters when the outputs are far smaller than those would suggest.
-    """
+
+cdef bint _try_winograd(const Convolution *conv, threads_for) except -1:
+    """Convolve, and say whether the result can be trusted."""
     cdef double work = 0.6 * _output_size(conv) * conv.channels
     cdef int n_threads = _thread_count(threads_for, work), thread
     cdef Winograd plan
@@ -264,11 +278,10 @@ cdef bint _try_winograd(const Convolution *conv, threads_for) except -1:
     cdef Py_ssize_t count = conv.groups * plan.band_blocks * plan.output_blocks
     _run_tasks(Tasks(_convolve_bands, &plan, count, plan.scratch_bytes, work), n_threads)
 
-    cdef Peaks peaks = Peaks(0, 0, 0)
+    cdef Peaks peaks = Peaks(0, 0, 0, 0)
     for thread in range(n_threads):
         peaks.inputs = max(peaks.inputs, plan.peaks[thread].inputs)
         peaks.weights = max(peaks.weights, plan.peaks[thread].weights)
+        peaks.sums = max(peaks.sums, plan.peaks[thread].sums)
         peaks.outputs = max(peaks.outputs, plan.peaks[thread].outputs)
-    cdef double terms = _as_float(peaks.inputs) * _as_float(peaks.weights)
-    cdef double smallest = terms * sqrt(9 * conv.channels) / MOST_CANCELLATION
-    return smallest <= _as_float(peaks.outputs) < INFINITY
+    return _is_trustworthy(peaks, conv.channels)

@@ -9,7 +9,7 @@ ctypedef fused bits:
 cdef enum:
     LONG_ROW_BYTES = 512  # From here a call to memcpy pays for itself.
     PATCH_BLOCK = 128  # Elements of a patch that im2row fills before it moves to the next.
-    MOST_CHANNELS = 16  # Each is a stream for the prefetcher to follow.
+    MOST_CHANNELS = 64  # Each keeps a line of the image in L1.
 
 
 cdef inline void _copy_alternate(bits *out, const bits *row) noexcept nogil:

@@ -119,6 +119,10 @@ def as_images(name: str, value: ArrayLike) -> tuple[Array, bool]:
     return (array, True) if array.ndim == 4 else (array[None], False)
 
 
+def as_numbers(images: Array) -> Array:
+    return images.astype(np.uint8) if images.dtype.kind == "b" else images
+
+
 def new_result(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An uninitialised result, unless its size in bytes overflows."""
     if math.prod(filter(None, shape)) * np.dtype(dtype).itemsize > sys.maxsize:

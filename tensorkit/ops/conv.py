@@ -13,8 +13,17 @@ from tensorkit._core.arrays import Array, DType
 from tensorkit._core.front_door import dispatched, front_door
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels.gemm import convolve, correlate
-from tensorkit.ops._windows import PairLike, Window, as_images, kernel_operand, new_result, pair
-from tensorkit.ops.linalg import accumulator
+from tensorkit.ops._windows import (
+    PairLike,
+    Window,
+    as_images,
+    as_numbers,
+    kernel_operand,
+    new_result,
+    pair,
+)
+from tensorkit.ops.linalg import accumulator, matmul
+from tensorkit.ops.patches import fold, im2row
 
 __all__ = ["conv2d", "conv_transpose2d"]
 
@@ -71,19 +80,13 @@ def _result_dtype(a: Array, b: Array, bias: Array | None = None) -> DType:
     return dtype
 
 
-def _as_numbers(images: Array) -> Array:
-    return images.astype(np.uint8) if images.dtype.kind == "b" else images
-
-
 def _convolve(
     x: Array, weight: Array, bias: Array | None, out: Array, window: Window, groups: int
 ) -> None:
     sums = accumulator(out.dtype)
     weight = np.ascontiguousarray(weight, sums)
     bias = None if bias is None else np.ascontiguousarray(bias, sums)
-    convolve(
-        x, weight, bias, out, window.stride, window.dilation, window.before, groups, threads_for
-    )
+    convolve(x, weight, bias, out, window, groups, threads_for)
 
 
 @front_door
@@ -136,7 +139,7 @@ def conv2d(
     window = _window(weight.shape[2:], stride, padding, dilation)
     shape = len(images), len(weight), *window.output_size(images.shape[2:])
     out = new_result(shape, _result_dtype(images, weight, bias))
-    _convolve(_as_numbers(images), weight, bias, out, window, groups)
+    _convolve(as_numbers(images), weight, bias, out, window, groups)
     return out if batched else out[0]
 
 
@@ -160,12 +163,45 @@ def _phases(kernel: int, stride: int, dilation: int, padding: int) -> Iterator[_
         yield _Phase(pixels, taps, period * dilation // stride, before)
 
 
+def _contiguous(filters: Array) -> Array:
+    """Each filter is one patch. NumPy's copy is several times slower on axes this short."""
+    return im2row(filters, filters.shape[2:]).reshape(filters.shape)
+
+
 def _convolve_transposed(
     x: Array, weight: Array, bias: Array | None, size: Sequence[int], window: Window, groups: int
 ) -> Array:
     """Spread `x` over images of `size`, without multiplying by the zeros between its pixels."""
+    out = new_result((len(x), groups * weight.shape[1], *size), _result_dtype(x, weight, bias))
+    # With few pixels, the columns are smaller than the weights that each phase would rearrange.
+    # Phases also multiply the weights by padding, which would spread a NaN or infinity.
+    by_columns = groups * x[:, :1].size <= len(weight) or not np.isfinite(weight).all()
+    spread = _spread_by_columns if by_columns and out.size and x.size else _spread_by_phases
+    spread(as_numbers(x), weight, bias, out, window, groups)
+    return out
+
+
+def _spread_by_columns(
+    x: Array, weight: Array, bias: Array | None, out: Array, window: Window, groups: int
+) -> None:
+    """Multiply each pixel by all the filters, and add up the patches."""
+    n, channels, height, width = x.shape
+    sums = accumulator(out.dtype)
+    pixels = x.swapaxes(0, 1).astype(sums, order="C").reshape(groups, channels // groups, -1)
+    filters = weight.astype(sums, copy=False).reshape(groups, channels // groups, -1)
+    cols = matmul(filters.mT, pixels).reshape(out.shape[1], *window.kernel, n, height, width)
+    images = out if out.dtype == sums else new_result(out.shape, sums)
+    fold(cols.transpose(3, 0, 1, 2, 4, 5), images, window)
+    with np.errstate(all="ignore"):  # As quiet as the kernels.
+        if bias is not None:
+            images += bias.astype(sums)[:, None, None]
+        np.copyto(out, images, "unsafe")
+
+
+def _spread_by_phases(
+    x: Array, weight: Array, bias: Array | None, out: Array, window: Window, groups: int
+) -> None:
     channels, outputs = len(weight) // groups, weight.shape[1]
-    out = new_result((len(x), groups * outputs, *size), _result_dtype(x, weight, bias))
     down, across = (
         list(_phases(*geometry))
         for geometry in zip(
@@ -174,18 +210,17 @@ def _convolve_transposed(
     )
     if (len(down), len(across)) != window.stride:  # No tap reaches some of the pixels.
         out[...] = 0 if bias is None else bias[:, None, None]
-    x = _as_numbers(x)
     filters = weight.reshape(groups, channels, outputs, *window.kernel).swapaxes(1, 2)
     for rows, columns in product(down, across):
         taps = filters[..., rows.taps, columns.taps]
         phase = window._replace(
+            kernel=taps.shape[3:],
             stride=(1, 1),
             dilation=(rows.dilation, columns.dilation),
             before=(rows.before, columns.before),
         )
-        taps = taps.reshape(groups * outputs, *taps.shape[2:])
+        taps = _contiguous(taps.reshape(groups * outputs, *taps.shape[2:]))
         _convolve(x, taps, bias, out[..., rows.pixels, columns.pixels], phase, groups)
-    return out
 
 
 @front_door
@@ -293,10 +328,8 @@ def conv2d_weight_gradient(
     groups = operator.index(groups)
     _check_gradient(grads, images.shape, weight_shape, window, groups)
     out = new_result(tuple(weight_shape), _result_dtype(grads, images))
-    images, grads = _as_numbers(images), _as_numbers(grads)
-    correlate(
-        images, grads, out, window.stride, window.dilation, window.before, groups, threads_for
-    )
+    images, grads = as_numbers(images), as_numbers(grads)
+    correlate(images, grads, out, window, groups, threads_for)
     return out
 
 

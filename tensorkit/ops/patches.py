@@ -107,6 +107,13 @@ def im2row(
     return out
 
 
+def fold(planes: Array, images: Array, window: Window) -> None:
+    """Fill `images` with the sums of `planes`, of shape (N, C, KH, KW, OH, OW)."""
+    n, channels, height, _ = images.shape
+    work = planes.size + images.size
+    run_in_bands(patches.col2im, n * channels, height, work, planes, images, window)
+
+
 @front_door
 def col2im(
     cols: ArrayLike,
@@ -172,6 +179,5 @@ def col2im(
         planes = cols.reshape(-1, channels, *window.kernel, height, width)
         if dtype.kind == "i":
             images, planes = _bits(images), _bits(planes)
-        work = cols.size + out.size
-        run_in_bands(patches.col2im, len(images) * channels, size[0], work, planes, images, window)
+        fold(planes, images, window)
     return out.astype(dtype, copy=False)

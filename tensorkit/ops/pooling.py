@@ -3,13 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, as_array
+from tensorkit._core.arrays import Array
 from tensorkit._core.front_door import dispatched, front_door
+from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory, patches
+from tensorkit._kernels.gemm import try_pool
 from tensorkit.ops._windows import (
     PairLike,
     Window,
     as_images,
+    as_numbers,
     new_result,
     run_in_bands,
     run_in_slices,
@@ -38,18 +41,35 @@ def _widened(images: Array) -> Array:
     return memory.allocate_with(images.astype, np.float32) if images.dtype == np.float16 else images
 
 
-def _pool(images: Array, batched: bool, window: Window, average: bool) -> Array:
-    n, channels, _, image_width = images.shape
-    height, width = window.output_size(images.shape[2:])
+def _pool(
+    x: ArrayLike, kernel_size: PairLike, stride: PairLike | None, padding: PairLike, average: bool
+) -> Array:
+    images, batched = as_images("x", x)
+    shape, dtype = images.shape, images.dtype
+    window = pooling_window(shape, kernel_size, stride, padding)
+    if average and dtype.kind != "f":
+        dtype = np.dtype(np.float64)
+    result = new_result(shape[not batched : 2] + window.output_size(shape[2:]), dtype)
+    images, out = as_numbers(images), result if batched else result[None]
+    if out.size and not try_pool(images, out, average, window, threads_for):
+        _pool_by_rows(images, out, window, average)
+    return result
+
+
+def _pool_by_rows(images: Array, out: Array, window: Window, average: bool) -> None:
+    n, channels, height, width = out.shape
+    if average and images.dtype != out.dtype:
+        images = memory.allocate_with(images.astype, out.dtype)
+    if average and window.kernel == images.shape[2:] and window.before == (0, 0):
+        with np.errstate(all="ignore"):  # As quiet as the kernel.
+            out[..., 0, 0] = mean(images.reshape(n, channels, -1), axis=-1)
+        return
     source = _widened(images)
-    out = new_result((n,) * batched + (channels, height, width), source.dtype)
-    if out.size:
-        target = out if batched else out[None]
-        if source.dtype.kind == "b":
-            source, target = source.view(np.uint8), target.view(np.uint8)
-        work = n * channels * height * (image_width * window.kernel[0] + width * window.kernel[1])
-        run_in_bands(patches.pool, n * channels, height, work, source, target, average, window)
-    return out.astype(images.dtype, copy=False)
+    target = out if source.dtype == out.dtype else memory.empty(out.shape, source.dtype)
+    work = n * channels * height * (images.shape[3] * window.kernel[0] + width * window.kernel[1])
+    run_in_bands(patches.pool, n * channels, height, work, source, target, average, window)
+    if target is not out:
+        out[...] = target
 
 
 @front_door
@@ -79,9 +99,7 @@ def max_pool2d(
     >>> tk.max_pool2d(np.arange(8).reshape(1, 2, 4), 2)
     array([[[5, 7]]])
     """
-    images, batched = as_images("x", x)
-    window = pooling_window(images.shape, kernel_size, stride, padding)
-    return _pool(images, batched, window, average=False)
+    return _pool(x, kernel_size, stride, padding, average=False)
 
 
 @front_door
@@ -106,15 +124,7 @@ def avg_pool2d(
     >>> tk.avg_pool2d(np.arange(8).reshape(1, 2, 4), 2)
     array([[[2.5, 4.5]]])
     """
-    images, batched = as_images("x", x)
-    window = pooling_window(images.shape, kernel_size, stride, padding)
-    if images.dtype.kind != "f":
-        images = memory.allocate_with(images.astype, np.float64)
-    if window.kernel == images.shape[2:] and window.before == (0, 0):  # Global pooling.
-        planes = images.reshape(*images.shape[0 if batched else 1 : 2], 1, window.taps)
-        with np.errstate(all="ignore"):  # As quiet as the kernel.
-            return as_array(mean(planes, axis=-1, keepdims=True))
-    return _pool(images, batched, window, average=True)
+    return _pool(x, kernel_size, stride, padding, average=True)
 
 
 def _checked_gradient(grad: Array, shape: tuple[int, ...], window: Window) -> Array:

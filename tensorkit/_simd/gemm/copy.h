@@ -4,16 +4,17 @@
 
 #define QUAD TYPED(quad)
 
-INLINE void TYPED(move)(char *to, const char *from, const Move move)
+INLINE void TYPED(move)(char *to, const char *from, ptrdiff_t stride, const Move move)
 {
     if (move == MOVE_VECTOR) {
         *(VEC *)to = *(const VEC *)from;
     } else if (move == MOVE_QUAD) {
         *(QUAD *)to = *(const QUAD *)from;
-    } else if (move == MOVE_REPEATED) {
-        T value;
-        memcpy(&value, from, sizeof value);
-        *(QUAD *)to = (QUAD){value, value, value, value};
+    } else if (move == MOVE_GATHERED) {
+        T values[4];
+        UNROLLED for (int i = 0; i < 4; i++)
+            memcpy(&values[i], from + i * stride, sizeof(T));
+        *(QUAD *)to = (QUAD){values[0], values[1], values[2], values[3]};
     } else if (move == MOVE_ALTERNATE) {
         const QUAD low = *(const QUAD *)from, high = *(const QUAD *)(from + 3 * sizeof(T));
         *(QUAD *)to = (QUAD){low[0], low[2], high[1], high[3]};
@@ -24,7 +25,7 @@ INLINE void TYPED(move)(char *to, const char *from, const Move move)
 
 /* Copies every run along `inner`, in moves of `step` elements. */
 INLINE void TYPED(copy_runs)(const Copy *copy, const Move move, const ptrdiff_t step,
-                             const ptrdiff_t target_stride, const ptrdiff_t source_stride)
+                             const ptrdiff_t to_stride, const ptrdiff_t stride)
 {
     const Copy c = *copy;
     const ptrdiff_t last = c.inner.size - step;
@@ -36,8 +37,8 @@ INLINE void TYPED(copy_runs)(const Copy *copy, const Move move, const ptrdiff_t 
             if (move == MOVE_VECTOR)
                 __builtin_prefetch(from + 4 * c.outer.source_stride, 0, 2);
             for (ptrdiff_t k = 0; k < last; k += step)
-                TYPED(move)(to + k * target_stride, from + k * source_stride, move);
-            TYPED(move)(to + last * target_stride, from + last * source_stride, move);
+                TYPED(move)(to + k * to_stride, from + k * stride, stride, move);
+            TYPED(move)(to + last * to_stride, from + last * stride, stride, move);
             to += c.middle.target_stride;
             from += c.middle.source_stride;
         }
@@ -73,13 +74,15 @@ static void TYPED(copy)(const Copy *c)
     else if (vectors && stride == size)
         TYPED(copy_runs)(c, MOVE_QUAD, 4, size, size);
     else if (vectors && stride == 0)
-        TYPED(copy_runs)(c, MOVE_REPEATED, 4, size, 0);
+        TYPED(copy_runs)(c, MOVE_GATHERED, 4, size, 0);
     else if (vectors && stride == 2 * size)
         TYPED(copy_runs)(c, MOVE_ALTERNATE, 4, size, 2 * size);
     else if (transposing && c->inner.size >= 8)
         TYPED(transpose)(c, 8);
     else if (transposing)
         TYPED(transpose)(c, 4);
+    else if (vectors)
+        TYPED(copy_runs)(c, MOVE_GATHERED, 4, size, stride);
     else if (c->inner.size > 0)
         TYPED(copy_runs)(c, MOVE_ELEMENT, 1, c->inner.target_stride, stride);
 }

@@ -16,6 +16,8 @@ INLINE void TYPED(store_dot)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t col
 {
     T *c = (T *)(p->c.data + row * p->c.row_stride + column * p->c.column_stride);
     T sum = TYPED(sum_lanes)(sums);
+    if (p->bias)
+        sum += ((const T *)p->bias)[row];
     if (p->alpha)
         sum *= *(const T *)p->alpha;
     *c = p->beta ? sum + *(const T *)p->beta * *c : sum;

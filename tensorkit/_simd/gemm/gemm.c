@@ -6,8 +6,6 @@
 #include "shape.h"
 #include "transpose.h"
 
-#define TYPED(name) PASTE(name, T)
-#define VEC TYPED(vec)
 #define NOINLINE __attribute__((noinline))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
@@ -32,26 +30,21 @@ typedef struct {
 
 INLINE int is_ragged(const Tile tile, int v) { return tile.ragged && v == tile.vectors - 1; }
 
-/* Fewer rows take more vectors, so that there are enough sums to hide an addition's latency. */
-INLINE int shifted_vectors(int rows)
-{
-    return rows == 1 ? WIDE_VECTORS : rows == 2 ? WIDE_VECTORS / 2 : TILE_VECTORS;
-}
-
 INLINE Tile ragged_tile(int vectors, int prefix)
 {
     return (Tile){.vectors = vectors, .ragged = 1, .prefix = prefix};
 }
 
+/* Fewer shifted rows take more vectors, to have enough sums to hide an addition's latency. */
 INLINE Tile with_rows(Tile tile, int rows)
 {
     tile.rows = rows;
     if (tile.shifted)
-        tile.vectors = shifted_vectors(rows);
+        tile.vectors = rows <= 2 ? WIDE_VECTORS / rows : TILE_VECTORS;
     return tile;
 }
 
-typedef enum { MOVE_VECTOR, MOVE_QUAD, MOVE_REPEATED, MOVE_ALTERNATE, MOVE_ELEMENT } Move;
+typedef enum { MOVE_VECTOR, MOVE_QUAD, MOVE_ALTERNATE, MOVE_GATHERED, MOVE_ELEMENT } Move;
 
 INLINE vec_u32 splat_u32(u32 x) { return x + (vec_u32){0}; }
 INLINE vec_u64 splat_u64(u64 x) { return x + (vec_u64){0}; }

@@ -47,7 +47,7 @@ typedef struct {
     const char *one;
     /* Vectors run along the rows of b and c, which must be contiguous. */
     void (*multiply)(const BlockProduct *);
-    /* Vectors run along the rows of a and the columns of b, which must be contiguous. No bias. */
+    /* Vectors run along the rows of a and the columns of b, which must be contiguous. */
     void (*multiply_by_dots)(const BlockProduct *);
     /* As `multiply`, with row k of b at `b.data + offsets[k]`. Overruns the rows of b and c. */
     void (*multiply_shifted)(const BlockProduct *, const ptrdiff_t *offsets);

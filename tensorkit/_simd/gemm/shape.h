@@ -1,10 +1,14 @@
-/* The width of a register tile, which is also that of every packed panel. */
+/* What the micro-kernels share: the width of a register tile, and the means to write one. */
 #ifndef TENSORKIT_GEMM_SHAPE_H
 #define TENSORKIT_GEMM_SHAPE_H
 
 #include "vector.h"
 
-/* Six rows of this many sums take three quarters of the registers. */
+/* For the headers that are included once per type T. */
+#define TYPED(name) PASTE(name, T)
+#define VEC TYPED(vec)
+
+/* Also the width of a packed panel. Six rows of sums take three quarters of the registers. */
 enum { TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_BYTES = TILE_VECTORS * VECTOR_BYTES };
 
 /* Sums stay in registers only if the loops over them are gone. Given a count, Clang would unroll

@@ -68,35 +68,49 @@ INLINE void TYPED(tile)(const Tile tile, const BlockProduct *p, ptrdiff_t row, c
             TYPED(store)(tile, c + i * c_row, v, sums[i][v]);
 }
 
+/* Enough tiles, side by side, to cover `bytes`. */
+INLINE void TYPED(tiles)(const Tile tile, const BlockProduct *p, ptrdiff_t row, const char *b,
+                         char *c, ptrdiff_t bytes)
+{
+    const ptrdiff_t width = tile.vectors * VECTOR_BYTES;
+    const ptrdiff_t step = tile.shifted ? width : p->panel_stride;
+    do {
+        TYPED(tile)(tile, p, row, b, c);
+        b += step;
+        c += width;
+    } while (!tile.ragged && (bytes -= width) > 0);
+}
+
 /* Turns `rows` into a constant. */
-INLINE void TYPED(tile_of)(int rows, const Tile tile, const BlockProduct *p, ptrdiff_t row,
-                           const char *b, char *c)
+INLINE void TYPED(tiles_of)(int rows, const Tile tile, const BlockProduct *p, ptrdiff_t row,
+                            const char *b, char *c, ptrdiff_t bytes)
 {
     if (TILE_ROWS >= 6 && rows == 6)
-        TYPED(tile)(with_rows(tile, 6), p, row, b, c);
+        TYPED(tiles)(with_rows(tile, 6), p, row, b, c, bytes);
     else if (TILE_ROWS >= 5 && rows == 5)
-        TYPED(tile)(with_rows(tile, 5), p, row, b, c);
+        TYPED(tiles)(with_rows(tile, 5), p, row, b, c, bytes);
     else if (rows == 4)
-        TYPED(tile)(with_rows(tile, 4), p, row, b, c);
+        TYPED(tiles)(with_rows(tile, 4), p, row, b, c, bytes);
     else if (rows == 3)
-        TYPED(tile)(with_rows(tile, 3), p, row, b, c);
+        TYPED(tiles)(with_rows(tile, 3), p, row, b, c, bytes);
     else if (rows == 2)
-        TYPED(tile)(with_rows(tile, 2), p, row, b, c);
+        TYPED(tiles)(with_rows(tile, 2), p, row, b, c, bytes);
     else
-        TYPED(tile)(with_rows(tile, 1), p, row, b, c);
+        TYPED(tiles)(with_rows(tile, 1), p, row, b, c, bytes);
 }
 
 /* The next three are kept out of line, so that their inner loops have every register. */
-static NOINLINE void TYPED(whole_tile)(const BlockProduct *p, ptrdiff_t row, int rows,
-                                       const char *b, char *c)
+static NOINLINE void TYPED(whole_tiles)(const BlockProduct *p, ptrdiff_t row, int rows,
+                                        const char *b, char *c, size_t bytes)
 {
-    TYPED(tile_of)(rows, (Tile){.vectors = TILE_VECTORS}, p, row, b, c);
+    TYPED(tiles_of)(rows, (Tile){.vectors = TILE_VECTORS}, p, row, b, c, bytes);
 }
 
-static NOINLINE void TYPED(shifted_tile)(const BlockProduct *p, ptrdiff_t row, int rows,
-                                         const char *b, char *c, const ptrdiff_t *offsets)
+static NOINLINE void TYPED(shifted_tiles)(const BlockProduct *p, ptrdiff_t row, int rows,
+                                          const ptrdiff_t *offsets)
 {
-    TYPED(tile_of)(rows, (Tile){.shifted = 1, .offsets = offsets}, p, row, b, c);
+    TYPED(tiles_of)(rows, (Tile){.shifted = 1, .offsets = offsets}, p, row, p->b.data,
+                    p->c.data + row * p->c.row_stride, p->columns * sizeof(T));
 }
 
 /* Columns that come to `bytes`, which is less than a tile. */
@@ -105,13 +119,13 @@ static NOINLINE void TYPED(edge_tile)(const BlockProduct *p, ptrdiff_t row, int 
 {
     const int whole = (int)((bytes - 1) / VECTOR_BYTES), prefix = (int)bytes - whole * VECTOR_BYTES;
     if (TILE_VECTORS == 4 && whole == 3)
-        TYPED(tile_of)(rows, ragged_tile(4, prefix), p, row, b, c);
+        TYPED(tiles_of)(rows, ragged_tile(4, prefix), p, row, b, c, bytes);
     else if (TILE_VECTORS == 4 && whole == 2)
-        TYPED(tile_of)(rows, ragged_tile(3, prefix), p, row, b, c);
+        TYPED(tiles_of)(rows, ragged_tile(3, prefix), p, row, b, c, bytes);
     else if (whole == 1)
-        TYPED(tile_of)(rows, ragged_tile(2, prefix), p, row, b, c);
+        TYPED(tiles_of)(rows, ragged_tile(2, prefix), p, row, b, c, bytes);
     else
-        TYPED(tile_of)(rows, ragged_tile(1, prefix), p, row, b, c);
+        TYPED(tiles_of)(rows, ragged_tile(1, prefix), p, row, b, c, bytes);
 }
 
 /* The last two strips share their rows evenly: 4 + 4 is faster than 6 + 2. */
@@ -124,9 +138,7 @@ static void TYPED(multiply_shifted)(const BlockProduct *p, const ptrdiff_t *offs
 {
     for (ptrdiff_t row = 0; row < p->rows;) {
         const int rows = TYPED(strip_height)(p->rows - row);
-        char *c = p->c.data + row * p->c.row_stride;
-        for (size_t at = 0; at < p->columns * sizeof(T); at += shifted_vectors(rows) * VECTOR_BYTES)
-            TYPED(shifted_tile)(p, row, rows, p->b.data + at, c + at, offsets);
+        TYPED(shifted_tiles)(p, row, rows, offsets);
         row += rows;
     }
 }
@@ -144,10 +156,12 @@ static void TYPED(multiply)(const BlockProduct *p)
         if (rows == 1 && p->panel_stride == TILE_BYTES)
             for (; bytes >= WIDE_BYTES; bytes -= WIDE_BYTES, b += WIDE_BYTES, c += WIDE_BYTES)
                 TYPED(tile)((Tile){1, WIDE_VECTORS}, p, row, b, c);
-        for (; bytes >= TILE_BYTES; bytes -= TILE_BYTES, b += p->panel_stride, c += TILE_BYTES)
-            TYPED(whole_tile)(p, row, rows, b, c);
-        if (bytes)
-            TYPED(edge_tile)(p, row, rows, b, c, bytes);
+        const size_t edge = bytes % TILE_BYTES, whole = bytes - edge;
+        if (whole)
+            TYPED(whole_tiles)(p, row, rows, b, c, whole);
+        b += (ptrdiff_t)(whole / TILE_BYTES) * p->panel_stride;
+        if (edge)
+            TYPED(edge_tile)(p, row, rows, b, c + whole, edge);
         row += rows;
     }
 }

@@ -1,0 +1,147 @@
+# Depthwise convolution and pooling, with vectors across channels.
+#
+# A task transposes a block of a few channels, with its padding, so that each pixel is a cache line.
+# It reduces the windows, and transposes the results back. The constants were tuned with
+# benchmarks/bench_conv.py and bench_patches.py.
+
+cdef enum:
+    MOST_WINDOW_PIXELS = 4096
+
+ctypedef struct Channels:
+    const Convolution *convolution  # Each group is one channel. Pooling has no weights.
+    Reduction reduction
+    Images pixels  # x, with a position for each pixel.
+    Py_ssize_t panel, panels, row_blocks, column_blocks
+    Py_ssize_t row_stride, results_offset, weights_offset, scratch_bytes
+    const ptrdiff_t *offsets
+
+cdef float LOWEST_F32 = -INFINITY
+cdef double LOWEST_F64 = -INFINITY
+
+
+cdef inline Span _pixels_under(const Slide *slide, Span positions) noexcept nogil:
+    """Counted from the start of the padding."""
+    return Span(positions.start * slide.stride, (positions.size - 1) * slide.stride + _span(slide))
+
+
+cdef bint _suits_channels(const Convolution *conv) noexcept nogil:
+    cdef const Slide *down = &conv.x.down
+    cdef const Slide *across = &conv.x.across
+    cdef Py_ssize_t panel = PIXEL_BYTES // conv.y.format.kernels.itemsize
+    return (
+        conv.channels == conv.outputs == 1 and conv.y.format.kind == b"f"
+        and 4 * conv.groups >= 3 * _round_up(conv.groups, panel)
+        and down.stride <= _span(down) and across.stride <= _span(across)
+        and <double>_span(down) * _span(across) <= MOST_WINDOW_PIXELS
+    )
+
+
+cdef inline Py_ssize_t _count_blocks(const Slide *slide, Py_ssize_t pixels) noexcept nogil:
+    """How many blocks of about `pixels` hold the positions. At most half of one is overlap."""
+    cdef Py_ssize_t overlap = _span(slide) - slide.stride
+    return _ceil_div(slide.positions, max(max(pixels - overlap, overlap) // slide.stride, 1))
+
+
+cdef void _plan_channels(Channels *plan, const Convolution *conv) noexcept nogil:
+    cdef const Slide *down = &conv.x.down
+    cdef const Slide *across = &conv.x.across
+    plan.convolution, plan.pixels = conv, conv.x
+    plan.pixels.down.stride = plan.pixels.across.stride = 1
+    plan.panel = PIXEL_BYTES // conv.y.format.kernels.itemsize
+    plan.panels = _ceil_div(conv.groups, plan.panel)
+
+    cdef Py_ssize_t staged = L2_BYTES // 2 // PIXEL_BYTES  # Long runs gain more than L1 would.
+    cdef Py_ssize_t height = min(_pixels_under(down, Span(0, down.positions)).size, 2 * _span(down))
+    plan.column_blocks = _count_blocks(across, staged // height)
+    cdef Span xs = _share(across.positions, 1, plan.column_blocks, 0)
+    cdef Py_ssize_t width = _pixels_under(across, xs).size
+    plan.row_blocks = _count_blocks(down, staged // width)
+    cdef Span ys = _share(down.positions, 1, plan.row_blocks, 0)
+
+    plan.row_stride = width * PIXEL_BYTES
+    plan.results_offset = _pixels_under(down, ys).size * plan.row_stride
+    plan.weights_offset = plan.results_offset + ys.size * xs.size * PIXEL_BYTES
+    plan.scratch_bytes = plan.weights_offset + (conv.taps + 1) * PIXEL_BYTES
+
+
+cdef void _stage_weights(const Convolution *conv, Span channels, char *weights) noexcept nogil:
+    cdef const Kernels *kernels = conv.y.format.kernels
+    cdef Py_ssize_t size = kernels.itemsize
+    cdef char *biases = weights + conv.taps * PIXEL_BYTES
+    cdef Copy copy = Copy(
+        weights, _moved(conv.weight, channels.start, 0).data, Axis(1, 0, 0),
+        Axis(conv.taps, PIXEL_BYTES, size), Axis(channels.size, size, conv.weight.row_stride),
+    )
+    kernels.copy(&copy)
+    memset(biases, 0, PIXEL_BYTES)
+    if conv.bias != NULL:
+        memcpy(biases, conv.bias + channels.start * size, channels.size * size)
+
+
+cdef void _reduce_block(
+    const Channels *plan, Py_ssize_t image, Span channels, Span ys, Span xs, char *scratch
+) noexcept nogil:
+    cdef const Convolution *conv = plan.convolution
+    cdef const Slide *down = &conv.x.down
+    cdef const Slide *across = &conv.x.across
+    cdef Py_ssize_t size = conv.y.format.kernels.itemsize
+    cdef Windows windows = Windows(
+        plan.reduction, scratch + plan.results_offset, scratch, ys.size, xs.size,
+        down.stride * plan.row_stride, across.stride * PIXEL_BYTES,
+        conv.taps, plan.offsets, scratch + plan.weights_offset,
+    )
+    if channels.size < plan.panel:  # Whatever lay in the spare lanes might be subnormal, and slow.
+        memset(scratch, 0, plan.scratch_bytes)
+    if plan.reduction == WEIGHTED_SUM:
+        _stage_weights(conv, channels, scratch + plan.weights_offset)
+    _transfer_pixels(
+        &plan.pixels, _plane(&conv.x, image, channels.start), channels.size,
+        -down.before, -across.before, _pixels_under(down, ys), _pixels_under(across, xs),
+        Planes(scratch, size, plan.row_stride, PIXEL_BYTES), LOAD,
+    )
+    windows_tables[active_isa()].reduce[<int>conv.y.format.accumulator](&windows)
+    _transfer_pixels(
+        &conv.y, _plane(&conv.y, image, channels.start), channels.size, 0, 0, ys, xs,
+        Planes(windows.out, size, xs.size * PIXEL_BYTES, PIXEL_BYTES), STORE,
+    )
+
+
+cdef void _reduce_blocks(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
+    cdef const Channels *plan = <const Channels *>job
+    cdef const Convolution *conv = plan.convolution
+    cdef Py_ssize_t task, image
+    cdef Span xs, ys, channels
+    for task in range(tasks.start, tasks.start + tasks.size):
+        image = task
+        xs = _take_share(&image, conv.x.across.positions, 1, plan.column_blocks)
+        ys = _take_share(&image, conv.x.down.positions, 1, plan.row_blocks)
+        channels = _take_share(&image, conv.groups, plan.panel, plan.panels)
+        _reduce_block(plan, image, channels, ys, xs, scratch)
+
+
+cdef int _reduce_by_channels(const Convolution *conv, Reduction reduction, threads_for) except -1:
+    cdef const Slide *down = &conv.x.down
+    cdef const Slide *across = &conv.x.across
+    cdef Channels plan
+    _plan_channels(&plan, conv)
+    plan.reduction = reduction
+    if reduction == MAXIMUM:
+        plan.pixels.padding = (
+            <char *>&LOWEST_F32 if conv.y.format.accumulator == ACCUMULATE_F32
+            else <char *>&LOWEST_F64
+        )
+
+    table = _new_bytes(conv.taps * sizeof(ptrdiff_t))
+    cdef ptrdiff_t *offsets = <ptrdiff_t *>table.data
+    cdef Py_ssize_t tap
+    for tap in range(conv.taps):
+        offsets[tap] = (
+            tap // across.taps * down.dilation * plan.row_stride
+            + tap % across.taps * across.dilation * PIXEL_BYTES
+        )
+    plan.offsets = offsets
+
+    cdef double work = _output_size(conv) * (2 + down.stride * across.stride + conv.taps / 4.0)
+    cdef Py_ssize_t count = conv.x.count * plan.panels * plan.row_blocks * plan.column_blocks
+    cdef Tasks tasks = Tasks(_reduce_blocks, &plan, count, plan.scratch_bytes, work)
+    return _run_tasks(tasks, _thread_count(threads_for, work))
