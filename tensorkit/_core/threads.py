@@ -3,13 +3,14 @@
 import math
 import os
 from functools import cache
-from pathlib import Path
 
 from tensorkit._core.options import checked_thread_count, current_options
 from tensorkit._kernels import runtime
 
 # Waking a thread takes about as long as streaming this many elements.
 _ELEMENTS_PER_THREAD = 1 << 16
+
+_CGROUP = "/sys/fs/cgroup"
 
 
 def _count_from_environment() -> int | None:
@@ -23,15 +24,21 @@ def _count_from_environment() -> int | None:
 _chosen = _count_from_environment()
 
 
+def _cgroup_setting(name: str) -> list[str]:
+    try:
+        with open(f"{_CGROUP}/{name}") as file:
+            return file.read().split()
+    except OSError:
+        return []
+
+
 @cache
 def _cpu_quota() -> float:
     """How many CPUs' worth of time the container allows, under cgroup v2 or v1."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        paths = [Path("/sys/fs/cgroup", name) for name in files]
-        if all(os.access(path, os.R_OK) for path in paths):
-            quota, period = " ".join(path.read_text() for path in paths).split()
-            if quota.isdigit():
-                return math.ceil(int(quota) / int(period))
+    version_1 = _cgroup_setting("cpu/cpu.cfs_quota_us") + _cgroup_setting("cpu/cpu.cfs_period_us")
+    match _cgroup_setting("cpu.max") or version_1:
+        case [quota, period] if quota.isdigit():
+            return math.ceil(int(quota) / int(period))
     return math.inf
 
 
@@ -44,6 +51,12 @@ def set_num_threads(n: int) -> None:
     ----------
     n : int
         From 1 to 1024.
+
+    Examples
+    --------
+    >>> tk.set_num_threads(1)
+    >>> tk.get_num_threads()
+    1
     """
     global _chosen
     _chosen = checked_thread_count(n)
