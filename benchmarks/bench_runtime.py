@@ -14,7 +14,8 @@ CALLS = 30
 
 
 @pytest.mark.parametrize("library", ["tensorkit", "the two apart"])
-def test_alternating_with_blas(benchmark, library):
+@pytest.mark.parametrize("attempt", range(5))
+def test_alternating_with_blas(benchmark, attempt, library):
     a, x = np.ones((256, 256)), np.ones((800, 1000))
     ours, theirs = (lambda: tk.sum(x, axis=1)), (lambda: a @ a)
     runs = [[ours, theirs]] if library == "tensorkit" else [[ours], [theirs]]
@@ -34,4 +35,4 @@ def test_alternating_with_blas(benchmark, library):
     benchmark.extra_info.update(
         suite="threads", case="alternating with BLAS", library=library, role="peer", flops=None
     )
-    benchmark.pedantic(workload, rounds=9)
+    benchmark.pedantic(workload, rounds=5, warmup_rounds=1)

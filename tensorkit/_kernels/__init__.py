@@ -4,8 +4,9 @@ import importlib
 import os
 
 # Idle OpenMP threads spin for milliseconds by default, and fight OpenBLAS's for the cores when
-# calls alternate (benchmarks/bench_runtime.py). libgomp reads this once, as it loads.
-_SPIN_COUNT = "2000"
+# calls alternate (benchmarks/bench_runtime.py). At 500 they sleep between two calls of ours.
+# libgomp reads this once, as it loads.
+_SPIN_COUNT = "1000"
 
 _tune_spinning = os.environ.keys().isdisjoint({"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"})
 if _tune_spinning:
