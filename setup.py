@@ -23,7 +23,9 @@ from setuptools.errors import CompileError, LinkError
 
 KERNELS = Path("tensorkit/_kernels")
 SIMD = Path("tensorkit/_simd")
-MODES = os.environ.get("TENSORKIT_BUILD", "").split(",")
+MODES = set(os.environ.get("TENSORKIT_BUILD", "").split(",")) - {""}
+if unknown := MODES - {"debug", "serial", "simde"}:
+    raise SystemExit(f"TENSORKIT_BUILD takes debug, serial and simde, got {', '.join(unknown)}")
 DEBUG = "debug" in MODES
 
 # Contraction would make results depend on the instruction set. Kernels ask for FMA by name.
