@@ -23,4 +23,4 @@ else:
         raise AttributeError(f"module 'tensorkit' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return sorted(_load_api())
+        return [*_load_api()["__all__"], "__version__"]

@@ -8,21 +8,34 @@ import numpy as np
 import pytest
 
 import tensorkit as tk
+from tensorkit._core import threads
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def run_examples(tests):
-    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
-    assert not any(runner.run(test).failed for test in tests)
+@pytest.fixture(autouse=True)
+def restore_thread_count(monkeypatch):
+    monkeypatch.setattr(threads, "_chosen", threads._chosen)
+
+
+def test_dir_shows_the_public_names_and_the_manual_has_each():
+    assert dir(tk) == sorted([*tk.__all__, "__version__"])
+    manual = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    assert not set(tk.__all__) - manual
 
 
 @pytest.mark.parametrize("name", tk.__all__)
-def test_docstring(name):
+def test_a_public_name_has_an_example_that_runs(name):
     public = getattr(tk, name)
     assert public.__doc__
-    run_examples(doctest.DocTestFinder().find(public, name, False, {"np": np, "tk": tk}))
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    for owner in getattr(public, "__mro__", [public]):  # Methods may be inherited.
+        if owner.__module__.startswith("tensorkit"):
+            for test in doctest.DocTestFinder().find(owner, name, False, {"np": np, "tk": tk}):
+                runner.run(test)
+    assert not runner.failures
+    assert runner.tries or public is tk.Plan  # The example of `explain` shows one.
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

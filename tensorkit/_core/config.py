@@ -15,7 +15,15 @@ if _forced_isa := os.environ.get("TENSORKIT_ISA"):
 
 
 def show_config() -> None:
-    """Print the versions, instruction set, threads and caches in use."""
+    """Print the versions, instruction set, threads and caches in use.
+
+    Examples
+    --------
+    >>> tk.show_config()
+    tensorkit       ...
+    instruction set ...
+    threads         ...
+    """
     threading = "OpenMP" if runtime.has_openmp else "built without OpenMP"
     facts = {
         "tensorkit": __version__,
