@@ -12,7 +12,8 @@ from tensorkit.autograd.creation import new_array, new_leaf
 from tensorkit.autograd.layout import ShapeLike
 from tensorkit.autograd.tensors import Tensor
 
-Seed: TypeAlias = np.random.Generator | np.random.SeedSequence | int | None
+# Quoted, because NumPy imports its random module on first use.
+Seed: TypeAlias = "np.random.Generator | np.random.SeedSequence | int | None"
 
 
 def _drawn(draw: Callable[..., Array], shape: ShapeLike, dtype: DTypeLike, pad_rows: bool) -> Array:
