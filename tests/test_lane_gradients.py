@@ -3,6 +3,8 @@
 import gc
 import math
 import re
+import subprocess
+import sys
 import warnings
 import weakref
 from functools import partial
@@ -313,6 +315,34 @@ def test_a_trace_made_without_gradients_is_not_used_for_them():
     with tk.options(engine="fused"):
         tk.map_lanes(func, np.zeros((3, 2)))
     assert not gradient(func, np.zeros((3, 2)), "fused").any()
+
+
+def test_nor_is_one_from_before_the_first_tensor():
+    script = """if True:
+        import numpy as np, tensorkit as tk
+        func = lambda v: np.clip(v, 0, 1)
+        tk.map_lanes(func, np.zeros((5000, 2)))
+        x = tk.zeros((5000, 2), requires_grad=True)
+        tk.map_lanes(func, x).sum().backward()
+        print(x.grad.min())
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1.0\n"
+
+
+def test_gradients_follow_what_a_function_reads_from_call_to_call():
+    x, held = normal(500, 3), {}
+
+    def func(v):
+        return v * held["scale"] if v[0] > 0 else -v
+
+    ones, weight = np.ones(3), leaf([4.0, 5, 6])
+    for scale in (2.0, 3.0, ones, ones, weight.detach(), weight, weight, ones):
+        ones += 1
+        held["scale"] = scale
+        values = scale.numpy() if isinstance(scale, tk.Tensor) else scale
+        for data in (x, -x):
+            same(gradient(func, data), np.where(data[:, :1] > 0, values, -np.ones(3)))
+    assert_allclose(weight.grad, 2 * (x * np.sign(x[:, :1])).sum(0))
 
 
 def test_a_weight_of_zero_in_logsumexp_has_a_gradient():
