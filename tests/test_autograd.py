@@ -288,6 +288,15 @@ def test_writes_in_place_are_differentiated():
     same(x.grad, [0.0, 3.0 * 4, 4.0 * 3])
 
 
+@pytest.mark.parametrize("lay_out", [np.asfortranarray, lambda a: np.flip(np.flip(a).copy())])
+def test_of_a_repeated_index_the_value_that_was_stored_gets_the_gradient(lay_out):
+    values = tk.asarray(lay_out(np.array([[1.0, 2], [3, 4]]))).requires_grad_()
+    y = tk.zeros(2)
+    y[lay_out(np.array([[0, 1], [1, 0]]))] = values
+    y.sum().backward()
+    assert (y.tolist(), values.grad.tolist()) == ([4, 3], [[0, 0], [1, 1]])
+
+
 def test_a_recorded_write_keeps_the_row_padding():
     x, c = leaf(np.ones((2, 3))), tk.zeros((2, 3), pad_rows=True)
     assert np.multiply(x, 2, out=c) is c and c.strides == (64, 8)

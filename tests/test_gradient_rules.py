@@ -52,6 +52,7 @@ for name in """add subtract multiply divide remainder fmod floor_divide maximum 
         hypot copysign""".split():
     named(name, (2, 1, 4), (3, 1))
     case(name, lambda x, name=name: getattr(np, name)(1.5, x) + getattr(np, name)(x, 2), ())
+case("sqrt", lambda x: x**0.5 + x**-1, between(0.5, 2, 3))
 named("arctan2", (3, 4), (4,))
 named("logaddexp", (3, 4), (4,))
 named("power", between(0.5, 2, 3, 4), (4,))
@@ -141,6 +142,8 @@ case("matmul", lambda a, b: np.matmul(a, b, out=np.empty_like(a, shape=(2, 3))),
 named("vecdot", (3, 2), (3,), axis=np.uint8(0))
 named("diff", (3, 4), n=np.uint8(1))
 named("matmul", (2, 1, 3, 4), (3, 4, 2))
+case("matmul", lambda a, b: a.mT @ b.mT, (2, 4, 3), (5, 4))
+case("matmul", lambda a, b: a.T @ b.mT, (4, 3), (2, 5, 4))
 named("dot", (), (3,))
 named("outer", (2, 2), (3,))
 for trans_a in (False, True):
@@ -169,6 +172,12 @@ for key in [
     np.array(1),
     np.int8(1),
     np.zeros(0, int),
+    [],
+    [True, False, True],
+    np.s_[[2, 2], :],
+    np.s_[..., [0, 2, 0], :],
+    np.s_[[0, 0, 1], [1, 1, -1]],
+    np.s_[None, [1, 1]],
 ]:
     case("getitem", lambda x, key=key: x[key], (3, 4))
     case("assign", written(lambda x, v, key=key: x.__setitem__(key, v)), (3, 4), ())
@@ -201,11 +210,17 @@ for name in ("tril", "triu"):
     named(name, (3,))
 for mode in "constant edge reflect symmetric wrap".split():
     named("pad", (2, 3), pad_width=((1, 0), (4, 2)), mode=mode)
+    named("pad", (1, 2, 3), pad_width=((2,), (0,), (1,)), mode=mode)
 named("pad", (3,), pad_width=1, constant_values=5)
 named("take", (3, 4), indices=[11, 0, -1])
 named("take", (3, 4), indices=2, axis=-1)
 named("repeat", (2, 3), repeats=[2, 0, 1], axis=1)
-named("tile", (2, 3), reps=(2, 1, 2))
+named("repeat", (2, 3), repeats=2)
+named("repeat", (), repeats=2, axis=0)
+for reps in (2, (2, 1, 2), (0, 2), ()):
+    named("tile", (2, 3), reps=reps)
+named("diagonal", (4, 2, 3), offset=-2, axis1=0, axis2=-1)
+named("diagonal", (3, 4), offset=-5)
 named("diagonal", (3, 4), offset=1)
 named("take", (3, 4), indices=[[0, 0], [3, -1]], axis=1)
 for axis in (0, -1, None):

@@ -318,6 +318,17 @@ def test_a_pickle_holds_only_the_visible_values(protocol):
     same_tensor(loaded.detach(), big[:2, ::100])
 
 
+class Parameter(tk.Tensor):
+    pass
+
+
+def test_a_subclass_pickles_with_its_attributes():
+    bias = Parameter([1.0])
+    bias.name = "bias"
+    loaded = pickle.loads(pickle.dumps(bias))
+    assert (type(loaded), loaded.name, loaded.tolist()) == (Parameter, "bias", [1.0])
+
+
 def test_pickles_name_nothing_private():
     blob = pickle.dumps([tk.ones(2), tk.zeros, tk.tensor, tk.randn, tk.no_grad, tk.Tensor.sum], 2)
     names = [name for code, name, _ in pickletools.genops(blob) if code.name == "GLOBAL"]

@@ -54,7 +54,8 @@ def fill(uint8_t[::1] out, bytes item, int n_threads):
     cdef uint64_t pattern
     cdef Py_ssize_t block, n_blocks = _count_blocks(out.shape[0])
     memcpy(&pattern, <char *>word, WORD)
-    for block in prange(n_blocks, nogil=True, schedule="static", num_threads=n_threads):
+    # Scheduled as lane programs are, so that the next one finds each part in the same core's cache.
+    for block in prange(n_blocks, nogil=True, schedule="guided", num_threads=n_threads):
         _fill_block(out, block * BLOCK_BYTES, pattern)
 
 

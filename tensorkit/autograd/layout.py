@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, DType, native
 from tensorkit._core.devices import moved, on_gpu
 from tensorkit._core.threads import threads_for
-from tensorkit._kernels import memory, runtime
+from tensorkit._kernels import memory
 from tensorkit._kernels import tensor as kernels
 
 Shape: TypeAlias = tuple[int, ...]
@@ -92,15 +92,27 @@ def fill(array: Array, value: Any) -> None:
     kernels.fill(array.ravel("K").view(np.uint8), item.tobytes(), threads_for(array.nbytes // 4))
 
 
+def assign(array: Array, key: Any, values: Any) -> None:
+    """``array[key] = values``. Where an index repeats, its last value in C order is stored.
+
+    NumPy goes by the order of memory, which a gradient could not follow.
+    """
+    items = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(item, np.ndarray | list | tuple) for item in items):
+        key, values = tuple(map(_in_c_order, items)), _in_c_order(values)
+    array[key] = values
+
+
+def _in_c_order(value: Any) -> Any:
+    return np.asanyarray(value, order="C") if isinstance(value, np.ndarray) else value
+
+
 def zeros(shape: Shape, dtype: DType) -> Array:
     if math.prod(shape) * dtype.itemsize > memory.cache_limit:
         # Never a reused buffer, so leave it to the system, which zeroes a page on first use.
         return memory.allocate_with(np.zeros, shape, dtype)
     array = memory.empty(shape, dtype)
-    if array.nbytes > runtime.cache_sizes[-1] // 2:
-        fill(array, 0)
-    else:  # Zeros are there to be written over, which is slow from another core's cache.
-        array.reshape(-1).view(np.uint8).fill(0)
+    fill(array, 0)
     return array
 
 

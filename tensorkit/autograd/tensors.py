@@ -20,6 +20,9 @@ from tensorkit.autograd.dispatch import Call, call
 from tensorkit.autograd.protocols import handle_function, handle_ufunc
 from tensorkit.autograd.variable import Variable
 
+# The exponents for which an ndarray's ``**`` calls a quicker ufunc.
+_POWERS: dict[float, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+
 
 @front_door
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
@@ -47,7 +50,7 @@ def _assign(arr: Array, values: Any, key: Any) -> None:
         check_index(arr.shape, key)
         arr[key] = values if on_gpu(values) else moved(np.asarray(values, arr.dtype), "cuda")
     else:
-        arr[key] = values
+        layout.assign(arr, key, values)
 
 
 def _getitem(a: Array, key: Any) -> Any:
@@ -272,8 +275,10 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     var = _method(np.var)
 
     def __pow__(self, exponent: Any) -> Any:
-        is_square = type(exponent) in (int, float) and exponent == 2 and self.dtype.kind == "f"
-        return np.square(self) if is_square else super().__pow__(exponent)  # As an ndarray does.
+        is_plain = type(exponent) in (int, float) and self.dtype.kind == "f"
+        if is_plain and exponent in _POWERS:
+            return _POWERS[exponent](self)
+        return super().__pow__(exponent)
 
     # Python values
 

@@ -268,11 +268,12 @@ class Variable(BufferExporter):
                 f"pickling or deep-copying a result of {self._source.node.name} would drop its "
                 "gradient; use detach()"
             )
-        return {
+        state = {
             "version": _PICKLE_VERSION,
             "values": self._array.copy(),
             "requires_grad": self.requires_grad,
         }
+        return state | {"attributes": vars(self)} if hasattr(self, "__dict__") else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != _PICKLE_VERSION:
@@ -283,6 +284,8 @@ class Variable(BufferExporter):
         values = state["values"]
         self._hold(memory.allocate_with(values.astype, layout.checked_dtype(values.dtype)))
         self.requires_grad = state["requires_grad"]
+        if "attributes" in state:  # Those of a subclass.
+            vars(self).update(state["attributes"])
 
 
 def watch(value: Variable | Array) -> Saved:

@@ -11,26 +11,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.devices import device_of, is_array, moved, on_gpu
-from tensorkit.autograd.layout import new_total
+from tensorkit._core.devices import device_of, is_array, moved
+from tensorkit.autograd.layout import assign, new_total
 from tensorkit.autograd.rules.axes import Axis
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.autograd.tape import Part
+from tensorkit.ops import reductions
 from tensorkit.ops.indexing import add_along_axis, put_along_axis, take_along_axis
 
 
-def positions(shape: tuple[int, ...], like: Array) -> Array:
+def _positions(shape: tuple[int, ...], like: Array) -> Array:
     """Each element's flat index. Moved as the values were, it says where each one came from."""
     return np.arange(math.prod(shape), like=like).reshape(shape)
 
 
-def add_at(shape: tuple[int, ...], origins: Array, grad: Array) -> Array:
-    """Send each element of `grad` back to its flat index in `origins`. Repeats add up."""
-    return np.bincount(origins.ravel(), grad.ravel(), math.prod(shape)).reshape(shape)
-
-
-def _moved_by(move: Callable[[Array], Array], shape: tuple[int, ...]) -> Pullback:
-    return lambda grad: add_at(shape, move(positions(shape, grad)), grad)
+def _along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that is `item` on one axis, which is not negative."""
+    return *(slice(None),) * axis, item
 
 
 @defvjp("to")
@@ -103,18 +100,31 @@ def _roll(result: Array, a: Array, shift: Any, axis: Any = None) -> Pullback:
 
 @defvjp("repeat", n_operands=2)
 def _repeat(result: Array, a: Array, repeats: Any, axis: int | None = None) -> Pullback:
-    counts = repeats.tolist() if on_gpu(repeats) else repeats  # As CuPy wants them.
-    return _moved_by(lambda origins: np.repeat(origins, counts, axis), a.shape)
+    length = a.size if axis is None or not a.ndim else a.shape[axis]
+    return _take(result, a, np.repeat(np.arange(length), moved(repeats, "cpu")), axis)
 
 
 @defvjp("tile")
 def _tile(result: Array, A: Array, reps: Any) -> Pullback:
-    return _moved_by(lambda origins: np.tile(origins, reps), A.shape)
+    shape = A.shape
+    pairs = itertools.zip_longest(np.ravel(reps).tolist()[::-1], shape[::-1], fillvalue=1)
+    sizes = [size for pair in reversed(list(pairs)) for size in pair]
+    copies = tuple(range(0, len(sizes), 2))
+    wide = np.promote_types(result.dtype, np.float32)
+    return lambda grad: reductions.sum(grad.reshape(sizes), copies, wide).reshape(shape)
 
 
 @defvjp("diagonal")
 def _diagonal(result: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Pullback:
-    return _moved_by(lambda origins: np.diagonal(origins, offset, axis1, axis2), a.shape)
+    shape = a.shape
+
+    def pullback(grad: Array) -> Array:
+        total, steps = new_total(grad, shape), _positions(grad.shape[-1:], grad)
+        matrices = np.moveaxis(total, (axis1, axis2), (-2, -1))
+        matrices[..., steps + max(-offset, 0), steps + max(offset, 0)] = grad
+        return total
+
+    return pullback
 
 
 @defvjp("trace")
@@ -140,13 +150,28 @@ def _pad(
 ) -> Pullback:
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise RuntimeError(f"pad has no gradient in the mode {mode!r}")
-    shape, size, widths = array.shape, array.size, copy.deepcopy(pad_width)
+    shape = array.shape
+    # However the widths are spelled, they show in where a single element ends up.
+    (starts,) = np.argwhere(np.pad(np.ones((1,) * array.ndim, bool), pad_width)).tolist()
 
     def pullback(grad: Array) -> Array:
-        origins = np.pad(positions(shape, grad) + 1, widths, mode)  # 0 stands for a constant.
-        return add_at((size + 1,), origins, grad)[1:].reshape(shape)
+        for axis, (start, length) in enumerate(zip(starts, shape, strict=True)):
+            grad = _unpadded(grad, axis, start, length, mode)
+        return grad
 
     return pullback
+
+
+def _unpadded(grad: Array, axis: int, start: int, length: int, mode: Any) -> Any:
+    inside = grad[_along(axis, slice(start, start + length))]
+    if mode == "constant" or inside.size == grad.size:
+        return inside
+    origins = np.pad(np.arange(length), (start, grad.shape[axis] - start - length), mode)
+    margins = np.r_[:start, start + length : len(origins)]
+    outside = np.take(grad, moved(margins, device_of(grad)), axis)
+    total = _untaken(outside, origins[margins], inside.shape, axis)
+    total += inside
+    return total
 
 
 @defvjp("take", n_operands=2)
@@ -161,10 +186,10 @@ def _untaken(grad: Array, indices: Any, shape: tuple[int, ...], axis: int) -> Ar
     before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     indices = moved(np.reshape(indices, (1, -1, 1)), device_of(grad)).astype(np.intp, copy=False)
     grad = grad.reshape(before, indices.size, after)
-    return _scattered(grad, np.broadcast_to(indices, grad.shape), shape[axis], 1).reshape(shape)
+    return scattered(grad, np.broadcast_to(indices, grad.shape), shape[axis], 1).reshape(shape)
 
 
-def _scattered(grad: Array, indices: Array, length: int, axis: int) -> Array:
+def scattered(grad: Array, indices: Array, length: int, axis: int) -> Array:
     """Lanes of `length` zeros, with `grad` added at `indices`."""
     shape = (*grad.shape[:axis], length, *grad.shape[axis + 1 :])
     total = new_total(grad, shape)
@@ -176,18 +201,18 @@ def _scattered(grad: Array, indices: Array, length: int, axis: int) -> Array:
 def _take_along_axis(result: Array, arr: Array, indices: Array, axis: int | None = -1) -> Pullback:
     shape, size = arr.shape, arr.size
     if axis is None:
-        return lambda grad: _scattered(grad, indices, size, 0).reshape(shape)
-    return lambda grad: _scattered(grad, indices, shape[axis], axis % len(shape))
+        return lambda grad: scattered(grad, indices, size, 0).reshape(shape)
+    return lambda grad: scattered(grad, indices, shape[axis], axis % len(shape))
 
 
 @defvjp("concatenate", n_operands=None)
 def _concatenate(result: Array, *arrays: Array, axis: int | None) -> Pullbacks:
     shapes = [np.shape(array) for array in arrays]
     lengths = [math.prod(shape) if axis is None else shape[axis] for shape in shapes]
-    leading = (slice(None),) * ((axis or 0) % result.ndim)
+    joined = (axis or 0) % result.ndim
 
     def part(shape: tuple[int, ...], stop: int, length: int) -> Pullback:
-        return lambda grad: grad[(*leading, slice(stop - length, stop))].reshape(shape)
+        return lambda grad: grad[_along(joined, slice(stop - length, stop))].reshape(shape)
 
     return tuple(map(part, shapes, itertools.accumulate(lengths), lengths))
 
@@ -201,6 +226,8 @@ def _frozen(item: Any) -> Any:
     if isinstance(item, slice):
         bounds = item.start, item.stop, item.step
         return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+    if isinstance(item, list) and set(map(type, item)) == {int}:
+        return np.array(item)
     return copy.deepcopy(item)
 
 
@@ -212,19 +239,24 @@ def _is_basic(item: Any) -> bool:
     return item is None or item is ... or type(item) in (int, slice)
 
 
-def _is_mask(item: Any) -> bool:
-    return is_array(item) and item.dtype.kind == "b"
+def _may_repeat(key: tuple[Any, ...]) -> bool:
+    advanced = [item for item in key if not _is_basic(item)]
+    return len(advanced) > 1 or any(not is_array(x) or x.dtype.kind != "b" for x in advanced)
+
+
+def _is_whole(item: Any) -> bool:
+    return item is ... or (type(item) is slice and item == slice(None))
 
 
 @defvjp("getitem")
 def _getitem(result: Array, a: Array, key: Any) -> Pullback:
     shape, key = a.shape, _frozen_key(key)
-    advanced = [item for item in key if not _is_basic(item)]
-    if not advanced or (len(advanced) == 1 and _is_mask(advanced[0])):  # No element repeats.
+    if not _may_repeat(key):
         return lambda grad: Part(key, grad)
-    *leading, last = key
-    if is_array(last) and all(type(item) is slice and item == slice(None) for item in leading):
-        return lambda grad: _untaken(grad, last, shape, len(key) - 1)
+    position, *others = (i for i, item in enumerate(key) if not _is_whole(item))
+    if not others and is_array(key[position]):
+        counts_back = any(item is ... for item in key[:position])
+        return _take(result, a, key[position], position - len(key) if counts_back else position)
 
     def pullback(grad: Array) -> Array:
         total = new_total(grad, shape)
@@ -234,37 +266,36 @@ def _getitem(result: Array, a: Array, key: Any) -> Pullback:
     return pullback
 
 
-def _overwriting(put: Callable[[Array, Array], None], shape: tuple[int, ...]) -> Pullbacks:
-    """For the array and for values of `shape`. Where an index repeats, only the last one counts."""
+def _overwriting(
+    get: Callable[[Array], Array], put: Callable[[Array, Any], None], ndim: int, may_repeat: bool
+) -> tuple[Pullback, Pullback]:
+    """For an array, and for the values of rank `ndim` that were put into it."""
 
-    def origins(grad: Array) -> Array:
-        found = np.full_like(grad, -1, np.intp, order="C")
-        put(found, positions(shape, grad))
-        return found
+    def of_arr(grad: Array) -> Array:
+        rest = grad.copy()
+        put(rest, 0)
+        return rest
 
     def of_values(grad: Array) -> Array:
-        found = origins(grad)
-        return add_at(shape, found[found >= 0], grad[found >= 0])
+        part = get(grad)
+        if may_repeat:  # Only the value that was written last counts.
+            writers, last = _positions(part.shape, grad), np.empty_like(grad, np.intp, "C")
+            put(last, writers)
+            part = np.where(get(last) == writers, part, 0)
+        return part.reshape((1,) * (ndim - part.ndim) + part.shape)
 
-    return lambda grad: np.where(origins(grad) < 0, grad, 0), of_values
+    return of_arr, of_values
 
 
 @defvjp("assign", n_operands=2)
 def _assign(result: Array, arr: Array, values: Any, key: Any) -> Pullbacks:
-    key, shape = _frozen_key(key), np.shape(values)
-    if not all(map(_is_basic, key)):
-        return _overwriting(lambda target, new: target.__setitem__(key, new), shape)
-
-    def of_arr(grad: Array) -> Array:
-        rest = grad.copy()
-        rest[key] = 0
-        return rest
-
-    def of_values(grad: Array) -> Any:
-        part = grad[key]
-        return part.reshape((1,) * (len(shape) - part.ndim) + part.shape)
-
-    return of_arr, of_values
+    key = _frozen_key(key)
+    return _overwriting(
+        lambda source: source[key],
+        lambda target, new: assign(target, key, new),
+        np.ndim(values),
+        _may_repeat(key),
+    )
 
 
 @defvjp("put_along_axis", n_operands=3)
@@ -272,7 +303,10 @@ def _put_along_axis(
     result: Array, arr: Array, indices: Array, values: Any, axis: int | None
 ) -> Pullbacks:
     of_arr, of_values = _overwriting(
-        lambda target, new: put_along_axis(target, indices, new, axis), np.shape(values)
+        lambda source: take_along_axis(source, indices, axis),
+        lambda target, new: put_along_axis(target, indices, new, axis),
+        np.ndim(values),
+        may_repeat=True,
     )
     return of_arr, None, of_values
 

@@ -7,9 +7,9 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.devices import device_of, moved
 from tensorkit.autograd.rules.axes import Axis, Reduction
-from tensorkit.autograd.rules.indexing import add_at, positions
+from tensorkit.autograd.rules.indexing import scattered
 from tensorkit.autograd.rules.registry import Pullback, defvjp
-from tensorkit.ops.indexing import put_along_axis
+from tensorkit.ops.indexing import put_along_axis, take_along_axis
 from tensorkit.ops.ordering import argsort
 
 
@@ -63,15 +63,11 @@ def _interpolated(a: Array, q: Any, axis: Axis, method: Any, skip_nan: bool) -> 
             is_nan = count < over.length and not skip_nan  # Then the NaN, sorted last, takes it.
             found = over.length - 1 if is_nan else np.quantile(ramp, moved(q, "cpu"), method=method)
             ranks[:, counts == count] = moved(np.reshape(found, (-1, 1)), device_of(a))
+        ranks, grad = ranks.T, grad.reshape(ranks.shape).T
         below, above = np.floor(ranks), np.ceil(ranks)
-        starts = positions((len(lanes),), a) * over.length
-        grad = grad.reshape(ranks.shape)
-        by_rank = add_at(
-            lanes.shape,
-            np.stack([below, above]).astype(np.intp) + starts,
-            np.stack([grad * (1 - (ranks - below)), grad * (ranks - below)]),
-        )
-        total = over.from_lanes(_placed(by_rank, order, lanes.shape, 1))
+        weighted = np.concatenate([grad * (1 - (ranks - below)), grad * (ranks - below)], 1)
+        places = take_along_axis(order, np.concatenate([below, above], 1).astype(np.intp), 1)
+        total = over.from_lanes(scattered(weighted.astype(grad.dtype), places, over.length, 1))
         return np.where(np.isnan(a), 0, total) if skip_nan else total
 
     return pullback

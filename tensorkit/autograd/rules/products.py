@@ -1,6 +1,7 @@
 """Rules for matrix, dot, cross and convolution products."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,26 +19,34 @@ def _rows(stack: Array) -> Array:
     return stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
 
 
+def _product_for(operand: Array) -> Callable[[Array, Array], Any]:
+    """A `matmul` whose result lies as `operand` does, so that `w.T` needs no transposing copy."""
+    if abs(operand.strides[-2]) >= abs(operand.strides[-1]) or 1 in operand.shape[-2:]:
+        return matmul
+    return lambda a, b: matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+
 @defvjp("matmul", n_operands=2)
 def _matmul(result: Array, x1: Array, x2: Array, out: Any = None) -> Pullbacks:
     # A vector is a row on the left and a column on the right.
     left_is_vector, right_is_vector, right_is_stack = x1.ndim == 1, x2.ndim == 1, x2.ndim > 2
     left = x1[None] if left_is_vector else x1
     right = x2[:, None] if right_is_vector else x2
+    left_product, right_product = _product_for(left), _product_for(right)
 
     def as_matrices(grad: Array) -> Array:
         grad = grad[..., None] if right_is_vector else grad
         return grad[..., None, :] if left_is_vector else grad
 
     def of_left(grad: Array) -> Any:
-        return matmul(as_matrices(grad), right.swapaxes(-1, -2))
+        return left_product(as_matrices(grad), right.swapaxes(-1, -2))
 
     def of_right(grad: Array) -> Any:
         grad = as_matrices(grad)
         if right_is_stack or grad.shape[:-1] != left.shape[:-1]:  # `out` may have broadcast it.
-            product = matmul(left.swapaxes(-1, -2), grad)
+            product = right_product(left.swapaxes(-1, -2), grad)
         else:
-            product = matmul(_rows(left).T, _rows(grad))  # One product sums the stack.
+            product = right_product(_rows(left).T, _rows(grad))  # One product sums the stack.
         return product[..., 0] if right_is_vector else product
 
     return of_left, of_right
