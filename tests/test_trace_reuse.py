@@ -5,12 +5,13 @@ import sys
 import types
 import warnings
 import weakref
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
 
 import numpy as np
 import pytest
 from lane_support import assert_like_numpy
-from scipy import special
+from scipy import special, stats
 from support import normal, same
 
 import tensorkit as tk
@@ -94,6 +95,12 @@ CHANGES = [
     ("w = [1, 2]\nf = lambda v: v * len(w)", "w.append(5)"),
     ("w = [1]\nw.append(w)\nf = lambda v: v * w[1][0]", "w[0] = 5"),
     ("w = [np.ones(4)]\nf = lambda v: v * w[:1][0]", "w[0][0] = 5"),
+    ("w = np.array(1.0)\nf = lambda v: v * w", "w[...] = 2"),
+    ("w = np.ones(0)\nf = lambda v: v + w.sum()", "w = np.ones(1)"),
+    ("w = np.zeros(4)\nf = lambda v: 1 / (v * w)", "w[1] = -0.0"),
+    ("w = [1, 1, 1, 1]\nf = lambda v: (v > 0) * w", "w[:] = [True] * 4"),
+    ("w = [1]\nf = lambda v, w=w: v * w[0]", "w[0] = 2"),
+    ("w = np.ones(4)\nf = partial(np.multiply, w)", "w[0] = 2"),
     ("d = {'k': 1}\nf = lambda v: v * d['k']", "d['k'] = 2"),
     ("d = {'k': 1}\nf = lambda v: v * d.get('j', 3)", "d['j'] = 2"),
     ("d = {'a': 1, 'b': 2}\nf = lambda v: v * [*d.values()][0]", "d = {'b': 2, 'a': 1}"),
@@ -109,6 +116,11 @@ UNLOGGED = [
     ("class C: k = 1\nf = lambda v: v * C.k", "C.k = 2"),
     ("class C:\n  k = 1\n  def f(self, v): return v * self.k\nf = C().f", "C.k = 2"),
     ("w = np.ones(4)\ng = w.sum\nf = lambda v: v * g()", "w[0] = 2"),
+    ("g = lambda: 0\nf = lambda v: v * hasattr(g, '__wrapped__')", "g.__wrapped__ = 1"),
+    ("o = types.SimpleNamespace()\nf = lambda v: v * getattr(o, 'k', 1)", "o.k = 2"),
+    ("class C:\n  def __call__(self, v): return v * k\nk = 1\nf = C()", "k = 2"),
+    ("class C:\n  k = property(lambda _: j)\nj, o = 1, C()\nf = lambda v: v * o.k", "j = 2"),
+    ("o = types.SimpleNamespace(w=np.ones(4))\nf = lambda v: v * o.w", "o.w[1] = 2"),
 ]
 
 
@@ -122,6 +134,72 @@ def test_a_change_between_calls_is_seen(source, change, traces):
     exec(change, scope)
     check(scope["f"])
     assert len(traces) == expected + 1
+
+
+def test_an_attribute_given_to_a_function_is_seen():
+    scope = world("g = lambda: 0\nf = lambda v: v * getattr(g, 'k', 1)")
+    check(scope["f"])
+    scope["g"].k = 2
+    assert_like_numpy(scope["f"], X)
+
+
+@pytest.mark.parametrize("disguise", [lambda real: lambda patch: patch, wraps])
+@pytest.mark.parametrize(
+    "module, name, body",
+    [
+        (np, "hanning", "v * m.hanning(4)"),
+        (np, "median", "m.median(v)"),
+        (stats, "sem", "m.sem(v)"),
+    ],
+)
+def test_a_patched_library_function_is_the_one_that_runs(module, name, body, disguise, monkeypatch):
+    real, scope = getattr(module, name), world(f"f = lambda v: {body}")
+    exec(f"def {name}(x): return k * real(x)", scope)
+    scope.update(m=module, real=real)
+    tk.apply_along_axis(scope["f"], 1, X)
+    monkeypatch.setattr(module, name, disguise(real)(scope[name]))
+    for scope["k"] in (2, 3):
+        assert_like_numpy(scope["f"], X[:70])
+    monkeypatch.undo()
+    assert_like_numpy(scope["f"], X[:70])
+
+
+def test_a_change_during_a_trace_is_not_kept(monkeypatch):
+    scope, record = world("w = [1]\nf = lambda v: v * w[0]"), call.record
+
+    def interrupted(func, *args, **kwargs):
+        def changed_first(lane):
+            result = func(lane)
+            scope["w"][0] = 2  # As by another thread, once the list has been logged.
+            return result + func(lane)
+
+        return record(changed_first, *args, **kwargs)
+
+    reuse.forget()
+    with monkeypatch.context() as patch:
+        patch.setattr(call, "record", interrupted)
+        tk.apply_along_axis(scope["f"], 1, X)
+    scope["w"][0] = 1
+    check(scope["f"])
+
+
+def test_threads_that_share_code_get_their_own_results():
+    def scaled_by(k):
+        return tk.apply_along_axis(lambda v: v * k if v[0] > 0 else v + k, 1, X)
+
+    factors = [k % 7 for k in range(100)]
+    with ThreadPoolExecutor(4) as pool:
+        for k, got in zip(factors, pool.map(scaled_by, factors), strict=True):
+            same(got, np.where(X[:, :1] > 0, X * k, X + k))
+
+
+def test_a_trace_for_values_does_not_serve_for_gradients(traces):
+    def func(v):
+        return (v * v).sum()
+
+    tk.map_lanes(func, X)
+    tk.map_lanes(func, tk.tensor(X, requires_grad=True))
+    assert len(traces) == 2
 
 
 def test_a_kept_trace_has_its_own_copy_of_an_array(traces):

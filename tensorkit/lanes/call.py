@@ -79,8 +79,8 @@ class LaneCall:
         func = self.func
         root = func, tuple(self.args), self.kwargs
         code = func.__code__ if type(func) is FunctionType else func
-        kinds: list[Any] = [(type(x), x.dtype, x.shape[-1], x.flags.writeable) for x in self.lanes]
-        traces = reuse.shelf(id(code), results, depth, *kinds)
+        kinds = [(type(x), x.dtype, x.shape[-1], x.flags.writeable) for x in self.lanes]
+        traces = reuse.shelf((type(self), id(code), results, depth, *kinds))
         for kept in tuple(traces):  # Another thread may add one.
             recording, captured = kept.recording, kept.captured(root)
             if captured is None or len(recording.graph.nodes) > most_nodes:

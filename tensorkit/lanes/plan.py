@@ -17,6 +17,11 @@ class Plan:
         How many lanes each of the three engines takes.
     reason : str
         Why not every lane is fused, with the file and line where there is one. Else empty.
+
+    Examples
+    --------
+    >>> tk.explain(lambda v: v - v.mean(), np.ones((1000, 8))).lanes
+    {'fused': 1000, 'batched': 0, 'loop': 0}
     """
 
     engine: str

@@ -5,7 +5,7 @@ a few settings, and by the branches that the traced lane takes. All four are che
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -44,7 +44,7 @@ class Kept(NamedTuple):
 
 
 @lru_cache(maxsize=_MOST_SHELVES)
-def shelf(*key: Any) -> deque[Kept]:
+def shelf(key: Hashable) -> deque[Kept]:
     """The latest traces under a key, newest first. The key need not tell functions apart."""
     return deque(maxlen=TRACES_PER_SHELF)
 
@@ -54,7 +54,7 @@ forget = shelf.cache_clear
 
 def keep(traces: deque[Kept], recording: Recording, reads: Reads) -> None:
     """Put a trace on its shelf, if it is small and all that it depends on is known."""
-    if recording.settings is None or not reads.is_complete:
+    if recording.settings is None or not reads.is_exact():
         return
     if sum([constant.nbytes for constant in recording.constants]) > MOST_BYTES:
         return

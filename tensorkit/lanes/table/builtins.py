@@ -55,6 +55,7 @@ def _hasattr(x: Any, name: str, /) -> Any:
         return hasattr(x, name)
     if not isinstance(x, Foreign) or kind.__getattribute__ not in PLAIN_LOOKUPS:
         return NotImplemented
+    current_trace().reusable = False  # The log of reads has no entry for what is absent.
     if inspect.getattr_static(Foreign.real(x), name, x) is x:
         return NotImplemented if hasattr(kind, "__getattr__") else False
     if not name.startswith("__"):

@@ -96,7 +96,7 @@ class Reads:
     def __init__(self, root: tuple[Any, ...] | None) -> None:
         self.entries: list[Entry] = []
         self.is_complete = root is not None
-        self._found = [root]  # Keeps the ids in use.
+        self._found: list[Any] = [root]  # Keeps the ids in use.
         self._numbers = {id(root): 0}
         self._bytes = 0
         self._follow(root)
@@ -123,6 +123,10 @@ class Reads:
             self._numbers[id(item)] = len(self.entries)
         if not is_library:
             self._follow(item)
+
+    def is_exact(self) -> bool:
+        """Whether nothing is missing, and no other thread has changed what was noted."""
+        return self.is_complete and read_again(self.entries, self._found[0]) is not None
 
     def frozen(self, array: Array) -> Array:
         """`array` as it was logged, so that not even another thread can make the two differ."""

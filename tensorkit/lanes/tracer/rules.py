@@ -9,6 +9,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,6 +32,8 @@ DEFERRED: dict[str, list[tuple[str, Callable[[Any], None]]]] = {}
 _looked_up: set[Any] = set()
 _registering = threading.RLock()
 
+_last_rules: set[Rule] = set()
+
 # Functions whose rule must run even on constants, because they return views or write.
 ALIASING: set[Any] = set()
 
@@ -38,6 +41,8 @@ ALIASING: set[Any] = set()
 METHODS: dict[str, Any] = {}
 PROPERTIES: dict[str, Any] = {}
 
+# The packages whose functions the table knows.
+_KNOWN_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "tensorkit"}
 
 # The spelling whose rules get any call that no other took, with the function as first argument.
 LAST_RESORT = object()
@@ -52,9 +57,6 @@ _ADVICE = {
     ("numpy.vectorize",): "use np.where and other array operations",
     ("numba",): "pass the plain Python function",
 }
-
-
-_last_rules: set[Rule] = set()
 
 
 def rule(
@@ -120,8 +122,17 @@ def is_member(func: Any, owner: str) -> bool:
     return (getattr(members.get(kind), name, None) if kind else members.get(name)) is func
 
 
+def is_third_party(func: Any) -> bool:
+    """A patch can take a library function's name, module and place, but not its globals."""
+    if type(func) is not FunctionType:
+        return False
+    return func.__globals__.get("__name__", "").partition(".")[0] not in _KNOWN_PACKAGES
+
+
 def has_rule(func: Any) -> bool:
     if func not in _looked_up:
+        if is_third_party(func):
+            return False
         with _registering:
             waiting = () if func in _looked_up else DEFERRED.get(getattr(func, "__name__", ""), ())
             for owner, register in waiting:
