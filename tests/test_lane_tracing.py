@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 from lane_support import assert_close, assert_like_numpy
-from scipy import signal
+from scipy import signal, stats
 from support import ints, normal
 
 import tensorkit as tk
@@ -172,6 +172,48 @@ def test_a_function_can_catch_a_floating_point_error():
         assert_like_numpy(func, x)
     with warnings.catch_warnings(action="error"):
         assert tk.apply_along_axis(func, 1, x)[1500] == 0
+
+
+@pytest.mark.parametrize("apply", [tk.apply_along_axis, np.apply_along_axis])
+def test_a_warning_that_is_an_error_stops_the_writes_at_its_lane(apply):
+    def take_logarithm(v):
+        np.log(abs(v) + v, out=v[::-1])
+        return 0
+
+    x = with_odd_lanes(1500, shape=(2000,))
+    before = x.copy()
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning):
+        apply(take_logarithm, 1, x)
+    assert_close(x[:1500, ::-1], np.log(2 * before[:1500]))
+    assert_close(x[1501:], before[1501:])
+
+
+COLUMNS = np.arange(4.0).reshape(2, 2).T
+
+
+@pytest.mark.parametrize(
+    "func",
+    [
+        lambda v: v[0] * COLUMNS.ravel("K"),
+        lambda v: v[0] * np.ravel(np.eye(2, k=1).T, order="A"),
+        lambda v: v[0] * np.reshape(COLUMNS, 4, order="a"),
+        lambda v: v[0] * np.median(COLUMNS, overwrite_input=False),
+        lambda v: v * (np.median(COLUMNS.copy(), overwrite_input=True) == 1.5),
+        lambda v: np.max(v, initial=None),
+        lambda v: np.sum(v, initial=None),
+        lambda v: np.ones_like(v[v > 0], shape=3).sum(),
+        lambda v: stats.tmean(v, (-0.5, 9)),
+        lambda v: np.poly1d(v) == np.poly1d(v),
+    ],
+)
+def test_rare_forms_of_traced_calls(func):
+    assert_like_numpy(func, normal(70, 3))
+
+
+def test_a_count_that_scipy_gives_for_a_whole_block():
+    x = normal(70, 5)
+    x[9, 2] = np.nan
+    assert_like_numpy(lambda v: stats.describe(v, nan_policy="omit").nobs, x)
 
 
 def test_explain_names_the_line_and_a_remedy():

@@ -45,8 +45,8 @@ _ALONG_AXIS = {
         "in1 in2": "fftconvolve oaconvolve",
     },
     "scipy.stats": {
-        "a": "describe gzscore kurtosis kurtosistest moment normaltest rankdata sem skew skewtest "
-        "tmean trim_mean tstd ttest_1samp tvar variation zscore",
+        "a": "gzscore kurtosis kurtosistest moment normaltest rankdata sem skew skewtest trim_mean "
+        "ttest_1samp variation zscore",
         "a weights": "gmean hmean",
         "a b": "ttest_ind ttest_rel",
         "x": "iqr jarque_bera median_abs_deviation shapiro",
@@ -58,10 +58,11 @@ _ALONG_AXIS = {
     "scipy.spatial.distance": {"p q": "jensenshannon"},
 }
 
-# In these, a NaN or an infinity could reach other lanes, or spread differently in a block.
+# In these, a NaN or an infinity could reach other lanes, or be treated differently in a block.
 _ALONG_AXIS_IF_FINITE = {
     "scipy.signal": {"x": "savgol_filter", "data": "detrend"},
     "scipy.ndimage": {"input": "median_filter percentile_filter rank_filter"},
+    "scipy.stats": {"a": "describe"},
 }
 
 _OVER_STACK = {
@@ -109,6 +110,15 @@ def _mannwhitneyu(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
     if min(np.size(x), np.size(y)) <= 8:  # SciPy would choose one method by the ties in all lanes.
         return NotImplemented
     return _by_name(along_axis, "scipy.stats", "mannwhitneyu", ["x", "y"], x, y, *args, **kwargs)
+
+
+def _untrimmed(name: str, a: Any) -> Any:
+    """With limits, SciPy may raise for a lane that they leave empty, but not for a block."""
+    return _by_name(along_axis, "scipy.stats", name, ["a"], a)
+
+
+for _name in ("tmean", "tstd", "tvar"):
+    rule(f"scipy.stats:{_name}")(partial(_untrimmed, _name))
 
 
 def _ufunc_method(method: Any, array: Any, /, *indices: Any, axis: Any = 0) -> Any:

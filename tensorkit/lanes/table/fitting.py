@@ -85,6 +85,11 @@ class _Polynomial:
     def __call__(self, x: Any) -> Any:
         return np.polyval(self.coeffs, x)
 
+    def __eq__(self, *other: object) -> bool:
+        raise Untraceable("compares a polynomial, or asks for its truth")
+
+    __bool__ = __eq__
+
     def deriv(self, m: int = 1) -> Any:
         return _poly1d(_polyder(self.coeffs, m))
 

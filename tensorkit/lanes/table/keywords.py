@@ -74,8 +74,12 @@ for _func in (np.asarray, np.ndarray.astype, np.zeros_like, np.ones_like, np.emp
     rule(_func, last=True)(partial(_laid_out, _func))
 
 
+def _is_number(x: Any) -> bool:
+    return x is not None and not np.ndim(x)
+
+
 def _total_from(ufunc: np.ufunc, func: Any, a: Any, *, initial: Any, **kwargs: Any) -> Any:
-    if np.ndim(initial):
+    if not _is_number(initial):
         return NotImplemented
     total = lift(func(a, **kwargs))
     return ufunc(apply(np.array, initial, total.dtype), total)
@@ -100,7 +104,7 @@ def _extreme_from(
     ufunc: np.ufunc, a: Any, axis: Any = None, *, initial: Any, where: Any = True
 ) -> Any:
     a = lift(a)
-    if np.ndim(initial) or (axis is not None and (a.ndim != 1 or axis not in (0, -1))):
+    if not _is_number(initial) or (axis is not None and (a.ndim != 1 or axis not in (0, -1))):
         return NotImplemented
     start = lift(apply(np.array, initial, a.dtype))
     if where is not True:

@@ -36,7 +36,7 @@ def _is_array(x: Any) -> bool:
 def _elementwise(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `func` on the padded vectors. The other arguments are scalars, or settings."""
     everything = [*args, *kwargs.values()]
-    if any(_is_array(x) and type(x) is not Ragged for x in everything):
+    if "shape" in kwargs or any(_is_array(x) and type(x) is not Ragged for x in everything):
         return NotImplemented
     return _on_padded(func, args, kwargs)
 

@@ -68,7 +68,8 @@ def _is_pure(func: Any) -> bool:
         return True
     home = getattr(func, "__module__", None) or "numpy"  # A ufunc may name none.
     if home.startswith(("numpy", "scipy", "math")) and getattr(func, "__name__", "") not in _IMPURE:
-        if any(rules.is_member(func, module) for module in _PURE_MODULES):
+        is_member = any(rules.is_member(func, module) for module in _PURE_MODULES)
+        if is_member and not rules.is_third_party(func):
             _known_pure.add(func)
     return func in _known_pure
 
@@ -112,11 +113,19 @@ def varies(x: Any, pinning: bool = False) -> bool:
 def _call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not _is_pure(func) or varies([args, *kwargs.values()], pinning=True):
         return NotImplemented
-    if any(name.startswith("overwrite") for name in kwargs):
-        return NotImplemented  # SciPy then writes even to a read-only array.
+    # SciPy then writes even to a read-only array.
+    if any(name.startswith("overwrite") and item is not False for name, item in kwargs.items()):
+        raise Untraceable("lets a library function overwrite its argument")
+    if func in (np.ravel, np.reshape) and any(map(_is_memory_order, (*args, *kwargs.values()))):
+        raise Untraceable('reads an array in its memory order; give order="C" or "F"')
     lent: list[TracedArray] = []
     result = muting(func)(*reveal(args, lent), **{k: reveal(v, lent) for k, v in kwargs.items()})
     return _adopt(result, lent)
+
+
+def _is_memory_order(argument: Any) -> bool:
+    """A trace holds every array in C order, however the real one lies."""
+    return type(argument) is str and argument.upper() in ("A", "K")
 
 
 def muting(func: Callable[..., Any]) -> Callable[..., Any]:
