@@ -48,6 +48,33 @@ def test_every_length(isa, dtype):
                         same(got, want)
 
 
+@pytest.mark.parametrize("length", [5, 33, 64, 65, 3000])
+def test_integers_of_every_magnitude(isa, length):
+    rng = np.random.default_rng(0)
+    for bits in (0, 1, 20, *range(49, 64)):
+        x = rng.choice([-(2**bits), 1 - 2**bits, -1, 0, 2**bits - 2, 2**bits - 1], (9, length))
+        with tk.options(engine="fused"):
+            same(tk.argsort(x), np.argsort(x, kind="stable"))
+            same(tk.rankdata(x, axis=1), scipy_ranks(x, axis=1))
+            same(tk.topk(x, length)[1], references.topk(x, length, 1, True)[1])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize("length", [32, 33, 66, 200, 2100])
+def test_lanes_that_are_in_order_but_for_one_pair(isa, length, dtype):
+    for where in (1, 8, 31, 32 % length, length - 1):
+        swapped, tied = np.arange(length, dtype=dtype), np.arange(length, dtype=dtype)
+        swapped[[where - 1, where]] = swapped[[where, where - 1]]
+        tied[where] = tied[where - 1]
+        for lane in (swapped, -swapped, tied, -tied):
+            for x in (lane, np.tile(lane, (17, 1))):
+                with tk.options(engine="fused"):
+                    same(tk.sort(x), np.sort(x))
+                    same(tk.argsort(x), np.argsort(x, kind="stable"))
+                    for k in (3, length):
+                        same(tk.topk(x, k)[1], references.topk(x, k, -1, True)[1])
+
+
 @pytest.mark.parametrize("length", [70_000, 70_001])
 def test_one_long_lane(threads, length):
     x = with_specials(normal(length))

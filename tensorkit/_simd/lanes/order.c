@@ -17,8 +17,8 @@
 enum { NETWORK_ROWS = LONGEST_NETWORK + 1, WORDS = VECTOR_BYTES / sizeof(i64) };
 
 /* Tuned on benchmarks/bench_named.py. */
-enum { BLOCK = 256, TOP_BLOCK = 32, SHORTEST_SAMPLED = 512, MOST_SAMPLED_RANKS = 10 };
-enum { SHORTEST_SKIPPED_RUN = 64 };
+enum { BLOCK = 256, SHORT_BLOCK = 32, SHORTEST_SAMPLED = 512, MOST_SAMPLED_RANKS = 10 };
+enum { SHORTEST_SKIPPED_RUN = 64, SHORTEST_CHECKED = 32 };
 
 #if defined(X86)
 typedef __typeof__(X86(set1_epi32)(0)) x86_integers;
@@ -87,6 +87,17 @@ INLINE const void *find_row(void *spare, view x, ptrdiff_t first, ptrdiff_t lane
 /* To argsort is to sort words that hold a key above a position, which keeps ties in order.
  * These are the bits that the positions of `n` elements take. */
 INLINE i64 position_mask(ptrdiff_t n) { return (i64)(UINT64_MAX >> __builtin_clzll(n)); }
+
+/* Small int64 differ only in the bits that a position takes, unless their keys are first moved up.
+ * This is how far those of some neighbouring lanes can go. */
+static int spare_bits(view x, ptrdiff_t first, ptrdiff_t lanes)
+{
+    i64 used = 1;
+    for (ptrdiff_t l = first; l < first + lanes; l++)
+        for (ptrdiff_t i = 0; i < x.length; i++)
+            used |= AT(i64, x, l, i) ^ AT(i64, x, l, i) >> 63;
+    return __builtin_clzll(used) - 1;
+}
 
 /* Once its lane is settled, a word is a position, and this bit if it ties with the one before. */
 #define TIED INT64_MIN

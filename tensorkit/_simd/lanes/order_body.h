@@ -5,6 +5,7 @@
 #define WIDTH ((int)(VECTOR_BYTES / sizeof(T)))
 #define KEY_MAX PASTE(LARGEST, KEY)
 #define KEY_BITS (8 * (int)sizeof(T))
+#define IS_INT64 _Generic((T)0, i64: 1, default: 0)
 
 /* Keys that can be turned back into the very bits, for scalars and vectors alike. A float's are
  * shifted down, so that those of negative NaNs wrap round to the top. */
@@ -146,6 +147,13 @@ static void NAME(finish_lane)(const tile *t, ptrdiff_t l, i64 *words)
         AT(i64, out, l, i) = words[i] & ~TIED;
 }
 
+/* Whether sorted words are the result already, since their keys are whole and ties may stay. */
+INLINE int NAME(needs_no_settling)(const tile *t, int shift)
+{
+    const int fits = sizeof(T) == 4 || position_mask(t->views[1].length) >> shift == 0;
+    return fits && t->param <= DESCENDING;
+}
+
 /* The result may be shorter than the lanes, and is then the start of their order. */
 static void NAME(argsort_across)(const tile *t)
 {
@@ -153,17 +161,18 @@ static void NAME(argsort_across)(const tile *t)
     const ptrdiff_t n = x.length, wanted = at_most(out.length, n);
     const int descending = t->param == DESCENDING;
     const int ranking = t->param >= RANK_AVERAGE && out.length == n;
-    const int may_be_unsettled = sizeof(T) == 8 || t->param > DESCENDING;
     const i64 mask = position_mask(n);
     _Alignas(VECTOR_BYTES) vec_i64 rows[NETWORK_ROWS];
     i64 words[LONGEST_NETWORK];
     for (ptrdiff_t first = 0; n <= LONGEST_NETWORK && first < t->lanes; first += WORDS) {
         const ptrdiff_t lanes = at_most(t->lanes - first, WORDS);
+        const int shift = IS_INT64 ? spare_bits(x, first, lanes) : 0;
         for (ptrdiff_t i = 0; i < n; i++) {
             const void *row = find_row(rows + i, x, first, lanes, i, sizeof(T), WORDS * sizeof(T));
-            rows[i] = (NAME(wide_keys)(row, descending) & ~mask) | i;
+            rows[i] = ((vec_i64)((vec_u64)NAME(wide_keys)(row, descending) << shift) & ~mask) | i;
         }
         sort_columns_i64(rows, n);
+        const int may_be_unsettled = !NAME(needs_no_settling)(t, shift);
         vec_i64 unsettled = {0};
         for (ptrdiff_t i = 0; may_be_unsettled && i < at_most(wanted, n - 1); i++)
             unsettled |= ((rows[i] ^ rows[i + 1]) & ~mask) == 0;
@@ -181,22 +190,55 @@ static void NAME(argsort_across)(const tile *t)
     }
 }
 
+/* 1 if the keys of a lane never fall, -1 if they always do, and else 0. */
+static int NAME(trend)(view x, ptrdiff_t l, int descending)
+{
+    ptrdiff_t falls = 0;
+    for (ptrdiff_t first = 0; first < x.length - 1; first += SHORT_BLOCK) {
+        KEY spare[SHORT_BLOCK + 1], found = 0;
+        const int pairs = (int)at_most(x.length - 1 - first, SHORT_BLOCK);
+        const KEY *bits = NAME(find_block)(spare, x, l, first, pairs + 1);
+        for (int i = 0; i < pairs; i++) {
+            const KEY next = NAME(tying_key)(bits[i + 1], descending);
+            found += NAME(tying_key)(bits[i], descending) > next;
+        }
+        falls += found;
+        if (falls && falls < first + pairs)
+            return 0;
+    }
+    return falls ? -1 : 1;
+}
+
 static void NAME(argsort_along)(const tile *t)
 {
-    const view x = t->views[1];
+    const view out = t->views[0], x = t->views[1];
+    const ptrdiff_t wanted = at_most(out.length, x.length);
     const int descending = t->param == DESCENDING;
     const i64 mask = position_mask(x.length);
     i64 *words = (i64 *)t->views[2].data;
     for (ptrdiff_t l = 0; l < t->lanes; l++) {
+        const int trend = t->param <= DESCENDING ? NAME(trend)(x, l, descending) : 0;
+        if (trend) {
+            for (ptrdiff_t i = 0; i < wanted; i++)
+                AT(i64, out, l, i) = trend > 0 ? i : x.length - 1 - i;
+            continue;
+        }
+        const int shift = IS_INT64 ? spare_bits(x, l, 1) : 0;
         for (ptrdiff_t first = 0; first < x.length; first += BLOCK) {
             KEY spare[BLOCK];
             const int size = (int)at_most(x.length - first, BLOCK);
             const KEY *bits = NAME(find_block)(spare, x, l, first, size);
-            for (int i = 0; i < size; i++)
-                words[first + i] = (NAME(wide_key)(bits[i], descending) & ~mask) | (first + i);
+            for (int i = 0; i < size; i++) {
+                const i64 key = (i64)((u64)NAME(wide_key)(bits[i], descending) << shift);
+                words[first + i] = (key & ~mask) | (first + i);
+            }
         }
         numpy_i64.sort(words, x.length, NULL);
-        NAME(finish_lane)(t, l, words);
+        if (NAME(needs_no_settling)(t, shift))
+            for (ptrdiff_t i = 0; i < wanted; i++)
+                AT(i64, out, l, i) = words[i] & mask;
+        else
+            NAME(finish_lane)(t, l, words);
     }
 }
 

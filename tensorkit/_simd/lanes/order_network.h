@@ -60,12 +60,27 @@ INLINE void OF_KEY(merge_blocks)(ROW *rows, ptrdiff_t n, ptrdiff_t size, int mir
         }
 }
 
+/* Random columns are told from sorted ones by their first eight rows. */
+INLINE int OF_KEY(are_sorted)(const ROW *rows, ptrdiff_t n)
+{
+    for (ptrdiff_t first = 0; first < n; first += 8) {
+        ROW falls = {0};
+        UNROLLED for (int i = 0; i < 8; i++)
+            falls |= rows[first + i] > rows[first + i + 1];
+        if (any_set((vec_i32)falls))
+            return 0;
+    }
+    return 1;
+}
+
 /* `rows` has room for NETWORK_ROWS. */
 static void OF_KEY(sort_columns)(ROW *rows, ptrdiff_t length)
 {
     const ptrdiff_t n = (length + 7) / 8 * 8;
     for (ptrdiff_t i = length; i <= n; i++)
         rows[i] = (ROW){0} + OF_KEY(LARGEST);
+    if (n >= SHORTEST_CHECKED && OF_KEY(are_sorted)(rows, n))
+        return;
     for (ptrdiff_t i = 0; i < n; i += 8)
         OF_KEY(sort_eight)(rows + i);
     for (ptrdiff_t merged = 16; merged < 2 * n; merged *= 2) {

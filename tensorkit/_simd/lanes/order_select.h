@@ -76,10 +76,16 @@ static void NAME(top_along)(const tile *t)
             const KEY key = NAME(tying_key)(NAME(bits_at)(x, l, i), descending);
             sift_down(heap, k, i, (candidate){key, i});
         }
-        for (ptrdiff_t first = k; first < n; first += TOP_BLOCK) {
-            const int size = (int)at_most(n - first, TOP_BLOCK);
-            const KEY worst = (KEY)heap->key;
-            KEY keys[TOP_BLOCK];
+        /* Nothing worse than all of the last k can stay, which spares the heap a rising lane. */
+        KEY bound = ~KEY_MAX;
+        for (ptrdiff_t i = n - k; i < n; i++) {
+            const KEY key = NAME(tying_key)(NAME(bits_at)(x, l, i), descending);
+            bound = key > bound ? key : bound;
+        }
+        for (ptrdiff_t first = k; first < n; first += SHORT_BLOCK) {
+            const int size = (int)at_most(n - first, SHORT_BLOCK);
+            const KEY worst = bound < heap->key ? bound + 1 : (KEY)heap->key;
+            KEY keys[SHORT_BLOCK];
             const KEY *bits = NAME(find_block)(keys, x, l, first, size);
             u32 better = 0;
             for (int i = 0; i < size; i++) {
