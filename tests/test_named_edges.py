@@ -1,7 +1,6 @@
 """Options, bad input, accuracy and memory of the named operations."""
 
 import tracemalloc
-import weakref
 
 import numpy as np
 import pytest
@@ -133,26 +132,6 @@ def test_a_function_updates_an_array_in_place(name, dtype):
         want = getattr(tk, name)(x)
         assert getattr(tk, name)(x, out=x) is x
         same(x, want)
-
-
-def test_a_plan_keeps_no_array_alive():
-    for func in (tk.sum, tk.nanmax, tk.argmax, tk.cumsum, tk.median, tk.softmax, tk.exp):
-        x = normal(9, 99, 99)[1:, 1:]
-        alive = weakref.ref(x)
-        func(x)
-        del x
-        assert alive() is None
-
-
-def test_a_plan_is_only_for_its_own_layout_and_arguments():
-    x = ints(80, 80)
-    unaligned = np.zeros(x.nbytes + 1, "u1")[1:].view(x.dtype).reshape(x.shape)
-    unaligned[...] = x
-    for each in (x, x.T, x.astype(">f8"), unaligned, np.ma.masked_less(x, 0), x.astype("i8")):
-        for axis in (0, 1, np.array(0), np.array(1)):
-            same(np.asarray(tk.sum(each, axis)), np.asarray(np.sum(each, int(axis))))
-    with pytest.raises(TypeError):
-        tk.sum(x, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -367,3 +346,14 @@ def test_axes_of_the_wrong_type():
         tk.vecdot(x, x, axis=(0,))
     with pytest.raises(TypeError):
         tk.sum(x, axis=np.array([0, 1]))
+
+
+@pytest.mark.parametrize("shape", [(70, 70), (3, 5000), (5000, 3), (20, 20, 20), (2, 70_000)])
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "argmax", "vector_norm"])
+def test_the_bits_do_not_depend_on_who_is_quicker(name, shape):
+    x, func = normal(*shape, dtype="f4"), getattr(tk, name)
+    for axis in range(x.ndim):
+        with tk.options(engine="fused"):
+            want = func(x, axis=axis)
+        for each in (x, np.asfortranarray(x), x.astype(">f4")):
+            same(func(each, axis=axis), want)

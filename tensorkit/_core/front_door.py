@@ -12,6 +12,7 @@ from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from tensorkit._core.options import current_options
+from tensorkit._core.threads import get_num_threads
 from tensorkit._kernels.door import cached_by_layout, door
 
 _P = ParamSpec("_P")
@@ -88,9 +89,10 @@ def per_layout(plan: Callable[_P, _R]) -> Callable[_P, _R]:
     """Cache `plan`, whose first argument is a list of arrays, by how those lie in memory.
 
     Its result may depend on their types, dtypes, shapes, strides and alignment, on the other
-    arguments and on the current options. It must neither read the arrays nor refer to them.
+    arguments, the current options and the thread count. It must neither read the arrays nor refer
+    to them.
     """
-    return cached_by_layout(plan, current_options)
+    return cached_by_layout(plan, current_options, get_num_threads)
 
 
 _signature = cache(inspect.signature)

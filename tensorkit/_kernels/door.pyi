@@ -13,5 +13,7 @@ def door(
     current_options: Callable[[], Any],
 ) -> Callable[_P, _R]: ...
 def cached_by_layout(
-    plan: Callable[_P, _R], current_options: Callable[[], Any]
+    plan: Callable[_P, _R],
+    current_options: Callable[[], object],
+    get_num_threads: Callable[[], int],
 ) -> Callable[_P, _R]: ...

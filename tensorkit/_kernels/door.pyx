@@ -58,12 +58,12 @@ cdef int _add_value(list key, value) except -1:
     return 0
 
 
-def cached_by_layout(plan, current_options):
-    """`plan(arrays, *args, **kwargs)`, called once for each layout of `arrays` and each option."""
+def cached_by_layout(plan, current_options, get_num_threads):
+    """`plan(arrays, *args, **kwargs)`, called once for each layout of `arrays` and each setting."""
     cdef dict plans = {}
 
     def cached(*args, **kwargs):
-        cdef list parts = [current_options()]
+        cdef list parts = [current_options(), get_num_threads()]
         cdef Py_ssize_t i
         for array in args[0]:
             _add_layout(parts, array)

@@ -18,7 +18,6 @@ from tensorkit.lanes.table import nans
 from tensorkit.lanes.table.reductions import degrees_lost
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.ops._along import (
-    FEW,
     UNSET,
     Planned,
     as_axes,
@@ -33,6 +32,7 @@ from tensorkit.ops._along import (
     stride_runs,
     suits_engine,
 )
+from tensorkit.ops._handover import numpy_is_quicker
 
 Function = Callable[..., Any]
 
@@ -53,13 +53,6 @@ _JOINS_INITIAL: dict[Function, np.ufunc] = {
     np.max: np.maximum,
 }
 
-# On long rows in the cache, NumPy does these at full speed (bench_named.py).
-_VECTORISED = frozenset(
-    {np.sum, np.mean, np.min, np.max, np.argmin, np.argmax, np.nanmin, np.nanmax}
-)
-_LONG_ROW = 256
-_FEW_IN_LONG_ROWS = 1 << 18
-
 _AVERAGES = (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
 
 
@@ -68,11 +61,16 @@ def reduce(
 ) -> Any:
     """NumPy's reduction `func`, by its rule in the table wherever that applies."""
     array = as_array(a)
+    # No plan may hold this: -0.0 would find that of 0.0.
+    initial = options.pop("initial", UNSET) if func in _JOINS_INITIAL else UNSET
     try:
         if planned := _plan([array], func, axis, keepdims, **options):
-            return delivered(planned(array), out)
+            result = planned(array)
+            return delivered(result if initial is UNSET else _joined(func, result, initial), out)
     except Untraceable:
         pass
+    if initial is not UNSET:
+        options["initial"] = initial
     if out is not None:
         options["out"] = out
     if keepdims:
@@ -86,24 +84,15 @@ def _plan(
 ) -> Planned | None:
     """None if it is a case for NumPy."""
     (a,) = arrays
-    if not suits_engine(a, _few(func, a, axis)) or (func in _LOCATES and type(axis) is tuple):
+    if not suits_engine(a) or (func in _LOCATES and type(axis) is tuple):
         return None
     axes = as_axes(axis, a.ndim)
+    if numpy_is_quicker(func, a, axes):
+        return None
     try:
-        options = given(options)
-        initial = options.pop("initial", UNSET) if func in _JOINS_INITIAL else UNSET
-        planned = _plan_axes(func, a, axes, reduced_shape(a.shape, axes, keepdims), options)
+        return _plan_axes(func, a, axes, reduced_shape(a.shape, axes, keepdims), given(options))
     except Untraceable:
         return None
-    return planned if initial is UNSET else lambda x: _joined(func, planned(x), initial)
-
-
-def _few(func: Function, a: Array, axis: Any) -> int:
-    """Below how many elements NumPy is quicker."""
-    if a.size >= FEW and func in _VECTORISED and a.flags.c_contiguous:
-        if axis is None or (a.shape[-1] >= _LONG_ROW and as_axes(axis, a.ndim) == (a.ndim - 1,)):
-            return _FEW_IN_LONG_ROWS
-    return FEW
 
 
 def _joined(func: Function, result: Array, initial: Any) -> Array:

@@ -191,6 +191,3 @@ def map_elements(func: Callable[..., Any], arrays: Sequence[Array], out: Any) ->
 
 def _same_elements(a: Array, b: Array) -> bool:
     return a is b or a.__array_interface__ == b.__array_interface__
-
-
-_map = map_elements  # The name that the gradient rules import.

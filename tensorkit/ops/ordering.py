@@ -71,10 +71,14 @@ def sort(
     array = as_array(a)
     if suits_engine(array) and order is None:
         lanes, along = one_axis(array, axis)
-        if kind is None and not stable and _splits(lanes):
+        is_default = kind is None and not stable
+        if is_default and _splits(lanes):
             return _sorted_in_halves(lanes)
-        with suppress(Untraceable):
-            return run_rule(np.sort, lanes, along, {"kind": kind, "stable": stable})
+        # On a few lanes a program would only call NumPy's sort, unless it widens them first.
+        as_numpy = is_default and lanes.itemsize >= 4 and lanes.size < 8 * lanes.shape[along]
+        if suits_engine(lanes, _SHORTEST_SPLIT if as_numpy else FEW):
+            with suppress(Untraceable):
+                return run_rule(np.sort, lanes, along, {"kind": kind, "stable": stable})
     return np.sort(array, axis, kind, order, stable=stable)  # type: ignore[arg-type]
 
 

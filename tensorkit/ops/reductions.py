@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, as_array
-from tensorkit._core.front_door import front_door_or
+from tensorkit._core.front_door import front_door_or, per_layout
 from tensorkit.lanes.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import (
@@ -23,6 +23,7 @@ from tensorkit.ops._along import (
     last_axis_lanes,
     suits_engine_together,
 )
+from tensorkit.ops._handover import numpy_is_quicker
 from tensorkit.ops._reduce import reduce
 
 __all__ = [
@@ -288,15 +289,28 @@ def vecdot(
     array([12, 36])
     """
     a, b = as_array(x1), as_array(x2)
-    if not kwargs and suits_engine_together(a, b):
-        first, second = normalize_axis_index(axis, a.ndim), normalize_axis_index(axis, b.ndim)
-        if a.shape[first] == b.shape[second]:
-            lanes = last_axis_lanes((a, first), (b, second))
-            with suppress(Untraceable):
-                return delivered(run_named(np.vecdot, lanes, lanes[0].ndim - 1)[0], out)
+    if not kwargs and (axes := _dotted_axes([a, b], axis)):
+        lanes, along = [a, b], axes[0]
+        if a.shape != b.shape:
+            lanes = last_axis_lanes((a, axes[0]), (b, axes[1]))
+            along = lanes[0].ndim - 1
+        with suppress(Untraceable):
+            return delivered(run_named(np.vecdot, lanes, along)[0], out)
     if out is not None:
         kwargs["out"] = out
     return np.vecdot(a, b, axis=axis, **kwargs)  # type: ignore[call-overload]
+
+
+@per_layout
+def _dotted_axes(arrays: list[Array], axis: int) -> tuple[int, int] | None:
+    """The axis of each array, or None if it is a case for NumPy."""
+    a, b = arrays
+    if not suits_engine_together(a, b):
+        return None
+    first, second = normalize_axis_index(axis, a.ndim), normalize_axis_index(axis, b.ndim)
+    alike = a.shape == b.shape or 1 in (a.ndim, b.ndim)  # Else they may broadcast to far more.
+    quick = numpy_is_quicker(np.vecdot, a, [first]) and numpy_is_quicker(np.vecdot, b, [second])
+    return None if a.shape[first] != b.shape[second] or (alike and quick) else (first, second)
 
 
 @front_door_or(np.linalg.vector_norm, FEW)
