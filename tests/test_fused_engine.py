@@ -207,6 +207,42 @@ def test_own_functions_are_within_3_ulp(ufunc, dtype, isa):
     assert np.max(abs(got - exact)[ordinary] / np.spacing(abs(want[ordinary]))) <= 3
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("ufunc", [np.exp, np.log, np.tanh])
+@pytest.mark.parametrize("rare", [0.0, -0.0, -1, 88, 1e4, -1e4, -1e30, np.inf, -np.inf, np.nan])
+def test_a_rare_argument_has_numpys_flags_and_spares_its_neighbours(ufunc, dtype, rare, isa):
+    def flags_and_values(func, x):
+        met = set()
+        with np.errstate(all="call", call=lambda kind, _: met.add(kind)):
+            return met, func(x)
+
+    def ours(x):
+        with tk.options(engine="fused"):
+            return tk.apply_along_axis(ufunc, 0, x)
+
+    x = np.linspace(0.1, 9, 203, dtype=dtype)
+    ordinary = ours(x)
+    x[5::33] = rare
+    (met, got), (numpys, want) = flags_and_values(ours, x), flags_and_values(ufunc, x)
+    assert met == numpys
+    same(got, want, 4 * np.finfo(dtype).eps)
+    same(np.delete(got, np.s_[5::33]), np.delete(ordinary, np.s_[5::33]))
+
+
+@pytest.mark.parametrize("func", [np.sum, np.mean, np.count_nonzero, lambda v: v[::3].sum()])
+@pytest.mark.parametrize(
+    "shape, axis",
+    [((3, 5), 1), ((700, 3), 0), ((70_001, 7), 0), ((300, 2100), 0), ((4, 70_001), 1)],
+)
+def test_sums_of_bytes_and_booleans(func, shape, axis, isa):
+    full = np.full(shape, 255, np.uint8)
+    mixed = np.random.default_rng(0).choice(np.array([0, 1, 2, 255], np.uint8), shape)
+    for x in (full, mixed, mixed > 1, mixed.view(bool)):
+        with tk.options(engine="fused"):
+            got = tk.apply_along_axis(func, axis, x)
+        same(got, np.apply_along_axis(func, axis, x))
+
+
 def test_a_logarithm_that_decides_an_integer_is_numpys():
     x = np.tile(2.0 ** np.arange(1, 60), (100, 1))
     func = lambda v: np.floor(np.log(v) / np.log(2))  # noqa: E731

@@ -39,7 +39,6 @@ typedef enum { NO_SHIFT, ONE_SHIFT, EACH_SHIFT } shifting;
 #define LARGEST_ORDINARY_EXPONENT 86
 #define LN2_HIGH 0x1.62ep-1f
 #define LN2_LOW 3.1946184945309415e-05f
-#define LIBM(name) name##f
 #include "transcendentals_body.h"
 
 #define T f64
@@ -50,7 +49,6 @@ typedef enum { NO_SHIFT, ONE_SHIFT, EACH_SHIFT } shifting;
 #define LARGEST_ORDINARY_EXPONENT 707
 #define LN2_HIGH 0x1.62e42feep-1
 #define LN2_LOW 1.9082149292705877e-10
-#define LIBM(name) name
 #include "transcendentals_body.h"
 
 const kernel_entry ISA_NAME(transcendentals)[] = {

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorkit._core.arrays import DType
 from tensorkit.lanes import float_errors
 from tensorkit.lanes.graph import Graph, Node
 from tensorkit.lanes.order_primitives import WHERE_EQUAL
-from tensorkit.lanes.primitives import REDUCE, UFUNC
+from tensorkit.lanes.primitives import CAST, REDUCE, UFUNC
 
 _FLOATS = (np.float32, np.float64)
+_BYTE_SUMS = {np.bool: "count", np.uint8: "sum_bytes"}
 _NEUTRAL = {(np.sum, 0), (np.min, np.inf), (np.max, -np.inf)}
 
 
@@ -20,6 +22,7 @@ class Fold(NamedTuple):
     args: Sequence[int]
     invalid_in: str | None = None  # The step to blame for an invalid value, if not the last.
     quiet: int = 0
+    dtype: DType | None = None  # Of the kernel, if not the last step's.
 
 
 class Folding(NamedTuple):
@@ -83,6 +86,9 @@ def _into_reduction(nodes: Sequence[Node], step: Node, reduction: Node) -> Fold 
     if is_sum and _is(step, np.multiply, np.square) and step.dtype in (*_FLOATS, np.int64):
         if all(nodes[arg].length == step.length for arg in step.args):
             return Fold("dot", (step.args[0], step.args[-1]))
+    if is_sum and step.op is CAST and reduction.length == 1 and step.dtype.itemsize == 8:
+        if kernel := _BYTE_SUMS.get(nodes[step.args[0]].dtype.type):  # Exact even in float64.
+            return Fold(kernel, step.args, dtype=np.dtype(np.int64))
     return None
 
 

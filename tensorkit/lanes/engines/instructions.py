@@ -99,7 +99,7 @@ def borrow_ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
 @instruction(primitives.UFUNC, exists=_has_loop)
 def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     ufunc, dtype = node.params[0], args[0].dtype
-    if dtype == _HALF and ufunc in _ROUNDED_ONCE:  # NumPy also computes these in float32.
+    if dtype == _HALF and ufunc in (*_ROUNDED_ONCE, *APPROXIMATE):  # In float32, as in NumPy.
         wide = _ufunc(asm, node._replace(dtype=_SINGLE), *[asm.cast(x, _SINGLE) for x in args])
         return asm.cast(wide, _HALF)
     operands = args

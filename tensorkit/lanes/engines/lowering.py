@@ -110,14 +110,16 @@ def _feeding_decisions(nodes: Sequence[Node]) -> set[int]:
 
 def _call_fold(asm: Assembler, node: Node, fold: folding.Fold, places: dict[int, Place]) -> Place:
     operands = [places[arg] for arg in fold.args]
-    return asm.call(
-        f"{fold.kernel}_{type_code(node.dtype)}",
-        asm.new(node.dtype, node.length),
+    dtype = node.dtype if fold.dtype is None else fold.dtype
+    result = asm.call(
+        f"{fold.kernel}_{type_code(dtype)}",
+        asm.new(dtype, node.length),
         *operands,
         param=operands[0].buffer.operand >= 0,
         quiet=fold.quiet,
         invalid_in=fold.invalid_in,
     )
+    return asm.cast(result, node.dtype)
 
 
 def _read_only_in_part(nodes: Sequence[Node], outputs: Sequence[int]) -> set[int]:
