@@ -82,6 +82,14 @@ def test_any_layout(layout, stride):
     check_pooling(ints(2, 29, 9, 21), geometry, layout)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+@pytest.mark.parametrize("stride, padding", [((1, 1), (0, 0)), ((2, 2), (0, 0)), ((1, 3), (2, 1))])
+def test_patches_of_one_pixel(isa, threads, stride, padding, dtype):
+    geometry = {"kernel_size": (1, 1), "stride": stride, "padding": padding}
+    for shape in (2, 37, 30, 45), (1, 5, 3, 6), (3, 1, 4, 9), (2, 9, 1, 1):
+        check_patches(ints(*shape, dtype=dtype), geometry)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_pooling_with_vectors_across_channels(isa, seed):
     (n, _, *size), geometry = random_case(seed, pooling=True)

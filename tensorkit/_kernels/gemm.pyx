@@ -163,7 +163,22 @@ def correlate(
     cdef Accumulator accumulator = _accumulator_of(weight)
     cdef Convolution conv = _describe(x, y, accumulator, window, groups)
     conv.weight = _filters(&conv, weight)
-    _correlate(&conv, _format_of(weight, accumulator), threads_for)
+    # By channels, a task takes all the images, and cannot be interrupted.
+    if _suits_channels(&conv) and _output_size(&conv) / groups * conv.taps < WORK_PER_SLICE:
+        _correlate_by_channels(&conv, _format_of(weight, accumulator), threads_for)
+    else:
+        _correlate(&conv, _format_of(weight, accumulator), threads_for)
+
+
+def copy_pixels(cnp.ndarray x, cnp.ndarray y, window, threads_for):
+    """Fill `y` with what a 1 x 1 `window` sees of `x`, transposing in registers where it can.
+
+    Both are aligned, native and of one dtype of 4 or 8 bytes, and `y` is not empty.
+    """
+    cdef Convolution conv = _describe(x, y, _accumulator_of(y), window, 1)
+    cdef double work = 2 * _output_size(&conv)
+    cdef Tasks tasks = Tasks(_copy_lines, &conv, y.shape[0] * y.shape[2], 0, work)
+    _run_tasks(tasks, _thread_count(threads_for, work))
 
 
 def try_pool(cnp.ndarray x, cnp.ndarray y, bint average, window, threads_for):

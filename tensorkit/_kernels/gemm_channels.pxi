@@ -1,4 +1,4 @@
-# Depthwise convolution and pooling, with vectors across channels.
+# Depthwise convolution, its weight gradient, and pooling, with vectors across channels.
 #
 # A task transposes a block of a few channels, with its padding, so that each pixel is a cache line.
 # It reduces the windows, and transposes the results back. The constants were tuned with
@@ -12,8 +12,14 @@ ctypedef struct Channels:
     Reduction reduction
     Images pixels  # x, with a position for each pixel.
     Py_ssize_t panel, panels, row_blocks, column_blocks
+    Py_ssize_t positions  # The most in a block.
     Py_ssize_t row_stride, results_offset, weights_offset, scratch_bytes
     const ptrdiff_t *offsets
+
+ctypedef struct ChannelGradient:
+    Channels blocks
+    Format weights
+    Py_ssize_t totals_offset, table_offset
 
 cdef float LOWEST_F32 = -INFINITY
 cdef double LOWEST_F64 = -INFINITY
@@ -34,6 +40,10 @@ cdef bint _suits_channels(const Convolution *conv) noexcept nogil:
         and down.stride <= _span(down) and across.stride <= _span(across)
         and <double>_span(down) * _span(across) <= MOST_WINDOW_PIXELS
     )
+
+
+cdef inline double _work_by_channels(const Convolution *conv) noexcept nogil:
+    return _output_size(conv) * (2 + conv.x.down.stride * conv.x.across.stride + conv.taps / 4.0)
 
 
 cdef inline Py_ssize_t _count_blocks(const Slide *slide, Py_ssize_t pixels) noexcept nogil:
@@ -60,7 +70,9 @@ cdef void _plan_channels(Channels *plan, const Convolution *conv) noexcept nogil
 
     plan.row_stride = width * PIXEL_BYTES
     plan.results_offset = _pixels_under(down, ys).size * plan.row_stride
-    plan.weights_offset = plan.results_offset + ys.size * xs.size * PIXEL_BYTES
+    plan.positions = ys.size * xs.size
+    # The results and the weights each have room for a pixel of biases.
+    plan.weights_offset = plan.results_offset + (plan.positions + 1) * PIXEL_BYTES
     plan.scratch_bytes = plan.weights_offset + (conv.taps + 1) * PIXEL_BYTES
 
 
@@ -78,13 +90,44 @@ cdef void _stage_weights(const Convolution *conv, Span channels, char *weights) 
         memcpy(biases, conv.bias + channels.start * size, channels.size * size)
 
 
+cdef void _stage_pixels(
+    const Channels *plan, Py_ssize_t image, Span channels, Span ys, Span xs, char *pixels
+) noexcept nogil:
+    """Load what the windows at `ys` and `xs` cover."""
+    cdef const Images *x = &plan.convolution.x
+    _transfer_pixels(
+        &plan.pixels, _plane(x, image, channels.start), channels.size,
+        -x.down.before, -x.across.before, _pixels_under(&x.down, ys), _pixels_under(&x.across, xs),
+        Planes(pixels, x.format.kernels.itemsize, plan.row_stride, PIXEL_BYTES), LOAD,
+    )
+
+
+cdef void _transfer_results(
+    const Images *y, Py_ssize_t image, Span channels, Span ys, Span xs, char *pixels,
+    Direction direction,
+) noexcept nogil:
+    _transfer_pixels(
+        y, _plane(y, image, channels.start), channels.size, 0, 0, ys, xs,
+        Planes(pixels, y.format.kernels.itemsize, xs.size * PIXEL_BYTES, PIXEL_BYTES), direction,
+    )
+
+
+cdef inline void _fill_grid(
+    ptrdiff_t *offsets, Py_ssize_t rows, Py_ssize_t columns,
+    Py_ssize_t row_stride, Py_ssize_t column_stride,
+) noexcept nogil:
+    cdef Py_ssize_t row, column
+    for row in range(rows):
+        for column in range(columns):
+            offsets[row * columns + column] = row * row_stride + column * column_stride
+
+
 cdef void _reduce_block(
     const Channels *plan, Py_ssize_t image, Span channels, Span ys, Span xs, char *scratch
 ) noexcept nogil:
     cdef const Convolution *conv = plan.convolution
     cdef const Slide *down = &conv.x.down
     cdef const Slide *across = &conv.x.across
-    cdef Py_ssize_t size = conv.y.format.kernels.itemsize
     cdef Windows windows = Windows(
         plan.reduction, scratch + plan.results_offset, scratch, ys.size, xs.size,
         down.stride * plan.row_stride, across.stride * PIXEL_BYTES,
@@ -94,16 +137,9 @@ cdef void _reduce_block(
         memset(scratch, 0, plan.scratch_bytes)
     if plan.reduction == WEIGHTED_SUM:
         _stage_weights(conv, channels, scratch + plan.weights_offset)
-    _transfer_pixels(
-        &plan.pixels, _plane(&conv.x, image, channels.start), channels.size,
-        -down.before, -across.before, _pixels_under(down, ys), _pixels_under(across, xs),
-        Planes(scratch, size, plan.row_stride, PIXEL_BYTES), LOAD,
-    )
+    _stage_pixels(plan, image, channels, ys, xs, scratch)
     windows_tables[active_isa()].reduce[<int>conv.y.format.accumulator](&windows)
-    _transfer_pixels(
-        &conv.y, _plane(&conv.y, image, channels.start), channels.size, 0, 0, ys, xs,
-        Planes(windows.out, size, xs.size * PIXEL_BYTES, PIXEL_BYTES), STORE,
-    )
+    _transfer_results(&conv.y, image, channels, ys, xs, windows.out, STORE)
 
 
 cdef void _reduce_blocks(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
@@ -132,16 +168,74 @@ cdef int _reduce_by_channels(const Convolution *conv, Reduction reduction, threa
         )
 
     table = _new_bytes(conv.taps * sizeof(ptrdiff_t))
-    cdef ptrdiff_t *offsets = <ptrdiff_t *>table.data
-    cdef Py_ssize_t tap
-    for tap in range(conv.taps):
-        offsets[tap] = (
-            tap // across.taps * down.dilation * plan.row_stride
-            + tap % across.taps * across.dilation * PIXEL_BYTES
-        )
-    plan.offsets = offsets
+    plan.offsets = <ptrdiff_t *>table.data
+    _fill_grid(
+        <ptrdiff_t *>table.data, down.taps, across.taps,
+        down.dilation * plan.row_stride, across.dilation * PIXEL_BYTES,
+    )
 
-    cdef double work = _output_size(conv) * (2 + down.stride * across.stride + conv.taps / 4.0)
+    cdef double work = _work_by_channels(conv)
     cdef Py_ssize_t count = conv.x.count * plan.panels * plan.row_blocks * plan.column_blocks
     cdef Tasks tasks = Tasks(_reduce_blocks, &plan, count, plan.scratch_bytes, work)
+    return _run_tasks(tasks, _thread_count(threads_for, work))
+
+
+cdef void _correlate_block(
+    const ChannelGradient *job, Py_ssize_t image, Span channels, Span ys, Span xs, char *scratch
+) noexcept nogil:
+    """Add a block to the totals. Each tap is a window, and the gradient of y is its weights."""
+    cdef const Channels *plan = &job.blocks
+    cdef const Convolution *conv = plan.convolution
+    cdef const Slide *down = &conv.x.down
+    cdef const Slide *across = &conv.x.across
+    cdef const Kernels *kernels = conv.y.format.kernels
+    cdef ptrdiff_t *offsets = <ptrdiff_t *>(scratch + job.table_offset)
+    cdef char *gradients = scratch + plan.results_offset
+    cdef Windows windows = Windows(
+        WEIGHTED_SUM, scratch + plan.weights_offset, scratch, down.taps, across.taps,
+        down.dilation * plan.row_stride, across.dilation * PIXEL_BYTES,
+        ys.size * xs.size, offsets, gradients,
+    )
+    cdef BlockProduct addition = BlockProduct(
+        Block(<char *>kernels.one, 0, 0), Block(windows.out, 0, kernels.itemsize),
+        Block(scratch + job.totals_offset, 0, kernels.itemsize), 1, 1, conv.taps * plan.panel,
+        kernels.tile_columns * kernels.itemsize, NULL, kernels.one, NULL,
+    )
+    _fill_grid(
+        offsets, ys.size, xs.size, down.stride * plan.row_stride, across.stride * PIXEL_BYTES
+    )
+    _stage_pixels(plan, image, channels, ys, xs, scratch)
+    _transfer_results(&conv.y, image, channels, ys, xs, gradients, LOAD)
+    memset(gradients + windows.taps * PIXEL_BYTES, 0, PIXEL_BYTES)  # The biases.
+    windows_tables[active_isa()].reduce[<int>conv.y.format.accumulator](&windows)
+    kernels.multiply(&addition)
+
+
+cdef void _correlate_panels(const void *data, Span tasks, int thread, char *scratch) noexcept nogil:
+    cdef const ChannelGradient *job = <const ChannelGradient *>data
+    cdef const Channels *plan = &job.blocks
+    cdef const Convolution *conv = plan.convolution
+    cdef Operand weight = _matrix_operand(conv.weight, job.weights)
+    cdef Block totals = Block(scratch + job.totals_offset, PIXEL_BYTES // plan.panel, PIXEL_BYTES)
+    cdef Py_ssize_t task, block, image
+    cdef Span xs, ys, channels
+    for task in range(tasks.start, tasks.start + tasks.size):
+        channels = _share(conv.groups, plan.panel, plan.panels, task)
+        memset(scratch, 0, job.table_offset)
+        for block in range(conv.x.count * plan.row_blocks * plan.column_blocks):
+            image = block
+            xs = _take_share(&image, conv.x.across.positions, 1, plan.column_blocks)
+            ys = _take_share(&image, conv.x.down.positions, 1, plan.row_blocks)
+            _correlate_block(job, image, channels, ys, xs, scratch)
+        _transfer_matrix(&weight, conv.weight.data, channels, Span(0, conv.taps), totals, True)
+
+
+cdef int _correlate_by_channels(const Convolution *conv, Format weights, threads_for) except -1:
+    cdef ChannelGradient job
+    _plan_channels(&job.blocks, conv)
+    job.weights, job.totals_offset = weights, job.blocks.scratch_bytes
+    job.table_offset = job.totals_offset + conv.taps * PIXEL_BYTES
+    cdef Py_ssize_t scratch_bytes = job.table_offset + job.blocks.positions * sizeof(ptrdiff_t)
+    cdef double work = _work_by_channels(conv)
+    cdef Tasks tasks = Tasks(_correlate_panels, &job, job.blocks.panels, scratch_bytes, work)
     return _run_tasks(tasks, _thread_count(threads_for, work))

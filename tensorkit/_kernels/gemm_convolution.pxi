@@ -91,3 +91,19 @@ cdef int _correlate(const Convolution *conv, Format weights, threads_for) except
         0,
     )
     return _run_product(&product, threads_for)
+
+
+cdef void _copy_lines(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
+    """Fill y with what the 1 x 1 window sees of x. A task is a line of pixels in all channels."""
+    cdef const Convolution *conv = <const Convolution *>job
+    cdef const Images *x = &conv.x
+    cdef const Images *y = &conv.y
+    cdef Planes line = Planes(NULL, y.channel_stride, y.down.pixel_stride, y.across.pixel_stride)
+    cdef Py_ssize_t task, image, row
+    for task in range(tasks.start, tasks.start + tasks.size):
+        image, row = task // y.down.size, task % y.down.size
+        line.data = _plane(y, image, 0) + row * line.row_stride
+        _transfer_pixels(
+            x, _plane(x, image, 0), conv.channels, -x.down.before, -x.across.before,
+            Span(row, 1), Span(0, y.across.size), line, LOAD,
+        )

@@ -141,7 +141,7 @@ cdef Py_ssize_t _count_parts(const Product *product) noexcept nogil:
     while (
         2 * parts * size <= MOST_PARTIAL_SUMS
         and 2 * parts * SHALLOWEST_PART <= product.depth
-        and 2 * parts * max(1 << 17, 1000 * size) <= work
+        and 2 * parts * max(1 << 16, 1000 * size) <= work
     ):
         parts *= 2
     return parts

@@ -179,6 +179,8 @@ cdef void _convert(const Format *format, Copy copy, bint storing) noexcept nogil
     # Read along the source's rows: a line that is fetched for one element may not stay in cache.
     if copy.middle.size >= 8 and copy.middle.source_stride == format.itemsize and not storing:
         copy.middle, copy.inner = copy.inner, copy.middle
+    if copy.inner.size < min(copy.middle.size, 8):  # A short run costs more than a strided one.
+        copy.middle, copy.inner = copy.inner, copy.middle
     for i in range(copy.outer.size):
         for j in range(copy.middle.size):
             target = copy.target + i * copy.outer.target_stride + j * copy.middle.target_stride

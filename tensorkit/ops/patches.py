@@ -5,7 +5,9 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.front_door import front_door
+from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory, patches
+from tensorkit._kernels.gemm import copy_pixels
 from tensorkit.ops._windows import (
     PairLike,
     Window,
@@ -101,8 +103,10 @@ def im2row(
     n, channels = images.shape[:2]
     height, width = window.output_size(images.shape[2:])
     out = new_result((n,) * batched + (height * width, channels * window.taps), images.dtype)
-    if out.size:
-        rows = _bits(out).reshape(n, height, width, -1)
+    rows = _bits(out).reshape(n, height, width, out.shape[-1])
+    if out.size and window.taps == 1 and out.itemsize >= 4:
+        copy_pixels(_bits(images), rows.transpose(0, 3, 1, 2), window, threads_for)
+    elif out.size:
         run_in_bands(patches.im2row, n, height, out.size, _bits(images), rows, window)
     return out
 

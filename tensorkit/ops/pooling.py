@@ -21,6 +21,10 @@ from tensorkit.ops.reductions import mean
 
 __all__ = ["avg_pool2d", "max_pool2d"]
 
+# Tuned with benchmarks/bench_patches.py.
+_MANY_TAPS = 256
+_LONG_ROW = 128
+
 
 def pooling_window(
     shape: tuple[int, ...], kernel_size: PairLike, stride: PairLike | None, padding: PairLike
@@ -51,9 +55,22 @@ def _pool(
         dtype = np.dtype(np.float64)
     result = new_result(shape[not batched : 2] + window.output_size(shape[2:]), dtype)
     images, out = as_numbers(images), result if batched else result[None]
-    if out.size and not try_pool(images, out, average, window, threads_for):
+    if out.size and (
+        _suits_rows(images, window, average)
+        or not try_pool(images, out, average, window, threads_for)
+    ):
         _pool_by_rows(images, out, window, average)
     return result
+
+
+def _suits_rows(images: Array, window: Window, average: bool) -> bool:
+    """Whether reducing down and then along each row beats vectors across the channels.
+
+    The two add in different orders, so the choice for an average ignores the layout.
+    """
+    return window.taps >= _MANY_TAPS or (
+        not average and images.shape[3] >= _LONG_ROW and images.strides[3] == images.itemsize
+    )
 
 
 def _pool_by_rows(images: Array, out: Array, window: Window, average: bool) -> None:

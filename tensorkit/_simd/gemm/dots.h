@@ -1,26 +1,57 @@
 /* The product of a few rows with many columns, as dot products. Included once per type T. */
 
-INLINE T TYPED(sum_lanes)(VEC vector)
+#define PART TYPED(part)
+#define PART_LANES (16 / sizeof(T))
+typedef VECTOR_OF(T, 16) PART;
+
+INLINE PART TYPED(fold)(VEC vector)
 {
-    typedef VECTOR_OF(T, 16) Part;
-    const union { VEC whole; Part parts[VECTOR_BYTES / 16]; } split = {vector};
-    Part sum = split.parts[0];
+    const union { VEC whole; PART parts[VECTOR_BYTES / 16]; } split = {vector};
+    PART sum = split.parts[0];
     UNROLLED for (int part = 1; part < VECTOR_BYTES / 16; part++)
         sum += split.parts[part];
-    UNROLLED for (size_t lane = 2; lane < 16 / sizeof(T); lane++)
-        sum[lane % 2] += sum[lane];
-    return sum[0] + sum[1];
+    return sum;
 }
 
-INLINE void TYPED(store_dot)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t column, VEC sums)
+/* The sums of neighbouring lanes: those of `a`, and then those of `b`. */
+INLINE PART TYPED(add_neighbours)(PART a, PART b)
 {
-    T *c = (T *)(p->c.data + row * p->c.row_stride + column * p->c.column_stride);
-    T sum = TYPED(sum_lanes)(sums);
-    if (p->bias)
-        sum += ((const T *)p->bias)[row];
-    if (p->alpha)
-        sum *= *(const T *)p->alpha;
-    *c = p->beta ? sum + *(const T *)p->beta * *c : sum;
+    PART even, odd;
+    UNROLLED for (size_t lane = 0; lane < PART_LANES; lane++) {
+        even[lane] = (2 * lane < PART_LANES ? a : b)[2 * lane % PART_LANES];
+        odd[lane] = (2 * lane < PART_LANES ? a : b)[2 * lane % PART_LANES + 1];
+    }
+    return even + odd;
+}
+
+/* Sums each vector across its lanes. Together, they take a third of the shuffles. */
+INLINE void TYPED(sum_lanes)(T totals[DOT_COLUMNS], const VEC vectors[DOT_COLUMNS])
+{
+    PART parts[DOT_COLUMNS];
+    UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
+        parts[j] = TYPED(fold)(vectors[j]);
+    UNROLLED for (size_t merged = 2; merged <= PART_LANES; merged *= 2)
+        UNROLLED for (size_t j = 0; j < DOT_COLUMNS / merged; j++)
+            parts[j] = TYPED(add_neighbours)(parts[2 * j], parts[2 * j + 1]);
+    UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
+        totals[j] = parts[j / PART_LANES][j % PART_LANES];
+}
+
+INLINE void TYPED(store_dots)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t column, T *dots,
+                              const int count)
+{
+    char *c = p->c.data + row * p->c.row_stride + column * p->c.column_stride;
+    if (p->bias || p->alpha || p->beta)
+        UNROLLED for (int j = 0; j < count; j++) {
+            if (p->bias)
+                dots[j] += ((const T *)p->bias)[row];
+            if (p->alpha)
+                dots[j] *= *(const T *)p->alpha;
+            if (p->beta)
+                dots[j] += *(const T *)p->beta * *(T *)(c + j * p->c.column_stride);
+        }
+    UNROLLED for (int j = 0; j < count; j++)
+        *(T *)(c + j * p->c.column_stride) = dots[j];
 }
 
 /* `rows` by DOT_COLUMNS dot products. */
@@ -42,9 +73,11 @@ INLINE void TYPED(dot_tile)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t colu
                 sums[i][j] = TYPED(fma)((VEC)load_prefix(a + i * a_row, bytes),
                                         (VEC)load_prefix(b + j * b_column, bytes),
                                         sums[i][j]);
-    UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
-            TYPED(store_dot)(p, row + i, column + j, sums[i][j]);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        T dots[DOT_COLUMNS];
+        TYPED(sum_lanes)(dots, sums[i]);
+        TYPED(store_dots)(p, row + i, column, dots, DOT_COLUMNS);
+    }
 }
 
 /* One dot product, on four sums to hide the latency of an addition. */
@@ -63,7 +96,10 @@ static void TYPED(dot)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t column)
     if (bytes)
         sums[1] = TYPED(fma)((VEC)load_prefix((const char *)a, bytes),
                              (VEC)load_prefix((const char *)b, bytes), sums[1]);
-    TYPED(store_dot)(p, row, column, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+    PART total = TYPED(fold)((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    UNROLLED for (size_t merged = 2; merged <= PART_LANES; merged *= 2)
+        total = TYPED(add_neighbours)(total, total);
+    TYPED(store_dots)(p, row, column, (T[]){total[0]}, 1);
 }
 
 /* The columns left over from the tiles add in another order. Blocks are cut at multiples of
@@ -71,6 +107,9 @@ static void TYPED(dot)(const BlockProduct *p, ptrdiff_t row, ptrdiff_t column)
 static void TYPED(multiply_by_dots)(const BlockProduct *p)
 {
     ptrdiff_t column = 0;
+    if (p->rows == 1) /* Short dot products would feel the cost of the loop over rows. */
+        for (; column + DOT_COLUMNS <= p->columns; column += DOT_COLUMNS)
+            TYPED(dot_tile)(p, 0, column, 1);
     for (; column + DOT_COLUMNS <= p->columns; column += DOT_COLUMNS)
         for (ptrdiff_t row = 0; row < p->rows; row += DOT_ROWS)
             if (p->rows - row == 1)
@@ -83,3 +122,6 @@ static void TYPED(multiply_by_dots)(const BlockProduct *p)
         for (ptrdiff_t row = 0; row < p->rows; row++)
             TYPED(dot)(p, row, column);
 }
+
+#undef PART
+#undef PART_LANES

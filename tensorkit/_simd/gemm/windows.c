@@ -9,6 +9,11 @@ enum {
     WINDOWS_AT_ONCE = 8 / PIXEL_VECTORS, /* Enough sums to hide the latency of an addition. */
 };
 
+#if defined(X86) /* These give their second operand if either is NaN. */
+#define MAX_f32 X86(max_ps)
+#define MAX_f64 X86(max_pd)
+#endif
+
 /* Walks over the windows, row after row. */
 typedef struct {
     const char *corner;

@@ -3,8 +3,13 @@
 /* A NaN wins: all ones is one. */
 INLINE VEC TYPED(maximum)(VEC best, VEC value)
 {
-    const vec_u32 wins = (vec_u32)(value > best), is_nan = (vec_u32)(value != value);
-    return (VEC)((wins & (vec_u32)value) | (~wins & (vec_u32)best) | is_nan);
+#if defined(X86)
+    const vec_u32 larger = (vec_u32)TYPED(MAX)(value, best);
+#else
+    const vec_u32 wins = (vec_u32)(value > best);
+    const vec_u32 larger = (wins & (vec_u32)value) | (~wins & (vec_u32)best);
+#endif
+    return (VEC)(larger | (vec_u32)(value != value));
 }
 
 /* `count` windows, side by side. */
