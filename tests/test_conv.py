@@ -133,8 +133,10 @@ def test_every_path(isa, layer, dtype):
     check_exactly(ints(*x, dtype=dtype), ints(*weight, seed=1, dtype=dtype), geometry)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_the_transpose_is_the_input_gradient_plus_a_bias(seed):
+@pytest.mark.parametrize("few_pixels", [0, 10**9], ids=["phases", "columns"])
+@pytest.mark.parametrize("seed", range(50))
+def test_the_transpose_is_the_input_gradient_plus_a_bias(seed, few_pixels, monkeypatch):
+    monkeypatch.setattr("tensorkit.ops.conv._FEW_PIXELS", few_pixels)
     x, weight, geometry = random_layer(seed, "f4")
     grad = ints(*tk.conv2d(x, weight, **geometry).shape, dtype="f4")
     span = geometry["dilation"] * np.subtract(weight.shape[2:], 1) + 1

@@ -129,19 +129,20 @@ cdef void _orient(Product *product) noexcept nogil:
 
 cdef Py_ssize_t _count_parts(const Product *product) noexcept nogil:
     """Into how many parts to cut the inner dimension, so that a small c still has many tasks."""
-    if product.depth < 2 * SHALLOWEST_PART or product.bias != NULL:
+    # With few rows, parts also let each thread read whole rows of b, one after another.
+    cdef bint streams_b = product.rows <= FEW_ROWS and _has_contiguous_rows(&product.b)
+    cdef Py_ssize_t shallowest = SHALLOWEST_PART // 4 if streams_b else SHALLOWEST_PART
+    if product.depth < 2 * shallowest or product.bias != NULL:
         return 1
     cdef Py_ssize_t batch = _batch_size(product), parts = 1
     cdef double size = <double>batch * product.rows * product.columns, work = _work(product)
-    if batch >= 32 or (
-        product.depth < 4 * max(product.rows, product.columns)
-        and not (product.rows <= FEW_ROWS and _has_contiguous_rows(&product.b))
-    ):
+    cdef double least_work = max(1 << 16, (100 if streams_b else 1000) * size)
+    if batch >= 32 or (product.depth < 4 * max(product.rows, product.columns) and not streams_b):
         return 1
     while (
         2 * parts * size <= MOST_PARTIAL_SUMS
-        and 2 * parts * SHALLOWEST_PART <= product.depth
-        and 2 * parts * max(1 << 16, 1000 * size) <= work
+        and 2 * parts * shallowest <= product.depth
+        and 2 * parts * least_work <= work
     ):
         parts *= 2
     return parts

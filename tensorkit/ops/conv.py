@@ -29,6 +29,8 @@ __all__ = ["conv2d", "conv_transpose2d"]
 
 Padding: TypeAlias = PairLike | Literal["same", "valid"]
 
+_FEW_PIXELS = 1024
+
 
 def _window(
     kernel: Sequence[int], stride: PairLike, padding: Padding, dilation: PairLike
@@ -173,9 +175,10 @@ def _convolve_transposed(
 ) -> Array:
     """Spread `x` over images of `size`, without multiplying by the zeros between its pixels."""
     out = new_result((len(x), groups * weight.shape[1], *size), _result_dtype(x, weight, bias))
-    # With few pixels, the columns are smaller than the weights that each phase would rearrange.
-    # Phases also multiply the weights by padding, which would spread a NaN or infinity.
-    by_columns = groups * x[:, :1].size <= len(weight) or not np.isfinite(weight).all()
+    # Few pixels do not repay rearranging the weights for each phase. Phases also multiply the
+    # weights by padding, which would spread a NaN or infinity.
+    few = len(weight) if window.stride == (1, 1) else max(len(weight), _FEW_PIXELS)
+    by_columns = groups * x[:, :1].size <= few or not np.isfinite(weight).all()
     spread = _spread_by_columns if by_columns and out.size and x.size else _spread_by_phases
     spread(as_numbers(x), weight, bias, out, window, groups)
     return out
