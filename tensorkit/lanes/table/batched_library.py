@@ -105,6 +105,9 @@ for _table, _handler in (
                 )
 
 
+METHODS["argpartition"] = np.argpartition
+
+
 @rule("scipy.stats:mannwhitneyu")
 def _mannwhitneyu(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
     if min(np.size(x), np.size(y)) <= 8:  # SciPy would choose one method by the ties in all lanes.
@@ -171,7 +174,7 @@ def _conjugate(a: Any) -> Any:
     return np.conjugate(a) if a.dtype.kind == "c" else a
 
 
-METHODS.update(conj=np.ndarray.conjugate, argpartition=np.argpartition)
+METHODS["conj"] = np.ndarray.conjugate
 
 
 def _from_scipy(instance: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.table.batched_calls import call_batched
-from tensorkit.lanes.table.fitting import paired
+from tensorkit.lanes.table.operands import paired
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.ragged import compressed

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkit.lanes.table.operands import paired
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import muting, reveal
@@ -20,18 +21,6 @@ from tensorkit.lanes.tracer.vectors import FLOAT
 _HIGHEST_DEGREE = 8
 _MOST_UNIT_VECTORS = 1024
 _MOST_VARIABLES = 16
-
-
-def paired(*operands: Any) -> list[Any]:
-    """Real vectors of one length, which may be ragged."""
-    arrays = [lift(operand) for operand in operands]
-    if Ragged in map(type, arrays):
-        same_count(*arrays)
-    elif len({array.shape for array in arrays}) > 1 or not arrays[0].size:
-        raise Untraceable("pairs vectors that are empty or of different lengths")
-    if any(array.ndim != 1 or array.dtype.char in "eFD" for array in arrays):
-        raise Untraceable("pairs something other than real vectors")
-    return arrays
 
 
 @rule(np.average, ragged=True)

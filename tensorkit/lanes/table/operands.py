@@ -9,6 +9,7 @@ from tensorkit._core.arrays import DType
 from tensorkit.lanes.tracer.foreign import ReadOnlyList
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.ragged import Ragged, same_count
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant
 from tensorkit.lanes.tracer.values import (
     Shape,
@@ -81,6 +82,18 @@ def converted(x: Any, dtype: DType, shape: Shape = ()) -> Value:
     if math.prod(shape) > MAX_BROADCAST:
         raise Untraceable(f"broadcasts to more than {MAX_BROADCAST} elements per lane")
     return selected(value, np.broadcast_to(np.arange(value.length).reshape(x.shape), shape))
+
+
+def paired(*operands: Any) -> list[Any]:
+    """Real vectors of one length, which may be ragged."""
+    arrays = [lift(operand) for operand in operands]
+    if Ragged in map(type, arrays):
+        same_count(*arrays)
+    elif len({array.shape for array in arrays}) > 1 or not arrays[0].size:
+        raise Untraceable("pairs vectors that are empty or of different lengths")
+    if any(array.ndim != 1 or array.dtype.char in "eFD" for array in arrays):
+        raise Untraceable("pairs something other than real vectors")
+    return arrays
 
 
 def maybe_view(x: Any, shape: Shape) -> Any:

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tensorkit.lanes.table.creation import stored
-from tensorkit.lanes.table.fitting import paired
 from tensorkit.lanes.table.indexing import gather, search
-from tensorkit.lanes.table.operands import as_dtype, as_operand, common_dtype
+from tensorkit.lanes.table.operands import as_dtype, as_operand, common_dtype, paired
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged, first_of, same_count

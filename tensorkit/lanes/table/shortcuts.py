@@ -1,4 +1,4 @@
-"""The commonest steps, at a fraction of the cost of their rules: every call pays for its trace.
+"""The commonest steps, at a fraction of the cost of their rules: a first call pays for its trace.
 
 A shortcut adds the very nodes that the rule would, or returns `NotImplemented`.
 """

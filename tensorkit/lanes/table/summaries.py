@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.lanes.table.fitting import paired
+from tensorkit.lanes.table.operands import paired
 from tensorkit.lanes.table.ordering import order_statistics
 from tensorkit.lanes.table.python_numbers import as_python
 from tensorkit.lanes.tracer.guards import require

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.table.containers import occurrences
-from tensorkit.lanes.table.fitting import paired
 from tensorkit.lanes.table.indexing import gather
+from tensorkit.lanes.table.operands import paired
 from tensorkit.lanes.table.ordering import order_statistics
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal

@@ -69,7 +69,7 @@ def _is_pure(func: Any) -> bool:
     home = getattr(func, "__module__", None) or "numpy"  # A ufunc may name none.
     if home.startswith(("numpy", "scipy", "math")) and getattr(func, "__name__", "") not in _IMPURE:
         is_member = any(rules.is_member(func, module) for module in _PURE_MODULES)
-        if is_member and not rules.is_third_party(func):
+        if is_member and not rules.is_user_function(func):
             _known_pure.add(func)
     return func in _known_pure
 
@@ -80,6 +80,11 @@ def is_library_function(func: Any) -> bool:
 
 def _is_long_vector(x: Any) -> bool:
     return type(x) is TracedArray and x.ndim == 1 and x.size > _LONGEST_SERIAL_DOT
+
+
+def _is_memory_order(argument: Any) -> bool:
+    """A trace holds every array in C order, however the real one lies."""
+    return type(argument) is str and argument.upper() in ("A", "K")
 
 
 def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -121,11 +126,6 @@ def _call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     lent: list[TracedArray] = []
     result = muting(func)(*reveal(args, lent), **{k: reveal(v, lent) for k, v in kwargs.items()})
     return _adopt(result, lent)
-
-
-def _is_memory_order(argument: Any) -> bool:
-    """A trace holds every array in C order, however the real one lies."""
-    return type(argument) is str and argument.upper() in ("A", "K")
 
 
 def muting(func: Callable[..., Any]) -> Callable[..., Any]:

@@ -72,6 +72,7 @@ def record(
     """Call `func` on stand-ins for `lanes`. Any exception means that it cannot be traced.
 
     `results` is "one", "several" (a tuple is that many results), "none", or "any": several or none.
+    For `sampled` see `Trace`, and for `depth` see `Recording`.
     """
     with Trace(lanes, sampled=sampled, most_nodes=most_nodes) as trace:
         storages = [

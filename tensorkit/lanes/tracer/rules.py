@@ -122,7 +122,7 @@ def is_member(func: Any, owner: str) -> bool:
     return (getattr(members.get(kind), name, None) if kind else members.get(name)) is func
 
 
-def is_third_party(func: Any) -> bool:
+def is_user_function(func: Any) -> bool:
     """A patch can take a library function's name, module and place, but not its globals."""
     if type(func) is not FunctionType:
         return False
@@ -131,7 +131,7 @@ def is_third_party(func: Any) -> bool:
 
 def has_rule(func: Any) -> bool:
     if func not in _looked_up:
-        if is_third_party(func):
+        if is_user_function(func):
             return False
         with _registering:
             waiting = () if func in _looked_up else DEFERRED.get(getattr(func, "__name__", ""), ())
