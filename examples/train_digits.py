@@ -1,6 +1,6 @@
 """Train a small convolutional network on scikit-learn's handwritten digits.
 
-python examples/train_digits.py [--epochs 20] [--plot loss.png]
+    python examples/train_digits.py [--epochs 20] [--plot loss.png]
 
 Needs the ``examples`` extra. There are no layer or optimiser classes: the network is a function of
 a dict of Tensors, and a step of gradient descent is a loop over them.

@@ -264,6 +264,7 @@ def test_lanes_whose_results_differ_in_shape_or_dtype():
         (lambda v: np.clip(v, 0, 1), [-1, 0, 1, 2], [0, 1, 1, 0]),
         (lambda v: np.clip(v[0], v[1], v[2]), [5, np.nan, 1], [0, 1, 0]),
         (lambda v: tk.vector_norm(v, ord=3), [0, 0], [0, 0]),
+        (np.abs, [-np.inf, -2, 0, 3, np.nan], [-1, -1, 0, 1, np.nan]),
         (np.std, [2, 2], [0, 0]),
         (np.linalg.norm, [0, 0], [0, 0]),
         (np.prod, [0, 2, 3], [6, 0, 0]),

@@ -111,6 +111,13 @@ def test_operators(name):
         same_tensor(func(2, tk.tensor(b)), func(2, b))
 
 
+@pytest.mark.parametrize("exponent", [2, 0.5, -1, 3])
+def test_powers_of_special_values_are_an_ndarrays(exponent):
+    x = np.array([-np.inf, -2, -0.0, 0, 3, np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        same_tensor(tk.tensor(x) ** exponent, x**exponent)
+
+
 def test_operators_in_place_write_to_the_same_memory():
     x = np.ones((2, 2))
     t = original = tk.asarray(x)

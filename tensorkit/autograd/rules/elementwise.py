@@ -93,7 +93,7 @@ _BY_NAMES: dict[str, Formula | tuple[Formula, ...]] = {
     "sign floor ceil trunc rint": flat,
     "floor_divide": (flat, flat),
     # Zero at the kink even if `g` is not finite, as it is not under the root of a norm.
-    "absolute fabs": lambda g, x: np.where(x == 0, 0, g) * np.sign(x),
+    "absolute fabs": lambda g, x: np.where(x > 0, g, np.where(x < 0, -g, x)),
     "copysign": (lambda g, y, x1: g * np.sign(x1) * np.sign(y), flat),
     "relu": lambda g, y: np.where(y <= 0, 0, g),
     "maximum": _extreme(np.less),
