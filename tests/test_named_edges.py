@@ -357,3 +357,11 @@ def test_the_bits_do_not_depend_on_who_is_quicker(name, shape):
             want = func(x, axis=axis)
         for each in (x, np.asfortranarray(x), x.astype(">f4")):
             same(func(each, axis=axis), want)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize("taps", [1023, 1024, 1025, 2500, 4200])
+def test_convolving_with_a_long_kernel(isa, taps, dtype):
+    x, kernel = ints(2, 4100, dtype=dtype), ints(taps, seed=1, dtype=dtype)
+    for mode in ("full", "same", "valid"):
+        same(tk.convolve(x, kernel, mode), np.array([np.convolve(v, kernel, mode) for v in x]))

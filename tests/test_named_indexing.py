@@ -62,3 +62,13 @@ def test_a_huge_unsigned_index_does_not_count_from_the_end():
     with pytest.raises(IndexError, match="out of bounds"):
         tk.put_along_axis(x, indices, 1, 1)
     assert not x.any()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_all_lanes_may_share_their_indices(axis):
+    x, indices = ints(90, 90), np.expand_dims(np.arange(90)[::-1] // 2, 1 - axis)
+    same(tk.take_along_axis(x, indices, axis), np.take_along_axis(x, indices, axis))
+    want = x.copy()
+    np.put_along_axis(want, indices, x.T, axis)
+    tk.put_along_axis(x, indices, x.T.copy(), axis)
+    same(x, want)

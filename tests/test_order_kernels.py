@@ -105,6 +105,13 @@ def test_selection_survives_a_sample_that_misleads():
     same(tk.median(x), np.median(x))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_topk_survives_a_sample_that_misleads(dtype):
+    x, samples = np.arange(8000, dtype=dtype) % 1000, np.arange(500)
+    x[samples * 16 + (samples * 0x9E3779B9 % 2**32 * 16 >> 32)] = 10_000 + samples
+    same(tk.topk(x, 1500)[1], references.topk(x, 1500, 0, True)[1])
+
+
 def test_a_stable_sort_keeps_the_order_of_zeros():
     x = np.tile([0.0, 1.0, -0.0, -1.0, 0.0], (1000, 1))
     same(np.signbit(tk.sort(x, stable=True)), np.signbit(np.sort(x, stable=True)))

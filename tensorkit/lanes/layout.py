@@ -55,17 +55,22 @@ def new_result(like: Array, axis: int, lane_shape: tuple[int, ...], dtype: DType
 
 def broadcast_lanes(arrays: Sequence[Array], axis: int) -> list[Array]:
     """Arrays of one rank, broadcast against each other in every dimension but `axis`."""
-    others = [(*a.shape[:axis], 1, *a.shape[axis + 1 :]) for a in arrays]
-    if others.count(others[0]) == len(others):
-        return list(arrays)
+    shapes = _broadcast_shapes(axis, *[a.shape for a in arrays])
+    return [broadcast(a, shape) for a, shape in zip(arrays, shapes, strict=True)]
+
+
+def broadcast(a: Array, shape: tuple[int, ...]) -> Array:
+    return a if a.shape == shape else np.broadcast_to(a, shape)
+
+
+@lru_cache(maxsize=1024)
+def _broadcast_shapes(axis: int, *shapes: tuple[int, ...]) -> list[tuple[int, ...]]:
     try:
-        common = np.broadcast_shapes(*others)
+        common = np.broadcast_shapes(*[(*shape[:axis], 1, *shape[axis + 1 :]) for shape in shapes])
     except ValueError:
-        shapes = ", ".join(str(array.shape) for array in arrays)
-        raise ValueError(f"shapes {shapes} do not broadcast outside axis {axis}") from None
-    return [
-        np.broadcast_to(a, (*common[:axis], a.shape[axis], *common[axis + 1 :])) for a in arrays
-    ]
+        listed = ", ".join(map(str, shapes))
+        raise ValueError(f"shapes {listed} do not broadcast outside axis {axis}") from None
+    return [(*common[:axis], shape[axis], *common[axis + 1 :]) for shape in shapes]
 
 
 def blocks(outer: tuple[int, ...], most_lanes: int) -> Iterator[tuple[Any, ...]]:

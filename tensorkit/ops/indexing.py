@@ -1,6 +1,7 @@
 """Gathers, scatters and counts along an axis."""
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from tensorkit._kernels import memory
 from tensorkit._kernels.lanes import report_float_errors, routines
 from tensorkit.lanes.engines.assembler import type_code
 from tensorkit.lanes.engines.direct import run_routine
-from tensorkit.lanes.layout import as_lanes, broadcast_lanes, new_result
+from tensorkit.lanes.layout import as_lanes, broadcast, broadcast_lanes, new_result
 from tensorkit.lanes.named import run_named
 from tensorkit.lanes.table.counting import tally
 from tensorkit.ops import reductions
@@ -49,23 +50,25 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
            [50]])
     """
     a, index = as_array(arr), as_array(indices)
-    if _suits_a_kernel(a, index):
-        a, axis = one_axis(a, axis)
-        integers = index.dtype.kind in "iu" and index.dtype != np.uint64
-        if integers and a.ndim == index.ndim and _broadcast(a, index, axis):
+    if _suits_a_kernel([a, index], axis) and index.dtype.kind in "iu":
+        if np.can_cast(index.dtype, np.int64):
+            a, axis = one_axis(a, axis)
             return _gather(a, behaved(index).astype(np.int64, copy=False), axis)
     return np.take_along_axis(a, index, axis)
 
 
-def _suits_a_kernel(a: Array, indices: Array) -> bool:
-    few = _FEW_IN_ONE_LANE if indices.ndim == 1 else FEW
-    return suits_engine(indices, few) and has_kernel(a) and is_behaved(a)
-
-
-def _broadcast(a: Array, indices: Array, axis: int) -> bool:
-    """Whether each lane of `a` has its own indices, or shares them, or the other way round."""
-    sizes = enumerate(zip(a.shape, indices.shape, strict=True))
-    return a.size > 0 and all(i == axis or m == n or 1 in (m, n) for i, (m, n) in sizes)
+@per_layout
+def _suits_a_kernel(arrays: list[Array], axis: int | None) -> bool:
+    a, indices = arrays
+    has_kernels = a.size and has_kernel(a) and is_behaved(a) and has_kernel(indices)
+    if not has_kernels or indices.ndim != (1 if axis is None else a.ndim):
+        return False
+    if axis is not None:
+        try:
+            _, indices = broadcast_lanes(arrays, normalize_axis_index(axis, a.ndim))
+        except ValueError:  # NumPy has its own error for this.
+            return False
+    return suits_engine(indices, _FEW_IN_ONE_LANE if indices.ndim == 1 else FEW)
 
 
 def _gather(a: Array, indices: Array, axis: int) -> Array:
@@ -136,7 +139,7 @@ def _scatter(arr: Array, indices: Array, values: Any, axis: int | None, *, add: 
         raise ValueError(f"indices of shape {indices.shape} do not fit axis {axis} of {arr.shape}")
     if add:
         values = _addends(values, arr.dtype)
-    if axis is not None and _suits_a_kernel(arr, indices):
+    if axis is not None and _suits_a_kernel([arr, indices], axis):
         new = np.array(values, arr.dtype) if type(values) in (int, float) else as_array(values)
         if _scatter_by_lanes(arr, indices, new, normalize_axis_index(axis, arr.ndim), add):
             return
@@ -165,7 +168,7 @@ def _scatter_by_lanes(arr: Array, indices: Array, values: Array, axis: int, add:
     routine += f"_by_{positions.itemsize}" if positions.itemsize < 8 else ""
     shape = (*arr.shape[:axis], indices.shape[axis], *arr.shape[axis + 1 :])
     operands = [
-        as_lanes(x if x.shape == shape else np.broadcast_to(x, shape), axis)
+        as_lanes(broadcast(x, shape), axis)
         for x in (positions, behaved(values).astype(arr.dtype, copy=False))
     ]
     errors = run_routine(routine, operands, as_lanes(arr, axis), shape[axis], indexed=-1)
@@ -181,7 +184,6 @@ def _scatter_routine(arrays: list[Array], axis: int, add: bool) -> str | None:
     shape = (*arr.shape[:axis], indices.shape[axis], *arr.shape[axis + 1 :])
     fits = (
         routine in routines
-        and arr.size
         and has_kernel(values)
         and np.can_cast(values.dtype, arr.dtype, "safe" if add else "same_kind")
         and all(_broadcasts_to(x.shape, shape) for x in (indices, values))
@@ -260,18 +262,22 @@ def bincount(
     axis, bins = normalize_axis_index(axis, a.ndim), operator.index(minlength)
     if bins < 0:
         raise ValueError(f"minlength must not be negative, got {bins}")
+    addends = None if weights is None else broadcast(kernel_array(weights, "bincount"), a.shape)
     if a.size:
         if a.dtype.kind == "f":
             raise TypeError(f"bincount counts integers, got dtype {a.dtype}")
+        # One lane has one thread, so it gains only where NumPy would first widen it.
+        few = sys.maxsize if a.itemsize == 8 else _FEW_IN_ONE_LANE
+        if a.ndim == 1 and np.can_cast(a.dtype, np.intp) and not suits_engine(a, few):
+            return np.bincount(a, addends, bins)
         # Read as unsigned, a negative number is larger than any other.
         unsigned = a.view(a.dtype.str.replace("i", "u"))
         highest = int(reductions.max(unsigned))
         if a.dtype.kind == "i" and highest > np.iinfo(a.dtype).max:
             raise ValueError("bincount cannot count a negative number")
         bins = max(bins, highest + 1)
-    if weights is None:
+    if addends is None:
         return run_named(_count, [a], axis, bins)[0]
-    addends = np.broadcast_to(kernel_array(weights, "bincount"), a.shape)
     return run_named(tally, [a, addends], axis, bins)[0]
 
 

@@ -25,6 +25,9 @@ from tensorkit.ops._along import (
 
 __all__ = ["convolve", "cross", "cumprod", "cumsum"]
 
+# NumPy convolves a single lane with this many products before a lane program has started.
+_FEW_PRODUCTS = 1 << 16
+
 
 @front_door_or(np.ndarray.cumsum, FEW)
 def cumsum(
@@ -118,7 +121,9 @@ def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1
         raise ValueError("cannot convolve with an empty kernel, or along an empty axis")
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"mode must be 'full', 'same' or 'valid', got {mode!r}")
-    if has_kernel(a) and has_kernel(taps) and (a.ndim > 1 or suits_engine(a)):
+    if a.ndim == 1 and not suits_engine(a, _FEW_PRODUCTS // min(taps.size, _FEW_PRODUCTS // FEW)):
+        return np.convolve(a, taps, mode)  # type: ignore[call-overload]
+    if has_kernel(a) and has_kernel(taps):
         taps = taps.reshape([-1 if each == axis else 1 for each in range(a.ndim)])
         with suppress(Untraceable):
             return run_named(np.convolve, broadcast_lanes([a, taps], axis), axis, mode)[0]

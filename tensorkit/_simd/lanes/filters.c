@@ -3,7 +3,7 @@
 #include "vector.h"
 
 /* Vectors of results held in registers: enough to cover the latency of a multiply-add. */
-enum { BLOCK = 8, MOST_BUFFERED_TAPS = 1024 };
+enum { BLOCK = 8, BUFFERED_TAPS = 1024 };
 
 INLINE vec_i64 splat_i64(i64 x) { return x - (vec_i64){0}; }
 INLINE vec_i64 fma_i64(vec_i64 a, vec_i64 b, vec_i64 c) { return a * b + c; }

@@ -3,15 +3,20 @@
 #define V NAME(vec)
 #define WIDTH ((ptrdiff_t)(VECTOR_BYTES / sizeof(T)))
 
-/* `count` vectors of the sum over j of weights[j] times the elements from x + j * step on. */
-INLINE void NAME(weigh_vectors)(T *out, const char *x, ptrdiff_t step, view weights, int count)
+/* Adds to `count` vectors, for each j, weights[j] times the elements from x + j * step on. */
+INLINE void NAME(add_weighted)(V total[], const char *x, ptrdiff_t step, view weights, int count)
 {
-    V total[BLOCK] = {0};
     for (ptrdiff_t j = 0; j < weights.length; j++) {
         const V weight = NAME(splat)(AT(T, weights, 0, j));
         for (int v = 0; v < count; v++)
             total[v] = NAME(fma)(((const V *)(x + j * step))[v], weight, total[v]);
     }
+}
+
+INLINE void NAME(weigh_vectors)(T *out, const char *x, ptrdiff_t step, view weights, int count)
+{
+    V total[BLOCK] = {0};
+    NAME(add_weighted)(total, x, step, weights, count);
     for (int v = 0; v < count; v++)
         ((V *)out)[v] = total[v];
 }
@@ -39,8 +44,10 @@ static void NAME(weigh_across)(view out, ptrdiff_t i, view x, view weights, ptrd
         return NAME(weigh_run)(&AT(T, out, 0, i), (const T *)x.data, x.step, weights, lanes);
     for (ptrdiff_t l = 0; l < lanes; l++) {
         V total = {0};
-        for (ptrdiff_t j = 0; j < weights.length; j++)
-            total = NAME(fma)(NAME(splat)(AT(T, x, l, j)), NAME(splat)(AT(T, weights, l, j)), total);
+        for (ptrdiff_t j = 0; j < weights.length; j++) {
+            const V weight = NAME(splat)(AT(T, weights, l, j));
+            total = NAME(fma)(NAME(splat)(AT(T, x, l, j)), weight, total);
+        }
         AT(T, out, l, i) = total[0];
     }
 }
@@ -63,20 +70,37 @@ static int NAME(all_finite)(view taps, ptrdiff_t lanes)
     return finite;
 }
 
-/* Results `start` to `stop` of one lane, through a copy of their inputs between real zeros. */
+/* `count` results in `vectors` whose first tap lies on x[first], through copies of their inputs
+ * between real zeros. Taps that meet only zeros are left out. */
+INLINE void NAME(correlate_block)(T *out, const T *x, ptrdiff_t n, view taps, ptrdiff_t first,
+                                  ptrdiff_t count, int vectors)
+{
+    T window[BUFFERED_TAPS + BLOCK * WIDTH];
+    V total[BLOCK] = {0};
+    const ptrdiff_t last = at_most(taps.length, n - first);
+    for (ptrdiff_t j = at_least(1 - first - count, 0); j < last; j += BUFFERED_TAPS) {
+        const view some = {&AT(char, taps, 0, j), 0, taps.step, at_most(last - j, BUFFERED_TAPS)};
+        const ptrdiff_t start = first + j, needed = some.length + vectors * WIDTH - 1;
+        const ptrdiff_t from = at_least(start, 0), to = at_most(start + needed, n);
+        memset(window, 0, needed * sizeof(T));
+        memcpy(window + (from - start), x + from, (to - from) * sizeof(T));
+        NAME(add_weighted)(total, (const char *)window, sizeof(T), some, vectors);
+    }
+    for (int v = 0; v < vectors; v++)
+        ((V *)window)[v] = total[v];
+    memcpy(out, window, count * sizeof(T));
+}
+
+/* Results `start` to `stop` of one lane, whose taps reach past its ends. */
 static void NAME(correlate_edge)(T *out, const T *x, ptrdiff_t n, view taps, ptrdiff_t padding,
                                  ptrdiff_t start, ptrdiff_t stop)
 {
-    T window[MOST_BUFFERED_TAPS + BLOCK * WIDTH], results[BLOCK * WIDTH];
     for (; start < stop; start += BLOCK * WIDTH) {
         const ptrdiff_t count = at_most(stop - start, BLOCK * WIDTH), first = start - padding;
-        const ptrdiff_t padded = at_least(count, WIDTH), needed = padded + taps.length - 1;
-        const ptrdiff_t from = at_least(first, 0), to = at_most(first + count + taps.length - 1, n);
-        memset(window, 0, needed * sizeof(T));
-        if (from < to)
-            memcpy(window + from - first, x + from, (to - from) * sizeof(T));
-        NAME(weigh_run)(results, window, sizeof(T), taps, padded);
-        memcpy(out + start, results, count * sizeof(T));
+        if (count <= WIDTH)
+            NAME(correlate_block)(out + start, x, n, taps, first, count, 1);
+        else
+            NAME(correlate_block)(out + start, x, n, taps, first, count, BLOCK);
     }
 }
 
@@ -85,8 +109,7 @@ static void NAME(correlate)(const tile *t)
 {
     const view out = t->views[0], x = t->views[1], taps = t->views[2];
     const ptrdiff_t padding = t->param;
-    if (out.step == sizeof(T) && x.step == sizeof(T) && taps.length <= MOST_BUFFERED_TAPS
-        && NAME(all_finite)(taps, t->lanes)) {
+    if (out.step == sizeof(T) && x.step == sizeof(T) && NAME(all_finite)(taps, t->lanes)) {
         const ptrdiff_t start = at_most(at_least(padding, 0), out.length);
         ptrdiff_t stop = at_most(x.length + padding - taps.length + 1, out.length);
         stop = stop - start >= WIDTH ? stop : start;

@@ -18,7 +18,7 @@ enum { NETWORK_ROWS = LONGEST_NETWORK + 1, WORDS = VECTOR_BYTES / sizeof(i64) };
 
 /* Tuned on benchmarks/bench_named.py. */
 enum { BLOCK = 256, SHORT_BLOCK = 32, SHORTEST_SAMPLED = 512, MOST_SAMPLED_RANKS = 10 };
-enum { SHORTEST_SKIPPED_RUN = 64, SHORTEST_CHECKED = 32 };
+enum { SHORTEST_SKIPPED_RUN = 64, SHORTEST_CHECKED = 32, MOST_SAMPLES = 1024 };
 
 #if defined(X86)
 typedef __typeof__(X86(set1_epi32)(0)) x86_integers;
@@ -97,6 +97,44 @@ static int spare_bits(view x, ptrdiff_t first, ptrdiff_t lanes)
         for (ptrdiff_t i = 0; i < x.length; i++)
             used |= AT(i64, x, l, i) ^ AT(i64, x, l, i) >> 63;
     return __builtin_clzll(used) - 1;
+}
+
+/* Where to take sample `i` of those `gap` apart. They wander, since data may be periodic. */
+INLINE ptrdiff_t sampled_at(ptrdiff_t i, ptrdiff_t gap)
+{
+    return i * gap + ((u32)(i * 0x9e3779b9u) * (u64)gap >> 32);
+}
+
+/* How far from its own `share` of `size` sorted samples a rank all but surely stays. */
+INLINE f64 sampling_margin(f64 share, ptrdiff_t size)
+{
+    return 3 * sqrt(size * share * (1 - share)) + 4;
+}
+
+/* Moves to the front at least the `wanted` smallest of `n` words, and returns how many it kept.
+ * Words that differ only in their positions are kept together. */
+static ptrdiff_t keep_smallest(i64 *words, ptrdiff_t n, ptrdiff_t wanted)
+{
+    if (n < SHORTEST_SAMPLED || wanted > n / 2)
+        return n;
+    i64 sample[MOST_SAMPLES];
+    const ptrdiff_t size = at_most(n / 16, MOST_SAMPLES);
+    for (ptrdiff_t i = 0; i < size; i++)
+        sample[i] = words[sampled_at(i, n / size)];
+    numpy_i64.sort(sample, size, NULL);
+    const f64 share = (f64)wanted / n;
+    const ptrdiff_t rank = share * size + sampling_margin(share, size);
+    const i64 bound = sample[at_most(rank, size - 1)] | position_mask(n);
+    ptrdiff_t count = 0;
+    for (ptrdiff_t i = 0; i < n; i++)
+        count += words[i] <= bound;
+    if (count < wanted)
+        return n;
+    for (ptrdiff_t i = 0, kept = 0; i < n; i++) {
+        words[kept] = words[i]; /* Overwritten unless it is kept: no branch. */
+        kept += words[i] <= bound;
+    }
+    return count;
 }
 
 /* Once its lane is settled, a word is a position, and this bit if it ties with the one before. */

@@ -116,15 +116,15 @@ static int NAME(settle_run)(i64 *words, ptrdiff_t count, view x, ptrdiff_t l, in
     return tied;
 }
 
-/* Stores the order or the ranks of one lane, given its sorted words. */
-static void NAME(finish_lane)(const tile *t, ptrdiff_t l, i64 *words)
+/* Stores the order or the ranks of one lane, given the first `kept` of its sorted words. */
+static void NAME(finish_lane)(const tile *t, ptrdiff_t l, i64 *words, ptrdiff_t kept)
 {
     const view out = t->views[0], x = t->views[1];
     const ptrdiff_t n = x.length;
     const i64 mask = position_mask(n);
     int tied = 0;
-    for (ptrdiff_t start = 0, stop; start < n; start = stop) {
-        for (stop = start + 1; stop < n && !((words[stop] ^ words[start]) & ~mask);)
+    for (ptrdiff_t start = 0, stop; start < kept; start = stop) {
+        for (stop = start + 1; stop < kept && !((words[stop] ^ words[start]) & ~mask);)
             stop++;
         if (stop - start == 1)
             words[start] &= mask;
@@ -182,7 +182,7 @@ static void NAME(argsort_across)(const tile *t)
             if (unsettled[l]) {
                 for (ptrdiff_t i = 0; i < n; i++)
                     words[i] = rows[i][l];
-                NAME(finish_lane)(t, first + l, words);
+                NAME(finish_lane)(t, first + l, words, n);
             } else if (ranking) {
                 for (ptrdiff_t i = 0; i < n; i++)
                     store_rank(out, first + l, rows[i][l] & mask, i + 1, t->param);
@@ -233,12 +233,13 @@ static void NAME(argsort_along)(const tile *t)
                 words[first + i] = (key & ~mask) | (first + i);
             }
         }
-        numpy_i64.sort(words, x.length, NULL);
+        const ptrdiff_t kept = keep_smallest(words, x.length, wanted);
+        numpy_i64.sort(words, kept, NULL);
         if (NAME(needs_no_settling)(t, shift))
             for (ptrdiff_t i = 0; i < wanted; i++)
                 AT(i64, out, l, i) = words[i] & mask;
         else
-            NAME(finish_lane)(t, l, words);
+            NAME(finish_lane)(t, l, words, kept);
     }
 }
 

@@ -32,12 +32,11 @@ static void NAME(bracket)(view x, ptrdiff_t l, ptrdiff_t rank, KEY *sample, KEY 
 {
     const ptrdiff_t n = x.length, gap = (ptrdiff_t)cbrt((f64)n), size = n / gap;
     for (ptrdiff_t i = 0; i < size; i++) {
-        const u64 jitter = (u32)(i * 0x9e3779b9u) * (u64)gap >> 32; /* Data may be periodic. */
-        const KEY bits = NAME(bits_at)(x, l, i * gap + jitter);
+        const KEY bits = NAME(bits_at)(x, l, sampled_at(i, gap));
         sample[i] = TO_KEY(bits);
     }
     PASTE(numpy, KEY).sort(sample, size, NULL);
-    const f64 share = (f64)rank / n, margin = 3 * sqrt(size * share * (1 - share)) + 4;
+    const f64 share = (f64)rank / n, margin = sampling_margin(share, size);
     const ptrdiff_t from = share * size - margin, to = share * size + margin;
     *low = from <= 0 ? ~KEY_MAX : sample[from];
     *high = to >= size ? KEY_MAX : sample[to];

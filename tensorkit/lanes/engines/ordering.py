@@ -13,8 +13,8 @@ from tensorkit.lanes.primitives import ARGSORT, SORT
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
-# A heap beats a whole argsort for lanes this many times as long as the result (bench_named.py).
-_HEAP_RATIO = 16
+# For lanes this many times as long as the result, a heap beats a network, and a sampled argsort.
+_HEAP_OVER_NETWORK, _HEAP_OVER_SAMPLING = 16, 256
 
 
 def _ordered_as(dtype: DType) -> DType:
@@ -98,7 +98,8 @@ def _rank(asm: Assembler, node: Node, x: Place) -> Place:
 
 
 def _suits_a_heap(node: Node, x: Node | Place) -> bool:
-    return x.length >= _HEAP_RATIO * max(node.length, 8)
+    ratio = _HEAP_OVER_NETWORK if x.length <= longest_network else _HEAP_OVER_SAMPLING
+    return x.length >= ratio * max(node.length, 8)
 
 
 @instruction(
