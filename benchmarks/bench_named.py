@@ -1,6 +1,6 @@
 """The named operations on short, long, strided and single lanes, beside each peer that has one.
 
-It takes about ten minutes. Choose with ``-k``, as in ``-k "sort and 4096"``.
+It takes about five minutes. Choose with ``-k``, as in ``-k "sort and 4096"``.
 """
 
 from functools import lru_cache, partial
@@ -178,7 +178,7 @@ def cases(operations, layouts):
 def test_operation(measure, name, layout, dtype, library):
     kinds, calls = (OPERATIONS | ELEMENTWISE)[name]
     call = prepared(calls, kinds, library, *LAYOUTS[layout], dtype)
-    measure("named operations", f"{name}, {layout}, {dtype}", library, call)
+    measure("named operations", f"{name}, {layout}, {dtype}", library, call, brief=True)
 
 
 @pytest.mark.parametrize("library", LIBRARIES[:3])
