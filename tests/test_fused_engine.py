@@ -243,6 +243,18 @@ def test_sums_of_bytes_and_booleans(func, shape, axis, isa):
         same(got, np.apply_along_axis(func, axis, x))
 
 
+@pytest.mark.parametrize("func", [np.min, np.max, np.argmin, np.argmax])
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_integer_extremes_at_every_position(func, dtype, isa):
+    info = np.iinfo(dtype)
+    x = np.full((1100, 1100), info.max // 2, dtype)
+    np.fill_diagonal(x, info.max)
+    np.fill_diagonal(x[::-1], info.min)
+    for axis in (0, 1):
+        with tk.options(engine="fused"):
+            same(tk.apply_along_axis(func, axis, x), func(x, axis))
+
+
 def test_a_logarithm_that_decides_an_integer_is_numpys():
     x = np.tile(2.0 ** np.arange(1, 60), (100, 1))
     func = lambda v: np.floor(np.log(v) / np.log(2))  # noqa: E731

@@ -67,6 +67,14 @@ INLINE view quarters_of(view v, ptrdiff_t start, ptrdiff_t length)
 #include "reductions_body.h"
 #define T i32
 #include "reductions_body.h"
+#define T u32
+#include "reductions_body.h"
+#define T i16
+#include "reductions_body.h"
+#define T u16
+#include "reductions_body.h"
+#define T i8
+#include "reductions_body.h"
 #define T u8
 #include "reductions_body.h"
 
@@ -86,8 +94,9 @@ INLINE view quarters_of(view v, ptrdiff_t start, ptrdiff_t length)
     KERNEL(sum_deviations_##T, "m1", size, size, size)
 
 const kernel_entry ISA_NAME(reductions)[] = {
-    LIST_ORDERED(f32), LIST_ORDERED(f64), LIST_ORDERED(i64),
-    LIST_ORDERED(u64), LIST_ORDERED(i32), LIST_ORDERED(u8),
+    LIST_ORDERED(f32), LIST_ORDERED(f64),
+    LIST_ORDERED(i64), LIST_ORDERED(i32), LIST_ORDERED(i16), LIST_ORDERED(i8),
+    LIST_ORDERED(u64), LIST_ORDERED(u32), LIST_ORDERED(u16), LIST_ORDERED(u8),
     LIST_ARITHMETIC(f32, 4), LIST_ARITHMETIC(f64, 8), LIST_ARITHMETIC(i64, 8),
     LIST_FLOATING(f32, 4), LIST_FLOATING(f64, 8),
     {0},

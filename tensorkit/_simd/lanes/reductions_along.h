@@ -181,11 +181,32 @@ INLINE void NAME(reduce_along)(T *restrict out, view x, view y, ptrdiff_t lanes,
 }
 
 #else
+/* Four vectors of running extremes hide the latency of a comparison. They start from the end. */
+INLINE T NAME(extreme_of_long_lane)(const T *a, ptrdiff_t length, operation op)
+{
+    T running[4 * WIDTH];
+    memcpy(running, a + length - 4 * WIDTH, sizeof running);
+    for (ptrdiff_t i = 0; i + 4 * WIDTH < length; i += 4 * WIDTH) {
+        prefetch(a + i, AHEAD_BYTES, sizeof running);
+        _Pragma("GCC unroll 4") for (int v = 0; v < 4; v++)
+            _Pragma("GCC unroll 1") for (int e = v * WIDTH; e < (v + 1) * WIDTH; e++)
+                running[e] = NAME(combine)(op, running[e], a[i + e]);
+    }
+    T extreme = running[0];
+    for (int e = 0; e < 4 * WIDTH; e++)
+        extreme = NAME(combine)(op, extreme, running[e]);
+    return extreme;
+}
+
 /* Integers combine in any order, so the compiler vectorises the plain loop. */
 INLINE void NAME(reduce_along)(T *out, view x, view y, ptrdiff_t lanes, operation op, terms kind)
 {
     for (ptrdiff_t l = 0; l < lanes; l++) {
         const T *a = &AT(T, x, l, 0), *b = &AT(T, y, l, 0);
+        if (op != ADD && x.length >= 16 * WIDTH) {
+            out[l] = NAME(extreme_of_long_lane)(a, x.length, op);
+            continue;
+        }
         T total = op == ADD ? 0 : a[0];
         for (ptrdiff_t i = 0; i < x.length; i++)
             total = NAME(combine)(op, total, kind == PRODUCTS ? a[i] * b[i] : a[i]);

@@ -15,7 +15,7 @@ from tensorkit.lanes.graph import Node, Primitive
 _L = TypeVar("_L", bound=Callable[..., Place])
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
-_INT32, _INT64, _BYTE = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint8)
+_INT64, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 
 # From this many elements on, BLAS multiplies by a matrix faster than the lane machine.
 _LARGEST_MATRIX = 4096
@@ -56,9 +56,7 @@ def summed_as(dtype: DType) -> DType:
 
 def compared_as(dtype: DType) -> DType:
     """The dtype of the kernel that finds extremes."""
-    if dtype.kind == "f" or dtype.itemsize == 8:
-        return _SINGLE if dtype == _HALF else dtype
-    return _BYTE if np.can_cast(dtype, _BYTE) else _INT32 if np.can_cast(dtype, _INT32) else _INT64
+    return _SINGLE if dtype == _HALF else _BYTE if dtype == np.bool else dtype
 
 
 def _widened(asm: Assembler, x: Place, dtype: DType) -> Place:
