@@ -55,7 +55,12 @@ OTHER_LAYERS = [
     Layer(144, 144, 56, 3, 2, groups=144),
     Layer(512, 512, 14, 3, groups=512),
 ]
-TRAINED_LAYERS = [Layer(3, 32, 32, 3), Layer(32, 64, 16, 3), Layer(32, 64, 32, 3, 2)]
+TRAINED_LAYERS = [
+    Layer(3, 32, 32, 3),
+    Layer(32, 64, 16, 3),
+    Layer(32, 64, 32, 3, 2),
+    Layer(96, 96, 16, 3, groups=96),
+]
 
 
 def onnx_convolution(layer, x, weight, bias):
@@ -109,7 +114,7 @@ def test_gradients(measure, layer, of, library):
         arguments = *map(torch.from_numpy, (grad, x, weight)), None, stride, padding, dilation
         wanted = [of == "input", of == "weight", False]
         backward = partial(
-            torch.ops.aten.convolution_backward, *arguments, False, [0, 0], 1, wanted
+            torch.ops.aten.convolution_backward, *arguments, False, [0, 0], layer.groups, wanted
         )
 
         def call():

@@ -2,6 +2,7 @@
 
 The entry points take `threads_for`, which turns an amount of work into a number of threads. A
 `window` is a `Window` of ops/_windows.py.
+
 Operands are integer or float arrays of up to 64 bits, with any strides, alignment and byte
 order. The result's dtype decides the accumulator. It must overlap neither itself nor an operand.
 """
@@ -184,7 +185,8 @@ def copy_pixels(cnp.ndarray x, cnp.ndarray y, window, threads_for):
 def try_pool(cnp.ndarray x, cnp.ndarray y, bint average, window, threads_for):
     """Fill `y`, which is not empty, with each window's maximum or average.
 
-    Declines, with False, unless `y` holds floats in enough channels to fill the vectors.
+    Declines, with False, unless `y` holds floats, in enough channels to fill the vectors, and
+    the windows leave no gaps.
     """
     cdef Convolution conv = _describe(x, y, _accumulator_of(y), window, y.shape[1])
     if not _suits_channels(&conv):

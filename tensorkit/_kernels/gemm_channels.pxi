@@ -5,7 +5,7 @@
 # benchmarks/bench_conv.py and bench_patches.py.
 
 cdef enum:
-    MOST_WINDOW_PIXELS = 4096
+    MOST_WINDOW_PIXELS = 4096  # A block holds at least one window, and must stay in L2.
 
 ctypedef struct Channels:
     const Convolution *convolution  # Each group is one channel. Pooling has no weights.

@@ -1,4 +1,5 @@
-# Convolution and its weight gradient, as products with a patch matrix.
+# Convolution and its weight gradient, as products with a patch matrix, and the copy of that matrix
+# for a 1 x 1 window.
 
 cdef enum:
     # Smaller images are multiplied side by side, to fill the tiles and to share the weights.

@@ -13,13 +13,13 @@ cdef enum:
     PAGE = 4096
     STREAMS = 8  # Pages of a large b, not packed, that the prefetchers can follow at once.
     STREAMED_BYTES = 16 << 10
-    DEEPLY_STREAMED = 64
+    DEEPLY_STREAMED = 64  # The depth from which a streamed product stages c.
     DOT_BYTES = 16 << 10
     MOST_ROWS = 4096  # In one task.
     MOST_STAGED_ROWS = 512
-    MOST_PARTIAL_SUMS = 1 << 19
-    SHALLOWEST_PART = 1024
-    LAST_PIECES = 4
+    MOST_PARTIAL_SUMS = 1 << 19  # Elements, in all the parts.
+    SHALLOWEST_PART = 1024  # Of an inner dimension that is cut up.
+    LAST_PIECES = 4  # Into which each of the last blocks is cut.
     SMALLEST_SYMMETRIC = 48  # Rows, and depth. Below, mirroring costs as much as it saves.
 
 ctypedef struct BatchAxis:

@@ -3,8 +3,8 @@
 # A block of the image is staged with its padding, one plane for each channel and each phase of the
 # stride. With the rows of a plane end to end, a row of the patch matrix is that plane, shifted: the
 # tiles read it in place, and vectors stay full however narrow the image is. The sums that straddle
-# two rows are dropped when the block is stored. Depthwise layers are the extreme case, and take
-# several groups at a time. The constants were tuned with benchmarks/bench_conv.py.
+# two rows are dropped when the block is stored. Small groups are taken several at a time. The
+# constants were tuned with benchmarks/bench_conv.py.
 
 cdef enum:
     SHIFTED_COLUMNS = 256

@@ -31,7 +31,7 @@ INLINE void TYPED(sum_lanes)(T totals[DOT_COLUMNS], const VEC vectors[DOT_COLUMN
     UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
         parts[j] = TYPED(fold)(vectors[j]);
     UNROLLED for (size_t merged = 2; merged <= PART_LANES; merged *= 2)
-        UNROLLED for (size_t j = 0; j < DOT_COLUMNS / merged; j++)
+        UNROLLED for (size_t j = 0; j * merged < DOT_COLUMNS; j++)
             parts[j] = TYPED(add_neighbours)(parts[2 * j], parts[2 * j + 1]);
     UNROLLED for (int j = 0; j < DOT_COLUMNS; j++)
         totals[j] = parts[j / PART_LANES][j % PART_LANES];
