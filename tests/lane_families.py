@@ -265,7 +265,7 @@ FUSED = [
     *(lambda v, f=f: f(v, W) for f in (distance.braycurtis, distance.canberra, distance.chebyshev, distance.cityblock, distance.correlation, distance.cosine, distance.euclidean, distance.hamming, distance.sqeuclidean)),
     lambda v: distance.euclidean(v[:6], v[6:]),
     lambda v: distance.minkowski(v, W, p=3),
-    lambda v: distance.mahalanobis(v, W, MATRIX @ MATRIX.T),
+    lambda v: distance.mahalanobis(v.clip(0, 9), W, MATRIX @ MATRIX.T),
     # Statistics
     stats.zscore, stats.skew, stats.kurtosis,
     lambda v: stats.zscore(v, ddof=1),
@@ -430,6 +430,7 @@ BATCHED = [
     lambda v: stats.t.interval(0.95, 11, v.mean(), 2),
     lambda v: interpolate.Akima1DInterpolator(T, v)(2.5),
     lambda v: np.packbits(v > 0),
+    lambda v: np.unpackbits(np.packbits(v.reshape(2, 6) > 0, 1), -1, count=7, bitorder="little"),
     lambda v: np.add.reduceat(v, [0, 4, 10]),
     lambda v: ndimage.binary_dilation(v > 1),
     lambda v: distance.cdist([v], MATRIX),

@@ -165,7 +165,7 @@ def along_axis(func: Any, data: Sequence[str], /, *args: Any, **kwargs: Any) -> 
     """The rule for a function with an ``axis`` or ``axes`` along which it treats its `data`."""
     operands, settings, call = bind(func, data, args, kwargs)
     name, ndim = "axis" if "axis" in settings else "axes", operands[0].ndim
-    if not ndim or any(x.ndim != ndim for x in operands):
+    if name not in settings or not ndim or any(x.ndim != ndim for x in operands):
         return NotImplemented
     axis = settings[name]
     if axis is None:

@@ -24,7 +24,7 @@ _TRANSFORMS = "fft ifft rfft irfft hfft ihfft"
 _ALONG_AXIS = {
     "numpy": {
         "a": "argpartition argsort cumprod cumsum median nanmedian nanpercentile nanquantile "
-        "packbits partition percentile quantile sort unpackbits",
+        "partition percentile quantile sort",
         "p": "unwrap",
         "f": "gradient",
     },
@@ -113,6 +113,19 @@ def _mannwhitneyu(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
     if min(np.size(x), np.size(y)) <= 8:  # SciPy would choose one method by the ties in all lanes.
         return NotImplemented
     return _by_name(along_axis, "scipy.stats", "mannwhitneyu", ["x", "y"], x, y, *args, **kwargs)
+
+
+def _bits(func: Any, a: Any, /, axis: Any = None, **kwargs: Any) -> Any:
+    """Older versions of NumPy give these no signature to bind."""
+    if axis not in (-1, np.ndim(a) - 1) and (axis is not None or np.ndim(a) != 1):
+        return NotImplemented
+    call = partial(func, axis=-1, **{name: reveal(item) for name, item in kwargs.items()})
+    return call_batched(func, [a], call, call)
+
+
+_func: Any
+for _func in (np.packbits, np.unpackbits):
+    rule(_func)(partial(_bits, _func))
 
 
 def _untrimmed(name: str, a: Any) -> Any:

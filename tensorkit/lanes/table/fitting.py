@@ -203,6 +203,8 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
 @rule("scipy.optimize:rosen")
 def _rosen(x: Any) -> Any:
     (x,) = paired(x)
+    if x.dtype.kind != "f" and x.dtype != np.int64:  # Older versions of SciPy let these wrap.
+        return NotImplemented
     x = x if x.dtype.kind == "f" else x.astype(FLOAT)
     return (100.0 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
 

@@ -66,6 +66,7 @@ def _kendalltau(x: Any, y: Any) -> Any:
 
 @rule("scipy.stats:theilslopes")
 def _theilslopes(y: Any, x: Any = None, alpha: Any = 0.95, method: str = "separate") -> Any:
+    samples = [np.arange(3).astype(lift(each).dtype) for each in (y, x) if each is not None]
     x, y = _points(np.arange(len(y)) if x is None else x, y)
     x, y, alpha, n = reveal(x.astype(FLOAT)), y.astype(FLOAT), reveal(alpha), x.size
     later, earlier = np.nonzero(x[:, None] > x)
@@ -83,4 +84,5 @@ def _theilslopes(y: Any, x: Any = None, alpha: Any = 0.95, method: str = "separa
         ranks = lift([np.rint((slopes.size + reach) / 2) - 1, np.rint((slopes.size - reach) / 2)])
         low, high = order_statistics(slopes, np.clip(ranks.astype(INT), 0, slopes.size - 1))
     names = "slope", "intercept", "low_slope", "high_slope"
-    return Record.named(names, (slope, intercept, low, high))
+    dtype = sys.modules["scipy.stats"].theilslopes(*samples).slope.dtype  # It varies by version.
+    return Record.named(names, [each.astype(dtype) for each in (slope, intercept, low, high)])
