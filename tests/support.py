@@ -1,5 +1,6 @@
 """Inputs and comparisons that the tests share."""
 
+import ctypes
 import inspect
 import os
 import signal
@@ -134,6 +135,10 @@ def cap_memory(gigabytes=5.5):
 
 
 def resident_megabytes():
+    if SANITIZED:  # Its quarantine keeps freed memory resident, so ask what is in use.
+        bytes_in_use = ctypes.CDLL(None).__sanitizer_get_current_allocated_bytes
+        bytes_in_use.restype = ctypes.c_size_t
+        return bytes_in_use() / 2**20
     with open("/proc/self/statm") as statm:
         return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 

@@ -78,7 +78,7 @@ def test_the_cache_gives_way_before_an_allocation_fails():
 
 
 @linux_only
-@isolated(env={"ASAN_OPTIONS": "quarantine_size_mb=0:detect_leaks=0"})
+@isolated()
 def test_converted_inputs_and_scratch_are_released():
     x = ints(160, 500).astype(np.dtype("f8").newbyteorder())
     for step in range(25):
