@@ -28,14 +28,12 @@ def test_dir_shows_the_public_names_and_the_manual_has_each():
 @pytest.mark.parametrize("name", tk.__all__)
 def test_a_public_name_has_an_example_that_runs(name):
     public = getattr(tk, name)
-    assert public.__doc__
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
     for owner in getattr(public, "__mro__", [public]):  # Methods may be inherited.
         if owner.__module__.startswith("tensorkit"):
             for test in doctest.DocTestFinder().find(owner, name, False, {"np": np, "tk": tk}):
                 runner.run(test)
-    assert not runner.failures
-    assert runner.tries or public is tk.Plan  # The example of `explain` shows one.
+    assert runner.tries and not runner.failures
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -121,3 +121,4 @@ def test_import_loads_nothing_optional_and_little_else():
     at_import, in_use = (set(part.split()) for part in output.split("|"))
     assert "tensorkit.lanes" in in_use - at_import
     assert not in_use & {"cupy", "dask", "pandas", "scipy", "torch", "tqdm", "xarray"}
+    assert "numpy.random" not in in_use  # It would add a tenth to the first call.
