@@ -12,13 +12,23 @@ cdef enum:
     MOST_CHANNELS = 64  # Each keeps a line of the image in L1.
 
 
-cdef inline void _copy_alternate(bits *out, const bits *row) noexcept nogil:
-    """Fill one chunk from every other element. The compiler makes this a shuffle."""
+cdef inline void _gather_chunk(bits *out, const bits *row, Py_ssize_t step) noexcept nogil:
     cdef bits values[CHUNK_BYTES]
-    cdef size_t i
-    for i in range(CHUNK_BYTES // sizeof(bits)):
-        values[i] = row[2 * i]
+    cdef Py_ssize_t i
+    for i in range(<Py_ssize_t>(CHUNK_BYTES // sizeof(bits))):
+        values[i] = row[step * i]
     memcpy(out, values, CHUNK_BYTES)
+
+
+cdef inline void _gather_chunks(
+    bits *out, const bits *row, Py_ssize_t step, Py_ssize_t n
+) noexcept nogil:
+    """The last chunk overlaps the one before. A constant `step` of 2 makes each a shuffle."""
+    cdef Py_ssize_t i = 0, chunk = CHUNK_BYTES // sizeof(bits)
+    while i < n - chunk:
+        _gather_chunk(out + i, row + step * i, step)
+        i += chunk
+    _gather_chunk(out + n - chunk, row + step * (n - chunk), step)
 
 
 cdef inline void _copy_row(
@@ -33,10 +43,9 @@ cdef inline void _copy_row(
             i += chunk
         memcpy(out + n - chunk, row + n - chunk, CHUNK_BYTES)
     elif step == 2 and n >= chunk:
-        while i < n - chunk:
-            _copy_alternate(out + i, row + 2 * i)
-            i += chunk
-        _copy_alternate(out + n - chunk, row + 2 * (n - chunk))
+        _gather_chunks(out, row, 2, n)
+    elif n >= chunk and sizeof(bits) > 1:  # Bytes are slow to insert into a vector.
+        _gather_chunks(out, row, step, n)
     else:
         for i in range(n):
             out[i] = row[step * i]
