@@ -32,9 +32,10 @@ Padding: TypeAlias = PairLike | Literal["same", "valid"]
 _FEW_PIXELS = 1024
 
 
-def _window(
+def convolution_window(
     kernel: Sequence[int], stride: PairLike, padding: Padding, dilation: PairLike
 ) -> Window:
+    """The window that `conv2d` slides, whose padding may be given by name."""
     if not isinstance(padding, str):
         return Window.checked(kernel, stride, padding, dilation)
     window = Window.checked(kernel, stride, 0, dilation)
@@ -138,7 +139,7 @@ def conv2d(
             f"{weight.shape[1] * groups} channels, but x has {images.shape[1]}"
         )
     bias = _checked_bias(bias, len(weight))
-    window = _window(weight.shape[2:], stride, padding, dilation)
+    window = convolution_window(weight.shape[2:], stride, padding, dilation)
     shape = len(images), len(weight), *window.output_size(images.shape[2:])
     out = new_result(shape, _result_dtype(images, weight, bias))
     _convolve(as_numbers(images), weight, bias, out, window, groups)
@@ -308,7 +309,7 @@ def conv2d_input_gradient(
     """The gradient of `x`, given `grad`: that of a `conv2d` that took these arguments."""
     grads, batched = as_images("grad", grad)
     weight = kernel_operand("weight", weight)
-    window = _window(weight.shape[2:], stride, padding, dilation)
+    window = convolution_window(weight.shape[2:], stride, padding, dilation)
     groups = operator.index(groups)
     _check_gradient(grads, input_shape, weight.shape, window, groups)
     out = _convolve_transposed(grads, weight, None, input_shape[-2:], window, groups)
@@ -327,7 +328,7 @@ def conv2d_weight_gradient(
 ) -> Array:
     """The gradient of `weight`, given `grad`: that of a `conv2d` that took these arguments."""
     grads, images = as_images("grad", grad)[0], as_images("x", x)[0]
-    window = _window(weight_shape[2:], stride, padding, dilation)
+    window = convolution_window(weight_shape[2:], stride, padding, dilation)
     groups = operator.index(groups)
     _check_gradient(grads, images.shape, weight_shape, window, groups)
     out = new_result(tuple(weight_shape), _result_dtype(grads, images))

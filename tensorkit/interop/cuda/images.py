@@ -10,7 +10,7 @@ import numpy as np
 from tensorkit.interop.signatures import Call, blank
 from tensorkit.lanes.engines.device import first_extreme
 from tensorkit.ops._windows import Window
-from tensorkit.ops.conv import _window
+from tensorkit.ops.conv import convolution_window
 from tensorkit.ops.pooling import pooling_window
 
 _geometry = itemgetter("stride", "padding", "dilation")
@@ -88,7 +88,7 @@ def run(call: Call, x: Any) -> Any:
 
 def _convolve(call: Call, x: Any, size: Sequence[int]) -> Any:
     weight, groups = call.settings["weight"].astype(x.dtype, copy=False), call.settings["groups"]
-    window = _window(weight.shape[2:], *_geometry(call.settings))
+    window = convolution_window(weight.shape[2:], *_geometry(call.settings))
     if call.name == "conv_transpose2d":
         return _spread(x, weight, size, window, groups)
     return _filters(weight, groups) @ _matrices(_unfold(x, window), 4, groups)
@@ -111,12 +111,14 @@ def _patches(call: Call, x: Any, shape: tuple[int, ...]) -> Any:
 
 
 def conv2d_input_gradient(grad: Any, weight: Any, input_shape: Any, *geometry: Any) -> Any:
-    window = _window(weight.shape[2:], *geometry[:3])
+    window = convolution_window(weight.shape[2:], *geometry[:3])
     return _spread(grad, weight, input_shape[-2:], window, geometry[3])
 
 
 def conv2d_weight_gradient(grad: Any, x: Any, weight_shape: Any, *geometry: Any) -> Any:
-    patches = _matrices(_unfold(x, _window(weight_shape[2:], *geometry[:3])), 4, geometry[3])
+    patches = _matrices(
+        _unfold(x, convolution_window(weight_shape[2:], *geometry[:3])), 4, geometry[3]
+    )
     each = _matrices(grad, 3, geometry[3]) @ patches.swapaxes(-1, -2)
     return each.reshape(-1, *weight_shape).sum(axis=0)
 
