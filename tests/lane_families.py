@@ -428,7 +428,6 @@ BATCHED = [
     lambda v: [stats.tmean(v), stats.tstd(v)],
     lambda v: stats.norm(v[0], scale=2).cdf(T),
     lambda v: stats.t.interval(0.95, 11, v.mean(), 2),
-    lambda v: interpolate.Akima1DInterpolator(T, v)(2.5),
     lambda v: np.packbits(v > 0),
     lambda v: np.unpackbits(np.packbits(v.reshape(2, 6) > 0, 1), -1, count=7, bitorder="little"),
     lambda v: np.add.reduceat(v, [0, 4, 10]),

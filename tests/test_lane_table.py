@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 from lane_families import BATCHED, FUSED
 from lane_support import assert_like_numpy
+from numpy.polynomial import polynomial
+from numpy.testing import assert_allclose
+from scipy import interpolate
 from support import ints, normal, with_specials
 
+import tensorkit as tk
 from tensorkit.lanes.tracer.rules import DEFERRED, RULES
 
 ORDINARY = {
@@ -53,6 +57,39 @@ def test_fuses(func):
 @pytest.mark.parametrize("func", cases(FUSED + BATCHED))
 def test_awkward_lanes_get_numpys_result_or_error(func, data):
     assert_like_numpy(func, data)
+
+
+YEARS = np.arange(2000.0, 2024.0)
+NEARLY_DEPENDENT = np.c_[np.ones(24), YEARS - 2000, YEARS - 2000 + 1e-9 * np.sin(YEARS)]
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [
+        *(lambda v, d=d: np.polyval(np.polyfit(YEARS, v, d), YEARS) for d in (3, 4, 5)),
+        lambda v: np.polyval(np.polyfit(YEARS, v, 4, w=YEARS - 1999), YEARS),
+        lambda v: polynomial.polyval(YEARS, polynomial.polyfit(YEARS, v, 4)),
+        lambda v: np.polyfit(YEARS, v, 4, full=True)[1],
+        lambda v: NEARLY_DEPENDENT @ np.linalg.lstsq(NEARLY_DEPENDENT, v)[0],
+        lambda v: np.linalg.lstsq(NEARLY_DEPENDENT, v)[1],
+    ],
+)
+def test_a_poorly_conditioned_fit_follows_the_data_as_closely_as_numpys(curve):
+    data = 1e6 + normal(70, 24)
+    want = np.apply_along_axis(curve, 1, data)
+    assert_allclose(tk.apply_along_axis(curve, 1, data), want, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["Akima1DInterpolator", "CubicSpline", "PchipInterpolator"])
+def test_a_huge_lane_does_not_bend_the_curves_of_others(name):
+    kind, data = getattr(interpolate, name), normal(70, 24)
+    data[-1, 5] = 9.97e36
+
+    def resampled(v):
+        return kind(YEARS, v)(YEARS[1:] - 0.3)
+
+    want = np.apply_along_axis(resampled, 1, data)
+    assert_allclose(tk.apply_along_axis(resampled, 1, data), want, rtol=1e-9)
 
 
 def table_names():

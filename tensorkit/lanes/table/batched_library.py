@@ -287,7 +287,6 @@ def _interpolant(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return evaluate
 
 
-_INTERPOLANTS = "Akima1DInterpolator CubicSpline PchipInterpolator interp1d make_interp_spline"
-
-for _name in _INTERPOLANTS.split():
+# Not Akima's, which judges each lane's slopes against the largest in the whole block.
+for _name in ("CubicSpline", "PchipInterpolator", "interp1d", "make_interp_spline"):
     rule(f"scipy.interpolate:{_name}", last=True)(partial(_interpolant, _name))

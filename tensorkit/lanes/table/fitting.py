@@ -21,6 +21,8 @@ from tensorkit.lanes.tracer.vectors import FLOAT
 _HIGHEST_DEGREE = 8
 _MOST_UNIT_VECTORS = 1024
 _MOST_VARIABLES = 16
+# One product with an inverse loses as many digits of the fitted curve as its condition number has.
+_WORST_INVERSE = 1e6
 
 
 @rule(np.average, ragged=True)
@@ -108,13 +110,13 @@ def _call_poly1d(polynomial: Any, val: Any) -> Any:
 
 
 def _fit_fixed(x: Any, y: Any, degree: int, limit: float) -> Any:
-    """With the same `x` in every lane, a fit is a product with one matrix."""
+    """With the same `x` in every lane, one SVD serves all. Its factors stay apart, for accuracy."""
     powers = np.vander(x, degree + 1)
     scale = np.sqrt(np.square(powers).sum(0))
     left, sizes, right = np.linalg.svd(powers / scale, full_matrices=False)
     if len(sizes) <= degree or not sizes[-1] > limit * sizes[0]:
         raise Untraceable("fits a polynomial that is poorly conditioned")
-    return (right.T / sizes @ left.T / scale[:, None]) @ y
+    return (right.T / sizes / scale[:, None]) @ (left.T @ y)
 
 
 def _fit_varying(x: Any, y: Any, degree: int, limit: float) -> Any:
@@ -178,6 +180,9 @@ def _linear_fit(module: str, name: str, x: Any, y: Any, deg: Any, w: Any = None)
         return NotImplemented
     fit = getattr(sys.modules[module], name)
     matrix = muting(fit)(reveal(x), np.eye(y.size), reveal(deg), w=reveal(w))
+    scale = np.abs(matrix).max(1, keepdims=True, initial=np.finfo(FLOAT).tiny)
+    if np.linalg.matrix_rank(matrix / scale, rtol=1 / _WORST_INVERSE) < len(matrix):
+        raise Untraceable("fits a polynomial that is poorly conditioned")
     require(~np.isinf(y).any(), "fits a polynomial through infinity")
     with quietly():
         return matrix @ y
@@ -218,10 +223,12 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     if rank < min(a.shape):
         return NotImplemented
     require(~np.isinf(b).any(), "fits through infinity")
+    left, stretches, right = np.linalg.svd(a.astype(FLOAT), full_matrices=False)
     with quietly():
-        solution = np.linalg.pinv(a.astype(FLOAT), 0) @ b
+        coordinates = left.T @ b
+        solution = right.T / stretches @ coordinates
         if residuals.size:
-            residuals = np.square(b - a @ solution).sum(keepdims=True)
+            residuals = np.square(b - left @ coordinates).sum(keepdims=True)
     return solution, lift(residuals), rank, lift(sizes)
 
 
