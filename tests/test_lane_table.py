@@ -80,6 +80,11 @@ def test_a_poorly_conditioned_fit_follows_the_data_as_closely_as_numpys(curve):
     assert_allclose(tk.apply_along_axis(curve, 1, data), want, rtol=0, atol=1e-3)
 
 
+def test_least_squares_refuses_float16_as_numpy_does():
+    design = np.vander(YEARS, 2)
+    assert_like_numpy(lambda v: np.linalg.lstsq(design, v)[0], normal(70, 24, dtype="f2"))
+
+
 @pytest.mark.parametrize("name", ["Akima1DInterpolator", "CubicSpline", "PchipInterpolator"])
 def test_a_huge_lane_does_not_bend_the_curves_of_others(name):
     kind, data = getattr(interpolate, name), normal(70, 24)

@@ -219,7 +219,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b, rcond = np.asarray(reveal(a)), lift(b), reveal(rcond)
     if a.ndim != 2 or b.shape != a.shape[:1] or np.result_type(a, b.dtype) != FLOAT:
         return NotImplemented
-    _, residuals, rank, sizes = np.linalg.lstsq(a, np.zeros(len(a)), rcond)
+    _, residuals, rank, sizes = np.linalg.lstsq(a, np.zeros(len(a), b.dtype), rcond)
     if rank < min(a.shape):
         return NotImplemented
     require(~np.isinf(b).any(), "fits through infinity")
