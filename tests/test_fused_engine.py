@@ -127,6 +127,17 @@ def test_long_lanes_mixed_with_short_vectors(streamed):
     same(tk.apply_along_axis(func, 0, x), np.apply_along_axis(func, 0, x))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("ufunc", [np.exp, np.log, np.tanh])
+def test_a_long_lane_holds_its_own_maximum(ufunc, dtype, streamed):
+    def count_of_largest(v):
+        values = ufunc(v)
+        return np.sum(values == values.max())
+
+    x = np.random.default_rng(0).uniform(0.1, 1.1, (200, 2000)).astype(dtype)
+    same(tk.apply_along_axis(count_of_largest, 1, x), np.apply_along_axis(count_of_largest, 1, x))
+
+
 def test_a_result_that_another_is_made_from_survives():
     def func(v):
         e = np.abs(v - v.max())
@@ -142,6 +153,17 @@ def test_a_folded_subtraction_warns_under_its_own_name(func):
     x = normal(300, 40)
     x[200, 3] = np.inf
     with pytest.warns(RuntimeWarning, match="invalid value encountered in subtract"):
+        tk.apply_along_axis(func, 1, x)
+
+
+@pytest.mark.parametrize("length", [40, 100_000])
+@pytest.mark.parametrize(
+    ("func", "name"), [(np.sum, "reduce"), (np.mean, "reduce"), (np.cumsum, "accumulate")]
+)
+def test_sums_warn_in_numpys_words(func, name, length, streamed):
+    x = normal(3, length)
+    x[1, [0, -1]] = np.inf, -np.inf
+    with tk.options(engine="fused"), pytest.warns(RuntimeWarning, match=f"encountered in {name}"):
         tk.apply_along_axis(func, 1, x)
 
 

@@ -233,9 +233,6 @@ def _reduce(node: Node, y: Vector, x: Vector) -> StepPullbacks:
             raise no_rule(node)
         return [lambda g: g * _products_before(x) * _products_before(x[::-1])[::-1]]
     chosen = (x == spread(y)) | np.isnan(x)
-    if node.length == 1 and (maker := maker_of(x)) and maker.op is not INPUT:
-        # A long lane's `x` is computed once per pass, and its exp may differ in the last bit.
-        chosen |= np.arange(x.size) == (x.argmax() if node.params is np.max else x.argmin())
     ties = chosen.astype(np.promote_types(x.dtype, np.float32)).reshape(node.length, -1).sum(1)
     return [lambda g: np.where(chosen, spread((g / ties).astype(g.dtype)), 0)]
 

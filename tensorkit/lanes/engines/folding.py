@@ -1,7 +1,7 @@
 """Steps that one kernel does in a single pass over a tile, rounding as they would apart."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +30,8 @@ class Folding(NamedTuple):
     absorbed: set[int]  # The steps that are left with no reader.
 
 
-def fold(graph: Graph, exact: Container[int]) -> Folding:
-    """`exact` are the nodes that must run as NumPy's own loops.
-
-    A subtraction is cheaper to repeat than to store, so several kernels may absorb the same one.
-    """
+def fold(graph: Graph) -> Folding:
+    """A subtraction is cheaper to repeat than to store, so several kernels may absorb one."""
     nodes = graph.nodes
     readers: dict[int, set[int]] = defaultdict(set)
     for index, node in enumerate(nodes):
@@ -57,10 +54,7 @@ def fold(graph: Graph, exact: Container[int]) -> Folding:
             elif nodes[reader].op is REDUCE:
                 found[reader] = _into_reduction(nodes, step, nodes[reader])
             else:
-                is_free = reader not in folds and not (
-                    reader in exact and _is(nodes[reader], np.exp)
-                )
-                found[reader] = _into_map(nodes, index, nodes[reader]) if is_free else None
+                found[reader] = None if reader in folds else _into_map(nodes, index, nodes[reader])
         usable = {last: each for last, each in found.items() if each}
         if len(usable) == len(after) and (len(after) == 1 or _is(step, np.subtract)):
             folds.update(usable)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
 from tensorkit._core.front_door import per_layout
 from tensorkit.lanes.engines import streaming
+from tensorkit.lanes.engines.decisions import deciding_as_numpy
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS
 from tensorkit.lanes.engines.tiling import Runner, choose_tiling, shape_of
 from tensorkit.lanes.float_errors import FloatErrors
@@ -34,6 +35,7 @@ def first_unfused(graph: Graph) -> Node | None:
 
 def prepare(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> Runner:
     """A runner for any arrays that lie as these do."""
+    graph = deciding_as_numpy(graph)
     if shape_of(graph).longest < _LONGEST_TILED:
         tiling = choose_tiling(graph, [*operands, *outs])
         if not streaming.pays(graph, tiling):

@@ -49,6 +49,11 @@ def instruction(
     return declare
 
 
+def name_in_warnings(node: Node) -> str:
+    """NumPy names the method of a ufunc there, and users filter warnings by their text."""
+    return {primitives.REDUCE: "reduce", primitives.SCAN: "accumulate"}.get(node.op, node.name)
+
+
 def summed_as(dtype: DType) -> DType:
     """The dtype of the kernel that adds or multiplies. Integers wrap the same in 64 bits."""
     return _SINGLE if dtype == _HALF else dtype if dtype.kind == "f" else _INT64

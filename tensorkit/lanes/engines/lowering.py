@@ -6,18 +6,12 @@ from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
 from tensorkit._kernels.lanes import Chunking, Program, routines
 from tensorkit.lanes.engines import folding, ordering  # noqa: F401
 from tensorkit.lanes.engines.assembler import Assembler, Blame, Buffer, Call, Place, type_code
-from tensorkit.lanes.engines.instructions import (
-    APPROXIMATE,
-    INSTRUCTIONS,
-    borrow_ufunc,
-)
+from tensorkit.lanes.engines.instructions import INSTRUCTIONS, name_in_warnings
 from tensorkit.lanes.graph import INPUT, Graph, Node
-from tensorkit.lanes.primitives import SLICE, UFUNC
+from tensorkit.lanes.primitives import SLICE
 
 # A copy into scratch costs more than reading distant rows this often (bench_apply.py).
 _MOST_DISTANT_PASSES = 3
@@ -26,8 +20,6 @@ _MOST_DISTANT_PASSES = 3
 # borrowed from NumPy count as the dearest.
 _COSTS = {("exp", "log_", "tanh", "subtract_exp"): 4, ("sort", "argsort", "select", "search"): 8}
 _BORROWED_COST = 8
-
-_STEPWISE = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.floor_divide, np.remainder, np.fmod)
 
 
 class Access(Enum):
@@ -56,8 +48,7 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
     """
     asm = Assembler(across, chunk)
     nodes, n_inputs = graph.nodes, len(access) - len(graph.outputs)
-    exact = _feeding_decisions(nodes)
-    folds, absorbed = folding.fold(graph, exact)
+    folds, absorbed = folding.fold(graph)
     steps = [folds.get(index, node) for index, node in enumerate(nodes) if index not in absorbed]
     readers = Counter(arg for step in steps for arg in set(step.args))
     readers.update(graph.outputs)
@@ -65,16 +56,14 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
 
     places: dict[int, Place] = {}
     for index, node in enumerate(nodes):
-        asm.name, asm.quiet = node.name, node.quiet
+        asm.name, asm.quiet = name_in_warnings(node), node.quiet
         if node.op is INPUT:
             sparse = index in picked_from
             places[index] = _load(asm, node, access[node.params], readers[index], sparse)
         elif index in folds:
             places[index] = _call_fold(asm, node, folds[index], places)
         elif index not in absorbed:
-            borrows = index in exact and node.op is UFUNC and node.params[0] in APPROXIMATE
-            lower_node = borrow_ufunc if borrows else INSTRUCTIONS[node.op].lower
-            places[index] = lower_node(asm, node, *[places[arg] for arg in node.args])
+            places[index] = INSTRUCTIONS[node.op].lower(asm, node, *[places[a] for a in node.args])
 
     uses = Counter(place.buffer for call in asm.calls for place in call.places[1:])
     for operand, index in enumerate(graph.outputs, n_inputs):
@@ -91,21 +80,6 @@ def _work(call: Call) -> int:
     name = call.routine.name
     cost = next((cost for starts, cost in _COSTS.items() if name.startswith(starts)), 1)
     return max(x.length for x in call.places) * (cost if name in routines else _BORROWED_COST)
-
-
-def _feeding_decisions(nodes: Sequence[Node]) -> set[int]:
-    """The nodes whose last bit can change a comparison, an index or a whole number.
-
-    These take NumPy's own exp, log and tanh, so that ``int(np.log(x) / np.log(2))`` is NumPy's.
-    """
-    found: set[int] = set()
-    for index in reversed(range(len(nodes))):
-        node = nodes[index]
-        ufunc = node.params[0] if node.op is UFUNC else None
-        classifies = ufunc in (np.isnan, np.isinf, np.isfinite)
-        if not classifies and (index in found or node.dtype.kind != "f" or ufunc in _STEPWISE):
-            found.update(node.args)
-    return found
 
 
 def _call_fold(asm: Assembler, node: Node, fold: folding.Fold, places: dict[int, Place]) -> Place:

@@ -14,6 +14,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.threads import get_num_threads
 from tensorkit._kernels import memory, runtime
+from tensorkit.lanes.engines.instructions import name_in_warnings
 from tensorkit.lanes.engines.tiling import Runner, Tiling, choose_tiling, shape_of
 from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.graph import INPUT, Graph, Node
@@ -209,7 +210,7 @@ def _prepare_stage(
         extremes = iter(partials[len(results) :])
         for node, parts, result in zip(nodes, partials, results, strict=False):
             if node.params is np.sum:
-                with errors.collecting(node.name, node.quiet):
+                with errors.collecting(name_in_warnings(node), node.quiet):
                     while parts.shape[-1] > 1:
                         parts = parts[..., 0::2] + parts[..., 1::2]
                 result[...] = parts
