@@ -230,6 +230,16 @@ def test_overwriting_memory_that_was_shared_beforehand_is_refused(hold):
             loss.backward()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(("attribute", "value"), [("shape", (3, 1)), ("dtype", np.int64)])
+def test_reinterpreting_a_saved_array_is_refused(attribute, value):
+    data = np.arange(3.0)
+    loss = (leaf(np.ones(3)) * data).sum()
+    setattr(data, attribute, value)
+    with pytest.raises(RuntimeError, match="overwritten"):
+        loss.backward()
+
+
 def test_overwriting_a_saved_result_leaf_or_index_is_refused():
     x, index = leaf(), np.array([0, 1])
     y, square, picked = np.exp(x), x * x, x[index]
@@ -382,3 +392,10 @@ def test_integer_arithmetic_into_a_floating_out_is_refused(write):
     with pytest.raises(RuntimeError, match="no gradient when it computes in int64"):
         write(leaf(), out)
     assert not out.any()
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="they are new in 2.1")
+def test_the_bounds_of_clip_by_their_new_names():
+    x, low, high = leaf(np.array([-2.0, -1.0, 0.5, 3.0])), leaf(0.0), leaf(1.0)
+    (np.clip(x, min=low) + 10 * np.clip(x, max=high)).sum().backward()
+    assert (x.grad.tolist(), low.grad.item(), high.grad.item()) == ([10, 10, 11, 1], 2, 10)

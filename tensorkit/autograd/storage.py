@@ -30,6 +30,11 @@ class _DeviceCopy:
 
 
 def _fingerprint(array: Array) -> object:
+    """An ndarray's shape and dtype can be assigned too."""
+    return array.shape, array.dtype, _digest(array)
+
+
+def _digest(array: Array) -> object:
     if on_gpu(array):
         return _DeviceCopy(array)
     if array.nbytes <= _LARGEST_KEPT_WHOLE:

@@ -188,10 +188,21 @@ for _name in FORMULAS.keys() - {"clip"}:
     defvjp(_name, n_operands=None)(partial(_rule, FORMULAS[_name]))
 
 
-@defvjp("clip", n_operands=3)
-def _clip(y: Array, a: Any, a_min: Any = None, a_max: Any = None) -> Pullbacks:
-    low, high = -math.inf if a_min is None else a_min, math.inf if a_max is None else a_max
-    return _rule(FORMULAS["clip"], y, a, low, high)
+@defvjp("clip", n_operands=6)
+def _clip(
+    y: Array,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    min: Any = None,
+    max: Any = None,
+) -> Pullbacks:
+    """Each bound has two names, of which NumPy lets a call use one."""
+    low = next(bound for bound in (a_min, min, -math.inf) if bound is not None)
+    high = next(bound for bound in (a_max, max, math.inf) if bound is not None)
+    of_a, *of_bounds = _rule(FORMULAS["clip"], y, a, low, high)
+    return of_a, *of_bounds, None, *of_bounds
 
 
 @defvjp("round")
