@@ -185,6 +185,7 @@ def test_too_few_numbers_for_a_variance():
     x = np.array([[1, 1], [2, 2], [np.nan, 3]])
     with np.errstate(all="ignore"):
         same(computed(tk.nanvar(da.from_array(x, 2), 0, ddof=2)), [np.nan, 2.0])
+        same(computed(tk.var(da.from_array(x, 2), 0, ddof=4)), [np.nan, np.inf])
 
 
 def test_ranks_have_one_dtype_whichever_blocks_hold_nan():

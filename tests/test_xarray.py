@@ -71,6 +71,13 @@ def test_results_of_other_shapes(cube):
     agree(levels.sel(quantile=0.5), np.median(CUBE, axis=1))
 
 
+def test_the_weights_of_a_quantile_lie_along_their_dimension(cube):
+    weights = xr.DataArray(np.arange(10.0), dims="time")
+    want = np.quantile(CUBE, 0.4, 1, method="inverted_cdf", weights=weights.values)
+    for given in weights, weights.values:
+        agree(tk.quantile(cube, 0.4, "time", method="inverted_cdf", weights=given), want)
+
+
 def test_operands_are_matched_by_name(cube):
     other = xr.DataArray(OTHER, dims=DIMS).transpose("x", "y", "time")
     agree(tk.map_lanes(np.dot, cube, other, axis="time"), (CUBE * OTHER).sum(1))

@@ -91,7 +91,10 @@ def _by_name(call: Call, operands: list[Any]) -> Any:
     free = [dims[i] for i in axes if len({x.sizes.get(dims[i]) for x in labelled} - {None}) > 1]
     xr.align(*labelled, join="exact", copy=False, exclude=free)
     _check_out(call.out, dims, labelled, [dims[i] for i in axes])
-    returned = call([_arranged(operand, dims, lane_dim) for operand in operands])
+    arrays = [_arranged(operand, dims, lane_dim) for operand in operands]
+    if "q" in call.settings and arrays[1:] and np.ndim(arrays[1]) == len(dims):
+        arrays[1] = np.broadcast_to(arrays[1], np.shape(arrays[0]))  # NumPy's weights do not.
+    returned = call(arrays)
     if call.name in WRITERS or call.name == "explain" or call.out is not None:
         return returned
     return each_result(lambda result: _labelled(call, result, labelled, dims, axes), returned)

@@ -86,6 +86,8 @@ def _by_tree(call: Call, array: Lazy, axes: tuple[int, ...]) -> Lazy:
     settings = {name: call.settings[name] for name in call.settings.keys() & {"keepdims", "ddof"}}
     if "correction" in call.settings:
         settings["ddof"] = call.settings["correction"]
+    if "ddof" in settings:  # Past the count, NumPy divides by zero where Dask gives NaN.
+        settings["ddof"] = min(settings["ddof"], math.prod(array.shape[i] for i in axes))
     if call.name in _ADDING:
         working = np.promote_types(working, np.float64)
     if "dtype" in call.settings:
