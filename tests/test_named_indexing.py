@@ -62,6 +62,9 @@ def test_a_huge_unsigned_index_does_not_count_from_the_end():
     with pytest.raises(IndexError, match="out of bounds"):
         tk.put_along_axis(x, indices, 1, 1)
     assert not x.any()
+    for each, axis in ((indices, -1), (indices[0], None)):
+        with pytest.raises(IndexError, match="out of bounds"):
+            tk.take_along_axis(x, each, axis)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -72,3 +75,12 @@ def test_all_lanes_may_share_their_indices(axis):
     np.put_along_axis(want, indices, x.T, axis)
     tk.put_along_axis(x, indices, x.T.copy(), axis)
     same(x, want)
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+@pytest.mark.parametrize("values", [128, [127, 128], (127, 128), range(127, 129)])
+def test_python_integers_must_fit_the_array_they_are_put_in(rows, values):
+    x, indices = np.zeros((rows, 2), np.int8), np.tile([0, 1], (rows, 1))
+    with pytest.raises(OverflowError, match="128 out of bounds for int8"):
+        tk.put_along_axis(x, indices, values, 1)
+    assert not x.any()

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,10 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
         if np.can_cast(index.dtype, np.int64):
             a, axis = one_axis(a, axis)
             return _gather(a, behaved(index).astype(np.int64, copy=False), axis)
-    return np.take_along_axis(a, index, axis)
+    result = np.take_along_axis(a, index, axis)
+    if index.dtype.kind == "u" and result.size and not np.can_cast(index.dtype, np.intp):
+        _check_range(index, axis, np.size(a, axis))  # NumPy has wrapped any huge one.
+    return result
 
 
 @per_layout
@@ -140,7 +144,9 @@ def _scatter(arr: Array, indices: Array, values: Any, axis: int | None, *, add: 
     if add:
         values = _addends(values, arr.dtype)
     if axis is not None and _suits_a_kernel([arr, indices], axis):
-        new = np.array(values, arr.dtype) if type(values) in (int, float) else as_array(values)
+        # Python's numbers have no dtype to be cast from, and must fit that of `arr`.
+        untyped = type(values) in (int, float) or isinstance(values, Sequence)
+        new = np.array(values, arr.dtype) if untyped else as_array(values)
         if _scatter_by_lanes(arr, indices, new, normalize_axis_index(axis, arr.ndim), add):
             return
     if add:
