@@ -365,3 +365,16 @@ def test_convolving_with_a_long_kernel(isa, taps, dtype):
     x, kernel = ints(2, 4100, dtype=dtype), ints(taps, seed=1, dtype=dtype)
     for mode in ("full", "same", "valid"):
         same(tk.convolve(x, kernel, mode), np.array([np.convolve(v, kernel, mode) for v in x]))
+
+
+@pytest.mark.parametrize("ddof", [np.int8(1), np.float16(1)])
+def test_a_count_does_not_overflow_the_dtype_of_ddof(ddof):
+    x = normal(70_000, 2)
+    same(tk.var(x, axis=0, ddof=ddof), np.var(x, axis=0, ddof=1), rtol=1e-12)
+
+
+def test_none_is_not_taken_for_an_option_left_out():
+    x = normal(700, 20)
+    same(tk.sum(x, axis=0, where=None), np.sum(x, axis=0, where=None))
+    with pytest.raises(TypeError, match="NoneType"):
+        tk.var(x, axis=0, ddof=None)

@@ -26,6 +26,7 @@ Planned: TypeAlias = Callable[[Array], Array]
 
 # NumPy's own default for options that have no neutral value.
 UNSET: Any = np._NoValue
+_NONE_BY_DEFAULT = ("dtype", "kind", "stable")
 
 # NumPy is done with fewer elements before a lane program has started (bench_named.py).
 FEW = 1 << 12
@@ -125,10 +126,14 @@ def _call(lane: Any, func: Callable[..., Any], names: Sequence[str], *values: An
 
 def given(options: dict[str, Any]) -> dict[str, Hashable]:
     """The options that are set, each of which must be fit to key a cached program."""
-    chosen = {name: x for name, x in options.items() if x is not UNSET and x is not None}
+    chosen = {
+        name: x.item() if isinstance(x, np.number) else x  # A count may overflow a narrow dtype.
+        for name, x in options.items()
+        if x is not UNSET and not (x is None and name in _NONE_BY_DEFAULT)
+    }
     if "dtype" in chosen:
         chosen["dtype"] = np.dtype(chosen["dtype"])
-    if not all(isinstance(x, int | float | str | np.number | np.dtype) for x in chosen.values()):
+    if not all(isinstance(x, int | float | str | np.dtype) for x in chosen.values()):
         raise Untraceable("has an option that is not a constant")
     return chosen
 
