@@ -11,7 +11,8 @@ cdef enum:
     WINOGRAD_MOST_CHANNELS = 4096
     WINOGRAD_DEPTH = 64  # Channels whose kernels are transformed at a time.
     # At either limit, errors reach 7e-5 of the largest output. The first is for terms of random
-    # sign, and the second for terms that add up over the channels and only then cancel.
+    # sign, and the second for terms that add up over the channels and only then cancel. Sums
+    # that cancel within WINOGRAD_DEPTH channels meet only the first, where errors reach 1e-2.
     MOST_CANCELLATION = 256
     MOST_CANCELLATION_OF_SUMS = 24
     KERNELS_AT_ONCE = 16
