@@ -204,6 +204,18 @@ def test_winograd_gives_way_when_channels_cancel(half, remainder):
     assert abs(tk.conv2d(x, weight) - want).max() < allowed
 
 
+@pytest.mark.parametrize("strength", [1, 3, 5, 10, 30, 300])
+@pytest.mark.parametrize("channels", [32, 64, 256])
+def test_winograd_gives_way_when_a_shared_pattern_cancels(channels, strength, isa):
+    wave = np.cos(np.arange(16) * 2 * np.pi / 3)
+    x = (normal(1, channels, 16, 16) + strength * np.outer(wave, wave)).astype("f4")
+    weight = 1 + normal(64, channels // 32, 2, 16, 3, 3, seed=1) / 100
+    weight[:, :, 1] *= -1
+    weight = (weight - weight.mean((2, 3), keepdims=True)).reshape(64, -1, 3, 3).astype("f4")
+    want = reference(x, weight)
+    assert abs(tk.conv2d(x, weight) - want).max() < 1e-4 * abs(want).max()
+
+
 @pytest.mark.parametrize("x_scale, weight_scale", [(1e30, 1e-41), (1e-41, 1e30), (1e-20, 1e-20)])
 def test_winograd_gives_way_near_the_subnormals(x_scale, weight_scale):
     x = (normal(1, 32, 12, 12) * x_scale).astype("f4")

@@ -65,6 +65,8 @@ cdef extern from "gemm/winograd.h" nogil:
         void (*transform_outputs)(
             char *, Py_ssize_t, Spectra, const char *, Py_ssize_t
         ) noexcept nogil
+        void (*add_squares_by_pixel)(float *, const char *, Py_ssize_t) noexcept nogil
+        void (*add_squares_by_channel)(float *, const char *, Py_ssize_t) noexcept nogil
         int32_t (*raise_peak)(int32_t, const char *, Py_ssize_t) noexcept nogil
 
     const winograd_table *winograd_tables[]

@@ -9,19 +9,22 @@
 cdef enum:
     WINOGRAD_FEWEST_CHANNELS = 16
     WINOGRAD_MOST_CHANNELS = 4096
-    WINOGRAD_DEPTH = 64  # Channels whose kernels are transformed at a time.
-    # At either limit, errors reach 7e-5 of the largest output. The first is for terms of random
-    # sign, and the second for terms that add up over the channels and only then cancel. Sums
-    # that cancel within WINOGRAD_DEPTH channels meet only the first, where errors reach 1e-2.
-    MOST_CANCELLATION = 256
+    WINOGRAD_DEPTH = 64  # Channels whose kernels are transformed at a time: whole panels.
+    # At either limit, errors reach about 8e-5 of the largest output. The first is for what cancels
+    # within WINOGRAD_DEPTH channels, and the second for what adds up over more and then cancels.
+    # The layers of a trained ResNet-18 come to half of the first.
+    MOST_CANCELLATION = 18
     MOST_CANCELLATION_OF_SUMS = 24
     KERNELS_AT_ONCE = 16
     TILES_PER_BAND = 16
     TILES_PER_TASK = 96
+    PIXELS_PER_BAND = 6 * (4 * TILES_PER_BAND + 2)
 
-cdef double SMALLEST_PEAK = 1e-30  # Nearer to the subnormals, the transforms would lose digits.
+cdef double SMALLEST_PEAK = 1e-30  # Nearer to the subnormals, it would have lost digits.
 
-ctypedef struct Peaks:  # The largest magnitudes that a task met; see `raise_peak`.
+# The largest magnitudes that a task met; see `raise_peak`. Those of the operands are squared norms
+# over WINOGRAD_DEPTH channels: of a pixel, and of the kernels for one output channel.
+ctypedef struct Peaks:
     int32_t inputs, weights, sums, outputs
 
 ctypedef struct Winograd:
@@ -84,6 +87,7 @@ cdef Py_ssize_t _transform_inputs(
     cdef Py_ssize_t index, panel, first, channels, width, tiles = 0
     cdef Band band
     cdef Planes rows
+    cdef float squares[PIXELS_PER_BAND]
     for index in range(bands.start, bands.start + bands.size):
         band = _band(plan, index)
         width = band.tiles * WINOGRAD_OUTPUTS + 2
@@ -98,8 +102,11 @@ cdef Py_ssize_t _transform_inputs(
                 -conv.x.down.before, -conv.x.across.before,
                 Span(band.top, WINOGRAD_INPUTS), Span(band.left, width), rows, LOAD,
             )
+            if first % WINOGRAD_DEPTH == 0:
+                memset(squares, 0, WINOGRAD_INPUTS * width * sizeof(float))
+            plan.transforms.add_squares_by_pixel(squares, scratch, WINOGRAD_INPUTS * width)
             peaks.inputs = plan.transforms.raise_peak(
-                peaks.inputs, scratch, WINOGRAD_INPUTS * width * plan.panel
+                peaks.inputs, <char *>squares, WINOGRAD_INPUTS * width
             )
             plan.transforms.transform_inputs(
                 _within(plan.inputs, scratch + plan.inputs_offset + panel * plan.pixel, tiles),
@@ -114,6 +121,8 @@ cdef void _transform_kernels(
 ) noexcept nogil:
     cdef Block weight = _moved(plan.convolution.weight, outputs.start, 9 * channels.start)
     cdef Py_ssize_t done = 0, count
+    cdef float squares[WINOGRAD_DEPTH]
+    memset(squares, 0, plan.pixel)
     if outputs.size < plan.panel:
         memset(scratch, 0, 9 * KERNELS_AT_ONCE * plan.pixel)
     while done < channels.size:
@@ -122,11 +131,12 @@ cdef void _transform_kernels(
             plan.kernels, _transposed(_moved(weight, 0, 9 * done)), 9 * count, outputs.size,
             scratch, 0,
         )
-        peaks.weights = plan.transforms.raise_peak(peaks.weights, scratch, 9 * count * plan.panel)
+        plan.transforms.add_squares_by_channel(squares, scratch, 9 * count)
         plan.transforms.transform_kernels(
             _within(plan.weights, scratch + plan.weights_offset, done), scratch, count
         )
         done += count
+    peaks.weights = plan.transforms.raise_peak(peaks.weights, <char *>squares, plan.panel)
 
 
 cdef void _multiply_spectra(
@@ -257,13 +267,17 @@ cdef inline double _as_float(int32_t bits) noexcept nogil:
 
 
 cdef bint _is_trustworthy(Peaks peaks, Py_ssize_t channels) noexcept nogil:
-    """Whether the errors, which follow the size of every intermediate, are small in the outputs."""
+    """Whether the errors, which follow the size of every intermediate, are small in the outputs.
+
+    By the Cauchy-Schwarz inequality, the norms bound every partial sum over their channels.
+    """
     cdef double inputs = _as_float(peaks.inputs), weights = _as_float(peaks.weights)
-    cdef double outputs = _as_float(peaks.outputs), term = inputs * weights
+    cdef double outputs = _as_float(peaks.outputs)
+    cdef double bound = sqrt(inputs * weights * _ceil_div(channels, WINOGRAD_DEPTH))
     return (
         outputs < INFINITY  # The transforms spread NaN and infinity over a whole tile.
-        and (term == 0 or min(inputs, weights, term) >= SMALLEST_PEAK)
-        and term * sqrt(9 * channels) <= MOST_CANCELLATION * outputs
+        and (peaks.sums == 0 or min(inputs, weights) >= SMALLEST_PEAK)
+        and bound <= MOST_CANCELLATION * outputs
         and _as_float(peaks.sums) <= MOST_CANCELLATION_OF_SUMS * outputs
     )
 

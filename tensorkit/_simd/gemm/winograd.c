@@ -114,6 +114,31 @@ static void transform_outputs(char *rows, ptrdiff_t row_stride, Spectra in, cons
                          spectrum(in, item), bias);
 }
 
+static void add_squares_by_pixel(f32 *sums, const char *pixels, ptrdiff_t count)
+{
+    typedef VECTOR_OF(f32, 16) four;
+    for (ptrdiff_t i = 0; i < count; i++, pixels += TILE_BYTES) {
+        union { vec_f32 whole; four parts[VECTOR_BYTES / 16]; } squares = {{0}};
+        UNROLLED for (int v = 0; v < TILE_BYTES; v += VECTOR_BYTES)
+            squares.whole = fma_f32(AT(pixels, v), AT(pixels, v), squares.whole);
+        four sum = squares.parts[0];
+        UNROLLED for (int part = 1; part < VECTOR_BYTES / 16; part++)
+            sum += squares.parts[part];
+        sum += (four){sum[2], sum[3], sum[2], sum[3]};
+        sums[i] += sum[0] + sum[1];
+    }
+}
+
+static void add_squares_by_channel(f32 *restrict sums, const char *pixels, ptrdiff_t count)
+{
+    vec_f32 squares[TILE_VECTORS];
+    memcpy(squares, sums, sizeof squares);
+    for (ptrdiff_t i = 0; i < count; i++)
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++, pixels += VECTOR_BYTES)
+            squares[v] = AT(pixels, 0) * AT(pixels, 0) + squares[v];
+    memcpy(sums, squares, sizeof squares);
+}
+
 static i32 raise_peak(i32 peak, const char *values, ptrdiff_t count)
 {
     for (ptrdiff_t i = 0; i < count; i++) {
@@ -129,5 +154,7 @@ const winograd_table ISA_NAME(winograd) = {
     .transform_kernels = transform_kernels,
     .transform_inputs = transform_inputs,
     .transform_outputs = transform_outputs,
+    .add_squares_by_pixel = add_squares_by_pixel,
+    .add_squares_by_channel = add_squares_by_channel,
     .raise_peak = raise_peak,
 };

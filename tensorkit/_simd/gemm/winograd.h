@@ -26,6 +26,9 @@ typedef struct {
     /* The tiles abut along 4 rows of pixels. `bias` is one pixel. */
     void (*transform_outputs)(char *rows, ptrdiff_t row_stride, Spectra in, const char *bias,
                               ptrdiff_t count);
+    /* Both add the squares of `count` pixels: to one sum for each pixel, or for each channel. */
+    void (*add_squares_by_pixel)(float *sums, const char *pixels, ptrdiff_t count);
+    void (*add_squares_by_channel)(float *sums, const char *pixels, ptrdiff_t count);
     /* The greater of `peak` and the largest magnitude, as bits: NaN ranks highest. */
     int32_t (*raise_peak)(int32_t peak, const char *values, ptrdiff_t count);
 } winograd_table;
