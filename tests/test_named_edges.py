@@ -371,6 +371,13 @@ def test_convolving_with_a_long_kernel(isa, taps, dtype):
 def test_a_count_does_not_overflow_the_dtype_of_ddof(ddof):
     x = normal(70_000, 2)
     same(tk.var(x, axis=0, ddof=ddof), np.var(x, axis=0, ddof=1), rtol=1e-12)
+    same(tk.apply_along_axis(np.var, 0, x, ddof=ddof), np.apply_along_axis(np.var, 0, x, ddof=1))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cross_product_of_integers_wraps_in_silence():
+    a, b = ints(2, 3, 2000).astype("u1") * 50
+    same(tk.cross(a, b, axis=0), np.cross(a, b, axis=0))
 
 
 def test_none_is_not_taken_for_an_option_left_out():

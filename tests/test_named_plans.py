@@ -47,6 +47,9 @@ def test_an_initial_zero_keeps_its_sign():
     for initial in (0.0, -0.0, np.array(0.0), np.array(-0.0)):
         found = tk.max(-np.ones((50, 3)), axis=0, initial=initial)
         same(np.signbit(found), np.full(3, np.signbit(initial)))
+    for initial in (0.0, -0.0, np.float32(-0.0), np.float32(0.0)):
+        found = tk.prod(np.ones((300, 300)), axis=1, initial=initial)
+        same(np.signbit(found), np.full(300, np.signbit(initial)))
 
 
 @pytest.mark.parametrize("func", [tk.sum, tk.var, tk.cumsum, tk.exp])

@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from cpython.object cimport PyObject_Call
+from libc.math cimport signbit
 
 cnp.import_array()
 
@@ -49,9 +50,11 @@ cdef int _add_layout(list key, cnp.ndarray array) except -1:
 
 
 cdef int _add_value(list key, value) except -1:
-    """With its type, since 1, 1.0 and True are equal."""
+    """With its type, since 1, 1.0 and True are equal, and with the sign of a zero."""
     key.append(type(value))
     key.append(value)
+    if (isinstance(value, float) or isinstance(value, cnp.floating)) and value == 0:
+        key.append(signbit(<double>value) != 0)
     if type(value) is tuple:
         for item in <tuple>value:
             _add_value(key, item)

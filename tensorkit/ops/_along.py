@@ -135,6 +135,8 @@ def given(options: dict[str, Any]) -> dict[str, Hashable]:
         chosen["dtype"] = np.dtype(chosen["dtype"])
     if not all(isinstance(x, int | float | str | np.dtype) for x in chosen.values()):
         raise Untraceable("has an option that is not a constant")
+    if "-0.0" in map(repr, chosen.values()):
+        raise Untraceable("has an option of -0.0, which would find the program for 0.0")
     return chosen
 
 

@@ -61,7 +61,6 @@ def reduce(
 ) -> Any:
     """NumPy's reduction `func`, by its rule in the table wherever that applies."""
     array = as_array(a)
-    # No plan may hold this: -0.0 would find that of 0.0.
     initial = options.pop("initial", UNSET) if func in _JOINS_INITIAL else UNSET
     try:
         if planned := _plan([array], func, axis, keepdims, **options):

@@ -12,6 +12,7 @@ import numpy as np
 from tensorkit._core.arrays import Array, behaved
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines import fused
+from tensorkit.lanes.engines.instructions import name_in_warnings
 from tensorkit.lanes.float_errors import FloatErrors
 from tensorkit.lanes.graph import INPUT, Graph
 from tensorkit.lanes.layout import blocks
@@ -90,7 +91,7 @@ def _run_step(graph: Graph, step: _Step, sources: list[Any], errors: FloatErrors
     targets = [graph.nodes[index] for index in step.targets]
     if step.stretch is None:
         (node,) = targets
-        with errors.collecting(node.name, node.quiet):
+        with errors.collecting(name_in_warnings(node), node.quiet):
             return [node.op.batched(node, *sources)]
     rows = max(map(len, sources))
     outs = [memory.empty((rows, node.length), node.dtype) for node in targets]

@@ -113,4 +113,5 @@ def _cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
     a, b = lift(a), lift(b)
     if a.shape != (3,) or b.shape != (3,) or axis not in (0, -1, None):
         return NotImplemented
-    return lift([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))])
+    x, y = ([v[i : i + 1] for i in range(3)] for v in (a, b))  # Scalars would warn of overflow.
+    return np.concatenate([x[i] * y[j] - x[j] * y[i] for i, j in ((1, 2), (2, 0), (0, 1))])

@@ -119,7 +119,8 @@ def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 def degrees_lost(ddof: Any, correction: Any) -> Any:
     if correction is not None and ddof != 0:
         raise Untraceable("gives both ddof and correction")
-    return reveal(ddof if correction is None else correction)
+    lost = reveal(ddof if correction is None else correction)
+    return lost.item() if isinstance(lost, np.generic) else lost  # Its dtype may not hold a count.
 
 
 @rule(np.var, "tensorkit:var", method="var")
