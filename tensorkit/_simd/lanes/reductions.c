@@ -27,6 +27,13 @@ enum { SIDE_BY_SIDE = 4, STRIP_BYTES = 4096 };
 /* How far ahead a sweep along memory asks for it. */
 enum { AHEAD_BYTES = 2048 };
 
+/* Short lanes read side by side look like no stream to the CPU, so later ones are asked for. */
+INLINE void prefetch_later_lanes(view v, ptrdiff_t l)
+{
+    if (v.lane == v.length * v.step && v.lane > 64 && v.lane <= AHEAD_BYTES / 2)
+        prefetch(v.data + l * v.lane, 2 * AHEAD_BYTES, SIDE_BY_SIDE * v.lane);
+}
+
 /* Part number `part` of `parts` equal parts of each lane, from lane `first` on. */
 INLINE view part_of(view v, ptrdiff_t first, ptrdiff_t part, ptrdiff_t parts)
 {

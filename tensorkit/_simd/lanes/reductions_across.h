@@ -78,8 +78,10 @@ INLINE void NAME(fold_across)(T *acc, view x, view y, ptrdiff_t lanes, operation
             NAME(fold_vectors)(acc, a, b, l, 4, op, kind, resume);
         for (; dense && l + WIDTH <= lanes; l += WIDTH)
             NAME(fold_vectors)(acc, a, b, l, 1, op, kind, resume);
-        for (; op == MULTIPLY && l + 2 * SIDE_BY_SIDE <= lanes; l += 2 * SIDE_BY_SIDE)
+        for (; op == MULTIPLY && l + 2 * SIDE_BY_SIDE <= lanes; l += 2 * SIDE_BY_SIDE) {
+            prefetch_later_lanes(a, l), prefetch_later_lanes(a, l + SIDE_BY_SIDE);
             NAME(fold_scalars)(acc, a, b, l, 2 * SIDE_BY_SIDE, op, kind, resume);
+        }
         for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE)
             NAME(fold_scalars)(acc, a, b, l, SIDE_BY_SIDE, op, kind, resume);
         for (; l < lanes; l++)
@@ -284,8 +286,10 @@ INLINE void NAME(scan)(const tile *t, operation op)
                 *(V *)&AT(T, out, l, i) = running;
             }
         }
-        for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE)
+        for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE) {
+            prefetch_later_lanes(x, l), prefetch_later_lanes(out, l);
             NAME(scan_scalars)(out, x, l, SIDE_BY_SIDE, start, stop, op);
+        }
         for (; l < lanes; l++)
             NAME(scan_scalars)(out, x, l, 1, start, stop, op);
     }

@@ -145,6 +145,7 @@ INLINE void NAME(add_long_lanes)(T *out, view x, view y, ptrdiff_t lanes, terms 
     for (ptrdiff_t l = 0; l < lanes;) {
         const view a = part_of(x, l, 0, 1), b = part_of(y, l, 0, 1);
         const int many = l + SIDE_BY_SIDE <= lanes;
+        prefetch_later_lanes(x, l);
         sums[kind][many](out + l, &a, &b, 0, x.length);
         l += many ? SIDE_BY_SIDE : 1;
     }
@@ -174,8 +175,10 @@ INLINE void NAME(reduce_along)(T *restrict out, view x, view y, ptrdiff_t lanes,
         return NAME(add_long_lanes)(out, x, y, lanes, kind);
     for (; x.length > LEAF && l < lanes; l++)
         out[l] = NAME(extreme_of_long_lane)(x, l, op, kind);
-    for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE)
+    for (; l + SIDE_BY_SIDE <= lanes; l += SIDE_BY_SIDE) {
+        prefetch_later_lanes(x, l);
         NAME(fold_lanes)(out, x, y, l, SIDE_BY_SIDE, op, kind);
+    }
     for (; l < lanes; l++)
         NAME(fold_lanes)(out, x, y, l, 1, op, kind);
 }
