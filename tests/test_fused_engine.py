@@ -54,6 +54,15 @@ CLOSE = {
 }
 
 
+@pytest.fixture(autouse=True)
+def whole_lanes_in_numpys_buffer():
+    """Before 2.3, NumPy sums pairwise only within each bufferful."""
+    with np.errstate():
+        if np.lib.NumpyVersion(np.__version__) < "2.3.0":
+            np.setbufsize(1 << 21)
+        yield
+
+
 @pytest.fixture
 def streamed(monkeypatch):
     """Stream lanes that are long enough to cut, whether or not that is faster."""
