@@ -201,7 +201,7 @@ named("swapaxes", (2, 3, 4), axis1=0, axis2=2)
 named("moveaxis", (2, 3, 4), source=0, destination=2)
 named("flip", (2, 3), axis=1)
 named("roll", (2, 5), shift=2, axis=1)
-if np.lib.NumpyVersion(np.__version__) >= "2.2.0":  # Before, np.roll fails on unsigned shifts.
+if np.lib.NumpyVersion(np.__version__) >= "2.1.0":  # Before, np.roll fails on unsigned shifts.
     named("roll", (2, 5), shift=np.uint8(3))
 named("roll", (2, 5), shift=3)
 named("roll", (2, 5), shift=(1, -2), axis=(0, 1))
