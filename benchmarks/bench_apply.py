@@ -11,7 +11,7 @@ import pytest
 from workloads import DTYPES, LAYOUTS, describe, positive_data
 
 import tensorkit as tk
-from tensorkit.lanes import reuse
+from tensorkit.lanes.driver import reuse
 
 
 def lane_functions(xp, query):

@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from lane_corpus import CASES
+from support.lane_corpus import CASES
 
 import tensorkit as tk
-from tensorkit.lanes import reuse
+from tensorkit.lanes.driver import reuse
 
 SECONDS = 0.1
 APPLY = {"tensorkit": tk.apply_along_axis, "NumPy": np.apply_along_axis}

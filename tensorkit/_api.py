@@ -5,27 +5,6 @@ from tensorkit._core.config import show_config
 from tensorkit._core.options import options
 from tensorkit._core.threads import get_num_threads, set_num_threads
 from tensorkit._kernels.memory import empty_cache
-from tensorkit.autograd import (
-    Tensor,
-    arange,
-    asarray,
-    empty,
-    empty_like,
-    eye,
-    from_dlpack,
-    full,
-    full_like,
-    linspace,
-    no_grad,
-    ones,
-    ones_like,
-    rand,
-    randn,
-    tensor,
-    transpose,
-    zeros,
-    zeros_like,
-)
 from tensorkit.ops.apply import Plan, apply_along_axis, dim_apply2, dim_apply3, explain, map_lanes
 from tensorkit.ops.conv import conv2d, conv_transpose2d
 from tensorkit.ops.elementwise import add, divide, exp, log, multiply, relu, sigmoid, subtract, tanh
@@ -63,6 +42,27 @@ from tensorkit.ops.reductions import (
 )
 from tensorkit.ops.scans import convolve, cross, cumprod, cumsum
 from tensorkit.ops.softmax import log_softmax, logsumexp, softmax
+from tensorkit.tensors import (
+    Tensor,
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    eye,
+    from_dlpack,
+    full,
+    full_like,
+    linspace,
+    no_grad,
+    ones,
+    ones_like,
+    rand,
+    randn,
+    tensor,
+    transpose,
+    zeros,
+    zeros_like,
+)
 
 __all__ = [
     "Plan",

@@ -5,7 +5,7 @@ from support import instruction_set
 import tensorkit as tk
 from tensorkit._kernels import runtime
 
-# To look for new faults: pytest tests/test_properties*.py --hypothesis-profile=hunt
+# To look for new faults: pytest tests/ops/test_properties*.py --hypothesis-profile=hunt
 settings.register_profile(
     "hunt",
     max_examples=300,

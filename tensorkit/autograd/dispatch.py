@@ -15,9 +15,9 @@ from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
 from tensorkit.autograd.rules import CONSTANT, Pullback, Rule, find_rule
-from tensorkit.autograd.storage import FOREIGN, Storage
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable, record
+from tensorkit.autograd.versions import FOREIGN, Storage
 
 # The parameter that an operation writes to, where it is not `out`.
 _WRITTEN = {

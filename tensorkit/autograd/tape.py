@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, native
 from tensorkit.autograd.layout import new_total
-from tensorkit.autograd.storage import Saved
+from tensorkit.autograd.versions import Saved
 from tensorkit.ops import reductions
 from tensorkit.ops.elementwise import add
 

@@ -15,8 +15,8 @@ from tensorkit._core.devices import check_one_device, device_of, is_array, moved
 from tensorkit._kernels import memory
 from tensorkit._kernels.tensor import BufferExporter
 from tensorkit.autograd import layout
-from tensorkit.autograd.storage import FOREIGN, Saved, Storage
 from tensorkit.autograd.tape import Node, NodePullback, Source, is_recording, leaf_gradients
+from tensorkit.autograd.versions import FOREIGN, Saved, Storage
 from tensorkit.ops.elementwise import add
 
 _PICKLE_VERSION = 1

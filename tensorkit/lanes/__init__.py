@@ -1,10 +1,12 @@
 """Python function -> graph -> engine.
 
-A lane is the 1-D slice of an array along one axis. `tracer` calls a lane function once, on
-stand-ins for its lanes, and `table` says what each NumPy, SciPy or builtin call adds to the graph.
-`engines` run a graph over all lanes. `driver` traces, runs, retraces for lanes that took another
-branch, and leaves the rest to the Python loop. `reuse` keeps recent traces, and `named` runs
-tensorkit's own lane functions.
+A lane is the 1-D slice of an array along one axis. Each folder imports only from those before it:
+
+graph    the record of a function: nodes, and the primitive steps that they take
+tracer   calls a function once, on stand-ins for its lanes
+rules    what each NumPy, SciPy or builtin call adds to the graph
+engines  run a graph over all lanes
+driver   traces, runs, retraces for lanes that took another path, and loops over the rest
 """
 
-from tensorkit.lanes import table as table
+from tensorkit.lanes import rules as rules

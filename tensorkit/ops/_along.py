@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, overlaps_itself
 from tensorkit._core.options import current_options
-from tensorkit.lanes.layout import as_lanes, broadcast_lanes
-from tensorkit.lanes.named import NamedCall, recorded, run_named
-from tensorkit.lanes.tracer.rules import apply
+from tensorkit.lanes.driver.named import NamedCall, recorded, run_named
+from tensorkit.lanes.engines.layout import as_lanes, broadcast_lanes
+from tensorkit.lanes.tracer.table import apply
 from tensorkit.lanes.tracer.trace import Untraceable
 
 Axis: TypeAlias = int | tuple[int, ...] | None

@@ -12,7 +12,7 @@ import numpy as np
 from tensorkit._core.arrays import Array, DType, is_behaved, native, overlap, overlaps_itself
 from tensorkit._core.threads import get_num_threads, threads_for
 from tensorkit._kernels.lanes import Walker, call_on_lanes, open_capsule
-from tensorkit.lanes.layout import blocks
+from tensorkit.lanes.engines.layout import blocks
 
 # Operands that go through a copy do so this much at a time, which stays in the cache.
 _BLOCK_BYTES = 1 << 20

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array
 from tensorkit._core.front_door import per_layout
-from tensorkit.lanes.named import run_named
-from tensorkit.lanes.table import nans
-from tensorkit.lanes.table.reductions import degrees_lost
+from tensorkit.lanes.driver.named import run_named
+from tensorkit.lanes.rules.numpy import nans
+from tensorkit.lanes.rules.numpy.reductions import degrees_lost
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.ops._along import (
     UNSET,

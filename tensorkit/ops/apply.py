@@ -9,11 +9,16 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, checked_out
 from tensorkit._core.front_door import front_door
-from tensorkit.lanes import driver
-from tensorkit.lanes.call import LaneCall
-from tensorkit.lanes.layout import broadcast_lanes
-from tensorkit.lanes.plan import Plan
-from tensorkit.lanes.results import DiscardedResults, FirstLaneResults, PromotedResults, Writes
+from tensorkit.lanes.driver import schedule
+from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.plan import Plan
+from tensorkit.lanes.driver.results import (
+    DiscardedResults,
+    FirstLaneResults,
+    PromotedResults,
+    Writes,
+)
+from tensorkit.lanes.engines.layout import broadcast_lanes
 from tensorkit.ops._callbacks import as_callback, run_callback
 
 __all__ = ["Plan", "apply_along_axis", "dim_apply2", "dim_apply3", "explain", "map_lanes"]
@@ -58,7 +63,7 @@ def apply_along_axis(
     if call.count == 0:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     results = FirstLaneResults(array, axis)
-    driver.run(call, results)
+    schedule.run(call, results)
     return results.columns[0].array
 
 
@@ -94,7 +99,7 @@ def map_lanes(func: Callable[..., Any], *arrays: ArrayLike, axis: int = -1, out:
     call = LaneCall(func, [read_only(operand) for operand in operands], axis)
     results = PromotedResults(operands[0], axis)
     if call.count:
-        driver.run(call, results)
+        schedule.run(call, results)
     else:
         results.start(*call.guess_results())
     found = tuple(column.array for column in results.columns)
@@ -188,7 +193,7 @@ def _dim_apply(func: Any, arrays: Sequence[ArrayLike], axis: int) -> None:
         run_callback(callback, call.lanes)
     elif call.count:
         with Writes(operands, axis) as writes:
-            driver.run(call, writes)
+            schedule.run(call, writes)
 
 
 def _writeable_if_shared(value: ArrayLike) -> Array:
@@ -231,4 +236,4 @@ def explain(
     """
     operands, axis = broadcast_operands(arrays, axis)
     call = LaneCall(func, operands, axis, args, kwargs)
-    return driver.explain(call, DiscardedResults(operands[0], axis))
+    return schedule.explain(call, DiscardedResults(operands[0], axis))

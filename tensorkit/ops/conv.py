@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 from tensorkit._core.arrays import Array, DType
 from tensorkit._core.front_door import dispatched, front_door
 from tensorkit._core.threads import threads_for
-from tensorkit._kernels.gemm import convolve, correlate
-from tensorkit.ops._windows import (
+from tensorkit._core.windows import (
     PairLike,
     Window,
     as_images,
@@ -22,6 +21,7 @@ from tensorkit.ops._windows import (
     new_result,
     pair,
 )
+from tensorkit._kernels.gemm import convolve, correlate
 from tensorkit.ops.linalg import accumulator, matmul
 from tensorkit.ops.patches import fold, im2row
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from tensorkit._core.arrays import Array, as_array, has_kernel, overlap
 from tensorkit._core.front_door import front_door, front_door_or
 from tensorkit._kernels import memory
-from tensorkit.lanes.named import recorded, run_named
-from tensorkit.lanes.table import activations
+from tensorkit.lanes.driver.named import recorded, run_named
+from tensorkit.lanes.rules.scipy import activations
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import check_out, suits_engine
 

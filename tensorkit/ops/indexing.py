@@ -22,11 +22,11 @@ from tensorkit._core.arrays import (
 from tensorkit._core.front_door import front_door, per_layout
 from tensorkit._kernels import memory
 from tensorkit._kernels.lanes import report_float_errors, routines
+from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.assembler import type_code
 from tensorkit.lanes.engines.direct import run_routine
-from tensorkit.lanes.layout import as_lanes, broadcast, broadcast_lanes, new_result
-from tensorkit.lanes.named import run_named
-from tensorkit.lanes.table.counting import tally
+from tensorkit.lanes.engines.layout import as_lanes, broadcast, broadcast_lanes, new_result
+from tensorkit.lanes.rules.numpy.counting import tally
 from tensorkit.ops import reductions
 from tensorkit.ops._along import FEW, kernel_array, one_axis, suits_engine, unmasked
 

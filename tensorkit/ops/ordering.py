@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from tensorkit._core.arrays import Array, as_array, checked_out, has_kernel, native
 from tensorkit._core.front_door import front_door, front_door_or
 from tensorkit._kernels import memory, runtime
+from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.assembler import type_code
 from tensorkit.lanes.engines.direct import run_routine
-from tensorkit.lanes.named import run_named
-from tensorkit.lanes.table import ordering as rules
+from tensorkit.lanes.rules.numpy import ordering as rules
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops import reductions
 from tensorkit.ops._along import (

@@ -6,9 +6,7 @@ from numpy.typing import ArrayLike
 from tensorkit._core.arrays import Array
 from tensorkit._core.front_door import front_door
 from tensorkit._core.threads import threads_for
-from tensorkit._kernels import memory, patches
-from tensorkit._kernels.gemm import copy_pixels
-from tensorkit.ops._windows import (
+from tensorkit._core.windows import (
     PairLike,
     Window,
     as_images,
@@ -17,6 +15,8 @@ from tensorkit.ops._windows import (
     pair,
     run_in_bands,
 )
+from tensorkit._kernels import memory, patches
+from tensorkit._kernels.gemm import copy_pixels
 
 __all__ = ["col2im", "im2col", "im2row"]
 

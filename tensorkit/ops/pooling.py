@@ -6,9 +6,7 @@ from numpy.typing import ArrayLike
 from tensorkit._core.arrays import Array
 from tensorkit._core.front_door import dispatched, front_door
 from tensorkit._core.threads import threads_for
-from tensorkit._kernels import memory, patches
-from tensorkit._kernels.gemm import try_pool
-from tensorkit.ops._windows import (
+from tensorkit._core.windows import (
     PairLike,
     Window,
     as_images,
@@ -17,6 +15,8 @@ from tensorkit.ops._windows import (
     run_in_bands,
     run_in_slices,
 )
+from tensorkit._kernels import memory, patches
+from tensorkit._kernels.gemm import try_pool
 from tensorkit.ops.reductions import mean
 
 __all__ = ["avg_pool2d", "max_pool2d"]

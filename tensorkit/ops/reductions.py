@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, as_array
 from tensorkit._core.front_door import front_door_or, per_layout
-from tensorkit.lanes.named import run_named
+from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import (
     FEW,

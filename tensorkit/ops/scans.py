@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, as_array, has_kernel
 from tensorkit._core.front_door import front_door, front_door_or
-from tensorkit.lanes.layout import broadcast_lanes
-from tensorkit.lanes.named import run_named
+from tensorkit.lanes.driver.named import run_named
+from tensorkit.lanes.engines.layout import broadcast_lanes
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import (
     FEW,

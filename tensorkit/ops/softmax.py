@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.front_door import front_door
-from tensorkit.lanes.named import run_named
-from tensorkit.lanes.table import activations
+from tensorkit.lanes.driver.named import run_named
+from tensorkit.lanes.rules.scipy import activations
 from tensorkit.ops._along import (
     Axis,
     as_axes,

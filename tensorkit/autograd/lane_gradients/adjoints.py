@@ -14,8 +14,8 @@ import numpy as np
 from tensorkit._core.arrays import Array, DType
 from tensorkit.autograd.lane_gradients import steps
 from tensorkit.autograd.lane_gradients.steps import Vector, maker_of, stretched, zeros
-from tensorkit.lanes.graph import INPUT, Graph, Node
-from tensorkit.lanes.primitives import MATVEC, PUT, SLICE
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
+from tensorkit.lanes.graph.primitives import MATVEC, PUT, SLICE
 from tensorkit.lanes.tracer.trace import Trace, Value
 from tensorkit.lanes.tracer.values import array_of, lift
 

@@ -15,10 +15,10 @@ from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
 from tensorkit.autograd.lane_gradients.adjoints import Backward, backward_of
 from tensorkit.lanes.engines.execute import execute, pruned
-from tensorkit.lanes.float_errors import FloatErrors
-from tensorkit.lanes.graph import INPUT, Graph, Node
-from tensorkit.lanes.layout import blocks
-from tensorkit.lanes.primitives import SLICE
+from tensorkit.lanes.engines.layout import blocks
+from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
+from tensorkit.lanes.graph.primitives import SLICE
 from tensorkit.ops import linalg, reductions
 
 # Gradients that are summed over lanes wait in buffers of this size.

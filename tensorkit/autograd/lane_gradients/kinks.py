@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from tensorkit.autograd.rules.elementwise import passes_high, passes_low
-from tensorkit.lanes.table import ordering
-from tensorkit.lanes.table.operands import as_operand, common_dtype
+from tensorkit.lanes.rules.numpy import ordering
+from tensorkit.lanes.rules.operands import as_operand, common_dtype
 from tensorkit.lanes.tracer.guards import require
-from tensorkit.lanes.tracer.rules import rule
+from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import current_trace
 from tensorkit.lanes.tracer.values import lift
 

@@ -11,10 +11,10 @@ from tensorkit._core.arrays import Array
 from tensorkit.autograd.lane_gradients.request import Request, needs_gradient
 from tensorkit.autograd.tape import NodePullback
 from tensorkit.autograd.variable import Variable, record, refusing_python_numbers
-from tensorkit.lanes.call import LaneCall
-from tensorkit.lanes.engines import loop
-from tensorkit.lanes.layout import as_lanes, stacked_view
-from tensorkit.lanes.results import Results
+from tensorkit.lanes.driver import loop
+from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.results import Results
+from tensorkit.lanes.engines.layout import as_lanes, stacked_view
 from tensorkit.lanes.tracer.recording import split_results
 from tensorkit.ops.apply import read_only
 

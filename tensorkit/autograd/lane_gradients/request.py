@@ -7,7 +7,7 @@ from tensorkit._core.front_door import Operation, bind
 from tensorkit.autograd.lane_gradients.captures import tensors_reached
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable
-from tensorkit.lanes.results import FirstLaneResults, PromotedResults, Results
+from tensorkit.lanes.driver.results import FirstLaneResults, PromotedResults, Results
 from tensorkit.ops.apply import broadcast_operands
 
 

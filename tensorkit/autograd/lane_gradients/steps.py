@@ -11,8 +11,8 @@ import numpy as np
 
 from tensorkit.autograd.rules.axes import quotient_or_zero
 from tensorkit.autograd.rules.elementwise import FORMULAS, Formula, flat, pullback_of
-from tensorkit.lanes import order_primitives, primitives
-from tensorkit.lanes.graph import INPUT, Node, Primitive
+from tensorkit.lanes.graph import order_primitives, primitives
+from tensorkit.lanes.graph.nodes import INPUT, Node, Primitive
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace, emit
 from tensorkit.lanes.tracer.values import array_of, lift
 from tensorkit.lanes.tracer.vectors import INT, repeated

@@ -13,11 +13,11 @@ from tensorkit.autograd.lane_gradients.request import Request
 from tensorkit.autograd.layout import new_total
 from tensorkit.autograd.tape import NodePullback, is_recording, no_grad
 from tensorkit.autograd.variable import Variable, record, watch
-from tensorkit.lanes.call import LaneCall
-from tensorkit.lanes.graph import Graph
-from tensorkit.lanes.layout import as_lanes, flat_lanes, new_result
-from tensorkit.lanes.results import Results
-from tensorkit.lanes.rounds import Round
+from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.results import Results
+from tensorkit.lanes.driver.rounds import Round
+from tensorkit.lanes.engines.layout import as_lanes, flat_lanes, new_result
+from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable, constant, current_trace

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorkit._core.arrays import Array, has_kernel
-from tensorkit.lanes.named import run_named
+from tensorkit.lanes.driver.named import run_named
 from tensorkit.ops import reductions
 from tensorkit.ops._along import suits_engine
 

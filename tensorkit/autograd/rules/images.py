@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.windows import Window
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
-from tensorkit.ops._windows import Window
 from tensorkit.ops.conv import conv2d, conv2d_input_gradient, conv2d_weight_gradient
 from tensorkit.ops.patches import col2im, im2col
 from tensorkit.ops.pooling import avg_pool2d_gradient, max_pool2d_gradient

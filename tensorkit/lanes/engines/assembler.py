@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkit._core.arrays import DType
 from tensorkit._kernels.lanes import Chunking, Program, Routine, routines
-from tensorkit.lanes import float_errors
+from tensorkit.lanes.graph import float_errors
 
 _SINGLE = np.dtype(np.float32)
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkit._core.arrays import Array, behaved
+from tensorkit._core.progress import advance
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines import fused
 from tensorkit.lanes.engines.instructions import name_in_warnings
-from tensorkit.lanes.float_errors import FloatErrors
-from tensorkit.lanes.graph import INPUT, Graph
-from tensorkit.lanes.layout import blocks
-from tensorkit.lanes.progress import advance
+from tensorkit.lanes.engines.layout import blocks
+from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.nodes import INPUT, Graph
 
 # The longest value of a block takes about this much, so a few of them stay in the cache.
 _BLOCK_BYTES = 1 << 20

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from tensorkit.lanes.engines.instructions import APPROXIMATE, borrow_ufunc, instruction
-from tensorkit.lanes.graph import Graph
-from tensorkit.lanes.primitives import UFUNC
+from tensorkit.lanes.graph.nodes import Graph
+from tensorkit.lanes.graph.primitives import UFUNC
 
 _STEPWISE = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.floor_divide, np.remainder, np.fmod)
 

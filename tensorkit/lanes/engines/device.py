@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.devices import moved
-from tensorkit.lanes import primitives
-from tensorkit.lanes.graph import INPUT, Graph, Node, Primitive
-from tensorkit.lanes.primitives import _row_numbers, _same_rows
+from tensorkit.lanes.graph import primitives
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node, Primitive
+from tensorkit.lanes.graph.primitives import _row_numbers, _same_rows
 from tensorkit.lanes.tracer.trace import Untraceable
 
 

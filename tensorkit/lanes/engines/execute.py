@@ -10,10 +10,10 @@ from tensorkit._core.arrays import Array
 from tensorkit._core.front_door import per_layout
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines import batched, fused
+from tensorkit.lanes.engines.layout import blocks
 from tensorkit.lanes.engines.tiling import Runner
-from tensorkit.lanes.float_errors import FloatErrors
-from tensorkit.lanes.graph import Graph
-from tensorkit.lanes.layout import blocks
+from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.nodes import Graph
 
 # An update in place goes through a buffer of this size, which stays in the cache.
 _UPDATE_BYTES = 4 << 20

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit._core.arrays import DType
-from tensorkit.lanes import float_errors
-from tensorkit.lanes.graph import Graph, Node
-from tensorkit.lanes.order_primitives import WHERE_EQUAL
-from tensorkit.lanes.primitives import CAST, REDUCE, UFUNC
+from tensorkit.lanes.graph import float_errors
+from tensorkit.lanes.graph.nodes import Graph, Node
+from tensorkit.lanes.graph.order_primitives import WHERE_EQUAL
+from tensorkit.lanes.graph.primitives import CAST, REDUCE, UFUNC
 
 _FLOATS = (np.float32, np.float64)
 _BYTE_SUMS = {np.bool: "count", np.uint8: "sum_bytes"}

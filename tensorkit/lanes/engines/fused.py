@@ -9,8 +9,8 @@ from tensorkit.lanes.engines import streaming
 from tensorkit.lanes.engines.decisions import deciding_as_numpy
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS
 from tensorkit.lanes.engines.tiling import Runner, choose_tiling, shape_of
-from tensorkit.lanes.float_errors import FloatErrors
-from tensorkit.lanes.graph import INPUT, Graph, Node
+from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 
 _DTYPES = frozenset(KERNEL_DTYPES)
 _LONGEST_TILED = 1 << 26  # Ctrl-C is noticed between tiles.

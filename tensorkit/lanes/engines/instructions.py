@@ -8,9 +8,9 @@ import numpy as np
 
 from tensorkit._core.arrays import DType
 from tensorkit._kernels.lanes import borrow_loop, routines
-from tensorkit.lanes import float_errors, primitives
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
-from tensorkit.lanes.graph import Node, Primitive
+from tensorkit.lanes.graph import float_errors, primitives
+from tensorkit.lanes.graph.nodes import Node, Primitive
 
 _L = TypeVar("_L", bound=Callable[..., Place])
 

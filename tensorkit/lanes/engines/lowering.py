@@ -10,8 +10,8 @@ from tensorkit._kernels.lanes import Chunking, Program, routines
 from tensorkit.lanes.engines import folding, ordering  # noqa: F401
 from tensorkit.lanes.engines.assembler import Assembler, Blame, Buffer, Call, Place, type_code
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS, name_in_warnings
-from tensorkit.lanes.graph import INPUT, Graph, Node
-from tensorkit.lanes.primitives import SLICE
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
+from tensorkit.lanes.graph.primitives import SLICE
 
 # A copy into scratch costs more than reading distant rows this often (bench_apply.py).
 _MOST_DISTANT_PASSES = 3

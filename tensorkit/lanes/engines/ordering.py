@@ -4,12 +4,12 @@ import numpy as np
 
 from tensorkit._core.arrays import DType
 from tensorkit._kernels.lanes import longest_network, orderings
-from tensorkit.lanes import float_errors
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.engines.instructions import instruction
-from tensorkit.lanes.graph import Node
-from tensorkit.lanes.order_primitives import LONGEST_RUN, RANK, SELECT, TOP, WHERE_EQUAL
-from tensorkit.lanes.primitives import ARGSORT, SORT
+from tensorkit.lanes.graph import float_errors
+from tensorkit.lanes.graph.nodes import Node
+from tensorkit.lanes.graph.order_primitives import LONGEST_RUN, RANK, SELECT, TOP, WHERE_EQUAL
+from tensorkit.lanes.graph.primitives import ARGSORT, SORT
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 

@@ -16,9 +16,9 @@ from tensorkit._core.threads import get_num_threads
 from tensorkit._kernels import memory, runtime
 from tensorkit.lanes.engines.instructions import name_in_warnings
 from tensorkit.lanes.engines.tiling import Runner, Tiling, choose_tiling, shape_of
-from tensorkit.lanes.float_errors import FloatErrors
-from tensorkit.lanes.graph import INPUT, Graph, Node
-from tensorkit.lanes.primitives import REDUCE, SLICE
+from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
+from tensorkit.lanes.graph.primitives import REDUCE, SLICE
 
 _L2 = runtime.cache_sizes[1]
 _CHUNK_BYTES = _L2 // 4

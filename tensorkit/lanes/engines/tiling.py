@@ -13,9 +13,9 @@ from tensorkit._kernels import runtime
 from tensorkit._kernels.lanes import Run, Walker
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS
 from tensorkit.lanes.engines.lowering import Access, Lowered, lower
-from tensorkit.lanes.float_errors import FloatErrors
-from tensorkit.lanes.graph import INPUT, Graph, Node
-from tensorkit.lanes.primitives import REDUCE, SCAN, SLICE
+from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
+from tensorkit.lanes.graph.primitives import REDUCE, SCAN, SLICE
 
 _L1, _L2 = runtime.cache_sizes[:2]
 _LINE = 64

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorkit.lanes.tracer.rules import apply, name_of, not_in_table
+from tensorkit.lanes.tracer.table import apply, name_of, not_in_table
 from tensorkit.lanes.tracer.trace import Untraceable
 
 PLAIN_VALUES = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})

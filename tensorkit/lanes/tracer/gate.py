@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
-from tensorkit.lanes.tracer import library, rules
+from tensorkit.lanes.tracer import library, table
 from tensorkit.lanes.tracer.bytecode import vet
 from tensorkit.lanes.tracer.foreign import (
     PLAIN_LOOKUPS,
@@ -111,8 +111,8 @@ class Gate:
         if kind is set and all(map(is_immutable, real)):
             return ReadOnlySet(real, admit)
         if kind is MethodType:
-            if type(real.__func__) is FunctionType and rules.has_rule(real.__func__):
-                return partial(rules.apply, real.__func__, admit(real.__self__))
+            if type(real.__func__) is FunctionType and table.has_rule(real.__func__):
+                return partial(table.apply, real.__func__, admit(real.__self__))
             return partial(admit(real.__func__), admit(real.__self__))
         if kind is partial:
             keywords = {name: admit(item) for name, item in real.keywords.items()}
@@ -283,10 +283,10 @@ def _special_method(instance: _Instance, name: str) -> Any:
     real = Foreign.real(instance)
     kind = type(real)
     method = inspect.getattr_static(kind, name, None)
-    if rules.has_rule(method):
-        return partial(rules.apply, method, instance)
+    if table.has_rule(method):
+        return partial(table.apply, method, instance)
     if type(method) is not FunctionType:
-        raise rules.not_in_table("uses", real)
+        raise table.not_in_table("uses", real)
     return partial(Foreign.admit(instance, method), instance)
 
 
@@ -300,9 +300,9 @@ def _bind(owner: Foreign, instance: _Instance | None, member: Any) -> Any:
     if instance is not None and kind is property:
         return admit(member.fget)(instance)
     if instance is not None and callable(member) and hasattr(kind, "__get__"):
-        if rules.has_rule(member):
-            return partial(rules.apply, member, instance)
+        if table.has_rule(member):
+            return partial(table.apply, member, instance)
         return partial(admit(member), instance)
     if kind is not FunctionType and hasattr(kind, "__get__"):
-        raise Untraceable(f"reads a {kind.__name__} of {rules.name_of(Foreign.real(owner))}")
+        raise Untraceable(f"reads a {kind.__name__} of {table.name_of(Foreign.real(owner))}")
     return admit(member)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.lanes.tracer import rules
+from tensorkit.lanes.tracer import table
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign, ReadOnlyList, is_immutable
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import Record, Traced, TracedArray, TracedScalar, lift
@@ -68,14 +68,14 @@ def _is_pure(func: Any) -> bool:
         return True
     home = getattr(func, "__module__", None) or "numpy"  # A ufunc may name none.
     if home.startswith(("numpy", "scipy", "math")) and getattr(func, "__name__", "") not in _IMPURE:
-        is_member = any(rules.is_member(func, module) for module in _PURE_MODULES)
-        if is_member and not rules.is_user_function(func):
+        is_member = any(table.is_member(func, module) for module in _PURE_MODULES)
+        if is_member and not table.is_user_function(func):
             _known_pure.add(func)
     return func in _known_pure
 
 
 def is_library_function(func: Any) -> bool:
-    return func in TRANSPARENT or func is str or rules.has_rule(func) or _is_pure(func)
+    return func in TRANSPARENT or func is str or table.has_rule(func) or _is_pure(func)
 
 
 def _is_long_vector(x: Any) -> bool:
@@ -91,16 +91,16 @@ def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     """Apply the function's rule, or really call it if it is pure and given only constants."""
     if func in TRANSPARENT:
         return func(*args, **kwargs)
-    if func in rules.ALIASING or varies(args) or varies([*kwargs.values()]) or not _is_pure(func):
-        return rules.apply(func, *args, **kwargs)
+    if func in table.ALIASING or varies(args) or varies([*kwargs.values()]) or not _is_pure(func):
+        return table.apply(func, *args, **kwargs)
     if func in _DOT_PRODUCTS and args and all(map(_is_long_vector, args)):
-        return rules.apply(func, *args, **kwargs)
+        return table.apply(func, *args, **kwargs)
     try:
         return _call_on_constants(func, *args, **kwargs)
     except (Untraceable, ValueError):  # It may write to an argument, or call one.
-        if not (type(func) is np.ufunc or rules.has_rule(func)):
+        if not (type(func) is np.ufunc or table.has_rule(func)):
             raise
-    return rules.apply(func, *args, **kwargs)
+    return table.apply(func, *args, **kwargs)
 
 
 def varies(x: Any, pinning: bool = False) -> bool:
@@ -114,7 +114,7 @@ def varies(x: Any, pinning: bool = False) -> bool:
     return False
 
 
-@rules.rule(rules.LAST_RESORT)
+@table.rule(table.LAST_RESORT)
 def _call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not _is_pure(func) or varies([args, *kwargs.values()], pinning=True):
         return NotImplemented

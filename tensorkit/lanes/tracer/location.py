@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorkit.lanes.float_errors import PACKAGE
+from tensorkit.lanes.graph.float_errors import PACKAGE
 
 Place = tuple[str, int]
 

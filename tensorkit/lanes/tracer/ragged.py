@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.lanes.primitives import COMPRESS
+from tensorkit.lanes.graph.primitives import COMPRESS
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace, emit
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, array_of, lift

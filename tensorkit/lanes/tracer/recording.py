@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
-from tensorkit.lanes.graph import Graph
+from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.gate import RefusedCode
 from tensorkit.lanes.tracer.guards import combined
 from tensorkit.lanes.tracer.library import real_type

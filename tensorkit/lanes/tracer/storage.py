@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorkit._core.arrays import Array
-from tensorkit.lanes.primitives import PUT
+from tensorkit.lanes.graph.primitives import PUT
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, emit
 from tensorkit.lanes.tracer.vectors import INT, joined, repeated, section, selected
 

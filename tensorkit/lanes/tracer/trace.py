@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType, behaved, native
-from tensorkit.lanes import float_errors
-from tensorkit.lanes.graph import INPUT, Node, Primitive
+from tensorkit.lanes.graph import float_errors
+from tensorkit.lanes.graph.nodes import INPUT, Node, Primitive
 
 MAX_NODES = 20_000
 MAX_BRANCHES = 64

@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.tracer import guards
-from tensorkit.lanes.tracer.rules import METHODS, PROPERTIES, apply
 from tensorkit.lanes.tracer.storage import Storage
+from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, apply
 from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable, Value, constant, current_trace
 
 Shape = tuple[int, ...]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
-from tensorkit.lanes.primitives import CAST, CONCATENATE, REDUCE, SLICE, TAKE, UFUNC
+from tensorkit.lanes.graph.primitives import CAST, CONCATENATE, REDUCE, SLICE, TAKE, UFUNC
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)

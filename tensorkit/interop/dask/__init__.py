@@ -1,0 +1,43 @@
+"""Dask: an array in gives a lazy array out, whose tasks call the same operation on blocks.
+
+blocks     tasks, and the graph that runs one over blocks of whole lanes
+functions  a user's lane functions
+named      everything else
+"""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from tensorkit._core.front_door import Operation
+from tensorkit.interop.dask import functions, named
+from tensorkit.interop.signatures import ELEMENTWISE, LANE_FUNCTIONS, PRODUCTS, WRITERS, Call
+
+
+def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The front door's handler for Dask arrays."""
+    call = Call(operation, args, kwargs)
+    if call.name in WRITERS:
+        raise TypeError(
+            f"{call.name} writes to its operands, which a Dask array does not allow; "
+            "use tk.map_lanes with a function that returns its results"
+        )
+    if call.out is not None:
+        raise TypeError(f"{call.name} of a Dask array is lazy, so it cannot write to an array")
+    operands = list(call.operands.values())
+    call.operands = dict.fromkeys(call.operands)  # Tasks carry the call, and get their own blocks.
+    if call.name in ELEMENTWISE:  # Python's numbers take the dtype of the other operand.
+        return named.elementwise(call, [x if np.isscalar(x) else _lazy(x) for x in operands])
+    arrays = list(map(_lazy, operands))
+    if call.name in LANE_FUNCTIONS:
+        return functions.run(call, arrays)
+    if call.name in PRODUCTS:
+        return named.product(call, *arrays)
+    if call.name == "transpose":
+        return da.transpose(*arrays, call.settings["axes"])
+    return named.along_axes(call, arrays)
+
+
+def _lazy(value: Any) -> Any:
+    return value if isinstance(value, da.Array) else da.from_array(np.asanyarray(value), chunks=-1)

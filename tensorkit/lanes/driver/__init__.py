@@ -1,0 +1,1 @@
+"""Run a function over all lanes: trace it, run the trace, and loop over the lanes that are left."""

@@ -1,0 +1,165 @@
+"""One call of a user's function over the lanes of some arrays."""
+
+import math
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, has_kernel, overlap, overlaps_itself
+from tensorkit.lanes.driver import reuse
+from tensorkit.lanes.driver.results import Spec
+from tensorkit.lanes.engines.layout import as_lanes
+from tensorkit.lanes.graph import float_errors
+from tensorkit.lanes.graph.primitives import CALL, UFUNC
+from tensorkit.lanes.tracer.gate import Gate
+from tensorkit.lanes.tracer.recording import Recording, record, split_results
+from tensorkit.lanes.tracer.table import name_of
+from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable
+from tensorkit.lanes.tracer.values import Traced
+
+_LONGEST_REHEARSAL = 4096
+
+
+def _refuse_unused_failures(recording: Recording, catches: bool) -> None:
+    """A step whose value is unused is never run, but it may be there to see whether it raises."""
+    raising = "raise" in np.geterr().values() or (catches and float_errors.warnings_may_raise())
+    if not (raising or recording.batched_calls):
+        return
+    graph = recording.graph
+    used = graph.ancestors(graph.outputs)
+    for node in (node for index, node in enumerate(graph.nodes) if index not in used):
+        checks = node.op is CALL and (catches or "linalg" in name_of(node.params))
+        if checks or (raising and node.op is UFUNC and node.quiet != float_errors.ALL):
+            raise Untraceable(f"does not use the value of {node.name}, which may raise")
+
+
+class LaneCall:
+    """`arrays` have one shape outside `axis`. Lanes are numbered in NumPy's order, C order."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        arrays: Sequence[Array],
+        axis: int,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        self.func = func
+        self.args = args
+        self.kwargs = kwargs or {}
+        self.lanes = [as_lanes(array, axis) for array in arrays]
+        self.outer = self.lanes[0].shape[:-1]
+        self.count = math.prod(self.outer)
+        self._recordings = 0
+
+    def index_of(self, numbers: Any) -> Any:
+        return np.unravel_index(numbers, self.outer) if len(self.outer) > 1 else numbers
+
+    def lanes_at(self, numbers: Array) -> list[Array]:
+        """Copies of each array's lanes with those numbers."""
+        return [
+            lanes.reshape(self.count, lanes.shape[-1]).take(numbers, 0)
+            if lanes.flags.c_contiguous
+            else lanes[self.index_of(numbers)]
+            for lanes in self.lanes
+        ]
+
+    def capture(self, real: Any) -> Traced | None:
+        """The stand-in for an object that the gate does not know. Only subclasses have any."""
+        return None
+
+    def record(
+        self, number: int, results: str, most_nodes: int = MAX_NODES, *, depth: bool = False
+    ) -> Recording:
+        """A trace of the function on one lane. Any exception means that it cannot be traced."""
+        self._recordings += 1
+        if self._recordings > reuse.TRACES_PER_SHELF:  # It has more paths than could be kept.
+            return self._trace(number, results, most_nodes, depth, Gate(self.capture))
+        func = self.func
+        root = func, tuple(self.args), self.kwargs
+        code = func.__code__ if type(func) is FunctionType else func
+        kinds = [(type(x), x.dtype, x.shape[-1], x.flags.writeable) for x in self.lanes]
+        traces = reuse.shelf((type(self), id(code), results, depth, *kinds))
+        for kept in tuple(traces):  # Another thread may add one.
+            recording, captured = kept.recording, kept.captured(root)
+            if captured is None or len(recording.graph.nodes) > most_nodes:
+                continue
+            if recording.written and self._is_entangled(recording, captured):
+                continue
+            if not recording.guarded or kept.holds_for(self._sample(number)):
+                return recording
+        gate = Gate(self.capture, root)
+        recording = self._trace(number, results, most_nodes, depth, gate)
+        reuse.keep(traces, recording, gate.reads)
+        return recording
+
+    def _sample(self, number: int) -> list[Array]:
+        return [lanes[self.index_of(number)] for lanes in self.lanes]
+
+    def _trace(
+        self, number: int, results: str, most_nodes: int, depth: bool, gate: Gate
+    ) -> Recording:
+        sample = self._sample(number)
+        for lane in sample:
+            if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
+                raise Untraceable(f"is given lanes of dtype {lane.dtype}")
+        with gate:
+            recording = record(
+                self.through(gate),
+                sample,
+                results=results,
+                writeable=[lane.flags.writeable for lane in sample],
+                most_nodes=most_nodes,
+                depth=depth,
+            )
+        if recording.written and gate.catches:
+            raise Untraceable("both writes to its lane and handles exceptions")
+        _refuse_unused_failures(recording, gate.catches)
+        if self._is_entangled(recording, gate.arrays):
+            raise Untraceable("writes to memory that other lanes may read")
+        # A long lane costs too much, unless the rules had to guess at a version of SciPy.
+        if max(map(len, sample)) <= _LONGEST_REHEARSAL or gate.calls_scipy:
+            self._rehearse(sample, recording, results)
+        return recording
+
+    def _is_entangled(self, recording: Recording, captured: list[Any]) -> bool:
+        """Whether a write to one lane may change what another reads."""
+        for position in recording.written:
+            written = self.lanes[position]
+            others = [*captured, *self.lanes[:position], *self.lanes[position + 1 :]]
+            arrays = (other for other in others if isinstance(other, np.ndarray))
+            if overlaps_itself(written) or any(overlap(written, other) for other in arrays):
+                return True
+        return False
+
+    def guess_results(self) -> tuple[Sequence[Spec], bool]:
+        """For no lanes at all: the results of a trace on ones, or else one float64 scalar."""
+        ones = [np.ones(lanes.shape[-1], lanes.dtype) for lanes in self.lanes]
+        try:
+            recording = record(self.through(Gate(self.capture)), ones, results="several")
+        except Exception:
+            return [((), np.dtype(np.float64))], False
+        return recording.results, recording.is_tuple
+
+    def through(self, gate: Gate) -> Callable[..., Any]:
+        """The function of the lanes alone, with everything else behind `gate`."""
+
+        def gated(*lanes: Any) -> Any:
+            kwargs = {name: gate.admit(item) for name, item in self.kwargs.items()}
+            return gate.admit(self.func)(*lanes, *map(gate.admit, self.args), **kwargs)
+
+        return gated
+
+    def _rehearse(self, sample: list[Array], recording: Recording, results: str) -> None:
+        """Check the record against a real call, which the trace has shown to have no effects."""
+        lanes = [lane.copy() for lane in sample]
+        for position, lane in enumerate(lanes):
+            lane.flags.writeable = position in recording.written  # Any other write was missed.
+        returned = self.func(*lanes, *self.args, **self.kwargs)
+        if recording.results:
+            arrays = map(np.asanyarray, split_results(returned, results)[0])
+            found = [(a.shape, a.dtype.newbyteorder("=")) for a in arrays]
+            if found != recording.results:
+                raise Untraceable(f"returns {found}, where its trace gives {recording.results}")

@@ -1,0 +1,90 @@
+"""The loop engine: call the function once for each lane, in NumPy's order."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+from tensorkit._core.progress import counted, current_bar
+from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.results import Results
+
+# For each dtype, the Python type whose every value has it. An int's depends on its size.
+_PYTHON_TYPES = {np.dtype(float): float, np.dtype(bool): bool, np.dtype(complex): complex}
+
+
+def _lanes_from(lanes: Array, start: int) -> Iterable[Any]:
+    if start:
+        row, within = divmod(start, math.prod(lanes.shape[1:-1]))
+        if within:
+            return chain(_lanes_from(lanes[row], within), _lanes_from(lanes[row + 1 :], 0))
+        lanes = lanes[row:]
+    items: Iterable[Any] = lanes
+    for _ in range(lanes.ndim - 2):
+        items = chain.from_iterable(items)
+    return items
+
+
+def run(call: LaneCall, results: Results, numbers: range) -> None:
+    func, items = call.func, _lanes_from(call.lanes[0], numbers.start)
+    if len(call.lanes) > 1:
+        others = [_lanes_from(lanes, numbers.start) for lanes in call.lanes[1:]]
+        func, items = _spread(func, call.args, call.kwargs), zip(items, *others, strict=True)
+    elif call.args or call.kwargs:
+        func = _with_arguments(func, call.args, call.kwargs)
+    items = islice(items, len(numbers))
+    if current_bar() is not None:
+        items = counted(items, numbers.start)
+    # Not `map`, which would take a StopIteration from the function for the end of the lanes.
+    if results.wanted == "none":
+        for item in items:
+            func(item)
+        return
+    several, asanyarray = results.wanted == "several", np.asanyarray
+    rows: Any = None
+    shape = dtype = None
+    scalars: tuple[Any, ...] = ()
+    for number, item in enumerate(items, numbers.start):
+        returned = func(item)
+        if type(returned) in scalars:
+            rows[number] = returned
+            continue
+        if several and isinstance(returned, tuple):
+            _store(call, results, number, list(map(asanyarray, returned)), True)
+            continue
+        returned = asanyarray(returned)
+        if returned.shape == shape and (returned.dtype == dtype or results.takes(returned)):
+            rows[number, ...] = returned
+            continue
+        rows = _store(call, results, number, [returned], False)
+        shape, dtype = rows.shape[1:], rows.dtype
+        if not shape and dtype.kind in "biufc":
+            scalars = (dtype.type, _PYTHON_TYPES.get(dtype))
+
+
+def _spread(func: Any, args: Any, kwargs: Any) -> Callable[[Any], Any]:
+    return lambda lanes: func(*lanes, *args, **kwargs)
+
+
+def _with_arguments(func: Any, args: Any, kwargs: Any) -> Callable[[Any], Any]:
+    return lambda lane: func(lane, *args, **kwargs)
+
+
+def _store(
+    call: LaneCall, results: Results, number: int, arrays: list[Array], is_tuple: bool
+) -> Any:
+    """Store the first lane's results, or some that are unlike them. Returns a column's rows."""
+    rows = None
+    if number == 0:
+        results.columns, results.is_tuple = [], is_tuple
+        for array in arrays:
+            rows = results.add_column(array, call.count)
+        return rows
+    stacked = results.accommodate([array[None] for array in arrays], is_tuple)
+    for column, values in zip(results.columns, stacked, strict=True):
+        rows = column.rows()
+        rows[number : number + 1] = values
+    return rows

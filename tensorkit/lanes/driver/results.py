@@ -1,0 +1,188 @@
+"""Where the per-lane results of one call are gathered, under the rules of its public function."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, DType
+from tensorkit.lanes.engines.layout import flat_lanes, new_result, stacked_view
+from tensorkit.lanes.graph.float_errors import warn
+
+Spec = tuple[tuple[int, ...], DType]
+
+_can_cast = lru_cache(maxsize=256)(np.can_cast)
+
+
+def _unstacked(stacked: Array, axis: int, lane_ndim: int) -> Array:
+    """A view with the last `lane_ndim` dimensions at `axis`."""
+    split = stacked.ndim - lane_ndim
+    return stacked.transpose(*range(axis), *range(split, stacked.ndim), *range(axis, split))
+
+
+class Column:
+    """One result for all lanes. `array` is as the user gets it."""
+
+    def __init__(
+        self, array: Array, axis: int, lane_shape: tuple[int, ...], rows: Array | None = None
+    ) -> None:
+        self.array = array
+        self.axis = axis
+        self.lane_shape = lane_shape
+        self._rows = rows
+
+    def convert(self, dtype: DType) -> None:
+        with np.errstate(all="ignore"):  # Lanes not yet filled hold any bits.
+            self.array, self._rows = self.array.astype(dtype), None
+
+    def stacked(self) -> Array:
+        """A view with the lanes first."""
+        return stacked_view(self.array, self.axis, len(self.lane_shape))
+
+    def lanes(self) -> Array:
+        """The view that engines write to."""
+        return flat_lanes(self.array, self.axis, len(self.lane_shape))
+
+    def rows(self) -> Array:
+        """A view with one index for the lanes. The column is laid out anew if it must be."""
+        if self._rows is None:
+            lane_ndim, stacked = len(self.lane_shape), self.stacked()
+            if not stacked.flags.c_contiguous and self.array.ndim > lane_ndim:
+                stacked = stacked.copy()
+                self.array = _unstacked(stacked, self.axis, lane_ndim)
+            count = math.prod(stacked.shape[: stacked.ndim - lane_ndim])
+            self._rows = stacked.reshape(count, *self.lane_shape)
+        return self._rows
+
+
+class Results:
+    """Gathers nothing, for functions that are called for what they write."""
+
+    wanted = "none"
+
+    def __init__(self, like: Array, axis: int) -> None:
+        self.like = like
+        self.axis = axis
+        self.columns: list[Column] = []
+        self.is_tuple = False
+
+    def start(self, specs: Sequence[Spec], is_tuple: bool) -> None:
+        """Allocate for results like those of the first lane."""
+        self.is_tuple = is_tuple
+        self.columns = [
+            Column(new_result(self.like, self.axis, shape, dtype), self.axis, shape)
+            for shape, dtype in specs
+        ]
+
+    def add_column(self, first: Array, count: int) -> Array:
+        """For the loop: the rows of a column that begins with `first`, and keeps any mask."""
+        shape, axis = first.shape, self.axis
+        outer = self.like.shape[:axis] + self.like.shape[axis + 1 :]
+        if type(first) is np.ndarray or isinstance(first, np.matrix):
+            stacked = np.zeros(outer + shape, first.dtype)
+        else:
+            stacked = np.zeros_like(first, shape=outer + shape, order="C")
+        rows = stacked if len(outer) == 1 else stacked.reshape((count, *shape))
+        rows[0, ...] = first
+        array = _unstacked(stacked, axis, len(shape)) if shape and axis < len(outer) else stacked
+        self.columns.append(Column(array, axis, shape, rows))
+        return rows
+
+    def takes(self, result: Array) -> bool:
+        """Whether a lone result of another dtype can be stored without `accommodate`."""
+        return _can_cast(result.dtype, self.columns[0].array.dtype)
+
+    def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
+        """Get ready for results, stacked over some lanes, that may be unlike the first lane's."""
+        return results
+
+    def expect_loop(self) -> None:
+        """Called before any lane is written, if some will be left to the loop."""
+
+
+class Writes(Results):
+    """For a function that is called for what it writes. Use it as a context manager.
+
+    A write to a read-only array undoes the writes to the others.
+    """
+
+    def __init__(self, arrays: Sequence[Array], axis: int) -> None:
+        super().__init__(arrays[0], axis)
+        writeable = [array for array in arrays if array.flags.writeable]
+        self._at_risk = writeable if len(writeable) < len(arrays) else []
+        self._originals: list[tuple[Array, Array]] = []
+
+    def expect_loop(self) -> None:
+        self._originals = self._originals or [(array, array.copy()) for array in self._at_risk]
+
+    def __enter__(self) -> "Writes":
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if kind is ValueError and "read-only" in str(error):
+            for array, original in self._originals:
+                array[...] = original
+
+
+def _loses(values: Array, dtype: DType) -> bool:
+    """Whether storing `values` as `dtype` changes any."""
+    stored = values.astype(dtype)
+    if dtype.kind in "SU":
+        return bool(np.any(stored != values.astype(dtype.kind)))
+    return bool(np.any((stored.astype(values.dtype) != values) & (values == values)))
+
+
+class FirstLaneResults(Results):
+    """NumPy's rule: every result is assigned to an array of the first one's shape and dtype."""
+
+    wanted = "one"
+    _warned = False
+
+    def takes(self, result: Array) -> bool:
+        return self._warned or super().takes(result)
+
+    def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
+        (column,), (values,) = self.columns, results
+        dtype, lane_shape = column.array.dtype, column.lane_shape
+        if values.shape[1:] != lane_shape:
+            np.empty(lane_shape, bool)[...] = np.empty(values.shape[1:], bool)  # NumPy's error.
+            padded = (1,) * len(lane_shape) + values.shape[1:]
+            values = values.reshape(len(values), *padded[values.ndim - 1 :])
+        if not (self._warned or np.can_cast(values.dtype, dtype)) and _loses(values, dtype):
+            warn(
+                f"results of dtype {values.dtype} were cut down to {dtype}, the dtype of the "
+                "first lane's, as NumPy does; tk.map_lanes would keep them whole"
+            )
+            self._warned = True  # Not if that raised: the loop then warns again, from its lane.
+        return [values]
+
+
+class PromotedResults(Results):
+    """Every lane gives results of the same shapes, and each gets a dtype that holds them all."""
+
+    wanted = "several"
+
+    def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
+        expected: Any = [column.lane_shape for column in self.columns]
+        found: Any = [values.shape[1:] for values in results]
+        if found != expected or is_tuple != self.is_tuple:
+            raise ValueError(
+                f"the function returned shape {found if is_tuple else found[0]} for one lane "
+                f"and {expected if self.is_tuple else expected[0]} for another"
+            )
+        for column, values in zip(self.columns, results, strict=True):
+            dtype = np.promote_types(column.array.dtype, values.dtype)
+            if dtype != column.array.dtype:
+                column.convert(dtype)
+        return results
+
+
+class DiscardedResults(Results):
+    """Takes whatever the function returns, for a run that only looks at how it goes."""
+
+    wanted = "any"
+
+    def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
+        return []

@@ -1,0 +1,65 @@
+"""Recent traces, each used again only by a call that would make the very same.
+
+A trace is determined by the lanes' dtypes and lengths, by what the function reads from outside, by
+a few settings, and by the branches that the traced lane takes. All four are checked on every call.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+from tensorkit.lanes.engines.execute import execute
+from tensorkit.lanes.graph.nodes import Graph
+from tensorkit.lanes.tracer.reads import MOST_BYTES, Entry, Reads, read_again
+from tensorkit.lanes.tracer.recording import Recording
+
+_MOST_SHELVES = 32
+TRACES_PER_SHELF = 4
+
+
+class Kept(NamedTuple):
+    recording: Recording
+    entries: list[Entry]
+    settings: tuple[tuple[Callable[[], Any], Any], ...]
+    guard: Graph | None
+
+    def captured(self, root: tuple[Any, ...]) -> list[Any] | None:
+        """The objects that the function would read now, unless they or the settings differ."""
+        for getter, state in self.settings:
+            if getter() != state:
+                return None
+        return read_again(self.entries, root)
+
+    def holds_for(self, lanes: list[Array]) -> bool:
+        """Whether one lane of each array takes the branches of this trace."""
+        assert self.guard is not None
+        holds = np.empty((1, 1), bool)
+        execute(self.guard, [*[lane[None] for lane in lanes], *self.recording.constants], [holds])
+        return bool(holds[0, 0])
+
+
+@lru_cache(maxsize=_MOST_SHELVES)
+def shelf(key: Hashable) -> deque[Kept]:
+    """The latest traces under a key, newest first. The key need not tell functions apart."""
+    return deque(maxlen=TRACES_PER_SHELF)
+
+
+forget = shelf.cache_clear
+
+
+def keep(traces: deque[Kept], recording: Recording, reads: Reads) -> None:
+    """Put a trace on its shelf, if it is small and all that it depends on is known."""
+    if recording.settings is None or not reads.is_exact():
+        return
+    if sum([constant.nbytes for constant in recording.constants]) > MOST_BYTES:
+        return
+    graph = recording.graph
+    # A constant may be a view of something large.
+    own = replace(recording, constants=[constant.copy() for constant in recording.constants])
+    guard = Graph(graph.nodes, graph.outputs[-1:]) if recording.guarded else None
+    traces.appendleft(Kept(own, reads.entries, tuple(recording.settings.items()), guard))

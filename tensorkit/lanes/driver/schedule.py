@@ -1,0 +1,98 @@
+"""Which lanes are traced and which are looped over.
+
+Code that was never traced may change what later lanes read. So a round of tracing keeps only the
+results before the first lane that it cannot take. The loop calls the function on that lane, and
+a new round starts from nothing, seeing whatever that call has done.
+"""
+
+import operator
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorkit._core.options import current_options, options
+from tensorkit._core.progress import progress_bar
+from tensorkit.lanes.driver import loop
+from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.plan import ENGINES, Plan
+from tensorkit.lanes.driver.results import Results
+from tensorkit.lanes.driver.rounds import FEWEST_LANES, TRACE_COST, Round
+from tensorkit.lanes.engines.execute import pruned
+from tensorkit.lanes.tracer.trace import NeedsPython
+
+# A call of the function costs about as much as its arithmetic on this many elements.
+_ELEMENTS_PER_CALL = 1024
+# After a round that did not pay, the loop runs for this many times what the round cost.
+_PATIENCE = 16
+_NARROWEST_ROUND = 4096
+
+_size = operator.attrgetter("size")
+
+
+def run(call: LaneCall, results: Results) -> None:
+    """Call the function on every lane, by the fastest engine that can take it."""
+    settings = current_options()
+    if settings.progress:
+        with progress_bar(call.count), options(progress=False):
+            return run(call, results)
+    if _why_not_trace(call, settings.engine):
+        results.expect_loop()
+        return loop.run(call, results, range(call.count))
+    for round_, looped in _rounds(call, results, dry=False):
+        if round_.refusal and settings.engine != "auto":
+            raise RuntimeError(f"the {settings.engine} engine cannot run this: {round_.reason}")
+        if looped:
+            results.expect_loop()
+        round_.commit()
+        if looped:
+            loop.run(call, results, looped)
+
+
+def explain(call: LaneCall, results: Results) -> Plan:
+    lanes = dict.fromkeys(ENGINES, 0)
+    if not call.count:
+        return Plan("fused", lanes, "")
+    if reason := _why_not_trace(call, current_options().engine):
+        return Plan("loop", lanes | {"loop": call.count}, reason)
+    refused = unfused = program = ""
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        for round_, looped in _rounds(call, results, dry=True):
+            for engine, count in round_.lanes_by_engine():
+                lanes[engine] += count
+            lanes["loop"] += len(looped)
+            refused = refused or round_.reason
+            unfused = unfused or round_.unfused
+            program = program or (str(pruned(round_.first.graph)[0]) if round_.first else "")
+    slowest = max((engine for engine in ENGINES if lanes[engine]), key=ENGINES.index)
+    return Plan(slowest, lanes, refused or unfused, program)
+
+
+def _why_not_trace(call: LaneCall, engine: str) -> str | None:
+    if engine == "loop":
+        return 'the option engine="loop" is set'
+    if engine == "auto" and call.count < FEWEST_LANES:
+        elements = sum(map(_size, call.lanes))
+        if call.count + elements // _ELEMENTS_PER_CALL < FEWEST_LANES:
+            return "there are too few lanes to repay a trace"
+    return None
+
+
+def _rounds(call: LaneCall, results: Results, *, dry: bool) -> Iterator[tuple[Round, range]]:
+    """Each round when it has run, and the lanes that the loop must take before the next."""
+    start, width, pause = 0, call.count, 0
+    while start < call.count:
+        round_ = Round(call, results, range(start, min(start + width, call.count)), dry=dry)
+        round_.run()
+        resume = round_.done
+        if round_.refusal is None:
+            width *= 4
+        else:
+            loss = round_.traces * TRACE_COST - (round_.done - start)
+            one_odd_lane = loss <= 0 or (not pause and round_.refusal is NeedsPython)
+            pause = 1 if one_odd_lane else max(4 * pause, _PATIENCE * loss)
+            # Work on lanes past the next odd one is lost, so look only about that far.
+            width = max(2 * (round_.done - start), _NARROWEST_ROUND)
+            resume = resume + pause if resume + pause + TRACE_COST < call.count else call.count
+        yield round_, range(round_.done, resume)
+        start = resume

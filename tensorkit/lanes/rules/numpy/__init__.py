@@ -1,0 +1,21 @@
+"""Rules for the functions of NumPy."""
+
+from tensorkit.lanes.rules.numpy import (  # noqa: F401
+    along_axis,
+    contractions,
+    convolution,
+    counting,
+    creation,
+    elementwise,
+    fitting,
+    indexing,
+    keywords,
+    nans,
+    ordering,
+    products,
+    quantiles,
+    ragged,
+    reductions,
+    series,
+    shapes,
+)

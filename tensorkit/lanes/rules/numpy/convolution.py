@@ -1,0 +1,53 @@
+"""Convolution and correlation of vectors. They agree with NumPy to rounding."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.graph.primitives import CORRELATE
+from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import Untraceable, emit, quietly
+from tensorkit.lanes.tracer.values import array_of, lift
+from tensorkit.lanes.tracer.vectors import cast
+
+
+def _vectors(*operands: Any) -> list[Any]:
+    arrays = [lift(operand) for operand in operands]
+    if any(array.ndim > 1 or not array.size for array in arrays):
+        raise Untraceable("convolves something other than two non-empty vectors")
+    return [array_of(array.value) for array in arrays]
+
+
+def slide(x: Any, taps: Any, zeros_in_front: int, length: int) -> Any:
+    """`length` dot products of `taps` with `x` between zeros, in their common dtype."""
+    dtype = np.result_type(x.dtype, taps.dtype)
+    working = np.dtype(np.float32) if dtype == np.float16 else dtype
+    operands = [cast(cast(each.value, dtype), working) for each in (x, taps)]
+    with quietly():  # NumPy does not look for floating-point errors here.
+        return array_of(cast(emit(CORRELATE, operands, working, length, zeros_in_front), dtype))
+
+
+def _slide_in_mode(x: Any, taps: Any, mode: Any) -> Any:
+    n, width = len(x), len(taps)
+    if mode in ("valid", 0):
+        return slide(x, taps, 0, n - width + 1)
+    if mode in ("same", 1):
+        return slide(x, taps, width // 2, n)
+    if mode in ("full", 2):
+        return slide(x, taps, width - 1, n + width - 1)
+    raise Untraceable(f"convolves in the unknown mode {mode!r}")
+
+
+@rule(np.convolve)
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    longer, shorter = sorted(_vectors(a, v), key=len, reverse=True)
+    return _slide_in_mode(longer, shorter[::-1], mode)
+
+
+@rule(np.correlate)
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = _vectors(a, v)
+    v = np.conjugate(v) if v.dtype.kind == "c" else v
+    if len(v) > len(a):
+        return _slide_in_mode(v, a, mode)[::-1].copy()
+    return _slide_in_mode(a, v, mode)

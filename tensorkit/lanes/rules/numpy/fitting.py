@@ -1,0 +1,265 @@
+"""Polynomials, least squares, weighted means and correlation. They agree with NumPy to rounding."""
+
+import operator
+import sys
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.rules.operands import paired
+from tensorkit.lanes.tracer.foreign import Foreign
+from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.library import muting, reveal
+from tensorkit.lanes.tracer.ragged import Ragged, same_count
+from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import Untraceable, quietly
+from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.vectors import FLOAT
+
+_HIGHEST_DEGREE = 8
+_MOST_UNIT_VECTORS = 1024
+_MOST_VARIABLES = 16
+# One product with an inverse loses as many digits of the fitted curve as its condition number has.
+_WORST_INVERSE = 1e6
+
+
+@rule(np.average, ragged=True)
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    a = lift(a)
+    if weights is None:
+        return a.mean(axis)
+    weights = lift(weights)
+    dtype = np.result_type(a.dtype, weights.dtype, *([FLOAT] if a.dtype.kind in "biu" else []))
+    if Ragged in (type(a), type(weights)):
+        same_count(a, weights)
+    if type(a) is Ragged or weights.shape == a.shape:
+        total = weights.sum(axis, dtype)
+    elif type(axis) is int and weights.shape == (a.shape[axis],):
+        total = weights.sum(dtype=dtype)
+        weights = np.reshape(weights, (-1,) + (1,) * (a.ndim - 1 - axis % a.ndim))
+    else:
+        return NotImplemented
+    require(total != 0, "averages with weights that sum to zero")
+    return np.multiply(a, weights, dtype=dtype).sum(axis) / total
+
+
+@rule(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    p, x = lift(p.coeffs if isinstance(p, _Polynomial) else p), lift(x).copy()
+    if p.ndim != 1 or not p.size:
+        return NotImplemented
+    y = np.zeros_like(x)
+    for coefficient in p:
+        y = y * x + coefficient
+    return y
+
+
+@rule("numpy.polynomial.polynomial:polyval")
+def _polyval_ascending(x: Any, c: Any) -> Any:
+    c, x = lift(c), x if np.isscalar(x) else lift(x)
+    if c.ndim != 1 or c.dtype != FLOAT or not c.size:
+        return NotImplemented
+    y = c[-1] + x * 0
+    for coefficient in c[-2::-1]:
+        y = coefficient + y * x
+    return y
+
+
+class _Polynomial:
+    """Stands for an `np.poly1d` of traced coefficients."""
+
+    def __init__(self, coefficients: Any) -> None:
+        self.coeffs = self.c = self.coefficients = self.coef = coefficients
+
+    def __call__(self, x: Any) -> Any:
+        return np.polyval(self.coeffs, x)
+
+    def __eq__(self, *other: object) -> bool:
+        raise Untraceable("compares a polynomial, or asks for its truth")
+
+    __bool__ = __eq__
+
+    def deriv(self, m: int = 1) -> Any:
+        return _poly1d(_polyder(self.coeffs, m))
+
+
+@rule(np.polyder)
+def _polyder(p: Any, m: Any = 1) -> Any:
+    if isinstance(p, _Polynomial):
+        return p.deriv(m)
+    p, m = lift(p), operator.index(m)
+    if p.ndim != 1 or not 0 < m < p.size:
+        raise Untraceable("differentiates a polynomial to nothing, or not at all")
+    for _ in range(m):
+        p = p[:-1] * np.arange(p.size - 1, 0, -1)
+    return p
+
+
+@rule(np.poly1d, aliasing=True)
+def _poly1d(c_or_r: Any) -> Any:
+    coefficients = lift(c_or_r)
+    require(coefficients[0] != 0, "makes a polynomial whose first coefficient is zero")
+    return _Polynomial(coefficients)
+
+
+@rule(np.poly1d.__call__)
+def _call_poly1d(polynomial: Any, val: Any) -> Any:
+    return np.polyval(lift(Foreign.real(polynomial).coeffs), val)
+
+
+def _fit_fixed(x: Any, y: Any, degree: int, limit: float) -> Any:
+    """With the same `x` in every lane, one SVD serves all. Its factors stay apart, for accuracy."""
+    powers = np.vander(x, degree + 1)
+    scale = np.sqrt(np.square(powers).sum(0))
+    left, sizes, right = np.linalg.svd(powers / scale, full_matrices=False)
+    if len(sizes) <= degree or not sizes[-1] > limit * sizes[0]:
+        raise Untraceable("fits a polynomial that is poorly conditioned")
+    return (right.T / sizes / scale[:, None]) @ (left.T @ y)
+
+
+def _fit_varying(x: Any, y: Any, degree: int, limit: float) -> Any:
+    """Project `y` on polynomials that are orthogonal over `x`, each with its coefficients."""
+    fit: Any = np.zeros(degree + 1)
+    bases: list[tuple[Any, Any, Any]] = []
+    values, coefficients, power = np.ones_like(x), lift(np.eye(degree + 1)[-1]), np.ones_like(x)
+    for order in range(degree + 1):
+        if order:
+            values, coefficients, power = values * x, np.roll(coefficients, -1), power * x
+        for earlier, its_coefficients, its_size in bases:
+            share = (values * earlier).sum() / its_size
+            values, coefficients = values - share * earlier, coefficients - share * its_coefficients
+        size = np.square(values).sum()
+        require(size > limit**2 * np.square(power).sum(), "fits a poorly conditioned polynomial")
+        bases.append((values, coefficients, size))
+        share = (y * values).sum() / size
+        y, fit = y - share * values, fit + share * coefficients
+    return fit
+
+
+@rule(np.polyfit, ragged=True)
+def _polyfit(x: Any, y: Any, deg: Any) -> Any:
+    x, y, degree = *paired(x, y), operator.index(deg)
+    x_dtype, y_dtype = (np.result_type(each.dtype, 0.0) for each in (x, y))
+    if not 0 <= degree <= _HIGHEST_DEGREE:
+        return NotImplemented
+    # Well clear of where NumPy starts to drop singular values, and to warn.
+    limit = max(1e-9, 10 * x.storage.length * float(np.finfo(x_dtype).eps))
+    x, y = x.astype(FLOAT), y.astype(FLOAT)
+    require(~np.isinf(y).any(), "fits a polynomial through infinity")
+    with quietly():
+        if x.is_constant:
+            fit = _fit_fixed(reveal(x), y, degree, limit)
+        else:
+            fit = _fit_varying(x, y, degree, limit)
+    return fit.astype(np.result_type(x_dtype, y_dtype))
+
+
+@rule(np.polyfit)
+def _polyfit_in_full(x: Any, y: Any, deg: Any, *, full: Any) -> Any:
+    x, y, fit = reveal(x), lift(y), np.polyfit(lift(x), lift(y), deg)
+    if not full:
+        return fit
+    _, residuals, rank, sizes, rcond = np.polyfit(x, np.zeros(y.shape), reveal(deg), full=True)
+    if not residuals.size or y.dtype != FLOAT:
+        return NotImplemented
+    with quietly():
+        return fit, np.square(y - np.polyval(fit, x)).sum(keepdims=True), rank, lift(sizes), rcond
+
+
+@rule("numpy.polynomial.polynomial:polyfit")
+def _polyfit_ascending(x: Any, y: Any, deg: Any) -> Any:
+    return np.polyfit(lift(x), lift(y), deg)[::-1]
+
+
+def _linear_fit(module: str, name: str, x: Any, y: Any, deg: Any, w: Any = None) -> Any:
+    """A fit on fixed points is linear in `y`, so the fits of the unit vectors give its matrix."""
+    x, y = paired(x, y)
+    if y.dtype != FLOAT or y.size > _MOST_UNIT_VECTORS:
+        return NotImplemented
+    fit = getattr(sys.modules[module], name)
+    matrix = muting(fit)(reveal(x), np.eye(y.size), reveal(deg), w=reveal(w))
+    scale = np.abs(matrix).max(1, keepdims=True, initial=np.finfo(FLOAT).tiny)
+    if np.linalg.matrix_rank(matrix / scale, rtol=1 / _WORST_INVERSE) < len(matrix):
+        raise Untraceable("fits a polynomial that is poorly conditioned")
+    require(~np.isinf(y).any(), "fits a polynomial through infinity")
+    with quietly():
+        return matrix @ y
+
+
+for _module, _name in (
+    ("numpy", "polyfit"),
+    ("numpy.polynomial.polynomial", "polyfit"),
+    ("numpy.polynomial.chebyshev", "chebfit"),
+    ("numpy.polynomial.legendre", "legfit"),
+):
+    rule(f"{_module}:{_name}")(partial(_linear_fit, _module, _name))
+
+
+@rule(np.vander)
+def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    (x,) = paired(x)
+    x, count = x.astype(np.promote_types(x.dtype, int)), x.size if N is None else N
+    powers = list(accumulate([x] * (count - 1), operator.mul, initial=np.ones_like(x)))[:count]
+    return np.stack(powers if increasing else powers[::-1], axis=1)
+
+
+@rule("scipy.optimize:rosen")
+def _rosen(x: Any) -> Any:
+    (x,) = paired(x)
+    if x.dtype.kind != "f" and x.dtype != np.int64:  # Older versions of SciPy let these wrap.
+        return NotImplemented
+    x = x if x.dtype.kind == "f" else x.astype(FLOAT)
+    return (100.0 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+
+
+@rule(np.linalg.lstsq)
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    a, b, rcond = np.asarray(reveal(a)), lift(b), reveal(rcond)
+    if a.ndim != 2 or b.shape != a.shape[:1] or np.result_type(a, b.dtype) != FLOAT:
+        return NotImplemented
+    _, residuals, rank, sizes = np.linalg.lstsq(a, np.zeros(len(a), b.dtype), rcond)
+    if rank < min(a.shape):
+        return NotImplemented
+    require(~np.isinf(b).any(), "fits through infinity")
+    left, stretches, right = np.linalg.svd(a.astype(FLOAT), full_matrices=False)
+    with quietly():
+        coordinates = left.T @ b
+        solution = right.T / stretches @ coordinates
+        if residuals.size:
+            residuals = np.square(b - left @ coordinates).sum(keepdims=True)
+    return solution, lift(residuals), rank, lift(sizes)
+
+
+def _covariances(m: Any, y: Any, rowvar: bool, ddof: int) -> Any:
+    vectors: list[Any] = []
+    for data in map(lift, [m] if y is None else [m, y]):
+        if data.ndim == 2 and 1 in data.shape and not rowvar:
+            raise Untraceable("takes a covariance that differs between NumPy versions")
+        vectors.extend([data] if data.ndim == 1 else data if rowvar else data.T)
+    if len(vectors) > _MOST_VARIABLES:
+        raise Untraceable(f"takes the covariance of more than {_MOST_VARIABLES} variables")
+    centred = [x - x.mean() for x in (vector.astype(FLOAT) for vector in paired(*vectors))]
+    freedom = centred[0].size - ddof
+    require(freedom > 0, "has too few numbers for a covariance")
+    rows = [
+        [(centred[min(i, j)] * centred[max(i, j)]).sum() for j in range(len(centred))]
+        for i in range(len(centred))
+    ]
+    return lift(rows) * np.divide(1, freedom)
+
+
+@rule(np.cov, ragged=True)
+def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    ddof = int(not bias) if ddof is None else operator.index(ddof)
+    return _covariances(m, y, rowvar, ddof).squeeze()
+
+
+@rule(np.corrcoef, ragged=True)
+def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariances = _covariances(x, y, rowvar, 1)
+    if len(covariances) < 2:
+        return NotImplemented
+    spreads = np.sqrt(covariances.diagonal())
+    return np.clip(covariances / spreads[:, None] / spreads, -1, 1)

@@ -1,0 +1,132 @@
+"""Keywords that mean the same for many functions: ``out``, ``order``, ``where``, ``initial``."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.rules.batched_calls import signature_of
+from tensorkit.lanes.rules.operands import maybe_view, possibly_shared
+from tensorkit.lanes.tracer.foreign import PLAIN_VALUES
+from tensorkit.lanes.tracer.table import LAST_RESORT, RULES, apply, rule
+from tensorkit.lanes.tracer.values import TracedArray, lift
+
+
+@rule(LAST_RESORT)
+def _into_out(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if "out" not in kwargs or type(func) is np.ufunc:
+        return NotImplemented
+    out = kwargs.pop("out")
+    result = apply(func, *args, **kwargs)
+    if out is None:
+        return result
+    # Another dtype would change how NumPy computes, not only how it stores.
+    if type(out) is not TracedArray or (out.shape, out.dtype) != (result.shape, result.dtype):
+        return NotImplemented
+    out.assign(result)
+    return out
+
+
+@rule(LAST_RESORT)
+def _without_defaults(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A rule need not declare a keyword for calls that only spell out its default."""
+    given = dict(kwargs)
+    with suppress(ValueError, TypeError):  # Compiled functions may have no signature.
+        for name, parameter in signature_of(func).parameters.items() if func in RULES else ():
+            item = given.get(name, parameter)
+            if type(item) in PLAIN_VALUES and repr(item) == repr(parameter.default):
+                del given[name]
+    return apply(func, *args, **given) if len(given) < len(kwargs) else NotImplemented
+
+
+def _in_order(func: Any, a: Any, /, *args: Any, order: Any) -> Any:
+    """The functions that read the elements in the given order."""
+    if order == "C":
+        return apply(func, a, *args)
+    if order != "F":
+        return NotImplemented
+    shape = apply(func, lift(a).copy(), *args).shape
+    moved = lift(a).T.flatten().reshape(shape[::-1]).T.copy()
+    return moved if func is np.ndarray.flatten else possibly_shared(a, moved)
+
+
+def _flat_in_order(func: Any, a: Any, order: Any, /) -> Any:
+    return _in_order(func, a, order=order)
+
+
+_func: Any
+for _func in (np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.flatten):
+    rule(_func, last=True)(partial(_in_order, _func))
+for _func in (np.ravel, np.ndarray.flatten):
+    rule(_func, last=True)(partial(_flat_in_order, _func))
+
+
+def _laid_out(func: Any, a: Any, /, *args: Any, order: Any, **kwargs: Any) -> Any:
+    """The functions whose `order` is only the layout of their result, which may force a copy."""
+    if order not in ("C", "F", "A", "K"):
+        return NotImplemented
+    result = apply(func, a, *args, **kwargs)
+    return maybe_view(a, a.shape) if result is a and type(a) is TracedArray else result
+
+
+for _func in (np.asarray, np.ndarray.astype, np.zeros_like, np.ones_like, np.empty_like):
+    rule(_func, last=True)(partial(_laid_out, _func))
+
+
+def _is_number(x: Any) -> bool:
+    return x is not None and not np.ndim(x)
+
+
+def _total_from(ufunc: np.ufunc, func: Any, a: Any, *, initial: Any, **kwargs: Any) -> Any:
+    if not _is_number(initial):
+        return NotImplemented
+    total = lift(func(a, **kwargs))
+    return ufunc(apply(np.array, initial, total.dtype), total)
+
+
+rule(np.sum, last=True)(partial(_total_from, np.add, np.sum))
+rule(np.prod, last=True)(partial(_total_from, np.multiply, np.prod))
+
+
+def _total_where(func: Any, neutral: bool, a: Any, *args: Any, where: Any, **kwargs: Any) -> Any:
+    a, where = lift(a), lift(where)
+    if where.dtype.kind != "b" or where.shape != a.shape:
+        return NotImplemented
+    return func(np.where(where, a, neutral), *args, **kwargs)
+
+
+for _func, _neutral in ((np.sum, False), (np.any, False), (np.prod, True), (np.all, True)):
+    rule(_func, last=True)(partial(_total_where, _func, _neutral))
+
+
+def _extreme_from(
+    ufunc: np.ufunc, a: Any, axis: Any = None, *, initial: Any, where: Any = True
+) -> Any:
+    a = lift(a)
+    if not _is_number(initial) or (axis is not None and (a.ndim != 1 or axis not in (0, -1))):
+        return NotImplemented
+    start = lift(apply(np.array, initial, a.dtype))
+    if where is not True:
+        where = lift(where)
+        if type(a) is not TracedArray or where.dtype.kind != "b" or where.shape != a.shape:
+            return NotImplemented
+        a = np.where(where, a, start)
+    if type(a) is TracedArray and not a.size:
+        return start[()]
+    return ufunc(a.max() if ufunc is np.maximum else a.min(), start)
+
+
+rule(np.max, np.amax, last=True, ragged=True)(partial(_extreme_from, np.maximum))
+rule(np.min, np.amin, last=True, ragged=True)(partial(_extreme_from, np.minimum))
+
+
+def _moment_where(func: Any, a: Any, *, where: Any, **kwargs: Any) -> Any:
+    a, where = lift(a), lift(where)
+    if where.dtype.kind != "b" or where.shape != a.shape or kwargs.keys() - {"ddof"}:
+        return NotImplemented
+    return func(a[where], **kwargs)
+
+
+for _moment in (np.mean, np.var, np.std):
+    rule(_moment, last=True)(partial(_moment_where, _moment))

@@ -1,0 +1,117 @@
+"""Dot products, matrix products and norms. They agree with BLAS to rounding."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.graph.primitives import MATVEC
+from tensorkit.lanes.rules.numpy.reductions import reduce_along
+from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import emit
+from tensorkit.lanes.tracer.values import array_of, lift
+from tensorkit.lanes.tracer.vectors import FLOAT
+
+
+def _working(x: Any, dtype: Any) -> Any:
+    return x.astype(dtype).astype(np.float32 if dtype == np.float16 else dtype)
+
+
+def _sum_of_products(a: Any, b: Any) -> Any:
+    """Multiply with broadcasting, and add along the last axis."""
+    dtype = np.result_type(a.dtype, b.dtype)
+    products = _working(a, dtype) * _working(b, dtype)
+    return reduce_along(np.sum, products, -1, products.dtype).astype(dtype)
+
+
+@rule(np.matmul, np.linalg.matmul, "tensorkit:matmul")
+def _matmul(a: Any, b: Any, /) -> Any:
+    a, b = lift(a), lift(b)
+    if {a.ndim, b.ndim} - {1, 2} or a.shape[-1] != b.shape[0] or 0 in (a.size, b.size):
+        return NotImplemented
+    if a.ndim == b.ndim == 1:
+        return _sum_of_products(a, b)
+    if a.ndim == b.ndim == 2:
+        return _sum_of_products(a[:, None, :], b.T[None, :, :])
+    matrix, vector = (a, b) if a.ndim == 2 else (b.T, a)
+    dtype = np.result_type(a.dtype, b.dtype)
+    matrix, vector = _working(matrix, dtype), _working(vector, dtype)
+    product = emit(MATVEC, [matrix.value, vector.value], vector.dtype, len(matrix))
+    return array_of(product).astype(dtype)
+
+
+@rule(np.dot, method="dot")
+def _dot(a: Any, b: Any) -> Any:
+    a, b = lift(a), lift(b)
+    if a.ndim and b.ndim:
+        return _matmul(a, b)
+    return np.multiply(a.astype(a.dtype), b.astype(b.dtype))
+
+
+@rule(np.inner)
+def _inner(a: Any, b: Any, /) -> Any:
+    b = lift(b)
+    return _dot(a, b.T if b.ndim == 2 else b)
+
+
+@rule(np.vdot)
+def _vdot(a: Any, b: Any, /) -> Any:
+    return _vecdot(lift(a).flatten(), lift(b).flatten())
+
+
+@rule(np.vecdot, np.linalg.vecdot, "tensorkit:vecdot")
+def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    a, b = lift(x1), lift(x2)
+    along_last = axis == -1 or (axis == 0 and a.ndim == b.ndim == 1)
+    if not (along_last and a.size and a.ndim and a.shape[-1:] == b.shape[-1:]):
+        return NotImplemented
+    return _sum_of_products(np.conjugate(a) if a.dtype.kind == "c" else a, b)
+
+
+@rule(np.outer, np.linalg.outer)
+def _outer(a: Any, b: Any) -> Any:
+    return lift(a).flatten()[:, None] * lift(b).flatten()
+
+
+def _vector_norm(x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
+    x = x.astype(FLOAT) if x.dtype.kind in "biu" else x
+    along: dict[str, Any] = {"axis": axis, "keepdims": keepdims}
+    if order in (None, 2):
+        return np.sqrt(np.square(abs(x) if x.dtype.kind == "c" else x).sum(**along))
+    size = abs(x)
+    if order in (np.inf, -np.inf):
+        return size.max(**along) if order > 0 else size.min(**along)
+    if order in (0, 1):
+        return (size if order else (x != 0).astype(size.dtype)).sum(**along)
+    size **= order
+    total = size.sum(**along)
+    return total ** np.reciprocal(order, dtype=total.dtype)
+
+
+@rule(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x, order = lift(x), reveal(ord)
+    if order == "fro" and x.ndim == 2 and axis is None:
+        order = None
+    if type(axis) is tuple or (order is not None and axis is None and x.ndim != 1) or not x.size:
+        return NotImplemented
+    if x.dtype == np.float16 and axis is None and order in (None, 2) and not keepdims:
+        return np.sqrt(_vdot(x, x))
+    return _vector_norm(x, order, axis, keepdims)
+
+
+@rule(np.linalg.vector_norm, "tensorkit:vector_norm")
+def _linalg_vector_norm(
+    x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
+) -> Any:
+    x = lift(x)
+    return _vector_norm(x, reveal(ord), axis, keepdims) if x.size else NotImplemented
+
+
+@rule(np.cross, np.linalg.cross, "tensorkit:cross")
+def _cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
+    a, b = lift(a), lift(b)
+    if a.shape != (3,) or b.shape != (3,) or axis not in (0, -1, None):
+        return NotImplemented
+    x, y = ([v[i : i + 1] for i in range(3)] for v in (a, b))  # Scalars would warn of overflow.
+    return np.concatenate([x[i] * y[j] - x[j] * y[i] for i, j in ((1, 2), (2, 0), (0, 1))])

@@ -1,0 +1,327 @@
+"""Rules that keep a ragged vector's length as data. Any other use makes a path for each length."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.graph.primitives import SUM_FIRST
+from tensorkit.lanes.rules.numpy.elementwise import OPERATORS
+from tensorkit.lanes.rules.numpy.indexing import (
+    checked_index,
+    gather,
+    only_key,
+    slice_bounds,
+    varying_slice,
+)
+from tensorkit.lanes.rules.numpy.reductions import accumulator_dtype, divide_by_count
+from tensorkit.lanes.rules.operands import as_dtype, is_sequence
+from tensorkit.lanes.tracer.guards import alert
+from tensorkit.lanes.tracer.ragged import Ragged, compressed, first_of, same_count
+from tensorkit.lanes.tracer.storage import Storage
+from tensorkit.lanes.tracer.table import apply, ragged_rule
+from tensorkit.lanes.tracer.trace import Untraceable, emit
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, array_of, lift
+from tensorkit.lanes.tracer.vectors import FLOAT, INT, cast, joined, section
+
+_ALONG = (None, 0, -1)
+
+
+def _is_array(x: Any) -> bool:
+    return x.ndim > 0 if isinstance(x, Traced | np.ndarray) else is_sequence(x)
+
+
+def _elementwise(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `func` on the padded vectors. The other arguments are scalars, or settings."""
+    everything = [*args, *kwargs.values()]
+    if "shape" in kwargs or any(_is_array(x) and type(x) is not Ragged for x in everything):
+        return NotImplemented
+    return _on_padded(func, args, kwargs)
+
+
+def _elementwise_in(position: int, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Likewise for a function of one ragged argument, whose others are tables."""
+    if [type(x) is Ragged for x in (*args, *kwargs.values())].count(True) > 1:
+        return NotImplemented
+    if position >= len(args) or type(args[position]) is not Ragged:
+        return NotImplemented
+    return _on_padded(func, args, kwargs)
+
+
+def _on_padded(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    raggeds = [x for x in (*args, *kwargs.values()) if type(x) is Ragged]
+    count, capacity = same_count(*raggeds), min(x.storage.length for x in raggeds)
+    padded = {
+        id(x): TracedArray(Storage(section(x.padded.value, 0, capacity), "padding"), (capacity,))
+        for x in raggeds
+    }
+    keywords = {name: padded.get(id(x), x) for name, x in kwargs.items()}
+    result = apply(func, *[padded.get(id(x), x) for x in args], **keywords)
+    if result is padded[id(raggeds[0])]:  # As from np.asarray.
+        return raggeds[0]
+    if type(result) is not TracedArray or result.shape != (capacity,):
+        return NotImplemented
+    return Ragged(result.value, count)
+
+
+ragged_rule(np.ufunc)(_elementwise)
+for _func in (
+    *OPERATORS, np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.isposinf,
+    np.isneginf, np.asarray, np.asanyarray, np.array, np.copy, np.astype, np.ndarray.astype,
+    np.ndarray.flatten, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
+):  # fmt: skip
+    ragged_rule(_func)(partial(_elementwise, _func))
+for _position, _func in (
+    (0, np.interp), (0, np.isin), (0, np.digitize), (1, np.searchsorted), (1, np.polyval),
+):  # fmt: skip
+    ragged_rule(_func)(partial(_elementwise_in, _position, _func))
+
+
+@ragged_rule(np.ravel)
+def _ravel(a: Any) -> Any:
+    return _elementwise(np.ravel, a) if a.storage.locked else a
+
+
+def _ignoring_padding(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(a) is not Ragged or (func in (min, max) and args) or kwargs.keys() - {"axis"}:
+        return NotImplemented
+    return apply(func, a.padded, *args, **kwargs)
+
+
+for _func in (
+    np.min, np.amin, np.max, np.amax, np.argmin, np.argmax, np.any, np.all, np.ptp, np.nanmin,
+    np.nanmax, np.ndim, min, max, any, all,
+):  # fmt: skip
+    ragged_rule(_func)(partial(_ignoring_padding, _func))
+
+
+def _padding_with(padding: int, func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(a) is not Ragged or kwargs.keys() - {"axis", "dtype"}:
+        return NotImplemented
+    result = apply(func, a.filled(a.dtype.type(padding)), *args, **kwargs)
+    return first_of(result, a.count) if func in (np.cumsum, np.cumprod) else result
+
+
+for _func in (np.count_nonzero, np.cumsum, sum):
+    ragged_rule(_func)(partial(_padding_with, 0, _func))
+for _func in (np.prod, np.cumprod):
+    ragged_rule(_func)(partial(_padding_with, 1, _func))
+
+
+@ragged_rule(len, np.size)
+def _size(a: Any) -> Any:
+    return a.size if type(a) is Ragged else NotImplemented
+
+
+@ragged_rule(np.shape)
+def _shape(a: Any) -> Any:
+    return a.shape if type(a) is Ragged else NotImplemented
+
+
+@ragged_rule(isinstance)
+def _isinstance(x: Any, kinds: Any) -> Any:
+    return _ignoring_padding(isinstance, x, kinds)
+
+
+def _vector(a: Any, axis: Any = None) -> Any:
+    if type(a) is not Ragged or axis not in _ALONG or a.dtype.char in "eFD":
+        raise Untraceable("has no ragged form")
+    return a
+
+
+@ragged_rule(np.sum)
+def _sum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    dtype = accumulator_dtype(_vector(a, axis), dtype)
+    if dtype.char in "?e":
+        return NotImplemented
+    return TracedScalar(emit(SUM_FIRST, [cast(a.padded.value, dtype), a.count.value], dtype, 1))
+
+
+@ragged_rule(np.mean)
+def _mean(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    dtype = as_dtype(dtype, a.dtype if _vector(a, axis).dtype.kind == "f" else FLOAT)
+    return divide_by_count(lift(a.sum(dtype=dtype)), a.size)
+
+
+@ragged_rule(np.var)
+def _var(a: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
+    total, freedom = np.square(a - _mean(a, axis)).sum(), a.count
+    if ddof:
+        freedom = np.maximum(freedom - ddof, 0)
+        alert(freedom == 0, "Degrees of freedom <= 0 for slice")
+    return divide_by_count(total, freedom)
+
+
+@ragged_rule(np.std)
+def _std(a: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
+    return np.sqrt(_var(a, axis, ddof=ddof))
+
+
+@ragged_rule(np.nansum)
+def _nansum(a: Any, axis: Any = None) -> Any:
+    return np.where(_vector(a, axis) == a, a, a.dtype.type(0)).sum()
+
+
+@ragged_rule(np.nanmean)
+def _nanmean(a: Any, axis: Any = None) -> Any:
+    return _mean(a, axis) if np.all(_vector(a, axis) == a) else NotImplemented
+
+
+@ragged_rule(np.dot, np.matmul, np.inner)
+def _dot(a: Any, b: Any, /) -> Any:
+    same_count(_vector(a), _vector(b))
+    products = a * b
+    return products.sum(dtype=products.dtype)
+
+
+@ragged_rule(np.linalg.norm)
+def _norm(x: Any) -> Any:
+    x = x if _vector(x).dtype.kind == "f" else x.astype(FLOAT)
+    return np.sqrt(_dot(x, x))
+
+
+def _order_statistic(func: Callable[..., Any], a: Any, /, *q: Any, **kwargs: Any) -> Any:
+    """`func` skips NaN, so that can be the padding."""
+    if _vector(a, kwargs.pop("axis", None)).dtype.kind == "f":
+        largest = a.max()
+        result = func(lift(np.where(largest == largest, a, 0)).filled(np.nan), *q, **kwargs)
+        return np.where(largest == largest, result, largest)[()]
+    wraps = a.dtype.kind == "b" or (a.dtype.kind == "i" and a.dtype.itemsize < 4)
+    if kwargs or (q and wraps):
+        return NotImplemented
+    return func(a.astype(FLOAT).filled(np.nan), *q)
+
+
+ragged_rule(np.median)(partial(_order_statistic, np.nanmedian))
+ragged_rule(np.quantile)(partial(_order_statistic, np.nanquantile))
+ragged_rule(np.percentile)(partial(_order_statistic, np.nanpercentile))
+
+
+@ragged_rule(np.sort)
+def _sort(a: Any, axis: Any = -1) -> Any:
+    return first_of(np.sort(_vector(a, axis).filled_with_highest()), a.count)
+
+
+def _running_extreme(ufunc: np.ufunc, array: Any) -> Any:
+    return first_of(ufunc.accumulate(_vector(array).padded), array.count)
+
+
+for _ufunc in (np.minimum, np.maximum):
+    ragged_rule(_ufunc.accumulate)(partial(_running_extreme, _ufunc))
+
+
+@ragged_rule(np.flip, np.flipud)
+def _flip(m: Any) -> Any:
+    return m[::-1]
+
+
+@ragged_rule(operator.getitem)
+def _getitem(x: Any, key: Any) -> Any:
+    key = only_key(key)
+    if type(key) is Ragged and key.dtype.kind == "b":
+        same_count(x, key)
+        capacity = min(x.storage.length, key.storage.length)
+        return compressed(x.padded[:capacity], key.filled(False)[:capacity])
+    if type(key) is Ragged:
+        return Ragged(x[key.padded].value, key.count) if x.ndim == 1 else NotImplemented
+    if type(x) is not Ragged or key is None or key is ... or type(key) is tuple:
+        return NotImplemented
+    if type(key) is slice:
+        return varying_slice(x, x.padded, x.count, key)
+    if type(key) is int and key == 0:
+        return x.padded[0]
+    return gather(x.padded, checked_index(key, x.count))
+
+
+@ragged_rule(np.take)
+def _take(a: Any, indices: Any) -> Any:
+    a, indices = lift(a), lift(indices)
+    return _getitem(a, indices) if indices.dtype.kind != "b" else NotImplemented
+
+
+@ragged_rule(operator.setitem)
+def _setitem(x: Any, key: Any, new: Any) -> Any:
+    key = only_key(key)
+    if not isinstance(key, TracedArray) or key.ndim != 1 or x.ndim != 1:
+        return NotImplemented
+    if type(x) is Ragged:
+        same_count(x, key)
+        if key.dtype.kind != "b" or _is_array(new) or key.storage.length != x.storage.length:
+            return NotImplemented
+        x.padded[key.padded] = new
+    elif key.dtype.kind == "b":
+        if type(key) is Ragged or key.shape != x.shape or type(new) is not Ragged:
+            return NotImplemented
+        if new.count != key.sum():
+            return NotImplemented
+        x.assign(np.where(key, gather(new.padded.astype(x.dtype), key.cumsum() - 1), x))
+    else:
+        return _scatter(x, key, new)
+    return None
+
+
+@ragged_rule(operator.setitem)
+def _set_slice(x: Any, key: Any, new: Any) -> Any:
+    """As in ``out[: len(kept)] = kept``."""
+    if (type(x), type(key), type(new)) != (TracedArray, slice, Ragged):
+        return NotImplemented
+    if x.ndim != 1 or not x.size or key.step is not None:
+        return NotImplemented
+    (start, stop), steps = slice_bounds(key, x.size), np.arange(x.size)
+    if new.count != stop - start:
+        return NotImplemented
+    moved = gather(new.padded.astype(x.dtype), steps - start)
+    x.assign(np.where((steps >= start) & (steps < stop), moved, x))
+    return None
+
+
+def _scatter(x: Any, key: Any, new: Any) -> None:
+    """``x[key] = new``, where the padding stores the last real value once more."""
+    if type(key) is not Ragged or not _is_array(new):
+        x[_vector(key).padded] = new
+        return
+    order = np.minimum(np.arange(key.storage.length), same_count(key, new) - 1)
+    x[gather(key.padded, order)] = gather(new.padded, order)
+
+
+@ragged_rule(np.copyto)
+def _copyto(dst: Any, src: Any) -> Any:
+    same_count(dst, src)
+    if dst.storage.length != src.storage.length:
+        return NotImplemented
+    return apply(np.copyto, dst.padded, src.padded)
+
+
+@ragged_rule(np.concatenate)
+def _concatenate(arrays: Any) -> Any:
+    parts = [lift(part) for part in arrays]
+    if any(part.ndim != 1 for part in parts):
+        return NotImplemented
+    dtype = np.result_type(*(part.dtype for part in parts))
+    padded = [part.padded if type(part) is Ragged else part for part in parts]
+    real = [p.is_real if type(p) is Ragged else lift(np.ones(p.shape, bool)) for p in parts]
+    everything = array_of(joined([cast(part.value, dtype) for part in padded]))
+    return compressed(everything, array_of(joined([flags.value for flags in real])))
+
+
+@ragged_rule(np.hstack)
+def _hstack(tup: Any) -> Any:
+    return _concatenate([x if _is_array(x) else [x] for x in tup])
+
+
+@ragged_rule(np.append)
+def _append(arr: Any, values: Any) -> Any:
+    return _hstack([arr, values])
+
+
+@ragged_rule(np.nonzero, np.where)
+def _nonzero(a: Any, /) -> Any:
+    return (_flatnonzero(a),)
+
+
+@ragged_rule(np.flatnonzero)
+def _flatnonzero(a: Any) -> Any:
+    flags = _vector(a).astype(bool).filled(False)
+    return compressed(np.arange(flags.size, dtype=INT), flags)

@@ -1,0 +1,192 @@
+"""Reductions and scans, step for step as NumPy computes them, so that every bit agrees."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tensorkit._core.arrays import DType
+from tensorkit.lanes.graph.primitives import REDUCE, SCAN
+from tensorkit.lanes.rules.operands import as_dtype
+from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.table import apply, rule
+from tensorkit.lanes.tracer.trace import Untraceable, emit
+from tensorkit.lanes.tracer.values import array_of, lift, result_of
+from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, selected
+
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def reduced_axes(a: Any, axis: Any) -> tuple[int, ...]:
+    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(reveal(axis), a.ndim)
+
+
+def count_along(a: Any, axis: Any) -> int:
+    return math.prod(a.shape[i] for i in reduced_axes(a, axis))
+
+
+def reduce_along(reducer: Any, a: Any, axis: Any, dtype: DType, keepdims: bool = False) -> Any:
+    """Reduce `a`, converted to `dtype`, with one of the reducers of `primitives.REDUCE`."""
+    if a.size == 0:
+        return lift(reducer(np.empty(a.shape, dtype), axis=reveal(axis), keepdims=keepdims))
+    axes = reduced_axes(a, axis)
+    kept = [i for i in range(a.ndim) if i not in axes]
+    value = cast(a.value, dtype)
+    if kept != list(range(len(kept))):
+        value = selected(value, np.arange(a.size).reshape(a.shape).transpose(*kept, *sorted(axes)))
+    length = math.prod(a.shape[i] for i in kept)
+    if reducer in (np.argmin, np.argmax):
+        value = emit(REDUCE, [value], INT, length, reducer)
+    else:
+        if dtype == BOOL:
+            reducer = {np.sum: np.max, np.prod: np.min}.get(reducer, reducer)
+        working = _SINGLE if dtype == _HALF else dtype
+        value = cast(emit(REDUCE, [cast(value, working)], working, length, reducer), dtype)
+    if keepdims:
+        return result_of(value, tuple(1 if i in axes else n for i, n in enumerate(a.shape)))
+    return result_of(value, tuple(a.shape[i] for i in kept))
+
+
+def accumulator_dtype(a: Any, dtype: Any) -> DType:
+    """Small integers and booleans are summed and multiplied in 64 bits."""
+    return as_dtype(dtype, {"b": INT, "i": INT, "u": np.uint64}.get(a.dtype.kind, a.dtype))
+
+
+def _accumulate(
+    reducer: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
+) -> Any:
+    a = lift(a)
+    return reduce_along(reducer, a, axis, accumulator_dtype(a, dtype), keepdims)
+
+
+def _choose(reducer: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = lift(a)
+    if type(axis) is tuple and reducer in (np.argmin, np.argmax):
+        return NotImplemented
+    return reduce_along(reducer, a, axis, a.dtype, keepdims)
+
+
+def _test(reducer: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = lift(a)
+    if a.size == 0:
+        return NotImplemented
+    return reduce_along(reducer, a, axis, BOOL, keepdims)
+
+
+def _reduce_method(func: Any, array: Any, axis: Any = 0, dtype: Any = None, **kwargs: Any) -> Any:
+    return apply(func, array, axis, **kwargs, **({} if dtype is None else {"dtype": dtype}))
+
+
+def _declare(func: Any, handler: Callable[..., Any], ufunc: np.ufunc | None, *aliases: Any) -> None:
+    rule(func, f"tensorkit:{func.__name__}", *aliases, method=func.__name__)(handler)
+    if ufunc:
+        rule(ufunc.reduce)(partial(_reduce_method, func))
+
+
+_declare(np.sum, partial(_accumulate, np.sum), np.add)
+_declare(np.prod, partial(_accumulate, np.prod), np.multiply)
+_declare(np.min, partial(_choose, np.min), np.minimum, np.amin)
+_declare(np.max, partial(_choose, np.max), np.maximum, np.amax)
+_declare(np.argmin, partial(_choose, np.argmin), None)
+_declare(np.argmax, partial(_choose, np.argmax), None)
+_declare(np.any, partial(_test, np.max), np.logical_or)
+_declare(np.all, partial(_test, np.min), np.logical_and)
+
+
+def divide_by_count(total: Any, count: Any) -> Any:
+    """NumPy divides in float64 and rounds back, which for a count of few digits is one rounding."""
+    if isinstance(count, int) and count < 2**24 and total.dtype in (_SINGLE, FLOAT):
+        return total / count
+    return (total / lift(count)).astype(total.dtype)
+
+
+@rule(np.mean, "tensorkit:mean", method="mean")
+def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    a = lift(a)
+    if a.size == 0:
+        raise Untraceable("takes the mean of nothing")
+    result_dtype = as_dtype(dtype, FLOAT if a.dtype.kind in "biu" else a.dtype)
+    working = _SINGLE if dtype is None and a.dtype == _HALF else result_dtype
+    total = lift(reduce_along(np.sum, a, axis, working, keepdims))
+    if working != result_dtype and not total.shape:
+        total = total.astype(FLOAT)
+    return divide_by_count(lift(total), count_along(a, axis)).astype(result_dtype)
+
+
+def degrees_lost(ddof: Any, correction: Any) -> Any:
+    if correction is not None and ddof != 0:
+        raise Untraceable("gives both ddof and correction")
+    lost = reveal(ddof if correction is None else correction)
+    return lost.item() if isinstance(lost, np.generic) else lost  # Its dtype may not hold a count.
+
+
+@rule(np.var, "tensorkit:var", method="var")
+def _var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    correction: Any = None,
+) -> Any:
+    a = lift(a)
+    count, ddof = count_along(a, axis), degrees_lost(ddof, correction)
+    dtype = as_dtype(dtype, FLOAT if a.dtype.kind in "biu" else a.dtype)
+    if count <= max(ddof, 0) or dtype.kind != "f" or a.dtype.kind == "c":
+        return NotImplemented
+    mean = divide_by_count(lift(reduce_along(np.sum, a, axis, dtype, a.ndim > 1)), count)
+    total = reduce_along(np.sum, lift(np.square(a - mean)), axis, dtype, keepdims)
+    return divide_by_count(lift(total), count - ddof)
+
+
+@rule(np.std, "tensorkit:std", method="std")
+def _std(*args: Any, **kwargs: Any) -> Any:
+    variance = _var(*args, **kwargs)
+    return variance if variance is NotImplemented else np.sqrt(variance)
+
+
+@rule(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = lift(a)
+    return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
+
+
+@rule(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    count = lift(a).astype(BOOL).sum(axis, keepdims=keepdims)
+    # NumPy before 2.3 returns a Python int here, and that promotes differently.
+    plain = axis is None and not keepdims and not isinstance(np.count_nonzero(()), np.generic)
+    return count.item() if plain else count
+
+
+def _scan(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    a = lift(a)
+    if axis is not None and (a.ndim != 1 or axis not in (0, -1)):
+        return NotImplemented
+    widens = ufunc in (np.add, np.multiply)
+    dtype = accumulator_dtype(a, dtype) if widens else as_dtype(dtype, a.dtype)
+    return array_of(emit(SCAN, [cast(a.value, dtype)], dtype, a.size, ufunc))
+
+
+_declare(np.cumsum, partial(_scan, np.add), None)
+_declare(np.cumprod, partial(_scan, np.multiply), None)
+
+
+def _cumulative(ufunc: np.ufunc, x: Any, /, *, axis: Any = None, dtype: Any = None) -> Any:
+    return _scan(ufunc, x, axis, dtype) if lift(x).ndim == 1 else NotImplemented
+
+
+rule("numpy:cumulative_sum")(partial(_cumulative, np.add))
+rule("numpy:cumulative_prod")(partial(_cumulative, np.multiply))
+
+
+def _accumulate_method(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    return _scan(ufunc, array, axis, dtype)
+
+
+for _ufunc in (np.add, np.multiply, np.minimum, np.maximum):
+    rule(_ufunc.accumulate)(partial(_accumulate_method, _ufunc))

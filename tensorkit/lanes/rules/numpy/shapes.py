@@ -1,0 +1,200 @@
+"""Functions that only move elements about. NumPy says where to, by moving their positions."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.rules.numpy.creation import as_array, new_array
+from tensorkit.lanes.rules.numpy.indexing import fixed_key
+from tensorkit.lanes.rules.operands import as_operand, common_dtype, maybe_view, possibly_shared
+from tensorkit.lanes.tracer.foreign import Foreign
+from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, apply, rule
+from tensorkit.lanes.tracer.values import TracedArray, array_of, lift, result_of
+from tensorkit.lanes.tracer.vectors import cast, joined, selected
+
+_VIEWS = (
+    np.atleast_1d, np.atleast_2d, np.atleast_3d, np.expand_dims, np.fliplr, np.flipud, np.flip,
+    np.moveaxis, np.rot90, np.squeeze, np.swapaxes, np.transpose, np.split, np.array_split,
+    np.hsplit, np.vsplit,
+)  # fmt: skip
+_READ_ONLY_VIEWS = (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view)
+_COPIES = (
+    np.delete, np.repeat, np.resize, np.roll, np.take, np.tile, np.fft.fftshift, np.fft.ifftshift,
+)  # fmt: skip
+_JOINS = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
+
+
+def _on_positions(func: Callable[..., Any], positions: Any, args: Any, kwargs: Any) -> Any:
+    return func(positions, *reveal(args), **{name: reveal(arg) for name, arg in kwargs.items()})
+
+
+def _view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    a = as_array(a)
+    moved = _on_positions(func, a.position_array(), args, kwargs)
+    if isinstance(moved, list):
+        return [TracedArray(a.storage, part.shape, part) for part in moved]
+    return (
+        TracedArray(a.storage, moved.shape, moved)
+        if isinstance(moved, np.ndarray)
+        else NotImplemented
+    )
+
+
+def _read_only_view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    view = _view(func, a, *args, **kwargs)
+    return view if view is NotImplemented else maybe_view(view, view.shape)
+
+
+def _copy(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    a = as_array(a)
+    moved = np.asarray(_on_positions(func, a.position_array(), args, kwargs))
+    return result_of(a.storage.read(moved), moved.shape)
+
+
+def _join(func: Callable[..., Any], arrays: Any, /, *args: Any, axis: Any = ...) -> Any:
+    arrays = [lift(array) for array in arrays]
+    dtype = np.result_type(*(array.dtype for array in arrays))
+    everything = joined([cast(array.value, dtype) for array in arrays])
+    if func in (np.concatenate, np.hstack) and all(array.ndim == 1 for array in arrays):
+        if axis in (..., 0, -1, None) and args in ((), (0,), (-1,)):
+            return array_of(everything)
+    starts = np.cumsum([0, *(array.size for array in arrays)])
+    parts = [
+        start + np.arange(a.size).reshape(a.shape) for start, a in zip(starts, arrays, strict=False)
+    ]
+    moved = _on_positions(func, parts, args, {} if axis is ... else {"axis": axis})
+    return array_of(selected(everything, moved), moved.shape)
+
+
+for _funcs, _handler in (
+    (_VIEWS, _view),
+    (_READ_ONLY_VIEWS, _read_only_view),
+    (_COPIES, _copy),
+    (_JOINS, _join),
+):
+    for _func in _funcs:
+        rule(_func, aliasing=_handler is _view)(partial(_handler, _func))
+
+METHODS.update({func.__name__: func for func in (np.squeeze, np.swapaxes, np.diagonal, np.repeat)})
+PROPERTIES["T"] = np.transpose
+
+
+@rule(np.ndarray.transpose, method="transpose")
+def _transpose_method(a: Any, *axes: Any) -> Any:
+    return _view(np.ndarray.transpose, a, *axes)
+
+
+@rule("scipy.linalg:toeplitz")
+def _toeplitz(c: Any, r: Any = None) -> Any:
+    c = lift(c)
+    r = c.conj() if r is None else lift(r)
+    if c.ndim != 1 or r.ndim != 1 or not c.size:
+        return NotImplemented
+    return np.concatenate([c[::-1], r[1:]])[np.arange(c.size)[::-1, None] + np.arange(r.size)]
+
+
+@rule(np.append)
+def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return _join(np.concatenate, [_flatten(arr), _flatten(values)])
+    return _join(np.concatenate, [arr, values], axis)
+
+
+@rule(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr = lift(arr)
+    values = new_array(values, arr.dtype)
+    new = arr.size + np.arange(values.size).reshape(values.shape)
+    moved = np.insert(np.arange(arr.size).reshape(arr.shape), reveal(obj), new, reveal(axis))
+    return array_of(selected(joined([arr.value, values.value]), moved), moved.shape)
+
+
+@rule(type(np.r_).__getitem__, ragged=True)
+def _stack_items(stacker: Any, items: Any) -> Any:
+    items = items if type(items) is tuple else (items,)
+    if any(isinstance(item, str) for item in items):
+        return NotImplemented
+    items = [as_operand(np.r_[fixed_key(x)] if type(x) is slice else x) for x in items]
+    dtype = common_dtype(*items)
+    parts = [lift(item).astype(dtype) for item in items]
+    if Foreign.real(stacker) is np.c_:
+        return apply(np.column_stack, parts)
+    if Foreign.real(stacker) is np.r_ and all(part.ndim < 2 for part in parts):
+        return apply(np.hstack, parts)
+    return NotImplemented
+
+
+def _with_zeros(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For functions that also put zeros among the elements."""
+    a = lift(a)
+    moved = _on_positions(func, np.arange(1, a.size + 1).reshape(a.shape), args, kwargs)
+    zero = lift(np.zeros(1, a.dtype)).value
+    result = array_of(selected(joined([zero, a.value]), moved), moved.shape)
+    return result if moved.flags.writeable else possibly_shared(a, result)
+
+
+for _filler in (np.diag, np.diagflat, np.triu, np.tril):
+    rule(_filler)(partial(_with_zeros, _filler))
+
+
+@rule(np.trace, method="trace")
+def _trace(a: Any, offset: int = 0) -> Any:
+    return np.diagonal(lift(a).copy(), offset).sum(-1)
+
+
+@rule(np.reshape, aliasing=True)
+def _reshape(a: Any, /, shape: Any) -> Any:
+    a = as_array(a)
+    shape = np.broadcast_to(False, a.shape).reshape(reveal(shape)).shape
+    if a.ndim > 1:  # Whether this is a view depends on a memory layout that is not traced.
+        return maybe_view(a, shape)
+    positions = None if a.positions is None else a.position_array().reshape(shape)
+    return TracedArray(a.storage, shape, positions)
+
+
+@rule(np.ndarray.reshape, method="reshape")
+def _reshape_method(a: Any, *shape: Any) -> Any:
+    return _reshape(a, shape[0] if len(shape) == 1 else shape)
+
+
+@rule(np.ravel, method="ravel")
+def _ravel(a: Any) -> Any:
+    a = lift(a)
+    return maybe_view(a, (a.size,))
+
+
+@rule(np.meshgrid)
+def _meshgrid(*xi: Any, indexing: str = "xy") -> Any:
+    vectors = [_flatten(x) for x in xi]
+    grids = np.meshgrid(*(np.arange(x.size) for x in vectors), indexing=indexing)  # type: ignore[call-overload]
+    pairs = zip(vectors, grids, strict=True)
+    return tuple(array_of(selected(x.value, grid), grid.shape) for x, grid in pairs)
+
+
+@rule(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    a = as_array(a, dtype)
+    return maybe_view(a, a.shape or (1,))
+
+
+@rule(np.ndarray.flatten, method="flatten")
+def _flatten(a: Any) -> Any:
+    return array_of(lift(a).value)
+
+
+@rule(np.shape)
+def _shape(a: Any) -> Any:
+    return lift(a).shape
+
+
+@rule(np.ndim)
+def _ndim(a: Any) -> Any:
+    return lift(a).ndim
+
+
+@rule(np.size)
+def _size(a: Any, axis: Any = None) -> Any:
+    return lift(a).size if axis is None else lift(a).shape[axis]

@@ -1,0 +1,173 @@
+"""The builtins that would otherwise branch, unroll, or see through a stand-in."""
+
+import inspect
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.graph.float_errors import BITS
+from tensorkit.lanes.rules.numpy.indexing import gather
+from tensorkit.lanes.rules.python.numbers import compensated_sum, to_bool
+from tensorkit.lanes.tracer.bytecode import is_refused_attribute
+from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS, Foreign, is_immutable
+from tensorkit.lanes.tracer.library import real_type
+from tensorkit.lanes.tracer.table import apply, rule
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number, lift
+
+
+def _is_vector(x: Any) -> bool:
+    return type(x) is TracedArray and x.ndim == 1 and x.size > 0
+
+
+rule(len)(len)
+rule(pow)(operator.pow)
+
+
+@rule(isinstance)
+def _isinstance(x: Any, kinds: Any) -> bool:
+    if type(kinds) is tuple:
+        return any(_isinstance(x, kind) for kind in kinds)
+    return issubclass(real_type(x), Foreign.real(kinds) if isinstance(kinds, Foreign) else kinds)
+
+
+@rule(type)
+def _type(x: Any, /) -> Any:
+    """The type can be compared, but not called."""
+    kind = real_type(x)
+    if not (isinstance(x, Traced | Foreign) or is_immutable(x) or kind in (list, tuple, dict)):
+        return NotImplemented
+    return Foreign(kind, _type)
+
+
+@rule(hasattr)
+def _hasattr(x: Any, name: str, /) -> Any:
+    kind = real_type(x)
+    if isinstance(x, Traced) or kind in (list, tuple, dict):
+        return hasattr(kind, name)
+    if is_immutable(x):
+        return hasattr(x, name)
+    if not isinstance(x, Foreign) or kind.__getattribute__ not in PLAIN_LOOKUPS:
+        return NotImplemented
+    current_trace().reusable = False  # The log of reads has no entry for what is absent.
+    if inspect.getattr_static(Foreign.real(x), name, x) is x:
+        return NotImplemented if hasattr(kind, "__getattr__") else False
+    if not name.startswith("__"):
+        getattr(x, name)  # A property may raise.
+    return True
+
+
+@rule(getattr)
+def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+    if is_refused_attribute(name):
+        raise Untraceable(f"uses .{name}")
+    if default and not apply(hasattr, x, name):
+        return default[0]
+    return getattr(x, name)
+
+
+@rule(callable)
+def _callable(x: Any, /) -> bool:
+    return callable(Foreign.real(x) if isinstance(x, Foreign) else x)
+
+
+@rule(warnings.catch_warnings)
+@contextmanager
+def _catch_warnings(*, action: Any = None, category: Any = Warning) -> Iterator[None]:
+    trace = current_trace()
+    before, trace.catching = (trace.catching, trace.muted, trace.quiet), True
+    if action is not None:
+        _filter_warnings(action, category=category)
+    yield
+    trace.catching, trace.muted, trace.quiet = before
+
+
+@rule(warnings.simplefilter)
+def _simple_filter(action: str, category: Any = Warning) -> None:
+    _filter_warnings(action, category=category)
+
+
+@rule(warnings.filterwarnings)
+def _filter_warnings(action: str, *, category: Any = Warning) -> None:
+    trace = current_trace()
+    category = Foreign.real(category) if isinstance(category, Foreign) else category
+    if not trace.catching or action != "ignore" or not issubclass(RuntimeWarning, category):
+        raise Untraceable("changes the warning filters; do that around the call instead")
+    trace.muted = True
+    trace.quiet |= sum(BITS[kind] for kind, action in trace.errstate.items() if action == "warn")
+
+
+@rule(np.isscalar, aliasing=True)
+def _isscalar(x: Any) -> bool:
+    return type(x) is TracedScalar or (not isinstance(x, Traced | Foreign) and np.isscalar(x))
+
+
+@rule(sum)
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    if _is_vector(items) and type(start) is int and start == 0:
+        # Python adds in sequence and does not widen, where np.sum does neither.
+        dtype = np.result_type(items.dtype, 0)
+        if dtype.kind in "iu":
+            return np.sum(items, dtype=dtype)
+        return 0 + np.cumsum(items)[-1]
+    items = list(items)
+    if not any(isinstance(item, Traced) for item in (start, *items)):
+        return sum(items, start)
+    if sys.version_info >= (3, 12) and [*map(real_type, (start, *items))].count(float) > 2:
+        if not (is_python_number(start) and all(real_type(item) is float for item in items)):
+            raise Untraceable("sums Python floats among other numbers; use np.sum")
+        return compensated_sum(lift([start, *items]))
+    return reduce(operator.add, items, start)
+
+
+def _extreme(builtin: Callable[..., Any], *args: Any, key: Any = None, **kwargs: Any) -> Any:
+    items: Any = args[0] if len(args) == 1 else args
+    if key is None and _is_vector(items) and items.dtype.kind != "c":
+        if items.dtype.kind != "f":
+            return items.max() if builtin is max else items.min()
+        # Python keeps the first of 0.0 and -0.0, and a NaN only if it comes first of all.
+        filled: Any = np.where(items != items, items[0], items)
+        return gather(filled, filled.argmax() if builtin is max else filled.argmin())
+    items = list(items)
+    if not items or kwargs.keys() - {"default"}:
+        return builtin(items, **kwargs)
+    beats = operator.gt if builtin is max else operator.lt
+    best, *others = items
+    record = best if key is None else key(best)
+    for candidate in others:
+        score = candidate if key is None else key(candidate)
+        wins = beats(score, record)
+        best = _either(wins, candidate, best)
+        record = best if key is None else _either(wins, score, record)
+    return best
+
+
+def _either(condition: Any, a: Any, b: Any) -> Any:
+    """``a if condition else b``, without a branch unless the type depends on it."""
+    if type(a) is type(b) is tuple and len(a) == len(b):
+        return tuple(map(partial(_either, condition), a, b))
+    kind = real_type(a)
+    numbers = kind is real_type(b) and issubclass(kind, int | float | np.number | np.bool)
+    if type(condition) is TracedScalar and numbers and not isinstance(a, Foreign):
+        return TracedScalar(np.where(condition, a, b).value, python=is_python_number(a))
+    return a if condition else b
+
+
+def _truth(builtin: Callable[[Any], bool], items: Any) -> Any:
+    if _is_vector(items):
+        return to_bool(items.any() if builtin is any else items.all())
+    if type(items) in (list, tuple) and items:
+        return reduce(operator.or_ if builtin is any else operator.and_, map(to_bool, items))
+    return builtin(items)
+
+
+rule(min)(partial(_extreme, min))
+rule(max)(partial(_extreme, max))
+rule(any)(partial(_truth, any))
+rule(all)(partial(_truth, all))

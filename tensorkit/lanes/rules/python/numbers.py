@@ -1,0 +1,253 @@
+"""Python's own bool, int and float, and `math`. Where they would raise, a guard fails."""
+
+import math
+import operator
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from tensorkit._kernels.lanes import libm
+from tensorkit.lanes.rules.numpy.elementwise import OPERATORS
+from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import Untraceable, quietly
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number, lift
+from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, elementwise
+
+# Below this, int64 and float64 agree with Python's unbounded integers on every operation.
+_EXACT = 2.0**53
+
+_DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.divmod)
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_GROWING = (np.add, np.subtract, np.multiply, np.power)
+
+
+def as_python(x: Any) -> Any:
+    """A NumPy bool, int64 or float64, as the Python number of the same value."""
+    return TracedScalar(x.value, python=True) if isinstance(x, Traced) else x.item()
+
+
+def _as_numpy(x: Any, dtype: Any) -> Any:
+    x = lift(x)
+    if x.shape or x.dtype.kind == "c":
+        raise Untraceable("converts an array or a complex number to a Python number")
+    return TracedScalar(cast(x.value, dtype))
+
+
+def _require_exact(estimate: Any) -> None:
+    size = abs(estimate if type(estimate) is int else _as_numpy(estimate, FLOAT))
+    require(size < _EXACT, "makes a Python int of NaN, or beyond 2**53")
+
+
+def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
+    if not all(map(is_python_number, operands)) or complex in map(type, operands):
+        return NotImplemented
+    for number in operands:
+        if type(number) is int:
+            _require_exact(number)
+    kinds = {lift(number).dtype.kind for number in operands}
+    dtype = FLOAT if "f" in kinds else BOOL if kinds == {"b"} and ufunc in _BITWISE else INT
+    if ufunc is np.power and dtype == INT and operands[1] < 0:
+        dtype = FLOAT
+    numbers = [_as_numpy(number, dtype) for number in operands]
+    with quietly():
+        if ufunc in _DIVISIONS:
+            require(numbers[1] != 0, "divides a Python number by zero")
+        if ufunc in (np.left_shift, np.right_shift):
+            require((numbers[1] >= 0) & (numbers[1] < 64), "shifts by too much")
+            _require_exact(
+                np.ldexp(_as_numpy(numbers[0], FLOAT), numbers[1] * (ufunc is np.left_shift))
+            )
+        if ufunc is np.power and dtype == FLOAT:
+            if not isinstance(operands[1], Traced) and operands[1] == 2:
+                return _checked(np.square(numbers[0]), numbers[:1], "pow")
+            return _call_libm("pow", *numbers)
+        if ufunc in _GROWING and dtype == INT:
+            _require_exact(ufunc(*(_as_numpy(number, FLOAT) for number in numbers)))
+        result = ufunc(*numbers)
+    return tuple(map(as_python, result)) if ufunc.nout > 1 else as_python(result)
+
+
+for _operator, _ufunc in OPERATORS.items():
+    rule(_operator, first=True)(partial(_operate, _ufunc))
+
+
+@rule(float)
+def to_float(x: Any = 0.0) -> Any:
+    return as_python(_as_numpy(x, FLOAT)) if isinstance(x, Traced) else float(x)
+
+
+@rule(int)
+def to_int(x: Any = 0) -> Any:
+    if not isinstance(x, Traced):
+        return int(x)
+    if x.dtype.itemsize == 8 or x.dtype.kind == "f":
+        _require_exact(x)
+    with quietly():
+        return as_python(_as_numpy(x, INT))
+
+
+@rule(bool)
+def to_bool(x: Any = False) -> Any:
+    if isinstance(x, Traced) and x.size == 1:
+        return TracedScalar(cast(x.value, BOOL), python=True)
+    return bool(x)
+
+
+@rule(np.ndarray.item, method="item")
+def item(x: Any) -> Any:
+    if x.size != 1 or x.dtype.itemsize > 8:
+        return NotImplemented
+    convert = {"b": to_bool, "i": to_int, "u": to_int, "f": to_float}.get(x.dtype.kind)
+    if x.value.constant is not None:
+        return x.value.constant.item()
+    return convert(TracedScalar(x.value)) if convert else NotImplemented
+
+
+@rule(np.ndarray.tolist, method="tolist")
+def _tolist(x: Any) -> Any:
+    if x.is_constant:
+        return x.value.constant.reshape(x.shape).tolist()
+    if x.ndim != 1 or x.dtype.kind == "c":
+        return [_tolist(row) for row in x] if x.shape else item(x)
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
+        require(abs(x.astype(FLOAT)) < _EXACT, "makes a Python int beyond 2**53")
+    return list(map(as_python, x.astype({"b": BOOL, "f": FLOAT}.get(x.dtype.kind, INT))))
+
+
+@rule(round)
+def _round(x: Any, ndigits: Any = None) -> Any:
+    if not isinstance(x, Traced):
+        return round(x, ndigits)
+    if type(x) is not TracedScalar or x.dtype.kind == "b":
+        return NotImplemented
+    if ndigits is None:
+        return to_int(np.rint(x) if x.dtype.kind == "f" else x)
+    if not x.python:
+        return np.round(x, ndigits)
+    if x.dtype.kind != "f" or not 0 <= ndigits <= 22:
+        return NotImplemented
+    # Python rounds the exact decimal value. Scaling agrees, unless it lands too near a tie.
+    with quietly():
+        scaled = _as_numpy(x, FLOAT) * 10.0 ** operator.index(ndigits)
+        nearest = np.rint(scaled)
+        unclear = (abs(scaled - nearest) == 0.5) | (abs(scaled) >= _EXACT / 4)
+        require(~unclear, "rounds a tie to decimal places; use np.round")
+        return as_python(nearest / 10.0**ndigits)
+
+
+def _checked(result: Any, arguments: Any, name: str) -> Any:
+    """`math` raises where C returns an infinity or makes a NaN."""
+    expected = np.isfinite(result)
+    for argument in arguments:
+        expected = expected | (argument != argument)
+    require(expected, f"calls {name} outside its finite range")
+    return as_python(result)
+
+
+def _call_libm(name: str, *args: Any) -> Any:
+    """Use the C library, as `math` does: NumPy's last digit can differ, and `int` shows it."""
+    numbers = [_as_numpy(arg, FLOAT) for arg in args]
+    if len(numbers) != libm[name].nin:
+        return NotImplemented
+    with quietly():
+        value = elementwise(libm[name], *(number.value for number in numbers), dtype=FLOAT)
+        return _checked(TracedScalar(value), numbers, name)
+
+
+def _call_numpy(ufunc: np.ufunc, *args: Any) -> Any:
+    numbers = [_as_numpy(arg, FLOAT) for arg in args]
+    if len(numbers) != ufunc.nin:
+        return NotImplemented
+    with quietly():
+        result = ufunc(*numbers)
+        return (
+            as_python(result) if result.dtype == BOOL else _checked(result, numbers, ufunc.__name__)
+        )
+
+
+for _name, _ufunc in libm.items():
+    rule(getattr(math, _name))(partial(_call_libm, _name))
+
+for _name in "copysign degrees fabs fmod isfinite isinf isnan radians sqrt".split():
+    rule(getattr(math, _name))(partial(_call_numpy, getattr(np, _name)))
+
+
+def _to_whole(ufunc: np.ufunc, x: Any) -> Any:
+    return to_int(ufunc(_as_numpy(x, FLOAT)))
+
+
+for _name in ("floor", "ceil", "trunc"):
+    rule(getattr(math, _name))(partial(_to_whole, getattr(np, _name)))
+
+
+@rule(math.log)
+def _log_to_base(x: Any, base: Any) -> Any:
+    return _call_libm("log", x) / _call_libm("log", base)
+
+
+@rule(math.hypot)
+def _hypot(*coordinates: Any) -> Any:
+    numbers = [_as_numpy(x, FLOAT) for x in coordinates]
+    with quietly():
+        length = reduce(np.hypot, numbers) if len(numbers) > 1 else abs(numbers[0])
+        return _checked(length, numbers, "hypot")
+
+
+@rule(math.dist)
+def _dist(p: Any, q: Any, /) -> Any:
+    return _hypot(*(to_float(a) - to_float(b) for a, b in zip(p, q, strict=True)))
+
+
+def _running_sum(x: Any) -> tuple[Any, Any]:
+    """The sum of a vector in sequence, and what each addition lost to rounding."""
+    totals = np.cumsum(x)
+    before, after = totals[:-1], totals[1:]
+    taken = after - before
+    return totals[-1], (before - (after - taken)) + (x[1:] - taken)
+
+
+def compensated_sum(x: Any) -> Any:
+    """The builtin `sum` of floats, since Python 3.12."""
+    with quietly():
+        total, errors = _running_sum(x)
+        error = np.cumsum(errors)[-1]
+        return as_python(np.where(np.isfinite(error), total + error, total))
+
+
+@rule(math.fsum, ragged=True)
+def _fsum(items: Any, /) -> Any:
+    x = items if isinstance(items, TracedArray) else lift([to_float(item) for item in items])
+    if x.ndim != 1:
+        return NotImplemented
+    x = x.astype(FLOAT)
+    with quietly():
+        total, errors = _running_sum(x.filled(0.0) if type(x) is Ragged else x)
+        total += errors.sum()
+        # Twice the precision is enough, unless the terms cancel almost entirely.
+        exact = np.isfinite(total) & (abs(errors).sum() <= 1e-4 * abs(total))
+    require(exact, "calls fsum on terms that cancel, or that are not finite")
+    return as_python(total)
+
+
+@rule(math.prod)
+def _prod(items: Any, /, *, start: Any = 1) -> Any:
+    return reduce(operator.mul, items, start)
+
+
+@rule(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    a, b = _as_numpy(a, FLOAT), _as_numpy(b, FLOAT)
+    require((rel_tol >= 0) & (abs_tol >= 0), "passes a negative tolerance")
+    with quietly():
+        gap = abs(a - b)
+        near = (gap <= rel_tol * np.maximum(abs(a), abs(b))) | (gap <= abs_tol)
+    return as_python((a == b) | (near & np.isfinite(a) & np.isfinite(b)))
+
+
+@rule(float.is_integer, method="is_integer")
+def _is_integer(x: Any) -> Any:
+    x = _as_numpy(x, FLOAT)
+    return as_python(np.isfinite(x) & (np.floor(x) == x))

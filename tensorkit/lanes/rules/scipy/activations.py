@@ -1,0 +1,125 @@
+"""Softmax and its kin. The formulas serve real arrays too, since SciPy may not be installed."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.rules.numpy.nans import where_equal
+from tensorkit.lanes.tracer.table import is_member, rule
+from tensorkit.lanes.tracer.trace import Untraceable, quietly
+from tensorkit.lanes.tracer.values import Traced, is_python_number, lift
+
+
+def _operand(x: Any) -> Any:
+    return x if isinstance(x, np.ndarray) else lift(x)
+
+
+def _without_warnings(x: Any) -> AbstractContextManager[Any]:
+    return quietly() if isinstance(x, Traced) else np.errstate(all="ignore")
+
+
+def _inexact(x: Any) -> Any:
+    """Integers in the dtype that `np.exp` gives them, before a subtraction can wrap."""
+    x = _operand(x)
+    return x.astype(np.promote_types(x.dtype, np.float16)) if x.dtype.kind in "biu" else x
+
+
+def _widened(func: Callable[..., Any], x: Any, *args: Any) -> Any:
+    """``func(x, *args)``, by way of float32 for float16, whose sums overflow at 65504."""
+    x = _inexact(x)
+    if x.dtype != np.float16:
+        return func(x, *args)
+    found = func(x.astype(np.float32), *args)
+    if isinstance(found, tuple):
+        return tuple(each.astype(np.float16) for each in found)
+    return found.astype(np.float16)
+
+
+def _largest(x: Any, axis: Any) -> Any:
+    return x.max(axis, keepdims=x.ndim > 1)
+
+
+def _finite_or_zero(x: Any) -> Any:
+    return np.where(np.isfinite(x), x, 0)
+
+
+@rule("tensorkit:relu")
+def relu(x: Any, /) -> Any:
+    return np.maximum(x, 0)
+
+
+@rule("tensorkit:sigmoid")
+def sigmoid(x: Any, /) -> Any:
+    return _widened(_sigmoid, x)
+
+
+def _sigmoid(x: Any) -> Any:
+    with _without_warnings(x):
+        return 1 / (1 + np.exp(-x))
+
+
+@rule(np.ufunc, first=True)
+def _expit(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+    if ufunc.__name__ != "expit" or not is_member(ufunc, "scipy.special") or kwargs or args[1:]:
+        return NotImplemented
+    x = lift(args[0])
+    return sigmoid(x) if x.dtype in (np.float32, np.float64) else NotImplemented
+
+
+@rule("scipy.special:softmax")
+def _softmax(x: Any, axis: Any = None) -> Any:
+    x = _operand(x)
+    weights = np.exp(x - _largest(x, axis))
+    return weights / weights.sum(axis, keepdims=x.ndim > 1)
+
+
+@rule("scipy.special:log_softmax")
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    x = _operand(x)
+    shifted = x - _finite_or_zero(_largest(x, axis))
+    total = np.exp(shifted).sum(axis, keepdims=x.ndim > 1)
+    with _without_warnings(x):
+        shift = np.log(total)
+    return shifted - shift
+
+
+@rule("tensorkit:softmax")
+def softmax(x: Any, axis: Any = None) -> Any:
+    return _widened(_softmax, x, axis)
+
+
+@rule("tensorkit:log_softmax")
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    return _widened(_log_softmax, x, axis)
+
+
+@rule("scipy.special:logsumexp", "tensorkit:logsumexp")
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    a = _operand(a)
+    weights = [] if b is None or is_python_number(b) else [_operand(b).dtype]
+    a = a.astype(np.result_type(a.dtype, *weights, 1.0), copy=False)
+    if a.dtype.kind == "c" or not a.ndim:
+        raise Untraceable("takes the logsumexp of complex numbers, or of one number")
+    return _widened(_logsumexp, a, axis, b, keepdims, return_sign)
+
+
+def _logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
+    if b is not None:
+        b = b if is_python_number(b) else _operand(b).astype(a.dtype)
+        a = np.where(b == 0, -np.inf, a)
+    with _without_warnings(a):
+        shift = _finite_or_zero(_largest(a, axis))
+        terms = np.exp(a - shift) if b is None else b * np.exp(a - shift)
+        # The largest terms are added apart, so that what the total rounds off the rest is known.
+        leading = where_equal(a, shift, terms, 0)
+        lead = leading.sum(axis, keepdims=keepdims)
+        rest = (terms - leading).sum(axis, keepdims=keepdims)
+        total = lead + rest
+        lost = _finite_or_zero((rest - (total - lead)) / total)
+        logarithm = np.log(abs(total) if return_sign else total) + lost
+        result = logarithm + (shift.reshape(total.shape) if shift.ndim else shift)
+        return (result, np.sign(total)) if return_sign else result

@@ -1,0 +1,127 @@
+"""The distances of `scipy.spatial.distance` between two vectors."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.rules.batched_calls import call_batched
+from tensorkit.lanes.rules.operands import MAX_BROADCAST, paired
+from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import quietly
+from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.vectors import FLOAT
+
+_SMALLEST_NORMAL = float(np.finfo(FLOAT).tiny)
+
+
+def _minkowski(u: Any, v: Any, p: Any = 2) -> Any:
+    distance = _norm(u - v, p)
+    # Whether SciPy returns a Python float or a NumPy one depends on its version.
+    ones = np.ones(1, u.dtype), np.ones(1, v.dtype)
+    sample = sys.modules["scipy.spatial.distance"].minkowski(*ones, reveal(p))
+    if distance is NotImplemented or not isinstance(sample, np.generic):
+        return distance
+    return lift(distance).astype(sample.dtype)
+
+
+@rule("scipy.linalg:norm")
+def _norm(a: Any, ord: Any = None) -> Any:
+    (a,), p = paired(a), 2 if ord is None else ord
+    require(np.isfinite(a), "takes the norm of NaN or infinity")
+    if not p > 0:
+        return NotImplemented
+    if p != 2 or a.dtype.kind != "f":
+        return np.linalg.norm(a, p)
+    # SciPy asks BLAS, which does not overflow or underflow on the way, for a Python float.
+    with quietly():
+        squares = np.square(a.astype(FLOAT)).sum()
+    in_range = np.isfinite(squares) & ((squares > _SMALLEST_NORMAL) | ~a.any())
+    require(in_range, "takes a norm whose square is out of range")
+    return np.sqrt(squares).astype(a.dtype).item()
+
+
+def _sqeuclidean(u: Any, v: Any) -> Any:
+    u, v = (x if x.dtype.kind == "f" else x.astype(FLOAT) for x in (u, v))
+    return np.dot(u - v, u - v)
+
+
+def _cosine(u: Any, v: Any) -> Any:
+    squares = (np.dot(u, u) * np.dot(v, v)).astype(FLOAT)
+    require(~(squares < 0), "overflows in a cosine")
+    return np.clip(1.0 - np.dot(u, v) / lift(np.sqrt(squares)).item(), 0.0, 2.0)
+
+
+def _canberra(u: Any, v: Any) -> Any:
+    v = v.astype(FLOAT)
+    with quietly():
+        return np.nansum(abs(u - v) / (abs(u) + abs(v)))
+
+
+def _braycurtis(u: Any, v: Any) -> Any:
+    v = v.astype(FLOAT)
+    return abs(u - v).sum() / abs(u + v).sum()
+
+
+def _chebyshev(u: Any, v: Any) -> Any:
+    sizes = abs(u - v)
+    require(sizes == sizes, "measures a distance to NaN")
+    return sizes.max()
+
+
+_DISTANCES: dict[str, Callable[..., Any]] = {
+    "braycurtis": _braycurtis,
+    "canberra": _canberra,
+    "chebyshev": _chebyshev,
+    "cityblock": lambda u, v: abs(u - v).sum(),
+    "correlation": lambda u, v: _cosine(u - u.mean(), v - v.mean()),
+    "cosine": _cosine,
+    "euclidean": lambda u, v: _minkowski(u, v),
+    "hamming": lambda u, v: (u != v).mean(),
+    "mahalanobis": lambda u, v, VI: np.sqrt(np.dot(np.dot(u - v, VI), u - v)),
+    "minkowski": _minkowski,
+    "sqeuclidean": _sqeuclidean,
+}
+
+
+def _distance(measure: Callable[..., Any], u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+    return measure(*paired(u, v), *args, **kwargs)
+
+
+for _name, _measure in _DISTANCES.items():
+    rule(f"scipy.spatial.distance:{_name}")(partial(_distance, _measure))
+
+
+# The others estimate variances from all the points that they are given.
+_ROW_BY_ROW = {*_DISTANCES, "jaccard", "jensenshannon"} - {"mahalanobis"}
+
+
+@rule("scipy.spatial.distance:cdist")
+def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: Any) -> Any:
+    a, b = lift(XA), lift(XB)
+    if a.ndim != 2 or b.ndim != 2 or metric not in _ROW_BY_ROW or kwargs.keys() - {"p"}:
+        return NotImplemented
+    if a.is_constant and not b.is_constant:
+        return _cdist(b, a, metric, **kwargs).T
+    cdist, fixed = sys.modules["scipy.spatial.distance"].cdist, reveal(b)
+    settings = {name: reveal(item) for name, item in kwargs.items()}
+
+    def measure(points: Any) -> Any:
+        rows = points.reshape(-1, points.shape[-1])
+        return cdist(rows, fixed, metric, **settings).reshape(*points.shape[:-1], -1)
+
+    return call_batched(cdist, [a], measure, measure)
+
+
+@rule("scipy.spatial.distance:pdist")
+def _pdist(X: Any, metric: Any = "euclidean") -> Any:
+    points = lift(X).astype(FLOAT)
+    if points.ndim != 2 or metric != "euclidean" or len(points) * points.size > MAX_BROADCAST:
+        return NotImplemented
+    first, second = np.triu_indices(len(points), 1)
+    with quietly():
+        return np.sqrt(np.square(points[first] - points[second]).sum(1))

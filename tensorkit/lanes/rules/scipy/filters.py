@@ -1,0 +1,105 @@
+"""The filters and peak finders of `scipy.signal` that fused steps can express."""
+
+import operator
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.rules.batched_calls import call_batched
+from tensorkit.lanes.rules.operands import paired
+from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.ragged import compressed
+from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import Value
+from tensorkit.lanes.tracer.values import array_of, lift
+from tensorkit.lanes.tracer.vectors import FLOAT, elementwise, section
+
+# Compare-and-swap steps grow with the square of a window's width.
+_WIDEST_NETWORK = 21
+
+
+def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    a, b = lift(in1), lift(in2)
+    if a.ndim != 1 or b.ndim != 1 or a.size < b.size or method not in ("auto", "direct"):
+        return NotImplemented
+    if method == "auto":
+        # SciPy may choose the FFT, which spreads a NaN, and in choosing converts to int.
+        blanks = (np.zeros(x.size, x.dtype) for x in (a, b))
+        chosen = sys.modules["scipy.signal"].choose_conv_method(*blanks, mode)
+        if chosen != "direct" or a.dtype.kind != b.dtype.kind:
+            finite = np.isfinite(a).all() & np.isfinite(b).all()
+            require(finite, "passes NaN or infinity to scipy.signal; try np.convolve")
+    return func(a, b, mode)
+
+
+rule("scipy.signal:convolve")(partial(_direct, np.convolve))
+rule("scipy.signal:correlate")(partial(_direct, np.correlate))
+
+
+def _middle(values: list[Value]) -> Value:
+    """The elementwise median: drop the largest value until the middle one is the largest."""
+    dtype = values[0].dtype
+    for _ in range(len(values) // 2 + 1):
+        largest, *others = values
+        values = []
+        for other in others:
+            values.append(elementwise(np.minimum, largest, other, dtype=dtype))
+            largest = elementwise(np.maximum, largest, other, dtype=dtype)
+    return largest
+
+
+@rule("scipy.signal:medfilt")
+def _medfilt(volume: Any, kernel_size: Any = None) -> Any:
+    (x,) = paired(volume)
+    (width,) = map(operator.index, np.ravel(3 if kernel_size is None else reveal(kernel_size)))
+    if width % 2 == 0 or not 0 < width <= x.size or x.dtype.kind == "b":
+        return NotImplemented
+    require(x == x, "takes a running median over NaN")
+    padded = lift(np.pad(x, width // 2))
+    if width <= _WIDEST_NETWORK:
+        return array_of(_middle([section(padded.value, start, x.size) for start in range(width)]))
+    medfilt = sys.modules["scipy.signal"].medfilt
+
+    def end_to_end(lanes: Any) -> Any:
+        return medfilt(lanes.ravel(), width).reshape(lanes.shape)[..., width // 2 : -(width // 2)]
+
+    return call_batched(medfilt, [padded], end_to_end, end_to_end)
+
+
+@rule("scipy.signal:find_peaks")
+def _find_peaks(x: Any, height: Any = None) -> Any:
+    x = paired(x)[0].astype(FLOAT)
+    if x.size < 3 or np.ndim(height):
+        return NotImplemented
+    # A peak is a rise, any level stretch and a fall. It lies in the middle of that stretch.
+    steps = np.arange(1, x.size)
+    rises, changes = x[1:] > x[:-1], x[1:] != x[:-1]
+    level_since = np.maximum.accumulate(np.where(changes, 2 * steps + rises, 0))[:-1]
+    is_peak = (x[2:] < x[1:-1]) & (level_since & 1 == 1)
+    if height is not None:
+        is_peak &= x[1:-1] >= height
+    places = compressed(((level_since >> 1) + steps[:-1]) >> 1, is_peak)
+    return places, {} if height is None else {"peak_heights": compressed(x[1:-1], is_peak)}
+
+
+def _local_extrema(comparator: Any, data: Any, axis: int = 0, order: int = 1) -> Any:
+    (x,) = paired(data)
+    if axis not in (0, -1) or order < 1:
+        return NotImplemented
+    padded, found = np.pad(x, order, "edge"), lift(np.ones(x.size, bool))
+    for start in range(2 * order + 1):
+        if start != order:
+            found &= comparator(x, padded[start : start + x.size])
+    return np.nonzero(found)
+
+
+rule("scipy.signal:argrelmax")(partial(_local_extrema, np.greater))
+rule("scipy.signal:argrelmin")(partial(_local_extrema, np.less))
+
+
+@rule("scipy.signal:argrelextrema")
+def _argrelextrema(data: Any, comparator: Any, axis: int = 0, order: int = 1) -> Any:
+    return _local_extrema(comparator, data, axis, order)

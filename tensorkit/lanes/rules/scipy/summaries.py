@@ -1,0 +1,202 @@
+"""The commonest functions of `scipy.stats`, and Python's `statistics`, from fused steps.
+
+A lane that SciPy treats specially, such as a constant one, is left to the batched rule, and so to
+SciPy itself.
+"""
+
+import math
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.rules.numpy.ordering import order_statistics
+from tensorkit.lanes.rules.operands import paired
+from tensorkit.lanes.rules.python.numbers import as_python
+from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.library import real_type, reveal
+from tensorkit.lanes.tracer.table import apply, rule
+from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable, quietly
+from tensorkit.lanes.tracer.values import Record, lift
+from tensorkit.lanes.tracer.vectors import FLOAT
+
+
+def _special() -> Any:
+    return sys.modules["scipy.special"]
+
+
+def _samples(*operands: Any, axis: Any = 0) -> list[Any]:
+    if axis not in (0, -1, None):
+        raise Untraceable("asks for an axis that a vector does not have")
+    return [x if x.dtype.kind == "f" else x.astype(FLOAT) for x in paired(*operands)]
+
+
+def _refuse_booleans(a: Any) -> None:
+    if lift(a).dtype.kind == "b":  # What SciPy makes of them changes from version to version.
+        raise NeedsPython("takes a higher moment of booleans; convert them to floats")
+
+
+def _centred(x: Any) -> tuple[Any, Any, Any]:
+    """The mean, the deviations and their mean square, for lanes with a finite, clear spread."""
+    limits = np.finfo(x.dtype)
+    with quietly():
+        mean = x.mean()
+        deviations = x - mean
+        variance = np.square(deviations).mean()
+        least = np.square(mean * limits.eps**0.7) + limits.tiny**0.4
+        if not (variance > least) & (variance < limits.max**0.4):
+            raise Untraceable("has a lane without a clear spread")
+    return mean, deviations, variance
+
+
+@rule("scipy.stats:zscore", ragged=True)
+def _zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Any:
+    (x,) = _samples(a, axis=axis)
+    _, deviations, variance = _centred(x)
+    if not x.size > ddof:
+        return NotImplemented
+    return deviations / np.sqrt(variance * (x.size / (x.size - ddof)) if ddof else variance)
+
+
+@rule("scipy.stats:skew", ragged=True)
+def _skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
+    _refuse_booleans(a)
+    if not bias:
+        return NotImplemented
+    _, deviations, variance = _centred(*_samples(a, axis=axis))
+    return (np.square(deviations) * deviations).mean() / (variance * np.sqrt(variance))
+
+
+@rule("scipy.stats:kurtosis", ragged=True)
+def _kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> Any:
+    _refuse_booleans(a)
+    if not bias:
+        return NotImplemented
+    _, deviations, variance = _centred(*_samples(a, axis=axis))
+    return np.square(np.square(deviations)).mean() / np.square(variance) - 3 * bool(fisher)
+
+
+@rule("scipy.stats:entropy", ragged=True)
+def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Any:
+    samples = _samples(pk, axis=axis) if qk is None else _samples(pk, qk, axis=axis)
+    if len({x.dtype for x in samples}) > 1 or (base is not None and not 0 < reveal(base) != 1):
+        return NotImplemented
+    with quietly():
+        p, *q = (x / x.sum() for x in samples)
+        if q:
+            terms = _special().rel_entr(p, *q)
+        else:
+            terms = np.where(p > 0, -p * np.log(p), np.where(p < 0, -np.inf, p))
+        total = terms.sum()
+    return total if base is None else total / math.log(reveal(base))
+
+
+def _two_sided_p(r: Any, count: Any) -> Any:
+    """The chance that unrelated normal samples correlate as strongly."""
+    half = count / 2 - 1
+    return np.minimum(2 * _special().betainc(half, half, (1 - abs(r)) / 2), 1.0)
+
+
+def _correlation(x: Any, y: Any) -> tuple[Any, Any, Any]:
+    """Pearson's r, and what `_centred` gives for each vector."""
+    x, y = _samples(x, y)
+    if not (x.size > 2 and x.dtype == y.dtype == FLOAT):
+        raise Untraceable("correlates few numbers, or in single precision")
+    of_x, of_y = _centred(x), _centred(y)
+    r = (of_x[1] * of_y[1]).mean() / np.sqrt(of_x[2] * of_y[2])
+    return np.clip(r, -1.0, 1.0), of_x, of_y
+
+
+@rule("scipy.stats:pearsonr", ragged=True)
+def _pearsonr(x: Any, y: Any) -> Any:
+    r, (_, deviations, _), _ = _correlation(x, y)
+    items = r, _two_sided_p(r, deviations.size)
+    return Record.named(("statistic", "pvalue"), items, correlation=r)
+
+
+@rule("scipy.stats:spearmanr")
+def _spearmanr(a: Any, b: Any) -> Any:
+    ranks = (apply(sys.modules["scipy.stats"].rankdata, x).astype(FLOAT) for x in paired(a, b))
+    return _pearsonr(*ranks)
+
+
+@rule("scipy.stats:linregress", ragged=True)
+def _linregress(x: Any, y: Any) -> Any:
+    x, y = (each.astype(FLOAT) if each.dtype.kind != "f" else each for each in paired(x, y))
+    r, (x_mean, deviations, x_variance), (y_mean, _, y_variance) = _correlation(x, y)
+    slope = r * np.sqrt(y_variance / x_variance)
+    error = np.sqrt((1 - r * r) * y_variance / x_variance / (deviations.size - 2))
+    return Record.named(
+        ("slope", "intercept", "rvalue", "pvalue", "stderr"),
+        (slope, y_mean - slope * x_mean, r, _two_sided_p(r, deviations.size), error),
+        intercept_stderr=error * np.sqrt(x_variance + x_mean * x_mean),
+    )
+
+
+@rule("scipy.stats:percentileofscore")
+def _percentileofscore(a: Any, score: Any, kind: str = "rank") -> Any:
+    (a,), score = paired(a), lift(score)
+    if score.shape:
+        return NotImplemented
+    below, up_to = (a < score).sum(), (a <= score).sum()
+    doubled = {
+        "rank": below + up_to + (below < up_to),
+        "strict": 2 * below,
+        "weak": 2 * up_to,
+        "mean": below + up_to,
+    }[kind]
+    return np.where((a == a).all() & (score == score), doubled * (50.0 / a.size), np.nan)[()]
+
+
+@rule("scipy.stats:scoreatpercentile")
+def _scoreatpercentile(a: Any, per: Any) -> Any:
+    (a,), per = paired(a), reveal(per)
+    if np.ndim(per) or not 0 <= per <= 100:
+        return NotImplemented
+    place = per / 100 * (a.size - 1)
+    below = int(place)
+    weights = np.ones(1) if below == place else np.array([below + 1 - place, place - below])
+    return (order_statistics(a, below + np.arange(weights.size)) * weights).sum() / weights.sum()
+
+
+def _python_floats(data: Any) -> Any:
+    """`statistics` computes exactly, and converts back to the type of the items."""
+    if type(data) is list and data and all(real_type(item) is float for item in data):
+        return lift(data)
+    if real_type(data) is not np.ndarray or data.dtype != FLOAT or data.ndim != 1:
+        raise Untraceable("calls `statistics` on something other than floats; use NumPy")
+    return data
+
+
+def _moment(name: str, ddof: int, data: Any) -> Any:
+    x = _python_floats(data)
+    require(np.isfinite(x).all() & (x.size > ddof), "calls `statistics` on NaN or too few numbers")
+    with quietly():
+        mean = apply(math.fsum, x) / x.size
+        if name == "mean":
+            result = lift(mean)
+        else:
+            variance = (x - x[0]).var(ddof=ddof)
+            require(np.isfinite(variance), "overflows in `statistics`")
+            result = np.sqrt(variance) if name == "std" else variance
+    return as_python(result) if type(data) is list or name == "std" else result.astype(FLOAT)
+
+
+for _name, _kind, _ddof in (
+    ("mean", "mean", 0), ("variance", "var", 1), ("pvariance", "var", 0), ("stdev", "std", 1),
+    ("pstdev", "std", 0),
+):  # fmt: skip
+    rule(f"statistics:{_name}")(partial(_moment, _kind, _ddof))
+
+
+@rule("statistics:fmean")
+def _fmean(data: Any) -> Any:
+    return apply(math.fsum, data) / len(data)
+
+
+@rule("statistics:median")
+def _median(data: Any) -> Any:
+    ordered = apply(sorted, data)
+    half = len(ordered) // 2
+    return ordered[half] if len(ordered) % 2 else (ordered[half - 1] + ordered[half]) / 2

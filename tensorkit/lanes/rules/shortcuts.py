@@ -1,0 +1,92 @@
+"""The commonest steps, at a fraction of the cost of their rules: a first call pays for its trace.
+
+A shortcut adds the very nodes that the rule would, or returns `NotImplemented`.
+"""
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import DType
+from tensorkit.lanes.graph import float_errors
+from tensorkit.lanes.graph.nodes import Node
+from tensorkit.lanes.graph.primitives import UFUNC
+from tensorkit.lanes.rules.numpy.elementwise import OPERATORS, OVERFLOWING, loop_dtypes
+from tensorkit.lanes.tracer.storage import Storage
+from tensorkit.lanes.tracer.table import SHORTCUTS
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace
+from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
+from tensorkit.lanes.tracer.vectors import FLOAT, cast
+
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_ON_PYTHON_FLOATS = (np.add, np.subtract, np.multiply, np.negative, np.absolute, *_COMPARISONS)
+_SMALL = 2**31
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _plain_loop(ufunc: np.ufunc, is_operator: bool, is_scalar: bool, *kinds: Any) -> Any:
+    """The dtypes of the ufunc's loop, unless the call needs more than that loop."""
+    if all(isinstance(kind, type) for kind in kinds):
+        if not (is_operator and ufunc in _ON_PYTHON_FLOATS):
+            return None
+    try:
+        loop: tuple[DType, ...] = loop_dtypes(ufunc, kinds, None)
+    except (TypeError, Untraceable):
+        return None
+    may_overflow = is_operator and is_scalar and ufunc in OVERFLOWING and loop[-1].kind in "iu"
+    return None if may_overflow else loop
+
+
+def _step(ufunc: np.ufunc, is_operator: bool, *operands: Any) -> Any:
+    kinds: list[Any] = []
+    shape, length, varies, python = (), 1, False, is_operator
+    for x in operands:
+        kind = type(x)
+        if kind is TracedScalar:
+            value = x.value
+            if x.python and value.dtype != FLOAT:
+                return NotImplemented
+            kinds.append(float if x.python else value.dtype)
+            varies, python = varies or value.constant is None, python and x.python
+        elif kind is TracedArray:
+            if shape not in ((), x.shape):
+                return NotImplemented
+            value, shape, python = x.value, x.shape, False
+            kinds.append(value.dtype)
+            varies, length = varies or value.constant is None, value.length
+        elif kind is float or (kind is int and -_SMALL < x < _SMALL):
+            kinds.append(kind)
+        else:
+            return NotImplemented
+    if not varies or len(kinds) != ufunc.nin:
+        return NotImplemented
+    loop = _plain_loop(ufunc, is_operator, not shape, *kinds)
+    if loop is None:
+        return NotImplemented
+    trace = current_trace()
+    args = [
+        trace.index_of_number(x, dtype)
+        if type(x) in (int, float)
+        else trace.index_of(cast(x.value, dtype))
+        for x, dtype in zip(operands, loop, strict=False)
+    ]
+    quiet = float_errors.ALL if python else trace.quiet
+    result = trace.add(Node(UFUNC, tuple(args), (ufunc, 0), loop[-1], length, quiet))
+    return TracedArray(Storage(result), shape) if shape else TracedScalar(result, python)
+
+
+def _has_one_plain_result(ufunc: Any) -> bool:
+    return (
+        type(ufunc) is np.ufunc
+        and ufunc.nout == 1
+        and not ufunc.signature
+        and ufunc is not np.power
+    )
+
+
+for _ufunc in filter(_has_one_plain_result, vars(np).values()):
+    SHORTCUTS[_ufunc] = partial(_step, _ufunc, False)
+for _operator, _ufunc in OPERATORS.items():
+    if _has_one_plain_result(_ufunc):
+        SHORTCUTS[_operator] = partial(_step, _ufunc, True)

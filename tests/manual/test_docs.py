@@ -1,0 +1,53 @@
+"""The examples in the docstrings and the manual run, and the manual's links lead somewhere."""
+
+import doctest
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorkit as tk
+from tensorkit._core import threads
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def restore_thread_count(monkeypatch):
+    monkeypatch.setattr(threads, "_chosen", threads._chosen)
+
+
+def test_dir_shows_the_public_names_and_the_manual_has_each():
+    assert dir(tk) == sorted([*tk.__all__, "__version__"])
+    manual = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    assert not set(tk.__all__) - manual
+
+
+@pytest.mark.parametrize("name", tk.__all__)
+def test_a_public_name_has_an_example_that_runs(name):
+    public = getattr(tk, name)
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    for owner in getattr(public, "__mro__", [public]):  # Methods may be inherited.
+        if owner.__module__.startswith("tensorkit"):
+            for test in doctest.DocTestFinder().find(owner, name, False, {"np": np, "tk": tk}):
+                runner.run(test)
+    assert runner.tries and not runner.failures
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(), {"np": np, "tk": tk}
+    for package in re.findall(r"^import (dask|xarray)", text, re.M):
+        pytest.importorskip(package)
+    for block in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
+        if block.startswith(">>>"):
+            test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
+            test.globs = names
+            assert not doctest.DocTestRunner().run(test, clear_globs=False).failed
+        else:
+            exec(compile(block, str(page), "exec"), names)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
