@@ -11,7 +11,7 @@ import pytest
 from workloads import DTYPES, LAYOUTS, describe, positive_data
 
 import tensorkit as tk
-from tensorkit.lanes.driver import reuse
+from tensorkit._core import caches
 
 
 def lane_functions(xp, query):
@@ -188,7 +188,7 @@ COPIERS = ThreadPoolExecutor(tk.get_num_threads())
 
 
 def apply_with_tracing(*args):
-    reuse.forget()
+    caches.forget_all()
     return tk.apply_along_axis(*args)
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.lane_corpus import CASES
 
 import tensorkit as tk
-from tensorkit.lanes.driver import reuse
+from tensorkit._core import caches
 
 SECONDS = 0.1
 APPLY = {"tensorkit": tk.apply_along_axis, "NumPy": np.apply_along_axis}
@@ -21,7 +21,7 @@ def prepared(apply, case, lanes):
     data = case.make(np.random.default_rng(0), lanes)
 
     def call():
-        reuse.forget()  # Every call pays for its traces.
+        caches.forget_all()  # Every call pays for its traces.
         return apply(case.func, case.axis, data, *case.args, **case.kwargs)
 
     return call

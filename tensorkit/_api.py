@@ -1,10 +1,10 @@
 """The whole public interface. The subpackages are private."""
 
 import tensorkit.interop  # noqa: F401 (registers its handlers)
+from tensorkit._core.caches import empty_cache
 from tensorkit._core.config import show_config
 from tensorkit._core.options import options
 from tensorkit._core.threads import get_num_threads, set_num_threads
-from tensorkit._kernels.memory import empty_cache
 from tensorkit.ops.apply import Plan, apply_along_axis, dim_apply2, dim_apply3, explain, map_lanes
 from tensorkit.ops.conv import conv2d, conv_transpose2d
 from tensorkit.ops.elementwise import add, divide, exp, log, multiply, relu, sigmoid, subtract, tanh

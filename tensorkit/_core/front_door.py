@@ -8,12 +8,12 @@ calls the operation again, and wraps the result.
 import inspect
 import pkgutil
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
+from tensorkit._core.caches import cached
 from tensorkit._core.options import current_options
-from tensorkit._core.threads import get_num_threads
-from tensorkit._kernels.door import cached_by_layout, door
+from tensorkit._kernels.dispatch import dispatcher
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -46,7 +46,7 @@ def _registration(kind: type) -> tuple[int, str] | None:
     return None
 
 
-_load = cache(pkgutil.resolve_name)
+_load = cached()(pkgutil.resolve_name)
 
 
 def _find_handler(values: tuple[Any, ...]) -> Handler | None:
@@ -81,21 +81,11 @@ def dispatched(
         handler = _find_handler((*args, *kwargs.values()))
         return handler(operation, args, kwargs) if handler else func(*args, **kwargs)
 
-    operation: Callable[_P, _R] = door(func, _plain_types, route, small, few, current_options)
+    operation: Callable[_P, _R] = dispatcher(func, _plain_types, route, small, few, current_options)
     return wraps(func)(operation)
 
 
-def per_layout(plan: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Cache `plan`, whose first argument is a list of arrays, by how those lie in memory.
-
-    Its result may depend on their types, dtypes, shapes, strides and alignment, on the other
-    arguments, the current options and the thread count. It must neither read the arrays nor refer
-    to them.
-    """
-    return cached_by_layout(plan, current_options, get_num_threads)
-
-
-_signature = cache(inspect.signature)
+_signature = cached()(inspect.signature)
 
 
 def bind(

@@ -2,8 +2,8 @@
 
 import math
 import os
-from functools import cache
 
+from tensorkit._core.caches import cached
 from tensorkit._core.options import checked_thread_count, current_options
 from tensorkit._kernels import runtime
 
@@ -32,7 +32,7 @@ def _cgroup_setting(name: str) -> list[str]:
         return []
 
 
-@cache
+@cached()
 def _cpu_quota() -> float:
     """How many CPUs' worth of time the container allows, under cgroup v2 or v1."""
     version_1 = _cgroup_setting("cpu/cpu.cfs_quota_us") + _cgroup_setting("cpu/cpu.cfs_period_us")

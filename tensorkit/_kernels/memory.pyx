@@ -224,14 +224,5 @@ def cached_bytes():
 
 
 def empty_cache():
-    """Return the cache of freed buffers to the system.
-
-    The cache holds at most 512 MiB, in at most 64 buffers.
-
-    Examples
-    --------
-    >>> tk.ones((1000, 1000)).shape  # Its memory is kept for the next result of that size.
-    (1000, 1000)
-    >>> tk.empty_cache()
-    """
+    """Return the cache of freed buffers to the system."""
     _empty_cache()

@@ -3,7 +3,7 @@
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, has_kernel
+from tensorkit._core.caches import cached
 from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
@@ -30,7 +31,7 @@ _WRITTEN = {
 _PLAIN = frozenset({int, float, bool, str, slice, type(None)})
 
 
-@cache
+@cached()
 def _written_parameter(func: Callable[..., Any], name: str) -> tuple[str, int | None]:
     """Its name, and its position if it can be given by position."""
     written = _WRITTEN.get(name, "out")

@@ -13,7 +13,7 @@ from tensorkit._core.arrays import KERNEL_DTYPES, Array, DType, native
 from tensorkit._core.devices import moved, on_gpu
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
-from tensorkit._kernels import tensor as kernels
+from tensorkit._kernels.fill import fill as fill_bytes
 
 Shape: TypeAlias = tuple[int, ...]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -89,7 +89,7 @@ def fill(array: Array, value: Any) -> None:
         return
     item = np.empty((), array.dtype)
     item[...] = value
-    kernels.fill(array.ravel("K").view(np.uint8), item.tobytes(), threads_for(array.nbytes // 4))
+    fill_bytes(array.ravel("K").view(np.uint8), item.tobytes(), threads_for(array.nbytes // 4))
 
 
 def assign(array: Array, key: Any, values: Any) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import Array
 from tensorkit._core.devices import check_one_device, device_of, is_array, moved, on_gpu
 from tensorkit._kernels import memory
-from tensorkit._kernels.tensor import BufferExporter
+from tensorkit._kernels.buffers import BufferExporter
 from tensorkit.autograd import layout
 from tensorkit.autograd.tape import Node, NodePullback, Source, is_recording, leaf_gradients
 from tensorkit.autograd.versions import FOREIGN, Saved, Storage

@@ -13,7 +13,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.devices import on_gpu
 from tensorkit._core.threads import threads_for
-from tensorkit._kernels.tensor import hash_bytes
+from tensorkit._kernels.buffers import hash_bytes
 
 _LARGEST_KEPT_WHOLE = 1024  # In bytes.
 

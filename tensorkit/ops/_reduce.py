@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array
-from tensorkit._core.front_door import per_layout
+from tensorkit._core.plans import per_layout
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.rules.numpy import nans
 from tensorkit.lanes.rules.numpy.reductions import degrees_lost

@@ -21,7 +21,7 @@ from tensorkit._core.windows import (
     new_result,
     pair,
 )
-from tensorkit._kernels.gemm import convolve, correlate
+from tensorkit._kernels.conv import convolve, correlate
 from tensorkit.ops.linalg import accumulator, matmul
 from tensorkit.ops.patches import fold, im2row
 

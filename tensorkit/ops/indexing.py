@@ -19,7 +19,8 @@ from tensorkit._core.arrays import (
     overlap,
     overlaps_itself,
 )
-from tensorkit._core.front_door import front_door, per_layout
+from tensorkit._core.front_door import front_door
+from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
 from tensorkit._kernels.lanes import report_float_errors, routines
 from tensorkit.lanes.driver.named import run_named

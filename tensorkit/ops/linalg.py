@@ -1,6 +1,5 @@
 """Matrix products."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tensorkit._core.arrays import (
     overlap,
     overlaps_itself,
 )
+from tensorkit._core.caches import cached
 from tensorkit._core.front_door import front_door
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
@@ -27,7 +27,7 @@ __all__ = ["gemm", "matmul"]
 _NUMBER_DTYPES = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind != "b")
 
 
-@cache
+@cached()
 def accumulator(dtype: DType) -> DType:
     """The type in which the kernels add up a result of `dtype`."""
     return np.dtype(f"{'f' if dtype.kind == 'f' else 'u'}{max(dtype.itemsize, 4)}")

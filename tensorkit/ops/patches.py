@@ -15,8 +15,9 @@ from tensorkit._core.windows import (
     pair,
     run_in_bands,
 )
-from tensorkit._kernels import memory, patches
-from tensorkit._kernels.gemm import copy_pixels
+from tensorkit._kernels import conv as kernels
+from tensorkit._kernels import memory
+from tensorkit._kernels.conv import copy_pixels
 
 __all__ = ["col2im", "im2col", "im2row"]
 
@@ -68,7 +69,7 @@ def im2col(
     out = new_result((n,) * batched + (channels * window.taps, height * width), images.dtype)
     if out.size:
         planes = _bits(out).reshape(n, channels, *window.kernel, height, width)
-        run_in_bands(patches.im2col, n * channels, height, out.size, _bits(images), planes, window)
+        run_in_bands(kernels.im2col, n * channels, height, out.size, _bits(images), planes, window)
     return out
 
 
@@ -107,7 +108,7 @@ def im2row(
     if out.size and window.taps == 1 and out.itemsize >= 4:
         copy_pixels(_bits(images), rows.transpose(0, 3, 1, 2), window, threads_for)
     elif out.size:
-        run_in_bands(patches.im2row, n, height, out.size, _bits(images), rows, window)
+        run_in_bands(kernels.im2row, n, height, out.size, _bits(images), rows, window)
     return out
 
 
@@ -115,7 +116,7 @@ def fold(planes: Array, images: Array, window: Window) -> None:
     """Fill `images` with the sums of `planes`, of shape (N, C, KH, KW, OH, OW)."""
     n, channels, height, _ = images.shape
     work = planes.size + images.size
-    run_in_bands(patches.col2im, n * channels, height, work, planes, images, window)
+    run_in_bands(kernels.col2im, n * channels, height, work, planes, images, window)
 
 
 @front_door

@@ -15,8 +15,9 @@ from tensorkit._core.windows import (
     run_in_bands,
     run_in_slices,
 )
-from tensorkit._kernels import memory, patches
-from tensorkit._kernels.gemm import try_pool
+from tensorkit._kernels import conv as kernels
+from tensorkit._kernels import memory
+from tensorkit._kernels.conv import try_pool
 from tensorkit.ops.reductions import mean
 
 __all__ = ["avg_pool2d", "max_pool2d"]
@@ -84,7 +85,7 @@ def _pool_by_rows(images: Array, out: Array, window: Window, average: bool) -> N
     source = _widened(images)
     target = out if source.dtype == out.dtype else memory.empty(out.shape, source.dtype)
     work = n * channels * height * (images.shape[3] * window.kernel[0] + width * window.kernel[1])
-    run_in_bands(patches.pool, n * channels, height, work, source, target, average, window)
+    run_in_bands(kernels.pool, n * channels, height, work, source, target, average, window)
     if target is not out:
         out[...] = target
 
@@ -161,7 +162,7 @@ def max_pool2d_gradient(
     grad = _checked_gradient(grad, x.shape, window).astype(images.dtype, copy=False)
     out = memory.empty(images.shape, images.dtype)
     n_planes, work = out.shape[0] * out.shape[1], out.size + 4 * grad.size * window.taps
-    run_in_slices(patches.max_pool_gradient, n_planes, work, grad, images, out, window)
+    run_in_slices(kernels.max_pool_gradient, n_planes, work, grad, images, out, window)
     return out.reshape(x.shape)
 
 
@@ -178,5 +179,5 @@ def avg_pool2d_gradient(
     grad = _checked_gradient(grad, input_shape, window)
     out = memory.empty((*grad.shape[:2], *input_shape[-2:]), grad.dtype)
     n_planes, work = out.shape[0] * out.shape[1], out.size + grad.size * window.taps
-    run_in_slices(patches.avg_pool_gradient, n_planes, work, grad, out, window)
+    run_in_slices(kernels.avg_pool_gradient, n_planes, work, grad, out, window)
     return out.reshape(input_shape)

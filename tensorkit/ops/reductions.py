@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, as_array
-from tensorkit._core.front_door import front_door_or, per_layout
+from tensorkit._core.front_door import front_door_or
+from tensorkit._core.plans import per_layout
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import (

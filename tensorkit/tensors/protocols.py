@@ -3,11 +3,11 @@
 import inspect
 from collections import deque
 from collections.abc import Callable, Collection
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from tensorkit._core.caches import cached
 from tensorkit._core.front_door import Operation, operations
 from tensorkit.autograd.dispatch import Call, call
 from tensorkit.autograd.lane_gradients import DIFFERENTIATED, differentiate_lanes
@@ -34,7 +34,7 @@ def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[s
     return invocation.run()
 
 
-@cache
+@cached()
 def _name_of(func: Callable[..., Any]) -> str:
     """The name of a function's rule and kernel. Namesakes in other modules have none."""
     name = func.__name__
@@ -45,7 +45,7 @@ def _name_of(func: Callable[..., Any]) -> str:
     return f"{getattr(func, '__module__', None) or 'ufunc'}.{name}"
 
 
-@cache
+@cached()
 def _accepts(operation: Operation, n_args: int, keywords: tuple[str, ...]) -> bool:
     try:
         inspect.signature(operation).bind(*range(n_args), **dict.fromkeys(keywords))
@@ -59,12 +59,12 @@ def _our_version(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Op
     return operation if operation and _accepts(operation, len(args), tuple(kwargs)) else None
 
 
-@cache
+@cached()
 def _is_sparse(kind: type) -> bool:
     return kind.__module__.startswith("scipy.sparse")
 
 
-@cache
+@cached()
 def _is_another_library(kind: type) -> bool:
     is_ours = issubclass(kind, Variable | np.ndarray) or kind.__module__ == "cupy"
     return not is_ours and hasattr(kind, "__array_ufunc__")

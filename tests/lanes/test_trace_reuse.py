@@ -15,7 +15,8 @@ from support import normal, same
 from support.lane_support import assert_like_numpy
 
 import tensorkit as tk
-from tensorkit.lanes.driver import call, reuse
+from tensorkit._core import caches
+from tensorkit.lanes.driver import call
 
 X = normal(300, 4)
 
@@ -25,7 +26,7 @@ def traces(monkeypatch):
     """Grows by one for each trace."""
     made, record = [], call.record
     monkeypatch.setattr(call, "record", lambda *a, **k: made.append(1) or record(*a, **k))
-    reuse.forget()
+    caches.forget_all()
     return made
 
 
@@ -175,7 +176,7 @@ def test_a_change_during_a_trace_is_not_kept(monkeypatch):
 
         return record(changed_first, *args, **kwargs)
 
-    reuse.forget()
+    caches.forget_all()
     with monkeypatch.context() as patch:
         patch.setattr(call, "record", interrupted)
         tk.apply_along_axis(scope["f"], 1, X)

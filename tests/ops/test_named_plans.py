@@ -7,7 +7,7 @@ import pytest
 from support import ints, normal, same
 
 import tensorkit as tk
-from tensorkit._core.front_door import per_layout
+from tensorkit._core.plans import per_layout
 
 
 @pytest.fixture(autouse=True)

@@ -235,7 +235,7 @@ def test_a_refused_buffer_leaks_nothing():
 
 
 def test_a_cython_memoryview_takes_a_tensor():
-    from tensorkit._kernels.tensor import fill
+    from tensorkit._kernels.fill import fill
 
     t = tk.zeros(3, "u1")
     fill(t, b"\5", 1)

@@ -6,12 +6,13 @@ The new graph computes the forward values again, which in cache is cheaper than 
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.caches import cached
 from tensorkit.autograd.lane_gradients import steps
 from tensorkit.autograd.lane_gradients.steps import Vector, maker_of, stretched, zeros
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
@@ -150,7 +151,7 @@ class _Sweep:
             self.terms[arg].append(_adjoint(grad.astype(source.dtype), used))
 
 
-@lru_cache(maxsize=64)
+@cached(64)
 def backward_of(
     graph: Graph, given: tuple[DType | None, ...], wanted: tuple[int, ...], shared: tuple[int, ...]
 ) -> Backward:

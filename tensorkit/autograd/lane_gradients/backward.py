@@ -5,12 +5,12 @@ As in the engines, an operand is either lanes or a 1-D vector that every lane sh
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType, native
+from tensorkit._core.caches import cached
 from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
 from tensorkit.autograd.lane_gradients.adjoints import Backward, backward_of
@@ -33,7 +33,7 @@ def _execute(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> 
     return execute(graph, operands, outs, fuse=current_options().engine != "batched")
 
 
-@lru_cache(maxsize=256)
+@cached()
 def _split(graph: Graph, is_shared: tuple[bool, ...]) -> tuple[Graph, Graph]:
     shared: list[bool] = []
     for node in graph.nodes:
@@ -129,7 +129,7 @@ def _outputs(
     return found
 
 
-@lru_cache(maxsize=256)
+@cached()
 def _keeping(graph: Graph, outputs: tuple[int, ...]) -> Graph:
     return Graph(graph.nodes, (graph.outputs[number] for number in outputs))
 

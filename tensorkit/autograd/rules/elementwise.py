@@ -7,12 +7,13 @@ and then by name what it needs of the result `y` and the operands `x1` (or `x`),
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, has_kernel
+from tensorkit._core.caches import cached
 from tensorkit.autograd.rules.axes import FEW_TO_FUSE, quotient_or_zero
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.tracer.trace import Untraceable
@@ -157,7 +158,7 @@ FORMULAS: dict[str, tuple[Formula, ...]] = {
 }
 
 
-@cache
+@cached()
 def _needs(formula: Formula) -> list[int]:
     code = formula.__code__
     return [_POSITIONS[name] for name in code.co_varnames[1 : code.co_argcount]]

@@ -75,13 +75,13 @@ class LaneCall:
     ) -> Recording:
         """A trace of the function on one lane. Any exception means that it cannot be traced."""
         self._recordings += 1
-        if self._recordings > reuse.TRACES_PER_SHELF:  # It has more paths than could be kept.
+        if self._recordings > reuse.TRACES_PER_KEY:  # It has more paths than could be kept.
             return self._trace(number, results, most_nodes, depth, Gate(self.capture))
         func = self.func
         root = func, tuple(self.args), self.kwargs
         code = func.__code__ if type(func) is FunctionType else func
         kinds = [(type(x), x.dtype, x.shape[-1], x.flags.writeable) for x in self.lanes]
-        traces = reuse.shelf((type(self), id(code), results, depth, *kinds))
+        traces = reuse.recent_traces((type(self), id(code), results, depth, *kinds))
         for kept in tuple(traces):  # Another thread may add one.
             recording, captured = kept.recording, kept.captured(root)
             if captured is None or len(recording.graph.nodes) > most_nodes:

@@ -5,14 +5,14 @@ Each is traced once per dtype, length and parameters, and planned once per layou
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
-from tensorkit._core.front_door import per_layout
+from tensorkit._core.caches import cached
 from tensorkit._core.options import current_options
+from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines.execute import plan
 from tensorkit.lanes.engines.layout import as_lanes, flat_lanes, new_result
@@ -21,7 +21,7 @@ from tensorkit.lanes.tracer.recording import Recording, record
 from tensorkit.lanes.tracer.trace import Untraceable
 
 
-@lru_cache(maxsize=1024, typed=True)
+@cached(1024)
 def recorded(
     func: Callable[..., Any], lanes: tuple[tuple[DType, int], ...], *params: Hashable
 ) -> Recording:

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.engines.layout import flat_lanes, new_result, stacked_view
 from tensorkit.lanes.graph.float_errors import warn
 
 Spec = tuple[tuple[int, ...], DType]
 
-_can_cast = lru_cache(maxsize=256)(np.can_cast)
+_can_cast = cached(SMALL_ENTRIES)(np.can_cast)
 
 
 def _unstacked(stacked: Array, axis: int, lane_ndim: int) -> Array:

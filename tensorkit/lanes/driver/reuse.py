@@ -7,19 +7,19 @@ a few settings, and by the branches that the traced lane takes. All four are che
 from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.caches import cached
 from tensorkit.lanes.engines.execute import execute
 from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.reads import MOST_BYTES, Entry, Reads, read_again
 from tensorkit.lanes.tracer.recording import Recording
 
-_MOST_SHELVES = 32
-TRACES_PER_SHELF = 4
+_MOST_KEYS = 32
+TRACES_PER_KEY = 4
 
 
 class Kept(NamedTuple):
@@ -43,17 +43,14 @@ class Kept(NamedTuple):
         return bool(holds[0, 0])
 
 
-@lru_cache(maxsize=_MOST_SHELVES)
-def shelf(key: Hashable) -> deque[Kept]:
+@cached(_MOST_KEYS)
+def recent_traces(key: Hashable) -> deque[Kept]:
     """The latest traces under a key, newest first. The key need not tell functions apart."""
-    return deque(maxlen=TRACES_PER_SHELF)
-
-
-forget = shelf.cache_clear
+    return deque(maxlen=TRACES_PER_KEY)
 
 
 def keep(traces: deque[Kept], recording: Recording, reads: Reads) -> None:
-    """Put a trace on its shelf, if it is small and all that it depends on is known."""
+    """Add a trace to the recent ones, if it is small and all that it depends on is known."""
     if recording.settings is None or not reads.is_exact():
         return
     if sum([constant.nbytes for constant in recording.constants]) > MOST_BYTES:

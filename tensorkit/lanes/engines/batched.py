@@ -4,12 +4,12 @@ Stretches of nodes that have instructions run fused, between the calls.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, behaved
+from tensorkit._core.caches import cached
 from tensorkit._core.progress import advance
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines import fused
@@ -31,7 +31,7 @@ class _Step(NamedTuple):
     expired: list[int]  # Values that no later step reads.
 
 
-@lru_cache(maxsize=256)
+@cached()
 def _schedule(graph: Graph, fuse: bool) -> list[_Step]:
     # Fused nodes take the earliest odd level, and the others the earliest even one.
     levels: list[int] = []

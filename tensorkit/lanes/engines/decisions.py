@@ -1,10 +1,10 @@
 """Where the last bit of exp, log or tanh can change a comparison, an index or a whole number."""
 
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
+from tensorkit._core.caches import cached
 from tensorkit.lanes.engines.instructions import APPROXIMATE, borrow_ufunc, instruction
 from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.graph.primitives import UFUNC
@@ -15,7 +15,7 @@ _BORROWED_UFUNC = replace(UFUNC, name="borrowed_ufunc")
 instruction(_BORROWED_UFUNC)(borrow_ufunc)
 
 
-@lru_cache(maxsize=512)
+@cached()
 def deciding_as_numpy(graph: Graph) -> Graph:
     """`graph` with NumPy's own loops there, so that ``int(np.log(x) / np.log(2))`` is NumPy's.
 

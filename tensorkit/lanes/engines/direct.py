@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.front_door import per_layout
+from tensorkit._core.plans import per_layout
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import runtime
 from tensorkit._kernels.lanes import Program, Run, Walker

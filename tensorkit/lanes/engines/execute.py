@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.front_door import per_layout
+from tensorkit._core.caches import cached
+from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines import batched, fused
 from tensorkit.lanes.engines.layout import blocks
@@ -21,7 +22,7 @@ _UPDATE_BYTES = 4 << 20
 Plan = Callable[[Sequence[Array], Sequence[Array]], FloatErrors]
 
 
-@lru_cache(maxsize=512)
+@cached()
 def pruned(graph: Graph) -> tuple[Graph, list[int]]:
     """`graph` without its unused nodes, and which of its operands that leaves."""
     live, sources = graph.extract(graph.outputs)

@@ -1,10 +1,10 @@
 """The fused engine: a graph as one program over cache-sized tiles, without the GIL."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
-from tensorkit._core.front_door import per_layout
+from tensorkit._core.caches import cached
+from tensorkit._core.plans import per_layout
 from tensorkit.lanes.engines import streaming
 from tensorkit.lanes.engines.decisions import deciding_as_numpy
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS
@@ -25,7 +25,7 @@ def has_instruction(graph: Graph, node: Node) -> bool:
     )
 
 
-@lru_cache(maxsize=512)
+@cached()
 def first_unfused(graph: Graph) -> Node | None:
     """A node that keeps `graph` from running as one program, if there is one."""
     steps = (n for n in graph.nodes if n.op is not INPUT and not has_instruction(graph, n))

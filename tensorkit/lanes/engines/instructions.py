@@ -1,12 +1,12 @@
 """The fused form of each primitive: which routines it calls, and which loop order suits it."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorkit._core.arrays import DType
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._kernels.lanes import borrow_loop, routines
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.graph import float_errors, primitives
@@ -79,7 +79,7 @@ _ROUNDED_ONCE = (np.add, np.subtract, np.multiply, np.divide, np.square, np.sqrt
 _COMPARING = (np.minimum, np.maximum, np.less, np.less_equal, np.equal, np.not_equal, np.isnan)
 
 
-@lru_cache(maxsize=4096)
+@cached(SMALL_ENTRIES)
 def _numpy_loop(ufunc: np.ufunc, operands: tuple[DType, ...]) -> tuple[Any, tuple[DType, ...]]:
     results = ufunc.resolve_dtypes((*operands, *[None] * ufunc.nout))[ufunc.nin :]
     return borrow_loop(ufunc, operands + results), results

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._kernels import memory
 
 
-@lru_cache(maxsize=1024)
+@cached(SMALL_ENTRIES)
 def _axes_to_back(ndim: int, axis: int, count: int) -> tuple[int, ...]:
     return (*range(axis), *range(axis + count, ndim), *range(axis, axis + count))
 
@@ -63,7 +63,7 @@ def broadcast(a: Array, shape: tuple[int, ...]) -> Array:
     return a if a.shape == shape else np.broadcast_to(a, shape)
 
 
-@lru_cache(maxsize=1024)
+@cached(SMALL_ENTRIES)
 def _broadcast_shapes(axis: int, *shapes: tuple[int, ...]) -> list[tuple[int, ...]]:
     try:
         common = np.broadcast_shapes(*[(*shape[:axis], 1, *shape[axis + 1 :]) for shape in shapes])

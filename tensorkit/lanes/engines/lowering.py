@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
-from functools import lru_cache
 from typing import NamedTuple
 
+from tensorkit._core.caches import cached
 from tensorkit._kernels.lanes import Chunking, Program, routines
 from tensorkit.lanes.engines import folding, ordering  # noqa: F401
 from tensorkit.lanes.engines.assembler import Assembler, Blame, Buffer, Call, Place, type_code
@@ -39,7 +39,7 @@ class Lowered(NamedTuple):
     blames: Sequence[Blame]  # One for each instruction.
 
 
-@lru_cache(maxsize=512)
+@cached()
 def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | None) -> Lowered:
     """`access` covers the operands and then the outputs.
 

@@ -6,12 +6,13 @@ of NumPy's pairwise sum, so the results are the same as without them, bit for bi
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.caches import cached
 from tensorkit._core.threads import get_num_threads
 from tensorkit._kernels import memory, runtime
 from tensorkit.lanes.engines.instructions import name_in_warnings
@@ -58,7 +59,7 @@ def _is_chunked_reduction(node: Node) -> bool:
     return node.op is REDUCE and node.length == 1 and node.params is not np.prod
 
 
-@lru_cache(maxsize=256)
+@cached()
 def _stages(graph: Graph) -> list[_Stage]:
     """Elementwise steps are computed again by each stage that needs them, rather than stored."""
     nodes = graph.nodes
@@ -113,7 +114,7 @@ def _stages(graph: Graph) -> list[_Stage]:
     return stages
 
 
-@lru_cache(maxsize=64)
+@cached(64)
 def _boundaries(length: int, longest: int) -> tuple[Array, int]:
     """Cut as NumPy's pairwise sum does, to one depth, into chunks of at most about `longest`."""
     cuts = np.array([0, length])
@@ -122,7 +123,7 @@ def _boundaries(length: int, longest: int) -> tuple[Array, int]:
     return cuts, int(sizes.max())
 
 
-@lru_cache(maxsize=256)
+@cached()
 def _on_chunks(graph: Graph, length: int, chunk: int) -> Graph:
     """`graph` for one chunk. Each position of an extreme gains an output: the extreme itself."""
     nodes = [node._replace(length=chunk) if node.length == length else node for node in graph.nodes]

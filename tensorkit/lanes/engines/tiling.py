@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.caches import cached
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import runtime
 from tensorkit._kernels.lanes import Run, Walker
@@ -101,7 +101,7 @@ class Tiling(NamedTuple):
         return min(self.width, math.ceil(self.width / (tiles * unit)) * unit)
 
 
-@lru_cache(maxsize=512)
+@cached()
 def shape_of(graph: Graph) -> Shape:
     steps = [node for node in graph.nodes if node.op is not INPUT]
     computed = steps or graph.nodes

@@ -6,12 +6,13 @@ used only if it agrees with that call.
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.graph.primitives import CALL, PICK
 from tensorkit.lanes.rules.python.numbers import as_python
 from tensorkit.lanes.tracer.guards import combined
@@ -129,7 +130,7 @@ def call_batched(
     return _like(result, values)
 
 
-signature_of = lru_cache(maxsize=None)(inspect.signature)
+signature_of = cached(SMALL_ENTRIES)(inspect.signature)
 
 
 def bind(func: Any, data: Sequence[str], args: Any, kwargs: Any) -> tuple[list[Any], Any, Any]:

@@ -3,12 +3,13 @@
 A shortcut adds the very nodes that the rule would, or returns `NotImplemented`.
 """
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import DType
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import Node
 from tensorkit.lanes.graph.primitives import UFUNC
@@ -24,7 +25,7 @@ _ON_PYTHON_FLOATS = (np.add, np.subtract, np.multiply, np.negative, np.absolute,
 _SMALL = 2**31
 
 
-@lru_cache(maxsize=4096, typed=True)
+@cached(SMALL_ENTRIES)
 def _plain_loop(ufunc: np.ufunc, is_operator: bool, is_scalar: bool, *kinds: Any) -> Any:
     """The dtypes of the ufunc's loop, unless the call needs more than that loop."""
     if all(isinstance(kind, type) for kind in kinds):

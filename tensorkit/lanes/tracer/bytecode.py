@@ -1,10 +1,11 @@
 """Refuse, before it runs, code that could tell a stand-in from the real thing or act outside."""
 
 import dis
-from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, NoneType
 from typing import NamedTuple
+
+from tensorkit._core.caches import cached
 
 _REFUSED = {
     "STORE_GLOBAL": "assigns to a global; return the value instead",
@@ -79,7 +80,7 @@ class Vetted(NamedTuple):
     objection: tuple[str, int] | None  # Why it cannot be traced, and on which line.
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def vet(code: CodeType, filename: str) -> Vetted:
     """`filename` is for the cache: code objects from different files can be equal."""
     objection = _find_objection(code, frozenset(code.co_freevars))

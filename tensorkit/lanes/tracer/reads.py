@@ -23,14 +23,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
-from tensorkit._kernels.door import door
+from tensorkit._kernels.dispatch import dispatcher
 from tensorkit.lanes.tracer.library import is_library_function
 
 Fetch = Callable[[Any, Any], Any]
 Summarize = Callable[[Any], Any]
 
 FUNCTION_TYPES = frozenset(
-    {FunctionType, BuiltinMethodType, MethodDescriptorType, np.ufunc, type(np.sum), type(door)}
+    {
+        FunctionType,
+        BuiltinMethodType,
+        MethodDescriptorType,
+        np.ufunc,
+        type(np.sum),
+        type(dispatcher),
+    }
 )
 
 # Checking more than this would take about as long as a trace.

@@ -3,13 +3,14 @@
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.caches import cached
 from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.gate import RefusedCode
 from tensorkit.lanes.tracer.guards import combined
@@ -105,7 +106,7 @@ def record(
     )
 
 
-@lru_cache(maxsize=512)
+@cached()
 def _interned(graph: Graph) -> Graph:
     """The engines' caches then find a graph by its identity, without comparing its nodes."""
     return graph

@@ -4,12 +4,13 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import DType
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._kernels.lanes import libm
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.primitives import WHERE
@@ -122,7 +123,7 @@ def _scalar_power(*operands: Any) -> Any:
     return result_of(cast(elementwise(libm["pow"], *values, dtype=FLOAT), dtype), ())
 
 
-@lru_cache(maxsize=4096)
+@cached(SMALL_ENTRIES)
 def loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DType | None) -> tuple[DType, ...]:
     if not (is_member(ufunc, "numpy") or is_member(ufunc, "scipy.special")):
         raise Untraceable(f"calls the ufunc {ufunc.__name__}, which may run any code")

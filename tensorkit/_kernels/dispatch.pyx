@@ -1,13 +1,10 @@
-"""What every public call pays for, and so is compiled: the front door, and finding a plan."""
+"""What every public call pays for, and so is compiled: choosing a handler, and finding a plan."""
 
 cimport numpy as cnp
 from cpython.object cimport PyObject_Call
 from libc.math cimport signbit
 
 cnp.import_array()
-
-cdef enum:
-    MOST_PLANS = 1024
 
 
 cdef inline bint _is_small(value, Py_ssize_t few):
@@ -16,7 +13,7 @@ cdef inline bint _is_small(value, Py_ssize_t few):
     return value is None or type(value) in (int, float, bool, tuple)
 
 
-def door(plain, set plain_types not None, route, small, Py_ssize_t few, current_options):
+def dispatcher(plain, set plain_types not None, route, small, Py_ssize_t few, current_options):
     """A function that calls `plain` if all its arguments have `plain_types`, and else `route`.
 
     Unless an engine is forced, it calls `small` instead on arrays of under `few` elements whose
@@ -61,12 +58,36 @@ cdef int _add_value(list key, value) except -1:
     return 0
 
 
-def cached_by_layout(plan, current_options, get_num_threads):
-    """`plan(arrays, *args, **kwargs)`, called once for each layout of `arrays` and each setting."""
+cdef class _Entry:
+    """It notes when it was used, since moving it to the end of a queue would hash its key again."""
+
+    cdef object plan
+    cdef unsigned long long last_used
+
+
+cdef unsigned long long _clock = 0
+
+
+cdef int _drop_stalest(dict plans) except -1:
+    """Drop the quarter of the plans that were used least recently."""
+    ages = sorted([(<_Entry>entry).last_used for entry in plans.values()])
+    for key, entry in list(plans.items()):
+        if (<_Entry>entry).last_used <= ages[len(ages) // 4]:
+            plans.pop(key, None)  # Another thread may have dropped it.
+    return 0
+
+
+def cached_by_layout(plan, Py_ssize_t entries, tuple settings):
+    """`plan(arrays, *args, **kwargs)`, called once for each layout of `arrays` and each setting.
+
+    Also returns the function that clears the cache.
+    """
     cdef dict plans = {}
 
     def cached(*args, **kwargs):
-        cdef list parts = [current_options(), get_num_threads()]
+        global _clock
+        cdef list parts = [setting() for setting in settings]
+        cdef _Entry entry
         cdef Py_ssize_t i
         for array in args[0]:
             _add_layout(parts, array)
@@ -77,15 +98,18 @@ def cached_by_layout(plan, current_options, get_num_threads):
             _add_value(parts, value)
         key = tuple(parts)
         try:
-            found = plans.get(key, plans)
+            entry = plans.get(key)
         except TypeError:  # An argument cannot be hashed.
-            key, found = None, plans
-        if found is plans:
-            found = PyObject_Call(plan, args, kwargs)
-            if len(plans) >= MOST_PLANS:
-                plans.clear()
+            key = entry = None
+        if entry is None:
+            entry = _Entry.__new__(_Entry)
+            entry.plan = PyObject_Call(plan, args, kwargs)
+            if len(plans) >= entries:
+                _drop_stalest(plans)
             if key is not None:
-                plans[key] = found
-        return found
+                plans[key] = entry
+        _clock += 1
+        entry.last_used = _clock
+        return entry.plan
 
-    return cached
+    return cached, plans.clear

@@ -1,16 +1,8 @@
-"""What Tensors need compiled: the buffer protocol, a parallel fill, and a hash of their values."""
+"""What Tensors need compiled: the buffer protocol, and a hash of their values."""
 
 from cython.parallel cimport prange
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
-
-from tensorkit._kernels.runtime cimport active_isa
-
-cdef extern from "tensor/fill.h" nogil:
-    ctypedef struct fill_table:
-        void (*repeat)(uint8_t *out, Py_ssize_t n, uint64_t pattern) noexcept nogil
-
-    const fill_table *fill_tables[]
 
 cdef extern from *:
     """
@@ -37,26 +29,6 @@ cdef class BufferExporter:
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         forward_buffer(self._export(), view, flags)
-
-
-cdef inline Py_ssize_t _count_blocks(Py_ssize_t n_bytes) noexcept nogil:
-    return (n_bytes + BLOCK_BYTES - 1) // BLOCK_BYTES
-
-
-cdef void _fill_block(uint8_t[::1] out, Py_ssize_t start, uint64_t pattern) noexcept nogil:
-    cdef Py_ssize_t n = min(out.shape[0] - start, <Py_ssize_t>BLOCK_BYTES)
-    fill_tables[active_isa()].repeat(&out[start], n, pattern)
-
-
-def fill(uint8_t[::1] out, bytes item, int n_threads):
-    """Repeat `item`, of 1, 2, 4 or 8 bytes, all over `out`."""
-    cdef bytes word = item * WORD
-    cdef uint64_t pattern
-    cdef Py_ssize_t block, n_blocks = _count_blocks(out.shape[0])
-    memcpy(&pattern, <char *>word, WORD)
-    # Scheduled as lane programs are, so that the next one finds each part in the same core's cache.
-    for block in prange(n_blocks, nogil=True, schedule="guided", num_threads=n_threads):
-        _fill_block(out, block * BLOCK_BYTES, pattern)
 
 
 cdef inline uint64_t _absorb(uint64_t state, uint64_t word) noexcept nogil:
@@ -87,7 +59,7 @@ cdef uint64_t _hash_block(const uint8_t[::1] data, Py_ssize_t start) noexcept no
 def hash_bytes(const uint8_t[::1] data, int n_threads):
     """A 64-bit hash that notices accidents, at the speed of memory. It is not cryptographic."""
     cdef uint64_t total = 0
-    cdef Py_ssize_t block, n_blocks = _count_blocks(data.shape[0])
+    cdef Py_ssize_t block, n_blocks = (data.shape[0] + BLOCK_BYTES - 1) // BLOCK_BYTES
     for block in prange(n_blocks, nogil=True, schedule="static", num_threads=n_threads):
         total += _hash_block(data, block * BLOCK_BYTES)
     return total

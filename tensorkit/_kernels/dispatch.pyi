@@ -4,7 +4,7 @@ from typing import Any, ParamSpec, TypeVar
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-def door(
+def dispatcher(
     plain: Callable[_P, _R],
     plain_types: set[type],
     route: Callable[[tuple[Any, ...], dict[str, Any]], Any],
@@ -14,6 +14,6 @@ def door(
 ) -> Callable[_P, _R]: ...
 def cached_by_layout(
     plan: Callable[_P, _R],
-    current_options: Callable[[], object],
-    get_num_threads: Callable[[], int],
-) -> Callable[_P, _R]: ...
+    entries: int,
+    settings: tuple[Callable[[], object], ...],
+) -> tuple[Callable[_P, _R], Callable[[], None]]: ...
