@@ -67,13 +67,18 @@ def _agree(found: Array, expected: Array) -> bool:
 
 
 def _run_on_block(
+    for_lane: Callable[..., Any],
     for_block: Callable[..., Any],
     shapes: Sequence[tuple[int, ...]],
     expected: Sequence[tuple[Array, bool]],
     holds: Array,
     *blocks: Array,
+    exact: bool = False,
 ) -> list[Array]:
-    """Lanes that have failed a guard are left out: they could make the library raise or warn."""
+    """With `exact`, make the real call on each lane.
+
+    Lanes that have failed a guard are left out: they could make the library raise or warn.
+    """
     rows = np.flatnonzero(holds)
     outs = [np.zeros((len(holds), leaf.size * varies), leaf.dtype) for leaf, varies in expected]
     if not rows.size:
@@ -83,7 +88,12 @@ def _run_on_block(
         np.ascontiguousarray(block[chosen]).reshape(rows.size, *shape)
         for block, shape in zip(blocks, shapes, strict=True)
     ]
-    found = list(_leaves(for_block(*operands)))
+    if exact:
+        lanes = [_leaves(for_lane(*(x[row, ...] for x in operands))) for row in range(rows.size)]
+        columns = zip(zip(*lanes, strict=True), expected, strict=True)
+        found = [np.stack(column) if varies else column[0] for column, (_, varies) in columns]
+    else:
+        found = list(_leaves(for_block(*operands)))
     for position, (block, (leaf, varies)) in enumerate(zip(found, expected, strict=True)):
         if not varies and np.array_equal(block, leaf):
             continue
@@ -117,7 +127,7 @@ def call_batched(
         if not (_agree(block, leaf) if varies else np.array_equal(block, leaf)):
             raise Untraceable(f"calls {name_of(func)} in a form that cannot be batched")
 
-    run = partial(_run_on_block, for_block, [x.shape for x in operands], expected)
+    run = partial(_run_on_block, for_lane, for_block, [x.shape for x in operands], expected)
     holds = combined(np.logical_and, trace.guards or [constant(np.array(True))])
     arguments = [constant(np.array([run], _OBJECT)), holds, *(x.value for x in operands)]
     call = emit(CALL, arguments, _OBJECT, 1, func)
