@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tensorkit._core.options import current_options
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
@@ -12,6 +14,12 @@ KERNEL_DTYPES: tuple[DType, ...] = tuple(
     map(np.dtype, "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split())
 )
 _KERNEL_DTYPES = frozenset(KERNEL_DTYPES) | {dtype.newbyteorder() for dtype in KERNEL_DTYPES}
+
+# NumPy's own default for options that have no neutral value.
+UNSET: Any = np._NoValue
+
+# NumPy is done with fewer elements before a lane program has started (bench_named.py).
+FEW = 1 << 12
 
 # Past this many steps, the exact test for overlap gives way to assuming the worst.
 _OVERLAP_EFFORT = 1000
@@ -28,6 +36,13 @@ def as_array(value: ArrayLike) -> Array:
 def has_kernel(array: Array) -> bool:
     """Whether `array` is a plain ndarray of a kernel dtype, in either byte order."""
     return type(array) is np.ndarray and array.dtype in _KERNEL_DTYPES
+
+
+def suits_engine(a: Array, few: int = FEW) -> bool:
+    """Whether to run a lane program on `a`. A forced engine takes small arrays too."""
+    if a.size < few and (current_options().engine in ("auto", "loop") or not (a.size and a.ndim)):
+        return False
+    return has_kernel(a)
 
 
 def native(dtype: DType) -> DType:

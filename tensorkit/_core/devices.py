@@ -49,6 +49,14 @@ def _cupy() -> Any:
     return cupy
 
 
+def apply_at(ufunc: np.ufunc, target: Any, index: Any, values: Any) -> None:
+    """``ufunc.at(target, index, values)`` on either device, for add, maximum or minimum.
+
+    Through NumPy's ufunc, CuPy refuses any index that is a tuple, a slice or a list.
+    """
+    (getattr(_cupy(), ufunc.__name__) if on_gpu(target) else ufunc).at(target, index, values)
+
+
 def check_index(shape: tuple[int, ...], key: Any) -> None:
     """Raise NumPy's error for an index that is out of range. CuPy would wrap it around."""
     items = key if isinstance(key, tuple) else (key,)

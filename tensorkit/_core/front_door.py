@@ -8,17 +8,18 @@ calls the operation again, and wraps the result.
 import inspect
 import pkgutil
 from collections.abc import Callable
-from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, Unpack
 
 from tensorkit._core.caches import cached
+from tensorkit._core.declarations import Declaration, Kind, Traits, declarations
+from tensorkit._core.declarations import Operation as Operation
 from tensorkit._core.options import current_options
 from tensorkit._kernels.dispatch import dispatcher
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-Operation = Callable[..., Any]
 Handler = Callable[[Operation, tuple[Any, ...], dict[str, Any]], Any]
 
 operations: dict[str, Operation] = {}
@@ -55,21 +56,30 @@ def _find_handler(values: tuple[Any, ...]) -> Handler | None:
     return _load(found[1]) if found else None
 
 
-def front_door(
-    func: Callable[_P, _R], small: Operation | None = None, few: int = 0
-) -> Callable[_P, _R]:
-    """Make `func` a public operation."""
-    operations[func.__name__] = operation = dispatched(func, small, few)
-    operation.__module__ = "tensorkit"  # Pickles name it so, wherever it is defined.
-    return operation
+def declare(
+    kind: Kind,
+    numpy: Operation | None = None,
+    *,
+    few: int = 0,
+    small: Operation | None = None,
+    **traits: Unpack[Traits],
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Make a function a public operation, with a `Declaration` of these fields.
 
-
-def front_door_or(small: Operation, few: int) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """`front_door`, but arrays of under `few` elements go straight to NumPy's function `small`.
-
-    NumPy is done with those in the time that it takes to call a function written in Python.
+    Arrays of under `few` elements go straight to `small`, or else to `numpy`, which is done with
+    them in the time that it takes to call a function written in Python.
     """
-    return partial(front_door, small=small, few=few)
+
+    def decorate(func: Callable[_P, _R]) -> Callable[_P, _R]:
+        operations[func.__name__] = operation = dispatched(func, small or numpy, few)
+        operation.__module__ = "tensorkit"  # Pickles name it so, wherever it is defined.
+        declarations[func.__name__] = Declaration(operation, kind, numpy, **traits)
+        return operation
+
+    return decorate
+
+
+front_door = declare(Kind.PERMUTATION)
 
 
 def dispatched(

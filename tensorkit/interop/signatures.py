@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tensorkit._core.arrays import UNSET
 from tensorkit._core.front_door import Operation, bind
-from tensorkit.ops._along import UNSET
 
 ELEMENTWISE = frozenset("add subtract multiply divide exp log tanh relu sigmoid".split())
 LANE_FUNCTIONS = frozenset("apply_along_axis map_lanes dim_apply2 dim_apply3 explain".split())

@@ -4,39 +4,24 @@ The fast way of an operation raises `Untraceable` for whatever it does not cover
 written anything. NumPy then gives its answer, or raises its error.
 """
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, overlaps_itself
-from tensorkit._core.options import current_options
+from tensorkit._core.arrays import UNSET, Array, as_array, has_kernel, overlap, overlaps_itself
+from tensorkit._core.arrays import suits_engine as suits_engine
+from tensorkit._core.axes import gathered, merged, with_rank
 from tensorkit.lanes.driver.named import NamedCall, recorded, run_named
 from tensorkit.lanes.engines.layout import as_lanes, broadcast_lanes
 from tensorkit.lanes.tracer.table import apply
 from tensorkit.lanes.tracer.trace import Untraceable
 
-Axis: TypeAlias = int | tuple[int, ...] | None
-
 # An operation on one array, with every choice made that its layout decides.
 Planned: TypeAlias = Callable[[Array], Array]
 
-# NumPy's own default for options that have no neutral value.
-UNSET: Any = np._NoValue
 _NONE_BY_DEFAULT = ("dtype", "kind", "stable")
-
-# NumPy is done with fewer elements before a lane program has started (bench_named.py).
-FEW = 1 << 12
-
-
-def suits_engine(a: Array, few: int = FEW) -> bool:
-    """Whether to run a lane program on `a`. A forced engine takes small arrays too."""
-    if a.size < few and (current_options().engine in ("auto", "loop") or not (a.size and a.ndim)):
-        return False
-    return has_kernel(a)
 
 
 def suits_engine_together(a: Array, b: Array) -> bool:
@@ -58,59 +43,6 @@ def kernel_array(value: ArrayLike, operation: str) -> Array:
     if not has_kernel(array):
         raise TypeError(f"{operation} does not take dtype {array.dtype}")
     return array
-
-
-def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(ndim))
-    if isinstance(axis, tuple):
-        return normalize_axis_tuple(axis, ndim)
-    return (normalize_axis_index(axis, ndim),)
-
-
-def stride_runs(a: Array, axes: Sequence[int]) -> list[list[int]]:
-    """`axes` in groups that one stride walks through, each with its slowest axis first."""
-    runs = [[axis for axis in axes if a.shape[axis] == 1]]
-    step = None
-    for axis in sorted(set(axes) - set(runs[0]), key=lambda axis: abs(a.strides[axis])):
-        if step not in (None, a.strides[axis]):
-            runs.append([])
-        runs[-1].insert(0, axis)
-        step = a.strides[axis] * a.shape[axis]
-    return runs
-
-
-def gathered(ndim: int, axes: Sequence[int]) -> list[int]:
-    """An order of all the axes that has `axes` side by side, from the lowest of them on."""
-    first = min(axes, default=0)
-    return [*range(first), *axes, *(axis for axis in range(first, ndim) if axis not in axes)]
-
-
-def merged(a: Array, axes: Sequence[int]) -> tuple[Array, int]:
-    """`a` with `axes` made one, and which that is. It is a view if they are a `stride_runs`."""
-    if len(axes) == 1:
-        return a, axes[0]
-    first, moved = min(axes, default=0), a.transpose(gathered(a.ndim, axes))
-    shape, end = moved.shape, first + len(axes)
-    return moved.reshape(*shape[:first], math.prod(shape[first:end]), *shape[end:]), first
-
-
-def merged_in_any_order(a: Array, axes: Sequence[int]) -> tuple[Array, int]:
-    return merged(a, axes if len(axes) == 1 else memory_order(a, axes))
-
-
-def memory_order(a: Array, axes: Sequence[int]) -> list[int]:
-    return sorted(axes, key=lambda axis: -abs(a.strides[axis]))
-
-
-def reduced_shape(shape: Sequence[int], axes: Sequence[int], keepdims: bool) -> tuple[int, ...]:
-    if keepdims:
-        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
-
-
-def with_rank(a: Array, ndim: int) -> Array:
-    return a[(None,) * (ndim - a.ndim) + (...,)]
 
 
 def last_axis_lanes(*operands: tuple[Array, int]) -> list[Array]:
@@ -185,8 +117,3 @@ def delivered(result: Array, out: Any) -> Any:
     check_out(out, result.shape, result.dtype)
     out[...] = result
     return out
-
-
-def one_axis(a: Array, axis: Any) -> tuple[Array, int]:
-    """`a` and a single axis of it, where None stands for all of `a` in C order."""
-    return (a.reshape(-1), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))

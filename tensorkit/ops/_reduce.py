@@ -11,27 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, as_array
+from tensorkit._core.arrays import UNSET, Array, as_array, suits_engine
+from tensorkit._core.axes import as_axes, merged, merged_in_any_order, reduced_shape, stride_runs
 from tensorkit._core.plans import per_layout
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.rules.numpy import nans
 from tensorkit.lanes.rules.numpy.reductions import degrees_lost
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
-from tensorkit.ops._along import (
-    UNSET,
-    Planned,
-    as_axes,
-    delivered,
-    given,
-    merged,
-    merged_in_any_order,
-    plan_over,
-    reduced_shape,
-    rule_call,
-    run_rule,
-    stride_runs,
-    suits_engine,
-)
+from tensorkit.ops._along import Planned, delivered, given, plan_over, rule_call, run_rule
 from tensorkit.ops._handover import numpy_is_quicker
 
 Function = Callable[..., Any]

@@ -8,7 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, checked_out
-from tensorkit._core.front_door import front_door
+from tensorkit._core.declarations import Kind, NoGradient, Returns
+from tensorkit._core.front_door import declare
 from tensorkit.lanes.driver import schedule
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.plan import Plan
@@ -23,8 +24,11 @@ from tensorkit.ops._callbacks import as_callback, run_callback
 
 __all__ = ["Plan", "apply_along_axis", "dim_apply2", "dim_apply3", "explain", "map_lanes"]
 
+_WRITES = NoGradient("it works by writing to its operands; use map_lanes")
+_DESCRIBES = NoGradient("it does not read the values", constant=True)
 
-@front_door
+
+@declare(Kind.LANE_FUNCTION, returns=Returns.LIKE_FIRST_LANE)
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> Array:
@@ -67,7 +71,7 @@ def apply_along_axis(
     return results.columns[0].array
 
 
-@front_door
+@declare(Kind.LANE_FUNCTION)
 def map_lanes(func: Callable[..., Any], *arrays: ArrayLike, axis: int = -1, out: Any = None) -> Any:
     """Apply a function to the corresponding lanes of one or more arrays.
 
@@ -140,7 +144,7 @@ def _copy_results(results: Sequence[Array], outs: Sequence[Any]) -> None:
         out[...] = result
 
 
-@front_door
+@declare(Kind.LANE_FUNCTION, returns=Returns.NOTHING, gradient=_WRITES)
 def dim_apply2(func: Any, a: ArrayLike, b: ArrayLike, axis: int = -1) -> None:
     """Call ``func(a_lane, b_lane)`` for each pair of lanes; it writes into them.
 
@@ -166,7 +170,7 @@ def dim_apply2(func: Any, a: ArrayLike, b: ArrayLike, axis: int = -1) -> None:
     _dim_apply(func, [a, b], axis)
 
 
-@front_door
+@declare(Kind.LANE_FUNCTION, returns=Returns.NOTHING, gradient=_WRITES)
 def dim_apply3(func: Any, a: ArrayLike, b: ArrayLike, c: ArrayLike, axis: int = -1) -> None:
     """Call ``func(a_lane, b_lane, c_lane)`` for each triple of lanes. See `dim_apply2`.
 
@@ -203,7 +207,7 @@ def _writeable_if_shared(value: ArrayLike) -> Array:
     return array if shared else read_only(array)
 
 
-@front_door
+@declare(Kind.LANE_FUNCTION, returns=Returns.PLAN, gradient=_DESCRIBES)
 def explain(
     func: Callable[..., Any],
     *arrays: ArrayLike,

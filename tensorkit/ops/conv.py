@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, DType
-from tensorkit._core.front_door import dispatched, front_door
+from tensorkit._core.declarations import Kind
+from tensorkit._core.front_door import declare, dispatched
 from tensorkit._core.threads import threads_for
 from tensorkit._core.windows import (
     PairLike,
@@ -92,7 +93,7 @@ def _convolve(
     convolve(x, weight, bias, out, window, groups, threads_for)
 
 
-@front_door
+@declare(Kind.IMAGE, image_rank=3)
 def conv2d(
     x: ArrayLike,
     weight: ArrayLike,
@@ -227,7 +228,7 @@ def _spread_by_phases(
         _convolve(x, taps, bias, out[..., rows.pixels, columns.pixels], phase, groups)
 
 
-@front_door
+@declare(Kind.IMAGE, image_rank=3)
 def conv_transpose2d(
     x: ArrayLike,
     weight: ArrayLike,

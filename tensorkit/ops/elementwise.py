@@ -8,13 +8,14 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, as_array, has_kernel, overlap
-from tensorkit._core.front_door import front_door, front_door_or
+from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, suits_engine
+from tensorkit._core.declarations import Kind
+from tensorkit._core.front_door import declare
 from tensorkit._kernels import memory
 from tensorkit.lanes.driver.named import recorded, run_named
 from tensorkit.lanes.rules.scipy import activations
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops._along import check_out, suits_engine
+from tensorkit.ops._along import check_out
 
 __all__ = ["add", "divide", "exp", "log", "multiply", "relu", "sigmoid", "subtract", "tanh"]
 
@@ -27,7 +28,7 @@ _FEW_FOR_FUNCTIONS = 1 << 16
 _LONG_ROW = 1 << 12
 
 
-@front_door_or(np.add, _FEW_FOR_ARITHMETIC)
+@declare(Kind.ELEMENTWISE, np.add, few=_FEW_FOR_ARITHMETIC)
 def add(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Add element by element, as `numpy.add` does.
 
@@ -39,7 +40,7 @@ def add(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     return _binary(np.add, x1, x2, out, kwargs)
 
 
-@front_door_or(np.subtract, _FEW_FOR_ARITHMETIC)
+@declare(Kind.ELEMENTWISE, np.subtract, few=_FEW_FOR_ARITHMETIC)
 def subtract(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Subtract element by element, as `numpy.subtract` does.
 
@@ -51,7 +52,7 @@ def subtract(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) ->
     return _binary(np.subtract, x1, x2, out, kwargs)
 
 
-@front_door_or(np.multiply, _FEW_FOR_ARITHMETIC)
+@declare(Kind.ELEMENTWISE, np.multiply, few=_FEW_FOR_ARITHMETIC)
 def multiply(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Multiply element by element, as `numpy.multiply` does.
 
@@ -63,7 +64,7 @@ def multiply(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) ->
     return _binary(np.multiply, x1, x2, out, kwargs)
 
 
-@front_door_or(np.divide, _FEW_FOR_ARITHMETIC)
+@declare(Kind.ELEMENTWISE, np.divide, few=_FEW_FOR_ARITHMETIC)
 def divide(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Divide element by element, as `numpy.divide` does.
 
@@ -75,7 +76,7 @@ def divide(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> A
     return _binary(np.divide, x1, x2, out, kwargs)
 
 
-@front_door_or(np.exp, _FEW_FOR_FUNCTIONS)
+@declare(Kind.ELEMENTWISE, np.exp, few=_FEW_FOR_FUNCTIONS)
 def exp(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Take the exponential of each element, as `numpy.exp` does, to within 3 ulp.
 
@@ -87,7 +88,7 @@ def exp(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     return _unary(np.exp, x, out, kwargs)
 
 
-@front_door_or(np.log, _FEW_FOR_FUNCTIONS)
+@declare(Kind.ELEMENTWISE, np.log, few=_FEW_FOR_FUNCTIONS)
 def log(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Take the natural logarithm of each element, as `numpy.log` does, to within 3 ulp.
 
@@ -99,7 +100,7 @@ def log(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     return _unary(np.log, x, out, kwargs)
 
 
-@front_door_or(np.tanh, _FEW_FOR_FUNCTIONS)
+@declare(Kind.ELEMENTWISE, np.tanh, few=_FEW_FOR_FUNCTIONS)
 def tanh(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Take the hyperbolic tangent of each element, as `numpy.tanh` does, to within 3 ulp.
 
@@ -111,7 +112,7 @@ def tanh(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     return _unary(np.tanh, x, out, kwargs)
 
 
-@front_door
+@declare(Kind.ELEMENTWISE)
 def relu(x: ArrayLike, /, out: Any = None) -> Any:
     """Take ``maximum(x, 0)``, which keeps NaN.
 
@@ -123,7 +124,7 @@ def relu(x: ArrayLike, /, out: Any = None) -> Any:
     return _binary(np.maximum, x, 0, out, {})
 
 
-@front_door
+@declare(Kind.ELEMENTWISE)
 def sigmoid(x: ArrayLike, /, out: Any = None) -> Any:
     """Take ``1 / (1 + exp(-x))``, without warnings, in the dtype that `exp` would return.
 

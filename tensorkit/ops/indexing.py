@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import (
+    FEW,
     Array,
     DType,
     as_array,
@@ -18,8 +19,11 @@ from tensorkit._core.arrays import (
     is_behaved,
     overlap,
     overlaps_itself,
+    suits_engine,
 )
-from tensorkit._core.front_door import front_door
+from tensorkit._core.axes import one_axis
+from tensorkit._core.declarations import Kind, Returns
+from tensorkit._core.front_door import declare
 from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
 from tensorkit._kernels.lanes import report_float_errors, routines
@@ -29,7 +33,7 @@ from tensorkit.lanes.engines.direct import run_routine
 from tensorkit.lanes.engines.layout import as_lanes, broadcast, broadcast_lanes, new_result
 from tensorkit.lanes.rules.numpy.counting import tally
 from tensorkit.ops import reductions
-from tensorkit.ops._along import FEW, kernel_array, one_axis, suits_engine, unmasked
+from tensorkit.ops._along import kernel_array, unmasked
 
 __all__ = ["add_along_axis", "bincount", "put_along_axis", "take_along_axis"]
 
@@ -41,7 +45,7 @@ _MANY_LANES = 256
 _FEW_IN_ONE_LANE = 1 << 16
 
 
-@front_door
+@declare(Kind.WHOLE_LANE, np.take_along_axis, flattens=True)
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Any:
     """Take from each lane the elements at that lane's indices, as `numpy.take_along_axis` does.
 
@@ -99,7 +103,7 @@ def _check_range(indices: Array, axis: int | None, length: int) -> None:
             raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
 
-@front_door
+@declare(Kind.WHOLE_LANE, flattens=True, returns=Returns.NOTHING, writes="arr")
 def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     """Store values in each lane at that lane's indices, as `numpy.put_along_axis` does.
 
@@ -116,7 +120,7 @@ def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int 
     _scatter(arr, as_array(indices), values, axis, add=False)
 
 
-@front_door
+@declare(Kind.WHOLE_LANE, flattens=True, returns=Returns.NOTHING, writes="arr")
 def add_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     """Add values to each lane at that lane's indices, as often as an index occurs.
 
@@ -239,7 +243,7 @@ def _fancy_index(arr: Array, indices: Array, axis: int | None) -> tuple[Array, .
     return (*grid[:axis], indices, *grid[axis + 1 :])
 
 
-@front_door
+@declare(Kind.WHOLE_LANE)
 def bincount(
     x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, axis: int = -1
 ) -> Array:

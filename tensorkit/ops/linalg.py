@@ -17,7 +17,8 @@ from tensorkit._core.arrays import (
     overlaps_itself,
 )
 from tensorkit._core.caches import cached
-from tensorkit._core.front_door import front_door
+from tensorkit._core.declarations import Kind
+from tensorkit._core.front_door import declare
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
 from tensorkit._kernels.gemm import multiply, plain_product
@@ -70,7 +71,7 @@ def _can_write_directly(out: Array, dtype: DType, a: Array, b: Array) -> bool:
     )
 
 
-@front_door
+@declare(Kind.PRODUCT, np.matmul, ignores_masks=True)
 def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     """Matrix product of two arrays, as `numpy.matmul`.
 
@@ -183,7 +184,7 @@ def _matrix(name: str, value: ArrayLike, transposed: bool) -> Array:
     return array.T if transposed else array
 
 
-@front_door
+@declare(Kind.PRODUCT, writes="c")
 def gemm(
     a: ArrayLike,
     b: ArrayLike,

@@ -1,19 +1,23 @@
 """Reductions that skip NaN, with NumPy's signatures and warnings."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import Array
-from tensorkit._core.front_door import front_door_or
-from tensorkit.ops._along import FEW, UNSET, Axis
+from tensorkit._core.arrays import FEW, UNSET, Array
+from tensorkit._core.axes import Axis
+from tensorkit._core.declarations import Kind, Pooled
+from tensorkit._core.front_door import declare
 from tensorkit.ops._reduce import reduce
 
 __all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
 
+_reduction = partial(declare, Kind.REDUCTION, few=FEW, skips_nan=True)
 
-@front_door_or(np.nansum, FEW)
+
+@_reduction(np.nansum, combine=np.add)
 def nansum(
     a: ArrayLike,
     axis: Axis = None,
@@ -33,7 +37,7 @@ def nansum(
     return reduce(np.nansum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
-@front_door_or(np.nanmean, FEW)
+@_reduction(np.nanmean, combine=Pooled.MEAN)
 def nanmean(
     a: ArrayLike,
     axis: Axis = None,
@@ -53,7 +57,7 @@ def nanmean(
     return reduce(np.nanmean, a, axis, out, keepdims, dtype=dtype, where=where)
 
 
-@front_door_or(np.nanvar, FEW)
+@_reduction(np.nanvar, combine=Pooled.VARIANCE)
 def nanvar(
     a: ArrayLike,
     axis: Axis = None,
@@ -87,7 +91,7 @@ def nanvar(
     )
 
 
-@front_door_or(np.nanstd, FEW)
+@_reduction(np.nanstd, combine=Pooled.DEVIATION)
 def nanstd(
     a: ArrayLike,
     axis: Axis = None,
@@ -121,7 +125,7 @@ def nanstd(
     )
 
 
-@front_door_or(np.nanmin, FEW)
+@_reduction(np.nanmin, combine=np.fmin)
 def nanmin(
     a: ArrayLike,
     axis: Axis = None,
@@ -140,7 +144,7 @@ def nanmin(
     return reduce(np.nanmin, a, axis, out, keepdims, initial=initial, where=where)
 
 
-@front_door_or(np.nanmax, FEW)
+@_reduction(np.nanmax, combine=np.fmax)
 def nanmax(
     a: ArrayLike,
     axis: Axis = None,

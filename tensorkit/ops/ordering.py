@@ -9,8 +9,18 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, as_array, checked_out, has_kernel, native
-from tensorkit._core.front_door import front_door, front_door_or
+from tensorkit._core.arrays import (
+    FEW,
+    Array,
+    as_array,
+    checked_out,
+    has_kernel,
+    native,
+    suits_engine,
+)
+from tensorkit._core.axes import Axis, as_axes, merged_in_any_order, one_axis, reduced_shape
+from tensorkit._core.declarations import Kind, NoGradient
+from tensorkit._core.front_door import declare
 from tensorkit._kernels import memory, runtime
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.assembler import type_code
@@ -18,18 +28,7 @@ from tensorkit.lanes.engines.direct import run_routine
 from tensorkit.lanes.rules.numpy import ordering as rules
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops import reductions
-from tensorkit.ops._along import (
-    FEW,
-    Axis,
-    as_axes,
-    delivered,
-    kernel_array,
-    merged_in_any_order,
-    one_axis,
-    reduced_shape,
-    run_rule,
-    suits_engine,
-)
+from tensorkit.ops._along import delivered, kernel_array, run_rule
 
 __all__ = [
     "argsort",
@@ -51,7 +50,7 @@ _FEW_FOR_QUANTILES = 1 << 8
 _SHORTEST_SPLIT = 1 << 15
 
 
-@front_door_or(np.sort, FEW)
+@declare(Kind.WHOLE_LANE, np.sort, few=FEW, flattens=True)
 def sort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -97,7 +96,7 @@ def _sorted_in_halves(a: Array) -> Array:
     return result
 
 
-@front_door
+@declare(Kind.WHOLE_LANE, flattens=True, gradient=NoGradient("it returns indices", constant=True))
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -123,7 +122,7 @@ def argsort(
     return array.argsort(axis, "stable", order)
 
 
-@front_door
+@declare(Kind.WHOLE_LANE)
 def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Array, Array]:
     """Take the `k` largest or smallest elements along an axis.
 
@@ -156,7 +155,7 @@ def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Ar
     return values, indices
 
 
-@front_door
+@declare(Kind.REDUCTION)
 def kthvalue(x: ArrayLike, k: int, axis: int = -1) -> tuple[Any, Any]:
     """Take the `k`-th smallest element along an axis.
 
@@ -184,7 +183,7 @@ def kthvalue(x: ArrayLike, k: int, axis: int = -1) -> tuple[Any, Any]:
     return values[()], indices[()]
 
 
-@front_door
+@declare(Kind.REDUCTION, np.median, ignores_masks=True)
 def median(
     a: ArrayLike,
     axis: Axis = None,
@@ -202,7 +201,7 @@ def median(
     return _median(np.median, a, axis, out, keepdims)
 
 
-@front_door
+@declare(Kind.REDUCTION, np.nanmedian, ignores_masks=True, skips_nan=True)
 def nanmedian(
     a: ArrayLike,
     axis: Axis = None,
@@ -230,7 +229,7 @@ def _median(func: Callable[..., Any], a: ArrayLike, axis: Any, out: Any, keepdim
     return func(array, axis, out, keepdims=keepdims)
 
 
-@front_door
+@declare(Kind.REDUCTION, np.quantile, ignores_masks=True)
 def quantile(
     a: ArrayLike,
     q: ArrayLike,
@@ -253,7 +252,7 @@ def quantile(
     return _quantile(np.quantile, a, q, axis, out, method, keepdims, weights)
 
 
-@front_door
+@declare(Kind.REDUCTION, np.nanquantile, ignores_masks=True, skips_nan=True)
 def nanquantile(
     a: ArrayLike,
     q: ArrayLike,
@@ -322,7 +321,7 @@ def _has_nan(a: Array, nan_policy: str) -> bool:
     return found
 
 
-@front_door
+@declare(Kind.WHOLE_LANE, flattens=True, gradient=NoGradient("it returns ranks", constant=True))
 def rankdata(
     a: ArrayLike, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
 ) -> Array:
@@ -356,7 +355,9 @@ def rankdata(
     return run_named(rules.ranks_of_numbers, [x], axis, method)[0]
 
 
-@front_door
+@declare(
+    Kind.REDUCTION, gradient=NoGradient("the most common value jumps when one of its copies moves")
+)
 def mode(
     a: ArrayLike, axis: Axis = 0, nan_policy: str = "propagate", keepdims: bool = False
 ) -> rules.ModeResult:

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.front_door import front_door
+from tensorkit._core.declarations import Kind
+from tensorkit._core.front_door import declare
 from tensorkit._core.threads import threads_for
 from tensorkit._core.windows import (
     PairLike,
@@ -26,7 +27,7 @@ def _bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-@front_door
+@declare(Kind.IMAGE, image_rank=3, image_dims=("patch_element", "patch"))
 def im2col(
     x: ArrayLike,
     kernel_size: PairLike,
@@ -73,7 +74,7 @@ def im2col(
     return out
 
 
-@front_door
+@declare(Kind.IMAGE, image_rank=3, image_dims=("patch", "patch_element"))
 def im2row(
     x: ArrayLike,
     kernel_size: PairLike,
@@ -119,7 +120,7 @@ def fold(planes: Array, images: Array, window: Window) -> None:
     run_in_bands(kernels.col2im, n * channels, height, work, planes, images, window)
 
 
-@front_door
+@declare(Kind.IMAGE, image_rank=2, image_dims=("channel", "row", "column"))
 def col2im(
     cols: ArrayLike,
     output_size: PairLike,

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.front_door import dispatched, front_door
+from tensorkit._core.declarations import Kind
+from tensorkit._core.front_door import declare, dispatched
 from tensorkit._core.threads import threads_for
 from tensorkit._core.windows import (
     PairLike,
@@ -90,7 +91,7 @@ def _pool_by_rows(images: Array, out: Array, window: Window, average: bool) -> N
         out[...] = target
 
 
-@front_door
+@declare(Kind.IMAGE, image_rank=2)
 def max_pool2d(
     x: ArrayLike, kernel_size: PairLike, stride: PairLike | None = None, padding: PairLike = 0
 ) -> Array:
@@ -120,7 +121,7 @@ def max_pool2d(
     return _pool(x, kernel_size, stride, padding, average=False)
 
 
-@front_door
+@declare(Kind.IMAGE, image_rank=2)
 def avg_pool2d(
     x: ArrayLike, kernel_size: PairLike, stride: PairLike | None = None, padding: PairLike = 0
 ) -> Array:

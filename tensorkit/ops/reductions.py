@@ -5,25 +5,21 @@ Each is NumPy's function of the same name, fused and threaded. What has no lane 
 """
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import Array, as_array
-from tensorkit._core.front_door import front_door_or
+from tensorkit._core.arrays import FEW, UNSET, Array, as_array
+from tensorkit._core.axes import Axis
+from tensorkit._core.declarations import Kind, NoGradient, Pooled
+from tensorkit._core.front_door import declare
 from tensorkit._core.plans import per_layout
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops._along import (
-    FEW,
-    UNSET,
-    Axis,
-    delivered,
-    last_axis_lanes,
-    suits_engine_together,
-)
+from tensorkit.ops._along import delivered, last_axis_lanes, suits_engine_together
 from tensorkit.ops._handover import numpy_is_quicker
 from tensorkit.ops._reduce import reduce
 
@@ -43,8 +39,14 @@ __all__ = [
     "vector_norm",
 ]
 
+_INDICES = NoGradient("it returns indices", constant=True)
+_BOOLS = NoGradient("it returns bools", constant=True)
 
-@front_door_or(np.ndarray.sum, FEW)
+_reduction = partial(declare, Kind.REDUCTION, few=FEW)
+_position = partial(_reduction, combine=Pooled.POSITION, flattens=True, gradient=_INDICES)
+
+
+@_reduction(np.sum, small=np.ndarray.sum, combine=np.add, nan_form=np.nansum)
 def sum(
     a: ArrayLike,
     axis: Axis = None,
@@ -66,7 +68,7 @@ def sum(
     return reduce(np.sum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
-@front_door_or(np.ndarray.prod, FEW)
+@_reduction(np.prod, small=np.ndarray.prod, combine=np.multiply, nan_form=np.nanprod)
 def prod(
     a: ArrayLike,
     axis: Axis = None,
@@ -86,7 +88,7 @@ def prod(
     return reduce(np.prod, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
-@front_door_or(np.ndarray.mean, FEW)
+@_reduction(np.mean, small=np.ndarray.mean, combine=Pooled.MEAN, nan_form=np.nanmean)
 def mean(
     a: ArrayLike,
     axis: Axis = None,
@@ -106,7 +108,7 @@ def mean(
     return reduce(np.mean, a, axis, out, keepdims, dtype=dtype, where=where)
 
 
-@front_door_or(np.var, FEW)
+@_reduction(np.var, combine=Pooled.VARIANCE, nan_form=np.nanvar)
 def var(
     a: ArrayLike,
     axis: Axis = None,
@@ -140,7 +142,7 @@ def var(
     )
 
 
-@front_door_or(np.std, FEW)
+@_reduction(np.std, combine=Pooled.DEVIATION, nan_form=np.nanstd)
 def std(
     a: ArrayLike,
     axis: Axis = None,
@@ -174,7 +176,7 @@ def std(
     )
 
 
-@front_door_or(np.ndarray.min, FEW)
+@_reduction(np.min, small=np.ndarray.min, combine=np.minimum, nan_form=np.nanmin)
 def min(
     a: ArrayLike,
     axis: Axis = None,
@@ -193,7 +195,7 @@ def min(
     return reduce(np.min, a, axis, out, keepdims, initial=initial, where=where)
 
 
-@front_door_or(np.ndarray.max, FEW)
+@_reduction(np.max, small=np.ndarray.max, combine=np.maximum, nan_form=np.nanmax)
 def max(
     a: ArrayLike,
     axis: Axis = None,
@@ -212,7 +214,7 @@ def max(
     return reduce(np.max, a, axis, out, keepdims, initial=initial, where=where)
 
 
-@front_door_or(np.any, FEW)
+@_reduction(np.any, combine=np.logical_or, gradient=_BOOLS)
 def any(
     a: ArrayLike,
     axis: Axis = None,
@@ -231,7 +233,7 @@ def any(
     return reduce(np.any, a, axis, out, keepdims, where=where)
 
 
-@front_door_or(np.all, FEW)
+@_reduction(np.all, combine=np.logical_and, gradient=_BOOLS)
 def all(
     a: ArrayLike,
     axis: Axis = None,
@@ -250,7 +252,7 @@ def all(
     return reduce(np.all, a, axis, out, keepdims, where=where)
 
 
-@front_door_or(np.ndarray.argmin, FEW)
+@_position(np.argmin, small=np.ndarray.argmin, nan_form=np.nanargmin)
 def argmin(
     a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
 ) -> Any:
@@ -264,7 +266,7 @@ def argmin(
     return reduce(np.argmin, a, axis, out, keepdims)
 
 
-@front_door_or(np.ndarray.argmax, FEW)
+@_position(np.argmax, small=np.ndarray.argmax, nan_form=np.nanargmax)
 def argmax(
     a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
 ) -> Any:
@@ -278,7 +280,7 @@ def argmax(
     return reduce(np.argmax, a, axis, out, keepdims)
 
 
-@front_door_or(np.vecdot, FEW)
+@_reduction(np.vecdot, own_axes=True, ignores_masks=True)
 def vecdot(
     x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None, *, axis: int = -1, **kwargs: Any
 ) -> Any:
@@ -314,7 +316,7 @@ def _dotted_axes(arrays: list[Array], axis: int) -> tuple[int, int] | None:
     return None if a.shape[first] != b.shape[second] or (alike and quick) else (first, second)
 
 
-@front_door_or(np.linalg.vector_norm, FEW)
+@_reduction(np.linalg.vector_norm, combine=Pooled.ITSELF, ignores_masks=True)
 def vector_norm(
     x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2
 ) -> Any:

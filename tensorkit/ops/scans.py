@@ -2,34 +2,31 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import Array, as_array, has_kernel
-from tensorkit._core.front_door import front_door, front_door_or
+from tensorkit._core.arrays import FEW, Array, as_array, has_kernel, suits_engine
+from tensorkit._core.axes import one_axis
+from tensorkit._core.declarations import Kind
+from tensorkit._core.front_door import declare
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.layout import broadcast_lanes
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops._along import (
-    FEW,
-    last_axis_lanes,
-    one_axis,
-    run_rule,
-    suits_engine,
-    suits_engine_together,
-    unmasked,
-)
+from tensorkit.ops._along import last_axis_lanes, run_rule, suits_engine_together, unmasked
 
 __all__ = ["convolve", "cross", "cumprod", "cumsum"]
 
 # NumPy convolves a single lane with this many products before a lane program has started.
 _FEW_PRODUCTS = 1 << 16
 
+_running = partial(declare, Kind.SCAN, few=FEW, flattens=True)
 
-@front_door_or(np.ndarray.cumsum, FEW)
+
+@_running(np.cumsum, small=np.ndarray.cumsum, combine=np.add, nan_form=np.nancumsum)
 def cumsum(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:
@@ -44,7 +41,7 @@ def cumsum(
     return _scan(np.cumsum, a, axis, dtype, out)
 
 
-@front_door_or(np.ndarray.cumprod, FEW)
+@_running(np.cumprod, small=np.ndarray.cumprod, combine=np.multiply, nan_form=np.nancumprod)
 def cumprod(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:
@@ -66,7 +63,7 @@ def _scan(func: Callable[..., Any], a: ArrayLike, axis: Any, dtype: Any, out: An
     return func(array, axis, dtype, out)
 
 
-@front_door
+@declare(Kind.WHOLE_LANE, np.cross, own_axes=True, ignores_masks=True)
 def cross(
     a: ArrayLike,
     b: ArrayLike,
@@ -94,7 +91,7 @@ def cross(
     return np.cross(x, y, axisa, axisb, axisc)
 
 
-@front_door
+@declare(Kind.WHOLE_LANE)
 def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1) -> Any:
     """Convolve each lane with one kernel, as `numpy.convolve` does a single lane.
 

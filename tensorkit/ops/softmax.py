@@ -6,26 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array
-from tensorkit._core.front_door import front_door
+from tensorkit._core.arrays import Array, suits_engine
+from tensorkit._core.axes import Axis, as_axes, gathered, memory_order, merged, reduced_shape
+from tensorkit._core.declarations import Kind, Pooled
+from tensorkit._core.front_door import declare
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.rules.scipy import activations
-from tensorkit.ops._along import (
-    Axis,
-    as_axes,
-    gathered,
-    kernel_array,
-    memory_order,
-    merged,
-    reduced_shape,
-    suits_engine,
-)
+from tensorkit.ops._along import kernel_array
 from tensorkit.ops._reduce import longest_lanes
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
-@front_door
+@declare(Kind.WHOLE_LANE)
 def softmax(x: ArrayLike, axis: Axis = None) -> Any:
     """Compute ``exp(x) / sum(exp(x))`` without overflow, as `scipy.special.softmax` does.
 
@@ -45,7 +38,7 @@ def softmax(x: ArrayLike, axis: Axis = None) -> Any:
     return _normalized(activations.softmax, x, axis)
 
 
-@front_door
+@declare(Kind.WHOLE_LANE)
 def log_softmax(x: ArrayLike, axis: Axis = None) -> Any:
     """Compute the logarithm of `softmax` accurately, as `scipy.special.log_softmax` does.
 
@@ -70,7 +63,7 @@ def _normalized(func: Callable[..., Any], x: ArrayLike, axis: Axis) -> Any:
     return result.reshape([a.shape[i] for i in order]).transpose(np.argsort(order))
 
 
-@front_door
+@declare(Kind.REDUCTION, combine=Pooled.ITSELF)
 def logsumexp(
     a: ArrayLike,
     axis: Axis = None,

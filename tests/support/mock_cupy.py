@@ -4,6 +4,7 @@ It offers only what CuPy does, and never converts to or from a host array implic
 wraps an index around, it fails the test.
 """
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -117,6 +118,16 @@ def _index(action, key, *values):
         raise
 
 
+def _at(ufunc, target, key, values):
+    if target.dtype.str[1:] not in _ATOMIC_DTYPES[ufunc.__name__]:
+        raise TypeError(f"cupy.{ufunc.__name__}.at does not support {target.dtype}")
+    _index(lambda key: ufunc.at(target._values, key, _host(values)), key)
+
+
+add = SimpleNamespace(at=partial(_at, np.add))
+maximum = SimpleNamespace(at=partial(_at, np.maximum))
+
+
 class ndarray(NDArrayOperatorsMixin):
     __module__ = "cupy"
     __array_priority__ = 100
@@ -189,10 +200,7 @@ class ndarray(NDArrayOperatorsMixin):
         if any(hasattr(x, "requires_grad") for x in inputs):
             return NotImplemented
         if method == "at":
-            target, key, values = inputs
-            if target.dtype.str[1:] not in _ATOMIC_DTYPES[ufunc.__name__]:
-                raise TypeError(f"cupy.{ufunc.__name__}.at does not support {target.dtype}")
-            return _index(lambda key: ufunc.at(target._values, key, _host(values)), key)
+            return _at(ufunc, *inputs)
         if method != "__call__" or any(isinstance(x, list | tuple) for x in inputs):
             return NotImplemented
         result = _call(ufunc, inputs, kwargs)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit._core.devices import moved
+from tensorkit._core.devices import apply_at, moved
 from tensorkit.lanes.graph import primitives
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node, Primitive
 from tensorkit.lanes.graph.primitives import _row_numbers, _same_rows
@@ -63,10 +63,11 @@ def _put(node: Node, x: Any, indices: Any, values: Any) -> Any:
     if node.params:
         wide = np.promote_types(x.dtype, np.float32) if x.dtype.kind == "f" else np.uint64
         totals = np.concatenate([x, x[:, :1]], axis=1).astype(wide)
-        np.add.at(totals, places, values.astype(wide))
+        apply_at(np.add, totals, places, values.astype(wide))
         return totals[:, :-1]
     writers = np.zeros((len(x), node.length + 1), np.uint64, like=x)
-    np.maximum.at(writers, places, np.arange(1, indices.shape[1] + 1, dtype=np.uint64, like=x))
+    turns = np.arange(1, indices.shape[1] + 1, dtype=np.uint64, like=x)
+    apply_at(np.maximum, writers, places, turns)
     last = writers[:, :-1].astype(np.int64) - 1
     return np.where(last < 0, x, values[rows, last]) if values.size else x
 
