@@ -18,7 +18,7 @@ from tensorkit.autograd import layout
 from tensorkit.autograd.rules import CONSTANT, Pullback, Rule, find_rule
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable, record
-from tensorkit.autograd.versions import FOREIGN, Storage
+from tensorkit.autograd.versions import FOREIGN, MemoryBlock
 
 # The parameter that an operation writes to, where it is not `out`.
 _WRITTEN = {
@@ -65,7 +65,7 @@ def _may_share(a: Array, b: Array) -> bool:
     return a.base is b or (on_gpu(a) == on_gpu(b) and np.may_share_memory(a, b))
 
 
-class Call:
+class TensorCall:
     """One call of `func`, whose gradient rule goes by `name`.
 
     `kind` is the class of the results, for when no argument is a Tensor.
@@ -135,7 +135,7 @@ class Call:
         func = partial(self.func, **self.kwargs) if self.kwargs else self.func
         return memory.allocate_with(func, *self.args)
 
-    def _storage_of(self, array: Array) -> Storage | None:
+    def _storage_of(self, array: Array) -> MemoryBlock | None:
         """The memory of the argument that `array` is a view of, if there is one."""
         is_own = array.base is None
         for tensor in self.tensors:
@@ -243,4 +243,4 @@ def _apply(pullbacks: list[Pullback], grad: Any) -> list[Array]:
 
 
 def call(func: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any:
-    return Call(func, name, args, kwargs).run()
+    return TensorCall(func, name, args, kwargs).run()

@@ -17,7 +17,7 @@ from tensorkit.ops import reductions
 from tensorkit.ops.elementwise import add
 
 
-class Part(NamedTuple):
+class SparseGradient(NamedTuple):
     """A gradient that is zero but for `values` at the index `key`, which repeats no element."""
 
     key: Any
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
 # From the gradient of each result (None where it has none) to that of each input. It must not
 # write to what it is given. It may leave a gradient in a broadcast shape or a wider dtype.
-NodePullback: TypeAlias = Callable[[list[Array | None]], Sequence[Array | Part | None]]
+NodePullback: TypeAlias = Callable[[list[Array | None]], Sequence[Array | SparseGradient | None]]
 
 _recording = ContextVar("tensorkit_recording", default=True)
 is_recording = _recording.get
@@ -61,7 +61,7 @@ class Source:
 
     __slots__ = ("dtype", "index", "leaf", "node", "shape")
 
-    def __init__(self, value: Array, node: "Node | None" = None, index: int = 0) -> None:
+    def __init__(self, value: Array, node: "TapeNode | None" = None, index: int = 0) -> None:
         self.shape = value.shape
         self.dtype = native(value.dtype)
         self.node = node
@@ -79,7 +79,7 @@ class Source:
         return grad.astype(self.dtype, copy=False)
 
 
-class Node:
+class TapeNode:
     """One recorded call. It refers only to earlier nodes, so a graph has no cycles."""
 
     __slots__ = ("inputs", "n_results", "name", "pullback", "saved", "time")
@@ -119,9 +119,9 @@ class Node:
             self.pullback, self.saved, self.inputs = None, (), ()
 
 
-def _nodes_behind(root: Source) -> list[Node]:
+def _nodes_behind(root: Source) -> list[TapeNode]:
     """Oldest first."""
-    found: set[Node] = set()
+    found: set[TapeNode] = set()
     stack: list[Source | None] = [root]
     while stack:
         source = stack.pop()
@@ -141,8 +141,8 @@ class _Total:
         self.array: Any = None
         self.is_own = False  # Else a pullback may have handed the same array to another source.
 
-    def add(self, grad: Array | Part) -> None:
-        if isinstance(grad, Part):
+    def add(self, grad: Array | SparseGradient) -> None:
+        if isinstance(grad, SparseGradient):
             self._add_part(grad)
         elif self.array is None:
             self.array = self.source.fit(grad)
@@ -150,7 +150,7 @@ class _Total:
             self.array = self.source.fit(add(self.array, self.source.fit(grad)))
             self.is_own = True
 
-    def _add_part(self, part: Part) -> None:
+    def _add_part(self, part: SparseGradient) -> None:
         """In place, or a loop over an array's rows would cost its size for each of them."""
         if self.array is None:
             self.array = new_total(part.values, self.source.shape)
@@ -166,15 +166,15 @@ class _Total:
 
 def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source, Array]:
     """The gradient of each leaf behind `root`, whose own gradient is `seed`."""
-    waiting: dict[Node | None, dict[Source, _Total]] = defaultdict(dict)
+    waiting: dict[TapeNode | None, dict[Source, _Total]] = defaultdict(dict)
 
-    def deliver(source: Source, grad: Array | Part) -> None:
+    def deliver(source: Source, grad: Array | SparseGradient) -> None:
         totals = waiting[source.node]
         if source not in totals:
             totals[source] = _Total(source)
         totals[source].add(grad)
 
-    def pull_back(node: Node) -> None:
+    def pull_back(node: TapeNode) -> None:
         pullback = node.checked_pullback()
         if node not in waiting:
             return

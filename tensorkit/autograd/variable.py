@@ -15,8 +15,8 @@ from tensorkit._core.devices import check_one_device, device_of, is_array, moved
 from tensorkit._kernels import memory
 from tensorkit._kernels.buffers import BufferExporter
 from tensorkit.autograd import layout
-from tensorkit.autograd.tape import Node, NodePullback, Source, is_recording, leaf_gradients
-from tensorkit.autograd.versions import FOREIGN, Saved, Storage
+from tensorkit.autograd.tape import NodePullback, Source, TapeNode, is_recording, leaf_gradients
+from tensorkit.autograd.versions import FOREIGN, MemoryBlock, Saved
 from tensorkit.ops.elementwise import add
 
 _PICKLE_VERSION = 1
@@ -41,23 +41,23 @@ class Variable(BufferExporter):
     __slots__ = ("__weakref__", "_array", "_computed", "_grad", "_is_view", "_source", "_storage")
 
     _array: Array
-    _storage: Storage
+    _storage: MemoryBlock
     _is_view: bool
     _source: Source | None  # None unless it requires a gradient.
     _computed: Saved | None  # The recorded result that it is, or is a view of.
     _grad: Self | None
 
     @classmethod
-    def _wrap(cls, array: Array, storage: Storage | None = None) -> Self:
+    def _wrap(cls, array: Array, storage: MemoryBlock | None = None) -> Self:
         """Take over a new `array`, or view one that lies in `storage`."""
         self = cls.__new__(cls)
         self._hold(array, storage)
         return self
 
-    def _hold(self, array: Array, storage: Storage | None = None) -> None:
+    def _hold(self, array: Array, storage: MemoryBlock | None = None) -> None:
         self._array = array
         self._is_view = storage is not None
-        self._storage = storage or Storage()
+        self._storage = storage or MemoryBlock()
         self._storage.n_tensors += 1
         self._source = self._computed = self._grad = None
 
@@ -314,7 +314,7 @@ def record(
                 f"an operand of {name} was overwritten after it was computed, through detach(), "
                 "NumPy or no_grad, so its gradient is unknown"
             )
-    node = Node(name, [operand._source for operand in inputs], len(results), pullback, saved)
+    node = TapeNode(name, [operand._source for operand in inputs], len(results), pullback, saved)
     for index, result in enumerate(results):
         if result._array.dtype.kind == "f":
             result._source = Source(result._array, node, index)

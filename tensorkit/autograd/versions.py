@@ -44,7 +44,7 @@ def _digest(array: Array) -> object:
 
 
 class Saved:
-    """An array that must keep its values. Get one from `Storage.watch`."""
+    """An array that must keep its values. Get one from `MemoryBlock.watch`."""
 
     __slots__ = ("__weakref__", "_array", "_fingerprint")
 
@@ -62,7 +62,7 @@ class Saved:
         return f"{self._array.dtype} array of shape {self._array.shape}"
 
 
-class Storage:
+class MemoryBlock:
     """What the Tensors over one block of memory know of it.
 
     `exposed` memory can be written by code that will not say so.
@@ -96,4 +96,4 @@ class Storage:
 
 
 # Stands for the memory of every array that is not a Tensor's.
-FOREIGN = Storage(exposed=True)
+FOREIGN = MemoryBlock(exposed=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkit._core.caches import cached
 from tensorkit._core.front_door import Operation, operations
-from tensorkit.autograd.dispatch import Call, call
+from tensorkit.autograd.dispatch import TensorCall, call
 from tensorkit.autograd.lane_gradients import DIFFERENTIATED, differentiate_lanes
 from tensorkit.autograd.rules.elementwise import FORMULAS
 from tensorkit.autograd.variable import Variable
@@ -27,7 +27,7 @@ def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[s
     if operation.__name__ in DIFFERENTIATED:
         if (result := differentiate_lanes(operation, args, kwargs)) is not NotImplemented:
             return result
-    invocation = Call(operation, operation.__name__, args, kwargs)
+    invocation = TensorCall(operation, operation.__name__, args, kwargs)
     if operation.__name__ in _LANE_FUNCTIONS and not invocation.needs_gradient():
         for tensor in invocation.tensors:
             tensor._storage.expose()
@@ -103,7 +103,7 @@ def handle_ufunc(
         kwargs["out"] = out[0]
     name = _name_of(ufunc)
     if method == "__call__":
-        return Call(_our_version(name, inputs, kwargs) or ufunc, name, inputs, kwargs).run()
+        return TensorCall(_our_version(name, inputs, kwargs) or ufunc, name, inputs, kwargs).run()
     if method == "at" and isinstance(inputs[0], Variable):
         inputs[0]._before_write()
     return call(getattr(ufunc, method), f"{name}.{method}", *inputs, **kwargs)
@@ -121,7 +121,7 @@ def handle_function(
     name = _name_of(func)
     if operation := _our_version(name, args, kwargs):
         return handle_operation(operation, args, kwargs)
-    invocation = Call(func, name, args, kwargs, kind)
+    invocation = TensorCall(func, name, args, kwargs, kind)
     if invocation.needs_gradient():
         return COMPOSED[func](*args, **kwargs) if func in COMPOSED else invocation.run_recorded()
     # Some of NumPy's functions write to an argument, and some pass it to a callback.

@@ -16,7 +16,7 @@ from tensorkit._core.devices import check_index, device_of, moved, on_gpu
 from tensorkit._core.front_door import front_door
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
-from tensorkit.autograd.dispatch import Call, call
+from tensorkit.autograd.dispatch import TensorCall, call
 from tensorkit.autograd.variable import Variable
 from tensorkit.tensors.protocols import handle_function, handle_ufunc
 
@@ -173,7 +173,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     # Views and copies
 
     def _apply(self, func: Callable[..., Any], name: str, *args: Any) -> "Tensor":
-        return Call(func, name, (self, *args), {}).run()  # type: ignore[no-any-return]
+        return TensorCall(func, name, (self, *args), {}).run()  # type: ignore[no-any-return]
 
     @property
     def T(self) -> "Tensor":

@@ -22,7 +22,7 @@ from support.interop_cases import (
 )
 
 import tensorkit as tk
-from tensorkit.autograd.dispatch import Call
+from tensorkit.autograd.dispatch import TensorCall
 
 
 @pytest.fixture(params=["stand-in", pytest.param("GPU", marks=pytest.mark.gpu)])
@@ -197,11 +197,11 @@ def test_every_gradient(cupy, monkeypatch, name, func, arrays):
         result.backward(tk.tensor(normal(*result.shape), device=device))
         return [result, *(leaf.grad for leaf in leaves)]
 
-    def with_constants_moved(call, value, unwrap=Call._unwrap):
+    def with_constants_moved(call, value, unwrap=TensorCall._unwrap):
         return unwrap(call, tk.tensor(value, device="cuda") if type(value) is np.ndarray else value)
 
     expected = differentiate("cpu")
-    monkeypatch.setattr(Call, "_unwrap", with_constants_moved)
+    monkeypatch.setattr(TensorCall, "_unwrap", with_constants_moved)
     for got, want in zip(differentiate("cuda"), expected, strict=True):
         same(to_host(got), want.detach(), rtol=1e-11)
 

@@ -4,7 +4,6 @@ Each module imports only from those before it:
 
 captures  the Tensors that a function can reach
 request   the arguments of a call, and its results
-kinks     how some operations are traced for their gradient
 steps     one gradient rule per kind of step
 adjoints  from a graph to the graph of its gradient
 backward  running that over many lanes

@@ -1,6 +1,6 @@
 """The gradient of a lane function through its traces, as one node of the tape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +8,6 @@ from tensorkit._core.arrays import Array, native
 from tensorkit._core.devices import on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd.lane_gradients import backward
-from tensorkit.autograd.lane_gradients.kinks import tracing_for_gradients
 from tensorkit.autograd.lane_gradients.request import Request
 from tensorkit.autograd.layout import new_total
 from tensorkit.autograd.tape import NodePullback, is_recording, no_grad
@@ -18,6 +17,8 @@ from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.driver.rounds import Round
 from tensorkit.lanes.engines.layout import as_lanes, flat_lanes, new_result
 from tensorkit.lanes.graph.nodes import Graph
+from tensorkit.lanes.rules.differentiable import use_differentiable_forms
+from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable, constant, current_trace
@@ -62,11 +63,20 @@ class CapturingCall(LaneCall):
         locked = "a Tensor from outside the function; return the values instead"
         return TracedArray(Storage(value, locked), real._array.shape)
 
+    def through(self, gate: Gate) -> Callable[..., object]:
+        gated = super().through(gate)
+
+        def differentiable(*lanes: Traced) -> object:
+            use_differentiable_forms()
+            return gated(*lanes)
+
+        return differentiable
+
     def record(
         self, number: int, results: str, most_nodes: int = MAX_NODES, *, depth: bool = False
     ) -> Recording:
         self._captured = {}
-        with no_grad(), tracing_for_gradients():  # The rehearsal calls the function itself.
+        with no_grad():  # The rehearsal calls the function itself.
             recording = super().record(number, results, MAX_NODES, depth=depth)
         # The backward pass reads these again, and the caller may have changed them by then.
         constants = [memory.allocate_with(array.copy) for array in recording.constants]

@@ -16,6 +16,7 @@ from tensorkit._core.arrays import Array, has_kernel
 from tensorkit._core.caches import cached
 from tensorkit.autograd.rules.axes import FEW_TO_FUSE, quotient_or_zero
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
+from tensorkit.lanes.rules.differentiable import passes_high, passes_low
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import suits_engine
 from tensorkit.ops.elementwise import map_elements
@@ -45,16 +46,6 @@ def _extreme(loses: Callable[[Any, Any], Any]) -> tuple[Formula, Formula]:
 
 def _share(g: Any, y: Any, x: Any, other: Any) -> Any:
     return np.where(x == y, np.where(x == other, g / 2, g), 0)
-
-
-def passes_low(x: Any, low: Any) -> Any:
-    """Where `clip` returns its lower bound. A NaN bound wins."""
-    return (x < low) | np.isnan(low)
-
-
-def passes_high(x: Any, low: Any, high: Any) -> Any:
-    """Where `clip` returns its upper bound, which wins over the lower."""
-    return (np.maximum(x, low) > high) | np.isnan(high)
 
 
 def _of_base(g: Any, x1: Any, x2: Any) -> Any:

@@ -15,7 +15,7 @@ from tensorkit._core.devices import device_of, is_array, moved
 from tensorkit.autograd.layout import assign, new_total
 from tensorkit.autograd.rules.axes import Axis
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
-from tensorkit.autograd.tape import Part
+from tensorkit.autograd.tape import SparseGradient
 from tensorkit.ops import reductions
 from tensorkit.ops.indexing import add_along_axis, put_along_axis, take_along_axis
 
@@ -252,7 +252,7 @@ def _is_whole(item: Any) -> bool:
 def _getitem(result: Array, a: Array, key: Any) -> Pullback:
     shape, key = a.shape, _frozen_key(key)
     if not _may_repeat(key):
-        return lambda grad: Part(key, grad)
+        return lambda grad: SparseGradient(key, grad)
     position, *others = (i for i, item in enumerate(key) if not _is_whole(item))
     if not others and is_array(key[position]):
         counts_back = any(item is ... for item in key[:position])

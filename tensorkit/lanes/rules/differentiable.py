@@ -1,42 +1,42 @@
-"""How some operations are traced when a gradient is wanted.
+"""Forms of some operations for a trace that will be differentiated.
 
-The operation table's forms have the right values, but at a tie or a zero not the slopes that
-Tensors get. These have both.
+Their usual forms have the right values, but at a tie or a zero not the documented slopes. These
+have both, and are a little slower.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
-from tensorkit.autograd.rules.elementwise import passes_high, passes_low
 from tensorkit.lanes.rules.numpy import ordering
 from tensorkit.lanes.rules.operands import as_operand, common_dtype
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.trace import current_trace
+from tensorkit.lanes.tracer.trace import Trace, current_trace
 from tensorkit.lanes.tracer.values import lift
 
-_wanted = ContextVar("tensorkit_tracing_for_gradients", default=False)
-_is_wanted = _wanted.get
+_differentiated: WeakSet[Trace] = WeakSet()
 
 
-@contextmanager
-def tracing_for_gradients() -> Iterator[None]:
-    token = _wanted.set(True)
-    try:
-        yield
-    finally:
-        _wanted.reset(token)
+def use_differentiable_forms() -> None:
+    """Use the forms below for the rest of the current trace."""
+    _differentiated.add(current_trace())
 
 
 def _applies() -> bool:
-    """A named operation's own program, which is unsampled, is kept for later calls."""
-    trace = current_trace()
-    return trace.sampled and bool(trace.setting(_is_wanted))
+    return current_trace() in _differentiated
+
+
+def passes_low(x: Any, low: Any) -> Any:
+    """Where `clip` returns its lower bound. A NaN bound wins."""
+    return (x < low) | np.isnan(low)
+
+
+def passes_high(x: Any, low: Any, high: Any) -> Any:
+    """Where `clip` returns its upper bound, which wins over the lower."""
+    return (np.maximum(x, low) > high) | np.isnan(high)
 
 
 @rule("tensorkit:relu", first=True)
@@ -71,7 +71,7 @@ def _kthvalue(x: Any, k: Any, axis: Any = -1) -> Any:
 
 @rule("scipy.special:logsumexp", "tensorkit:logsumexp", first=True)
 def _logsumexp(a: Any, axis: Any = None, b: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """The table leaves out a term whose weight is zero, and with it that weight's gradient."""
+    """The usual form leaves out a term whose weight is zero, and with it that weight's gradient."""
     if _applies() and b is not None and not lift(b).is_constant:
         require(lift(b) != 0, "gives logsumexp a weight of zero")
     return NotImplemented
