@@ -10,6 +10,7 @@ A change of these does not rebuild what is already built, so .ci/platforms start
 """
 
 import os
+import re
 import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,11 @@ from setuptools.errors import CompileError, LinkError
 
 KERNELS = Path("tensorkit/_kernels")
 SIMD = Path("tensorkit/_simd")
+# The module that each folder of micro-kernels is linked into.
+MICRO_KERNELS = {"fill": "fill", "lanes.simd": "lanes", "gemm": "gemm"}
+# Cython's support code, for memoryviews above all, is compiled once into this module.
+SUPPORT = "tensorkit._kernels._cython_support"
+
 MODES = set(os.environ.get("TENSORKIT_BUILD", "").split(",")) - {""}
 if unknown := MODES - {"debug", "serial", "simde"}:
     raise SystemExit(f"TENSORKIT_BUILD takes debug, serial and simde, got {', '.join(unknown)}")
@@ -54,22 +60,23 @@ DIRECTIVES = {
 
 def instruction_sets() -> dict[str, list[str]]:
     """Compiler flags for each instruction set of the target platform; see _simd/isa.h."""
-    platform = sysconfig.get_platform()
-    if platform.endswith(("aarch64", "arm64")):
-        return {"portable": [], "neon": []}
-    if not platform.endswith("x86_64"):
-        return {"portable": []}
     avx2 = ["-mavx2", "-mfma", "-mf16c"]
     avx512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
-    return {
-        "portable": [],
-        "avx2": avx2,
-        "avx512": avx2 + (["-Wno-psabi"] if "simde" in MODES else avx512),
-    }
+    x86 = {"avx2": avx2, "avx512": avx2 + (["-Wno-psabi"] if "simde" in MODES else avx512)}
+    by_machine = {"x86_64": x86, "aarch64": {"neon": []}, "arm64": {"neon": []}}
+    # A macOS build may be for several machines at once. Each set is compiled for its own alone,
+    # and the linker takes from each object the machine that it has.
+    cflags = os.environ.get("ARCHFLAGS") or sysconfig.get_config_var("CFLAGS") or ""
+    named = re.findall(r"(?<!\S)-arch\s+(\S+)", cflags)
+    sets: dict[str, list[str]] = {"portable": []}
+    for machine in named or [sysconfig.get_platform().rpartition("-")[2]]:
+        for isa, flags in by_machine.get(machine, {}).items():
+            sets[isa] = [*flags, "-arch", machine] if named else flags
+    return sets
 
 
 class BuildKernels(build_ext):
-    """Links each ``_kernels/NAME.pyx`` with every ISA's build of ``_simd/NAME/*.c``."""
+    """Links the modules of `MICRO_KERNELS` with every instruction set's build of their folder."""
 
     def build_extensions(self) -> None:
         openmp = ["-fopenmp"] if "serial" not in MODES and self.has_openmp() else []
@@ -112,24 +119,30 @@ class BuildKernels(build_ext):
 
 
 def simd_files(module: str, pattern: str) -> list[str]:
-    return sorted(map(str, (SIMD / module.rpartition(".")[2]).glob(pattern)))
+    folder = MICRO_KERNELS.get(module.removeprefix("tensorkit._kernels."))
+    return sorted(map(str, (SIMD / folder).glob(pattern))) if folder else []
 
 
 def extension(source: Path) -> Extension:
+    name = ".".join(source.with_suffix("").parts)
     return Extension(
-        f"tensorkit._kernels.{source.stem}",
+        name,
         [str(source)],
-        depends=[*map(str, SIMD.glob("*.h")), *simd_files(source.stem, "*.[ch]")],
+        depends=[*map(str, SIMD.rglob("*.h")), *simd_files(name, "*.c")],
         include_dirs=[np.get_include(), str(SIMD)],
         define_macros=MACROS,
     )
 
 
-setup(
-    ext_modules=cythonize(
-        [extension(source) for source in sorted(KERNELS.glob("*.pyx"))],
-        build_dir="build/debug" if DEBUG else "build/release",
-        compiler_directives=DIRECTIVES,
-    ),
-    cmdclass={"build_ext": BuildKernels},
-)
+if __name__ == "__main__":
+    support = Extension(SUPPORT, [str(KERNELS / "_cython_support.c")])
+    setup(
+        ext_modules=cythonize(
+            [*map(extension, sorted(KERNELS.rglob("*.pyx"))), support],
+            build_dir="build/debug" if DEBUG else "build/release",
+            compiler_directives=DIRECTIVES,
+            shared_utility_qualified_name=SUPPORT,
+            nthreads=os.cpu_count(),
+        ),
+        cmdclass={"build_ext": BuildKernels},
+    )

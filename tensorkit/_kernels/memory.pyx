@@ -205,6 +205,10 @@ cdef cnp.ndarray new_array(int ndim, cnp.npy_intp *shape, cnp.dtype dtype):
         PyDataMem_SetHandler(previous)
 
 
+cdef cnp.ndarray new_bytes(cnp.npy_intp count):
+    return new_array(1, &count, cnp.PyArray_DescrFromType(cnp.NPY_UINT8))
+
+
 def allocate_with(create, *args):
     """Call ``create(*args)``, with the arrays that it makes aligned and their memory cached."""
     previous = PyDataMem_SetHandler(_capsule)

@@ -1,34 +1,23 @@
-# What an instruction can call: a kernel of ours, or the inner loop of a ufunc.
+"""What an instruction can call: a kernel of ours, or the inner loop of a ufunc."""
+
+cimport cython
+cimport numpy as cnp
+
+from tensorkit._kernels.lanes.simd cimport kernel_entry, kernel_family, numpy_argsort
+
+cnp.import_array()
 
 cdef extern from "numpy/ufuncobject.h":
-    ctypedef void (*ufunc_loop "PyUFuncGenericFunction")(
-        char **, const cnp.npy_intp *, const cnp.npy_intp *, void *
-    ) noexcept nogil
-
     ctypedef struct Ufunc "PyUFuncObject":
         int nin, nout, ntypes
         const char *types
         ufunc_loop *functions
         void **data
 
-ctypedef struct Callee:
-    int family, position  # In every ISA's table, or -1 for a routine that is the same on all.
-    lane_kernel kernel
-    ufunc_loop loop
-    void *loop_data
-    int n_views, n_results
-    bint elementwise
-    unsigned char itemsizes[MAX_VIEWS]
-
 
 @cython.final
 cdef class Routine:
     """Something to call on a tile, and what it needs of its views; see _simd/lanes/kernel.h."""
-
-    cdef Callee callee
-    cdef readonly str name, lengths
-    cdef readonly tuple itemsizes
-    cdef object owner
 
     @property
     def elementwise(self):
@@ -62,14 +51,14 @@ cdef int _list_simd_kernels() except -1:
     cdef const kernel_entry *entry
     cdef Routine routine
     cdef int family = 0
-    while family < MAX_FAMILIES and lanes_tables[0].families[family] != NULL:
-        entry = lanes_tables[0].families[family]
+    while kernel_family(family) != NULL:
+        entry = kernel_family(family)
         while entry.name != NULL:
             lengths = entry.lengths.decode()
             itemsizes = tuple([entry.itemsizes[i] for i in range(len(lengths) + 1)])
             routine = _new_routine(entry.name.decode(), lengths, itemsizes)
             routine.callee.family = family
-            routine.callee.position = entry - lanes_tables[0].families[family]
+            routine.callee.position = entry - kernel_family(family)
             routines[routine.name] = routine
             entry += 1
         family += 1
@@ -77,6 +66,8 @@ cdef int _list_simd_kernels() except -1:
 
 
 _list_simd_kernels()
+for _size in (1, 2, 4, 8):
+    add_routine(f"numpy_argsort_{_size}", numpy_argsort, "=", (8, _size))
 
 
 def borrow_loop(cnp.ufunc ufunc not None, tuple dtypes):

@@ -1,14 +1,13 @@
-# The strided lane walker.
+"""The strided lane walker."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdlib cimport labs
+
+cnp.import_array()
 
 cdef enum:
-    MAX_DIMS = 64
-    # A nearer dimension of fewer lanes than this is too short to fill vectors.
-    SHORTEST_ROW = 8
-
-ctypedef struct Operand:
-    char *data
-    Py_ssize_t lane, step, length, itemsize
-    Py_ssize_t *outer_strides
+    SHORTEST_ROW = 8  # A nearer dimension of fewer lanes than this is too short to fill vectors.
 
 
 @cython.final
@@ -19,14 +18,6 @@ cdef class Walker:
     of a row. The order follows the memory of the largest array. A 1-D array is the same for every
     lane.
     """
-
-    cdef readonly Py_ssize_t rows, width, largest
-    cdef list arrays
-    cdef bytearray storage
-    cdef Operand *operands
-    cdef Py_ssize_t count
-    cdef int outer_ndim
-    cdef Py_ssize_t outer_shape[MAX_DIMS]
 
     def __cinit__(self, list arrays):
         cdef cnp.ndarray array
@@ -112,18 +103,6 @@ cdef class Walker:
             self.operands[i].lane = self.operands[i].outer_strides[row]
         for dim in range(self.outer_ndim):
             self.rows *= self.outer_shape[dim]
-
-    cdef inline char *locate(
-        self, Py_ssize_t operand, Py_ssize_t row, Py_ssize_t lane
-    ) noexcept nogil:
-        cdef const Operand *found = self.operands + operand
-        cdef char *data = found.data + lane * found.lane
-        cdef int dim = 0
-        while row:
-            data += row % self.outer_shape[dim] * found.outer_strides[dim]
-            row //= self.outer_shape[dim]
-            dim += 1
-        return data
 
     def layouts(self):
         """For each array: its two strides, length, item size, and if it is aligned and native."""

@@ -1,4 +1,19 @@
-# NumPy's own sorts, for the kernels of _simd/lanes/order.c and for ties in NumPy's order.
+"""The micro-kernels of _simd/lanes, which are linked here, and the NumPy sorts that they use."""
+
+cimport numpy as cnp
+
+from tensorkit._kernels.runtime cimport active_isa
+
+cnp.import_array()
+
+cdef extern from "lanes/kernel.h":
+    """
+    DECLARE_ISA_TABLES(lanes)
+    """
+    ctypedef struct lanes_table:
+        const kernel_entry *families[MAX_FAMILIES]
+
+    const lanes_table *const lanes_tables[]
 
 ctypedef int (*sort_function)(void *, cnp.npy_intp, void *) noexcept nogil
 ctypedef int (*argsort_function)(void *, cnp.npy_intp *, cnp.npy_intp, void *) noexcept nogil
@@ -43,6 +58,11 @@ cdef numpy_sorts _sorts_by_type[cnp.NPY_NTYPES_LEGACY]
 cdef Py_ssize_t _itemsizes[cnp.NPY_NTYPES_LEGACY]
 
 
+cdef const kernel_entry *kernel_family(int family) noexcept nogil:
+    """The active instruction set's kernels of one family, or NULL past the last family."""
+    return lanes_tables[active_isa()].families[family] if family < MAX_FAMILIES else NULL
+
+
 cdef int _look_up_sorts() except -1:
     global numpy_f32, numpy_f64, numpy_i32, numpy_i64, numpy_u64
     cdef const PyArray_ArrFuncs *functions
@@ -63,8 +83,8 @@ cdef int _look_up_sorts() except -1:
 _look_up_sorts()
 
 
-cdef void _numpy_argsort(const Tile *tile) noexcept nogil:
-    """`param` is the keys' type number. Does nothing but to contiguous lanes of real numbers."""
+cdef void numpy_argsort(const Tile *tile) noexcept nogil:
+    """`param` is the keys' type number. Lanes that are not contiguous and real are left alone."""
     cdef const View *out = &tile.views[0]
     cdef const View *keys = &tile.views[1]
     cdef cnp.npy_intp *order
@@ -80,7 +100,3 @@ cdef void _numpy_argsort(const Tile *tile) noexcept nogil:
             order[i] = i
         if out.length > 1:
             argsort(keys.data + lane * keys.lane, order, out.length, NULL)
-
-
-for _size in (1, 2, 4, 8):
-    add_routine(f"numpy_argsort_{_size}", _numpy_argsort, "=", (8, _size))

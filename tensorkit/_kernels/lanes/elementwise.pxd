@@ -1,4 +1,13 @@
-# Elementwise routines do not care which way a tile is walked. They get the longest rows there are.
+# Calling an elementwise routine. It may walk a tile in any order, so the tile is first reshaped to
+# have the longest contiguous rows that it can.
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+from libc.stdlib cimport labs
+from libc.string cimport memcpy
+
+from tensorkit._kernels.lanes.routine cimport Callee
+from tensorkit._kernels.lanes.simd cimport MAX_VIEWS, Tile, View
 
 cdef enum:
     SHORTEST_RUN = 4  # Shorter contiguous rows lose to strided long ones.
@@ -36,7 +45,7 @@ cdef inline void _transpose(Tile *tile, int n_views) noexcept nogil:
     tile.views[0].length, tile.lanes = tile.lanes, tile.views[0].length
 
 
-cdef void _call_widened(const Callee *callee, Tile *tile) noexcept nogil:
+cdef inline void _call_widened(const Callee *callee, Tile *tile) noexcept nogil:
     """Join short rows that touch. An operand that is the same in every row is written out."""
     cdef int64_t repeated[MAX_VIEWS][WIDE_ROW]
     cdef Py_ssize_t length = tile.views[0].length, rows = tile.lanes

@@ -1,23 +1,7 @@
-# Lane programs, and the verifier that keeps each of their accesses inside its memory.
+"""Lane programs, and the verifier that keeps each of their accesses inside its memory."""
 
-cpdef enum Chunking:
-    WHOLE  # The same elements for every chunk of a lane.
-    STREAMED  # The elements of the current chunk.
-    PER_CHUNK  # One element for each chunk.
-
-# Elements `start`, `start + step`, ... of each lane of a buffer.
-ctypedef struct Place:
-    Py_ssize_t operand  # Which array is the buffer, or -1 for the scratch `slot`.
-    Py_ssize_t slot
-    Py_ssize_t extent, itemsize
-    bint across  # In scratch: whether neighbouring lanes, not elements, are contiguous.
-    Py_ssize_t start, step, length
-    Chunking chunking
-
-ctypedef struct Instruction:
-    Callee callee
-    Py_ssize_t param
-    Place places[MAX_VIEWS]
+cimport cython
+from libc.stdint cimport INT32_MAX
 
 
 @cython.final
@@ -33,12 +17,6 @@ cdef class Program:
     n_inputs, n_operands : int
         Of the arrays that it runs on, the first `n_inputs` are only read.
     """
-
-    cdef bytearray storage
-    cdef Instruction *code
-    cdef Py_ssize_t size, n_inputs, n_operands
-    cdef list routines
-    cdef tuple slots
 
     def __cinit__(self, list instructions, slots, Py_ssize_t n_inputs, Py_ssize_t n_operands):
         cdef Routine routine

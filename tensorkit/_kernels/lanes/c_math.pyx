@@ -1,15 +1,10 @@
-# What the lane machine borrows from NumPy and from the C library.
+"""The C functions behind Python's `math`, as float64 ufuncs."""
 
+cimport numpy as cnp
 from libc cimport math
 
-cdef extern from "numpy/ufuncobject.h":
-    int PyUFunc_GiveFloatingpointErrors(const char *name, int errors) except -1
-
-
-def report_float_errors(bytes name, int errors):
-    """Warn, raise or call back, as ``np.errstate`` says, for errors met in operation `name`."""
-    PyUFunc_GiveFloatingpointErrors(name, errors)
-
+cnp.import_array()
+cnp.import_umath()
 
 cdef enum:
     MOST_LIBM_FUNCTIONS = 32
@@ -20,7 +15,6 @@ cdef cnp.PyUFuncGenericFunction[2] _libm_loops = [
 ]
 cdef void *_libm_functions[MOST_LIBM_FUNCTIONS]
 
-# The C functions behind Python's `math`, as float64 ufuncs.
 libm = {}
 
 

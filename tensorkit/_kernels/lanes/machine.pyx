@@ -1,38 +1,31 @@
-# Running a program: tiles go to threads, and each instruction is dispatched once per tile.
+"""Running a program: tiles go to threads, and each instruction is dispatched once per tile."""
 
-cdef extern from * nogil:
-    """
-    #include <fenv.h>
-    /* The floating-point errors since the last call, numbered as NumPy numbers them. */
-    static inline int take_float_errors(void)
-    {
-        const int raised = fetestexcept(FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID);
-        if (!raised)
-            return 0;
-        feclearexcept(raised);
-        return (raised & FE_DIVBYZERO ? 1 : 0) | (raised & FE_OVERFLOW ? 2 : 0)
-               | (raised & FE_UNDERFLOW ? 4 : 0) | (raised & FE_INVALID ? 8 : 0);
-    }
-    """
-    int take_float_errors()
+cimport cython
+cimport numpy as cnp
+from cython.parallel cimport prange, threadid
+from libc.string cimport memset
+
+from tensorkit._kernels.lanes.program cimport PER_CHUNK
+from tensorkit._kernels.lanes.simd cimport kernel_family
+from tensorkit._kernels.lanes.walker cimport Operand, row_offset
+from tensorkit._kernels.tasks cimport (
+    CACHE_LINE, Scratch, Slices, ceil_div, next_slice, reserve_scratch, round_up, slices_of,
+)
+
+cnp.import_array()
+cnp.import_umath()
+
+cdef extern from "numpy/ufuncobject.h":
+    int PyUFunc_GiveFloatingpointErrors(const char *name, int errors) except -1
 
 cdef enum:
-    CACHE_LINE = 64
-
-# A place, laid out for one run: the view's data is an offset from the tile's `base` pointer.
-ctypedef struct BoundView:
-    View view
-    Py_ssize_t base
-    Chunking chunking
-
-ctypedef struct Bound:
-    Callee callee
-    Py_ssize_t param
-    BoundView views[MAX_VIEWS]
+    # A tile may take this many times its estimate, say in a slow ufunc. Slices allow for that.
+    COST_MARGIN = 16
 
 
-cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept nogil:
-    return ceil_div(size, CACHE_LINE) * CACHE_LINE
+def report_float_errors(bytes name, int errors):
+    """Warn, raise or call back, as ``np.errstate`` says, for errors met in operation `name`."""
+    PyUFunc_GiveFloatingpointErrors(name, errors)
 
 
 @cython.final
@@ -42,15 +35,6 @@ cdef class Run:
     A tile has `tile_lanes` lanes. With `chunks`, an int64 array of boundaries, streamed places
     cover one chunk of each lane at a time.
     """
-
-    cdef Walker walker
-    cdef Program program
-    cdef bytearray storage
-    cdef Bound *code
-    cdef cnp.ndarray chunks, workspace
-    cdef const int64_t *boundaries
-    cdef Py_ssize_t n_chunks, longest_chunk, tile_lanes, tiles_per_row
-    cdef Py_ssize_t errors_offset, scratch_offset, thread_bytes
 
     def __cinit__(
         self,
@@ -90,7 +74,7 @@ cdef class Run:
         cdef int view
         cdef Bound *bound
         self.errors_offset = (self.walker.count + 1) * sizeof(char *)
-        self.scratch_offset = whole_lines(self.errors_offset + self.program.size + 1)
+        self.scratch_offset = round_up(self.errors_offset + self.program.size + 1, CACHE_LINE)
         offsets, total = [], 0
         for size in self.program.slots:
             offsets.append(total)
@@ -103,10 +87,7 @@ cdef class Run:
             bound = self.code + i
             bound.callee, bound.param = self.program.code[i].callee, self.program.code[i].param
             if bound.callee.family >= 0:
-                bound.callee.kernel = (
-                    lanes_tables[active_isa()].families[bound.callee.family]
-                    [bound.callee.position].run
-                )
+                bound.callee.kernel = kernel_family(bound.callee.family)[bound.callee.position].run
             for view in range(bound.callee.n_views):
                 self._bind_view(bound.views + view, self.program.code[i].places + view, offsets)
         return 0
@@ -129,7 +110,7 @@ cdef class Run:
             if array.length != needed or array.itemsize != place.itemsize:
                 raise ValueError(f"the program does not fit array {place.operand}")
             bound.base, unit, bound.view.lane = place.operand, array.step, array.lane
-        bound.chunking = place.chunking
+        bound.chunking, bound.in_scratch = place.chunking, place.operand < 0
         bound.view.data = <char *>(offset + place.start * unit)
         bound.view.length = place.length
         bound.view.step = unit * place.step if place.length > 1 or place.chunking else 0
@@ -140,54 +121,31 @@ cdef class Run:
         cdef Py_ssize_t row = number // self.tiles_per_row
         cdef Py_ssize_t first = number % self.tiles_per_row * self.tile_lanes
         cdef Py_ssize_t lanes = min(self.tile_lanes, self.walker.width - first), i
-        cdef char **bases = <char **>workspace
+        cdef Frame frame = Frame(<char **>workspace, lanes, chunk, 0, 0)
+        cdef const Operand *array = self.walker.operands
         cdef char *errors = workspace + self.errors_offset
         cdef char *has_met_errors = errors + self.program.size
         for i in range(self.walker.count):
-            bases[i] = self.walker.locate(i, row, first)
-        bases[self.walker.count] = workspace + self.scratch_offset
-        # Reading the flags is slow. A thread asks after each instruction only once it has met some,
-        # and runs that tile again. So only a lone instruction may update an array in place.
+            frame.bases[i] = array[i].data + row_offset(self.walker, i, row) + first * array[i].lane
+        frame.bases[self.walker.count] = workspace + self.scratch_offset
+        if self.boundaries != NULL:
+            frame.chunk_start, frame.chunk_stop = self.boundaries[chunk], self.boundaries[chunk + 1]
+        # Reading the CPU's error flags is slow, so they are read once for the whole tile. If any is
+        # set, the tile is run again to learn which instruction set it, and this thread reads them
+        # after each instruction from then on. As a tile may run twice, a program may update an
+        # array in place only if it has just one instruction.
         if not has_met_errors[0] and self.program.size > 1:
             for i in range(self.program.size):
                 if self.code[i].callee.kernel == NULL and take_float_errors():
-                    break  # NumPy's loop might have cleared them.
-                self._execute(self.code + i, bases, lanes, chunk)
+                    break  # Read early, since one of NumPy's loops comes next and may clear them.
+                call_bound(self.code + i, &frame)
             else:
                 if not take_float_errors():
                     return
             has_met_errors[0] = True
         for i in range(self.program.size):
-            self._execute(self.code + i, bases, lanes, chunk)
+            call_bound(self.code + i, &frame)
             errors[i] |= take_float_errors()
-
-    cdef inline void _execute(
-        self, const Bound *bound, char **bases, Py_ssize_t lanes, Py_ssize_t chunk
-    ) noexcept nogil:
-        cdef Tile tile
-        cdef View *view
-        cdef int i
-        tile.lanes, tile.param, tile.views[0].length = lanes, bound.param, 0
-        for i in range(bound.callee.n_views):
-            view = &tile.views[i]
-            view[0] = bound.views[i].view
-            view.data = bases[bound.views[i].base] + <Py_ssize_t>view.data
-            if bound.views[i].chunking:
-                self._narrow_to_chunk(view, &bound.views[i], chunk)
-        if bound.callee.elementwise:
-            call_elementwise(&bound.callee, &tile)
-        else:
-            bound.callee.kernel(&tile)
-
-    cdef inline void _narrow_to_chunk(
-        self, View *view, const BoundView *bound, Py_ssize_t chunk
-    ) noexcept nogil:
-        cdef Py_ssize_t start = chunk
-        if bound.chunking == STREAMED:
-            start = self.boundaries[chunk]
-            view.length = self.boundaries[chunk + 1] - start
-        if bound.base < self.walker.count:
-            view.data += start * view.step
 
     def finish(self, int n_threads, Py_ssize_t tile_work):
         """Run every tile, and return each instruction's floating-point errors, or None if none.
@@ -195,35 +153,30 @@ cdef class Run:
         `tile_work` is a tile's cost in elements.
         """
         cdef Py_ssize_t items = self.walker.rows * self.tiles_per_row * self.n_chunks
-        n_threads = max(1, min(n_threads, items))
-        self.workspace = new_bytes(<object>n_threads * self.thread_bytes)
-        cdef char *workspace = self.workspace.data
-        cdef Py_ssize_t thread, i
-        for thread in range(n_threads):
-            for i in range(self.program.size + 1):
-                workspace[thread * self.thread_bytes + self.errors_offset + i] = 0
+        cdef Slices slices = slices_of(items, <double>COST_MARGIN * tile_work, n_threads)
+        cdef Scratch scratch
+        _owner = reserve_scratch(&scratch, slices.n_threads, self.thread_bytes)
+        cdef char *errors = scratch.data + self.errors_offset
+        cdef Py_ssize_t thread, item, i
+        for thread in range(slices.n_threads):
+            memset(errors + thread * scratch.stride, 0, self.program.size + 1)
 
-        cdef Py_ssize_t per_slice = n_threads * ceil_div(4 * SLICE_ELEMENTS, max(tile_work, 1))
-        cdef Py_ssize_t start = 0, stop, item
         take_float_errors()
-        while start < items:
-            stop = min(start + per_slice, items)
-            if n_threads == 1:
+        while next_slice(&slices):
+            if slices.n_threads == 1:
                 with nogil:
-                    for item in range(start, stop):
-                        self._run_tile(item, workspace)
-            else:
-                for item in prange(
-                    start, stop, nogil=True, schedule="guided", num_threads=n_threads
-                ):
-                    self._run_tile(item, workspace + threadid() * self.thread_bytes)
-            start = stop
-            PyErr_CheckSignals()
+                    for item in range(slices.start, slices.stop):
+                        self._run_tile(item, scratch.data)
+                continue
+            for item in prange(
+                slices.start, slices.stop,
+                nogil=True, schedule="guided", num_threads=slices.n_threads,
+            ):
+                self._run_tile(item, scratch.data + threadid() * scratch.stride)
 
-        cdef char *errors = workspace + self.errors_offset
         cdef bint any_errors = False
         for i in range(self.program.size):
-            for thread in range(n_threads):
-                errors[i] |= errors[thread * self.thread_bytes + i]
+            for thread in range(slices.n_threads):
+                errors[i] |= errors[thread * scratch.stride + i]
             any_errors |= errors[i]
         return errors[: self.program.size] if any_errors else None

@@ -1,0 +1,34 @@
+cimport cython
+
+from tensorkit._kernels.lanes.routine cimport Callee, Routine
+from tensorkit._kernels.lanes.simd cimport MAX_VIEWS
+
+cpdef enum Chunking:
+    WHOLE  # The same elements for every chunk of a lane.
+    STREAMED  # The elements of the current chunk.
+    PER_CHUNK  # One element for each chunk.
+
+# Elements `start`, `start + step`, ... of each lane of a buffer.
+ctypedef struct Place:
+    Py_ssize_t operand  # Which array is the buffer, or -1 for the scratch `slot`.
+    Py_ssize_t slot
+    Py_ssize_t extent, itemsize
+    bint across  # In scratch: whether neighbouring lanes, not elements, are contiguous.
+    Py_ssize_t start, step, length
+    Chunking chunking
+
+ctypedef struct Instruction:
+    Callee callee
+    Py_ssize_t param
+    Place places[MAX_VIEWS]
+
+
+@cython.final
+cdef class Program:
+    cdef bytearray storage
+    cdef Instruction *code
+    cdef Py_ssize_t size, n_inputs, n_operands
+    cdef list routines
+    cdef tuple slots
+
+    cdef str _place_fault(self, const Instruction *instruction, Py_ssize_t view, Routine routine)

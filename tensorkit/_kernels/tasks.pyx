@@ -1,0 +1,44 @@
+"""The task runner: threads, their scratch, and the slices between which Ctrl-C is noticed."""
+
+from cython.parallel cimport prange, threadid
+
+from tensorkit._kernels.memory cimport new_bytes
+
+cdef enum:
+    WORK_PER_CLAIM = 1 << 14  # A thread takes this much at a time, which dwarfs the cost of asking.
+
+
+cdef object reserve_scratch(Scratch *scratch, int n_threads, Py_ssize_t n_bytes):
+    """Give each thread `n_bytes` of whole cache lines, which last while the result is held."""
+    scratch.stride = round_up(n_bytes, CACHE_LINE)
+    if n_bytes <= STACK_SCRATCH and scratch.stride * n_threads <= STACK_SCRATCH:
+        scratch.data = scratch.stack + -<size_t>scratch.stack % CACHE_LINE
+        return None
+    owner = new_bytes(<object>n_threads * scratch.stride)  # As Python ints, which cannot wrap.
+    scratch.data = owner.data
+    return owner
+
+
+cdef int run_tasks(Tasks tasks, int n_threads) except -1:
+    cdef double task_work = tasks.work / max(tasks.count, 1)
+    cdef Slices slices = slices_of(tasks.count, task_work, n_threads)
+    cdef Py_ssize_t first, claim = <Py_ssize_t>(WORK_PER_CLAIM / (task_work + 1)) + 1
+    cdef Scratch scratch
+    _owner = reserve_scratch(&scratch, slices.n_threads, tasks.scratch_bytes)
+    while next_slice(&slices):
+        if slices.n_threads == 1:  # Entering OpenMP takes longer than a small product.
+            first = slices.start
+            with nogil:
+                tasks.run(tasks.job, Span(first, slices.stop - first), 0, scratch.data)
+            continue
+        for first in prange(
+            slices.start, slices.stop, claim,
+            nogil=True, schedule="dynamic", num_threads=slices.n_threads,
+        ):
+            tasks.run(
+                tasks.job,
+                Span(first, min(claim, slices.stop - first)),
+                threadid(),
+                scratch.data + threadid() * scratch.stride,
+            )
+    return 0
