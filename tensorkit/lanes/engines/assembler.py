@@ -58,7 +58,7 @@ class Blame(NamedTuple):
         errors.add(self.invalid_in or self.name, invalid)
 
 
-class Call(NamedTuple):
+class RoutineCall(NamedTuple):
     routine: Routine
     param: int
     places: Sequence[Place]  # Results first.
@@ -76,7 +76,7 @@ class Assembler:
     def __init__(self, across: bool, chunk: int | None) -> None:
         self.across = across
         self.chunk = chunk
-        self.calls: list[Call] = []
+        self.calls: list[RoutineCall] = []
         self.name = ""
         self.quiet = 0
 
@@ -96,7 +96,7 @@ class Assembler:
         """Call a routine on a result and its operands, and return the result."""
         routine = routines[routine] if isinstance(routine, str) else routine
         blame = Blame(self.name, self.quiet | quiet, invalid_in)
-        self.calls.append(Call(routine, param, places, blame))
+        self.calls.append(RoutineCall(routine, param, places, blame))
         return places[0]
 
     def copy(self, target: Place, source: Place) -> Place:
@@ -145,11 +145,11 @@ def _encoded(places: Sequence[Place]) -> Sequence[tuple[int, ...]]:
     ]
 
 
-def _last_uses(calls: Sequence[Call]) -> dict[Buffer, Call]:
+def _last_uses(calls: Sequence[RoutineCall]) -> dict[Buffer, RoutineCall]:
     return {place.buffer: call for call in calls for place in call.places}
 
 
-def _assign_slots(calls: Sequence[Call]) -> list[int]:
+def _assign_slots(calls: Sequence[RoutineCall]) -> list[int]:
     """Give each scratch buffer a slot, and return the slots' sizes. Few slots keep a tile in L1."""
     last_use = _last_uses(calls)
     sizes: list[int] = []
@@ -176,7 +176,7 @@ def _assign_slots(calls: Sequence[Call]) -> list[int]:
     return sizes
 
 
-def _can_overwrite(result: Place, buffer: Buffer, call: Call) -> bool:
+def _can_overwrite(result: Place, buffer: Buffer, call: RoutineCall) -> bool:
     """Whether each element of `result` would replace just the element that it is made from."""
     new = result.buffer
     alike = (buffer.extent, buffer.itemsize, buffer.across) == (

@@ -19,7 +19,7 @@ from tensorkit.lanes.graph.nodes import Graph
 # An update in place goes through a buffer of this size, which stays in the cache.
 _UPDATE_BYTES = 4 << 20
 
-Plan = Callable[[Sequence[Array], Sequence[Array]], FloatErrors]
+PlannedRun = Callable[[Sequence[Array], Sequence[Array]], FloatErrors]
 
 
 @cached()
@@ -46,7 +46,9 @@ def execute(
 
 
 @per_layout
-def _cached_plan(arrays: list[Array], graph: Graph, fuse: bool, in_place: Sequence[int]) -> Plan:
+def _cached_plan(
+    arrays: list[Array], graph: Graph, fuse: bool, in_place: Sequence[int]
+) -> PlannedRun:
     count = len(arrays) - len(graph.outputs)
     return plan(graph, arrays[:count], arrays[count:], fuse, in_place)
 
@@ -57,7 +59,7 @@ def plan(
     outs: Sequence[Array],
     fuse: bool,
     in_place: Sequence[int],
-) -> Plan:
+) -> PlannedRun:
     """`execute` for any arrays that lie as these do, with its choices made. It keeps none."""
     filled = [position for position, out in enumerate(outs) if out.size]
     if not filled:

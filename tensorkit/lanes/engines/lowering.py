@@ -8,7 +8,14 @@ from typing import NamedTuple
 from tensorkit._core.caches import cached
 from tensorkit._kernels.lanes import Chunking, Program, routines
 from tensorkit.lanes.engines import folding, ordering  # noqa: F401
-from tensorkit.lanes.engines.assembler import Assembler, Blame, Buffer, Call, Place, type_code
+from tensorkit.lanes.engines.assembler import (
+    Assembler,
+    Blame,
+    Buffer,
+    Place,
+    RoutineCall,
+    type_code,
+)
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS, name_in_warnings
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.primitives import SLICE
@@ -76,7 +83,7 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
     return Lowered(program, scratch_bytes, work, [call.blame for call in asm.calls])
 
 
-def _work(call: Call) -> int:
+def _work(call: RoutineCall) -> int:
     name = call.routine.name
     cost = next((cost for starts, cost in _COSTS.items() if name.startswith(starts)), 1)
     return max(x.length for x in call.places) * (cost if name in routines else _BORROWED_COST)
