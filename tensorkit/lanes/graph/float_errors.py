@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorkit._kernels.lanes import report_float_errors
 
-PACKAGE = str(Path(__file__).parents[1]) + os.sep
+PACKAGE = str(Path(__file__).parents[2]) + os.sep
 
 # NumPy's own numbering and wording.
 BITS = {"divide": 1, "over": 2, "under": 4, "invalid": 8}
