@@ -1,3 +1,6 @@
+import logging
+from logging.handlers import BufferingHandler
+
 import pytest
 from hypothesis import HealthCheck, settings
 from support import instruction_set
@@ -18,6 +21,17 @@ settings.register_profile(
 )
 settings.register_profile("seeded", settings.get_profile("hunt"), max_examples=50, derandomize=True)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def logged_bugs():
+    """Fail a test in which a rule or an engine crashed, though the loop gave the right answer."""
+    logger, handler = logging.getLogger("tensorkit"), BufferingHandler(capacity=1 << 20)
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    yield handler.buffer
+    logger.removeHandler(handler)
+    assert not handler.buffer, handler.buffer[0].getMessage()
 
 
 @pytest.fixture(params=runtime.supported_isas)

@@ -1,7 +1,8 @@
 """One call of a user's function over the lanes of some arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -13,6 +14,7 @@ from tensorkit.lanes.driver.results import Spec
 from tensorkit.lanes.engines.layout import as_lanes
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.primitives import CALL, UFUNC
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, record, split_results
 from tensorkit.lanes.tracer.table import name_of
@@ -52,6 +54,7 @@ class LaneCall:
         self.lanes = [as_lanes(array, axis) for array in arrays]
         self.outer = self.lanes[0].shape[:-1]
         self.count = math.prod(self.outer)
+        self.catches = False  # Whether a trace has met code with an exception handler.
         self._recordings = 0
 
     def index_of(self, numbers: Any) -> Any:
@@ -105,7 +108,7 @@ class LaneCall:
         for lane in sample:
             if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
                 raise Untraceable(f"is given lanes of dtype {lane.dtype}")
-        with gate:
+        with gate, self._noting_handlers(gate):
             recording = record(
                 self.through(gate),
                 sample,
@@ -124,6 +127,13 @@ class LaneCall:
             self._rehearse(sample, recording, results)
         return recording
 
+    @contextmanager
+    def _noting_handlers(self, gate: Gate) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.catches |= gate.catches
+
     def _is_entangled(self, recording: Recording, captured: list[Any]) -> bool:
         """Whether a write to one lane may change what another reads."""
         for position in recording.written:
@@ -139,7 +149,8 @@ class LaneCall:
         ones = [np.ones(lanes.shape[-1], lanes.dtype) for lanes in self.lanes]
         try:
             recording = record(self.through(Gate(self.capture)), ones, results="several")
-        except Exception:
+        except Exception as error:
+            raise_if_from_signal(error)
             return [((), np.dtype(np.float64))], False
         return recording.results, recording.is_tuple
 

@@ -14,6 +14,7 @@ from tensorkit.lanes.engines import fused
 from tensorkit.lanes.engines.execute import execute, pruned
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.primitives import CALL
+from tensorkit.lanes.tracer.failures import describe_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
 from tensorkit.lanes.tracer.trace import MAX_NODES, NeedsPython, Untraceable
 
@@ -59,6 +60,7 @@ class Round:
         self.first: Recording | None = None
         self.refusal: type[Exception] | None = None
         self.reason = ""
+        self.bug = ""  # What the refusal was, if a rule or an engine failed.
         self.unfused = ""
         # For each trace, its engine and the lanes that it holds for. None stands for all lanes.
         self.retired: list[tuple[str, Array | None]] = []
@@ -82,7 +84,8 @@ class Round:
         except Exception as error:  # If the function itself raised it, the loop will again.
             if self._wrote_directly:
                 raise
-            self.refusal = type(error)
+            raise_if_from_signal(error)
+            self.refusal, self.bug = type(error), describe_bug(error)
             if self.dry or self.engine != "auto":
                 self.reason = describe_refusal(error)
         if (self._errors or self._alerts) and self.done > self.lanes.start and not self.dry:
@@ -109,6 +112,7 @@ class Round:
             for message in self._alerts:
                 float_errors.warn(message)
         except (FloatingPointError, RuntimeWarning) as error:
+            raise_if_from_signal(error)
             if self._wrote_directly or self.engine != "auto":
                 raise
             # Only the loop raises it from the right lane, where the function may even catch it.

@@ -19,6 +19,7 @@ from tensorkit.lanes.driver.plan import ENGINES, Plan
 from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.driver.rounds import FEWEST_LANES, TRACE_COST, Round
 from tensorkit.lanes.engines.execute import pruned
+from tensorkit.lanes.tracer.failures import log_bug
 from tensorkit.lanes.tracer.trace import NeedsPython
 
 # A call of the function costs about as much as its arithmetic on this many elements.
@@ -39,6 +40,7 @@ def run(call: LaneCall, results: Results) -> None:
     if _why_not_trace(call, settings.engine):
         results.expect_loop()
         return loop.run(call, results, range(call.count))
+    bug = ""
     for round_, looped in _rounds(call, results, dry=False):
         if round_.refusal and settings.engine != "auto":
             raise RuntimeError(f"the {settings.engine} engine cannot run this: {round_.reason}")
@@ -47,6 +49,9 @@ def run(call: LaneCall, results: Results) -> None:
         round_.commit()
         if looped:
             loop.run(call, results, looped)
+        bug = bug or round_.bug
+    if bug and not call.catches:  # No lane raised, and the function cannot have hidden it.
+        log_bug(bug)
 
 
 def explain(call: LaneCall, results: Results) -> Plan:

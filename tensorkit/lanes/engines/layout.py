@@ -65,11 +65,11 @@ def broadcast(a: Array, shape: tuple[int, ...]) -> Array:
 
 @cached(SMALL_ENTRIES)
 def _broadcast_shapes(axis: int, *shapes: tuple[int, ...]) -> list[tuple[int, ...]]:
-    try:
-        common = np.broadcast_shapes(*[(*shape[:axis], 1, *shape[axis + 1 :]) for shape in shapes])
-    except ValueError:
+    outer = [(*shape[:axis], 1, *shape[axis + 1 :]) for shape in shapes]
+    if any(len(set(sizes) - {1}) > 1 for sizes in zip(*outer, strict=True)):
         listed = ", ".join(map(str, shapes))
-        raise ValueError(f"shapes {listed} do not broadcast outside axis {axis}") from None
+        raise ValueError(f"shapes {listed} do not broadcast outside axis {axis}")
+    common = np.broadcast_shapes(*outer)
     return [(*common[:axis], shape[axis], *common[axis + 1 :]) for shape in shapes]
 
 

@@ -14,6 +14,7 @@ from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import Node
 from tensorkit.lanes.graph.primitives import UFUNC
 from tensorkit.lanes.rules.numpy.elementwise import OPERATORS, OVERFLOWING, loop_dtypes
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import SHORTCUTS
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
@@ -33,7 +34,8 @@ def _plain_loop(ufunc: np.ufunc, is_operator: bool, is_scalar: bool, *kinds: Any
             return None
     try:
         loop: tuple[DType, ...] = loop_dtypes(ufunc, kinds, None)
-    except (TypeError, Untraceable):
+    except (TypeError, Untraceable) as error:  # The ufunc has no loop for these.
+        raise_if_from_signal(error)
         return None
     may_overflow = is_operator and is_scalar and ufunc in OVERFLOWING and loop[-1].kind in "iu"
     return None if may_overflow else loop

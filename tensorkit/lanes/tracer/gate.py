@@ -26,6 +26,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.tracer import library, table
 from tensorkit.lanes.tracer.bytecode import vet
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import (
     PLAIN_LOOKUPS,
     PLAIN_VALUES,
@@ -241,7 +242,8 @@ class _PythonFunction(_Callable):
 def _admit_cell(cell: CellType, admit: Callable[[Any], Any]) -> CellType:
     try:
         contents = cell.cell_contents
-    except ValueError:  # The variable is not bound yet.
+    except ValueError as error:  # The variable is not bound yet.
+        raise_if_from_signal(error)
         return CellType()
     return CellType(admit(contents))
 

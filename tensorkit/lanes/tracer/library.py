@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.tracer import table
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign, ReadOnlyList, is_immutable
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import Record, Traced, TracedArray, TracedScalar, lift
@@ -97,7 +98,8 @@ def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         return table.apply(func, *args, **kwargs)
     try:
         return _call_on_constants(func, *args, **kwargs)
-    except (Untraceable, ValueError):  # It may write to an argument, or call one.
+    except (Untraceable, ValueError) as error:  # It may write to an argument, or call one.
+        raise_if_from_signal(error)
         if not (type(func) is np.ufunc or table.has_rule(func)):
             raise
     return table.apply(func, *args, **kwargs)

@@ -24,6 +24,7 @@ import numpy as np
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
 from tensorkit._kernels.dispatch import dispatcher
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.library import is_library_function
 
 Fetch = Callable[[Any, Any], Any]
@@ -157,7 +158,8 @@ class Reads:
                 return
             try:
                 self.note(owner, fetch, key, fetch(owner, key))
-            except ValueError:  # A variable of a closure is not bound yet.
+            except ValueError as error:  # A variable of a closure is not bound yet.
+                raise_if_from_signal(error)
                 self.is_complete = False
 
 
@@ -172,6 +174,7 @@ def read_again(entries: list[Entry], root: tuple[Any, ...]) -> list[Any] | None:
             if summarize(item) != summary if summarize else item is not found[summary]:
                 return None
             found.append(item)
-    except (LookupError, AttributeError, ValueError):  # Something has been deleted.
+    except (LookupError, AttributeError, ValueError) as error:  # Something has been deleted.
+        raise_if_from_signal(error)
         return None
     return found

@@ -3,6 +3,7 @@
 A rule takes the call's arguments, with traced values among them, and returns its traced result.
 A function may have several. Each is tried in turn until one neither returns `NotImplemented`
 nor refuses; an argument that a rule does not declare is a refusal, so none is ever ignored.
+Any other exception ends the trace, and fails the tests unless NumPy raises one too.
 """
 
 import inspect
@@ -14,6 +15,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorkit._core.caches import SMALL_ENTRIES, cached
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable, current_trace
 
 Rule = Callable[..., Any]
@@ -168,18 +171,30 @@ def _found_in(items: Iterable[Any], ragged: dict[int, Any]) -> list[Any]:
     return found
 
 
+@cached(SMALL_ENTRIES)
+def takes(handler: Rule, count: int, *keywords: str) -> bool:
+    """Whether `handler` can be called with `count` positional arguments and these keywords."""
+    signature = inspect.signature(handler, follow_wrapped=False)
+    try:
+        signature.bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise_if_from_signal(error)
+        return False
+    return True
+
+
 def _try_each(handlers: Iterable[Rule], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The first result. If there is none, `NotImplemented` or the last refusal."""
     outcome: Any = NotImplemented
     for handler in handlers:
+        if not takes(handler, len(args), *kwargs):
+            continue
         try:
             result = handler(*args, **kwargs)
         except NeedsPython:
             raise
         except Untraceable as refusal:
             outcome = refusal.with_traceback(None)  # A cycle of frames would keep the arrays alive.
-        except TypeError:
-            continue
         else:
             if result is not NotImplemented:
                 return result

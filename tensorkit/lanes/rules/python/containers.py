@@ -125,7 +125,9 @@ def _set_of_numbers(items: Any, /) -> Any:
     return _Distinct(set, *_as_vector(items))
 
 
-rule(set)(set)
+@rule(set)
+def _set(items: Any = (), /) -> set[Any]:
+    return set(items)
 
 
 @rule(Counter)
