@@ -11,7 +11,7 @@ import numpy as np
 from tensorkit._core.arrays import Array, has_kernel, overlap, overlaps_itself
 from tensorkit.lanes.driver import reuse
 from tensorkit.lanes.driver.results import Spec
-from tensorkit.lanes.engines.layout import as_lanes
+from tensorkit.lanes.engines.layout import as_lanes, gathered
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.primitives import CALL, UFUNC
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
@@ -55,6 +55,7 @@ class LaneCall:
         self.outer = self.lanes[0].shape[:-1]
         self.count = math.prod(self.outer)
         self.catches = False  # Whether a trace has met code with an exception handler.
+        self.bounded = False  # Whether to refuse a trace that needs far more memory than the loop.
         self._recordings = 0
 
     def index_of(self, numbers: Any) -> Any:
@@ -62,12 +63,7 @@ class LaneCall:
 
     def lanes_at(self, numbers: Array) -> list[Array]:
         """Copies of each array's lanes with those numbers."""
-        return [
-            lanes.reshape(self.count, lanes.shape[-1]).take(numbers, 0)
-            if lanes.flags.c_contiguous
-            else lanes[self.index_of(numbers)]
-            for lanes in self.lanes
-        ]
+        return [gathered(lanes, numbers) for lanes in self.lanes]
 
     def capture(self, real: Any) -> Traced | None:
         """The stand-in for an object that the gate does not know. Only subclasses have any."""
@@ -116,6 +112,7 @@ class LaneCall:
                 writeable=[lane.flags.writeable for lane in sample],
                 most_nodes=most_nodes,
                 depth=depth,
+                bounded=self.bounded,
             )
         if recording.written and gate.catches:
             raise Untraceable("both writes to its lane and handles exceptions")

@@ -3,8 +3,10 @@
 Each is traced once per dtype, length and parameters, and planned once per layout of its arrays.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,13 @@ from tensorkit._core.caches import cached
 from tensorkit._core.options import current_options
 from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
-from tensorkit.lanes.engines.execute import plan
-from tensorkit.lanes.engines.layout import as_lanes, flat_lanes, new_result
+from tensorkit.lanes.engines.execute import execute, plan
+from tensorkit.lanes.engines.layout import as_lanes, blocks, flat_lanes, in_block, new_result
 from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.tracer.recording import Recording, record
 from tensorkit.lanes.tracer.trace import Untraceable
+
+_MOST_FLAGGED_LANES = 1 << 22  # More go in blocks, since each takes a byte for every flag.
 
 
 @cached(1024)
@@ -50,27 +54,36 @@ class NamedCall:
         self._n_flags = len(recording.graph.outputs) - len(outs)
         updated = range(len(arrays) if in_place else 0)
         fuse = current_options().engine != "batched"
-        self._run = plan(recording.graph, *self._lanes(arrays, outs), fuse, updated)
+        operands, targets = self._lanes(arrays, outs)
+        self._run: Callable[[list[Array], list[Array]], FloatErrors]
+        self._flags_shape = (*targets[0].shape[:-1], 1)
+        if self._n_flags and math.prod(self._flags_shape) > _MOST_FLAGGED_LANES:
+            self._flags_shape = (1,)
+            self._run = partial(_in_blocks, recording, fuse, updated)
+        else:
+            self._run = plan(recording.graph, operands, targets + self._flags(), fuse, updated)
 
     def __call__(self, arrays: Sequence[Array], outs: Sequence[Array] = ()) -> Sequence[Array]:
         outs = outs or [memory.allocate_with(np.ndarray, *layout) for layout in self._layouts]
         operands, targets = self._lanes(arrays, outs)
-        errors = self._run(operands, targets)
-        if errors or self._n_flags:
-            self._report(errors, targets[len(outs) :])
+        flags = self._flags() if self._n_flags else []
+        errors = self._run(operands, targets + flags)
+        if errors or flags:
+            self._report(errors, flags)
         return outs
+
+    def _flags(self) -> list[Array]:
+        return [np.empty(self._flags_shape, bool) for _ in range(self._n_flags)]
 
     def _lanes(
         self, arrays: Sequence[Array], outs: Sequence[Array]
     ) -> tuple[list[Array], list[Array]]:
-        """The operands of the graph, and where its outputs go."""
+        """The operands of the graph, and where its results go."""
         operands, targets = [], []
         for array in arrays:
             operands.append(as_lanes(array, self._axis))
         for i, out in enumerate(outs):
             targets.append(flat_lanes(out, self._axis, self._ranks[i]))
-        for _ in range(self._n_flags):
-            targets.append(np.empty((*targets[0].shape[:-1], 1), bool))
         return [*operands, *self._recording.constants], targets
 
     def _report(self, errors: FloatErrors, flags: list[Array]) -> None:
@@ -80,6 +93,25 @@ class NamedCall:
         for message, raised in zip(self._recording.alerts, flags, strict=True):
             if np.count_nonzero(raised):
                 warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+def _in_blocks(
+    recording: Recording, fuse: bool, updated: range, operands: list[Array], outs: list[Array]
+) -> FloatErrors:
+    """Run on a block of lanes at a time. The outs for flags have one element, for all lanes."""
+    count, errors = len(recording.results), FloatErrors()
+    found = []
+    for block in blocks(outs[0].shape[:-1], _MOST_FLAGGED_LANES):
+        targets = in_block(outs[:count], block)
+        targets += [np.empty((*targets[0].shape[:-1], 1), bool) for _ in outs[count:]]
+        sources = in_block(operands, block)
+        errors.merge(execute(recording.graph, sources, targets, fuse=fuse, in_place=updated))
+        found.append([(flag.any(), flag.all()) for flag in targets[count:]])
+    anywhere, everywhere = np.transpose(found)
+    for position, flag in enumerate(outs[count:]):
+        is_alert = position < len(recording.alerts)
+        flag[0] = anywhere[position].any() if is_alert else everywhere[position].all()
+    return errors
 
 
 @per_layout

@@ -49,7 +49,7 @@ class Column:
         """A view with one index for the lanes. The column is laid out anew if it must be."""
         if self._rows is None:
             lane_ndim, stacked = len(self.lane_shape), self.stacked()
-            if not stacked.flags.c_contiguous and self.array.ndim > lane_ndim:
+            if not stacked.flags.c_contiguous and self.array.ndim > lane_ndim + 1:
                 stacked = stacked.copy()
                 self.array = _unstacked(stacked, self.axis, lane_ndim)
             count = math.prod(stacked.shape[: stacked.ndim - lane_ndim])
@@ -76,6 +76,15 @@ class Results:
             for shape, dtype in specs
         ]
 
+    def has_columns_for(self, specs: Sequence[Spec], is_tuple: bool) -> bool:
+        """Whether an engine can write such results straight into the columns."""
+        found = [(column.lane_shape, column.array.dtype) for column in self.columns]
+        return (found, self.is_tuple) == (list(specs), is_tuple) and all(
+            type(column.array) is np.ndarray
+            and (len(column.lane_shape) < 2 or column.array.flags.c_contiguous)
+            for column in self.columns
+        )
+
     def add_column(self, first: Array, count: int) -> Array:
         """For the loop: the rows of a column that begins with `first`, and keeps any mask."""
         shape, axis = first.shape, self.axis
@@ -99,7 +108,7 @@ class Results:
         return results
 
     def expect_loop(self) -> None:
-        """Called before any lane is written, if some will be left to the loop."""
+        """Called before any lane is written, if some may be left to the loop."""
 
 
 class Writes(Results):

@@ -7,11 +7,12 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.options import current_options
-from tensorkit._kernels import memory
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.engines import fused
-from tensorkit.lanes.engines.execute import execute, pruned
+from tensorkit.lanes.engines.execute import execute, outgrows_numpy, pruned
+from tensorkit.lanes.engines.footprint import bytes_of
+from tensorkit.lanes.engines.layout import blocks_between, gathered, in_block
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.primitives import CALL
 from tensorkit.lanes.tracer.failures import describe_bug, raise_if_from_signal
@@ -30,6 +31,10 @@ _STEPS_PER_LANE = 8
 _SHORT_GRAPH = 512
 # Lanes left over are copied together, this much at a time.
 _GATHER_BYTES = 4 << 20
+# What a round may hold for its lanes: flags, the numbers of those that took each branch, and writes
+# that wait. A lane that branches takes about the second figure, without its writes.
+_ROUND_BYTES = 24 << 20
+_BRANCHING_BYTES = 32
 
 
 class Round:
@@ -37,7 +42,8 @@ class Round:
 
     `refusal` is what stopped the next one, and `reason` says it where that is shown. Writes to the
     arrays wait for `commit`, and with `dry` nothing is written or reported at all.
-    Retracing goes on while it pays, or else up to `most_traces`.
+    Retracing goes on while it pays, or else up to `most_traces`. With `may_narrow`, the round drops
+    the last of its `lanes` where they would take too much memory.
     """
 
     def __init__(
@@ -48,11 +54,14 @@ class Round:
         *,
         dry: bool,
         most_traces: int | None = None,
+        may_narrow: bool = False,
     ) -> None:
         self.call = call
         self.results = results
         self.lanes = lanes
         self.dry = dry
+        self.may_narrow = may_narrow
+        self.narrowed = False
         self.engine = current_options().engine
         self.most_traces = most_traces or (None if self.engine == "auto" else _MOST_FORCED_TRACES)
         self.done = lanes.start
@@ -62,20 +71,20 @@ class Round:
         self.reason = ""
         self.bug = ""  # What the refusal was, if a rule or an engine failed.
         self.unfused = ""
-        # For each trace, its engine and the lanes that it holds for. None stands for all lanes.
+        # For each trace, its engine and the lanes that it holds for. None stands for all `lanes`.
         self.retired: list[tuple[str, Array | None]] = []
         # Lanes left over, in groups that left a trace at the same guard, by their first lane.
         self._pending: list[tuple[int, Array]] = []
         self._errors = float_errors.FloatErrors()
         self._alerts: dict[str, None] = {}
         self._wrote_directly = False
-        self._new_arrays: list[tuple[Array, Array, Array | None]] = []  # Target, contents, where.
+        # Target, contents, where, and which lanes the target has.
+        self._new_arrays: list[tuple[Array, Array, Array | None, range]] = []
         self._new_lanes: list[tuple[Array, Array, Array]] = []  # Target, contents, their numbers.
 
     def run(self) -> None:
         try:
-            whole = len(self.lanes) == self.call.count
-            self._trace_and_run(None if whole else np.arange(self.lanes.start, self.lanes.stop))
+            self._trace_and_run(None)
             while self._pending:
                 self.done = self._pending[0][0]
                 self._check_retracing_pays()
@@ -91,19 +100,25 @@ class Round:
         if (self._errors or self._alerts) and self.done > self.lanes.start and not self.dry:
             self.report()
 
+    @property
+    def holds_writes(self) -> bool:
+        return bool(self._new_arrays or self._new_lanes)
+
     def commit(self) -> None:
-        for target, contents, holds in self._new_arrays:
-            if self.done < self.call.count:
-                early = (np.arange(self.call.count) < self.done).reshape(self.call.outer)
+        for target, contents, holds, lanes in self._new_arrays:
+            if self.done < lanes.stop:
+                early = (np.arange(lanes.start, lanes.stop) < self.done).reshape(target.shape[:-1])
                 holds = early if holds is None else early & holds
             np.copyto(target, contents, where=True if holds is None else holds[..., None])
         for target, contents, numbers in self._new_lanes:
             early = numbers < self.done
             target[self.call.index_of(numbers[early])] = contents[early]
+        self._new_arrays, self._new_lanes = [], []
 
     def lanes_by_engine(self) -> Iterator[tuple[str, int]]:
         for engine, numbers in self.retired:
-            yield engine, self.done if numbers is None else int(np.sum(numbers < self.done))
+            taken = self.done - self.lanes.start if numbers is None else np.sum(numbers < self.done)
+            yield engine, int(taken)
 
     def report(self) -> None:
         """Issue the warnings. One that is an error becomes the `refusal`."""
@@ -119,7 +134,7 @@ class Round:
             self.refusal, self.done = type(error), self.lanes.start
 
     def _check_retracing_pays(self) -> None:
-        left = self.call.count - self.done
+        left = (self.lanes.stop if self.narrowed else self.call.count) - self.done
         if self.most_traces:
             hopeless = self.traces >= self.most_traces
         elif self.traces < _TRIAL_TRACES:
@@ -145,12 +160,20 @@ class Round:
         )
         self.first = self.first or recording
         engine = self._engine_for(recording)
+        start, specs = self.lanes.start, (recording.results, recording.is_tuple)
+        in_place = numbers is None and (not start or self.results.has_columns_for(*specs))
+        if self.may_narrow:
+            numbers = self._narrow(recording, numbers, in_place)
+        if numbers is None and not in_place:
+            numbers = np.arange(start, self.lanes.stop)
         if numbers is None:
             holds, depths = self._run_all(recording), None
             if holds is None:
                 self.retired.append((engine, None))
                 return
             retired, left = np.flatnonzero(holds), np.flatnonzero(~holds)
+            retired += start
+            left += start
         else:
             holds, depths = self._run_some(recording, numbers)
             retired, left = numbers[holds], numbers[~holds]
@@ -162,10 +185,34 @@ class Round:
             for group in groups:
                 heapq.heappush(self._pending, (int(group[0]), group))
 
+    def _narrow(self, recording: Recording, numbers: Array | None, in_place: bool) -> Array | None:
+        """End the round where its memory would run out, and return the `numbers` before that."""
+        waiting = 0
+        if recording.written and not (in_place and self._cannot_fail(recording)):
+            waiting = sum(map(_lane_bytes, (self.call.lanes[i] for i in recording.written)))
+        if numbers is None:
+            # Later traces may stage each lane once more.
+            each = 2 * waiting + len(recording.alerts)
+            each += _BRANCHING_BYTES if recording.guarded or not in_place else 0
+            stop = self.lanes.start + max(_ROUND_BYTES // each, 1) if each else self.lanes.stop
+        else:
+            room = _ROUND_BYTES // 2 - sum(contents.nbytes for _, contents, _ in self._new_lanes)
+            fitting = max(room // waiting, 1) if waiting else len(numbers)
+            stop = int(numbers[fitting]) if fitting < len(numbers) else self.lanes.stop
+            numbers = numbers[:fitting]
+        if stop < self.lanes.stop:
+            self.lanes, self.narrowed = range(self.lanes.start, stop), True
+            # A sorted list is a heap.
+            kept = sorted(item for item in self._pending if item[0] < stop)
+            self._pending = [(first, group[group < stop]) for first, group in kept]
+        return numbers
+
     def _engine_for(self, recording: Recording) -> str:
         if self.engine == "batched":
             return "batched"
         graph = pruned(recording.graph)[0]
+        if self.call.bounded and outgrows_numpy(graph):
+            raise Untraceable("would hold many long temporaries at once")
         node = fused.first_unfused(graph)
         if node is None:
             return "fused"
@@ -180,27 +227,45 @@ class Round:
 
     def _run_all(self, recording: Recording) -> Array | None:
         """Run the first trace, and return which lanes it holds for, or None if it holds for all."""
-        self.results.start(recording.results, recording.is_tuple)
-        lanes = self.call.lanes
-        outs = [column.lanes() for column in self.results.columns]
+        if not self.lanes.start:
+            self.results.start(recording.results, recording.is_tuple)
+        lanes, outs = self.call.lanes, [column.lanes() for column in self.results.columns]
+        if len(self.lanes) == self.call.count:
+            return self._run_block(recording, lanes, outs, self.lanes)
+        found = [
+            (self._run_block(recording, in_block(lanes, i), in_block(outs, i), part), len(part))
+            for i, part in blocks_between(self.call.outer, self.lanes)
+        ]
+        if all(holds is None for holds, _ in found):
+            return None
+        return np.concatenate([np.ones(n, bool) if x is None else x.ravel() for x, n in found])
+
+    def _run_block(
+        self, recording: Recording, lanes: list[Array], outs: list[Array], numbers: range
+    ) -> Array | None:
         if not recording.written:
             return self._execute(recording, lanes, outs, ())[0]
         targets = [lanes[position] for position in recording.written]
         if self._cannot_fail(recording):
             self._wrote_directly = True
             return self._execute(recording, lanes, outs + targets, recording.written)[0]
-        staged = [memory.allocate_with(np.empty_like, target) for target in targets]
+        # Not from the buffer cache, which would keep one of each size that a block has had.
+        staged = [np.empty_like(target) for target in targets]
         holds = self._execute(recording, lanes, outs + staged, ())[0]
-        self._new_arrays = [(*pair, holds) for pair in zip(targets, staged, strict=True)]
+        self._new_arrays += [(*pair, holds, numbers) for pair in zip(targets, staged, strict=True)]
         return holds
 
     def _cannot_fail(self, recording: Recording) -> bool:
         may_stop = recording.guarded or self.unfused or float_errors.may_raise()
         return not (self.dry or may_stop or self.engine == "batched")
 
+    def _gathered_lanes(self, recording: Recording) -> int:
+        graph = recording.graph
+        outputs = sum(bytes_of(graph.nodes[index]) for index in graph.outputs)
+        return 1 + _GATHER_BYTES // max(sum(map(_lane_bytes, self.call.lanes)), outputs, 32)
+
     def _run_some(self, recording: Recording, numbers: Array) -> tuple[Array, Array | None]:
-        lane_bytes = sum(lanes.shape[-1] * lanes.itemsize for lanes in self.call.lanes)
-        step = 1 + _GATHER_BYTES // max(lane_bytes, 8)
+        step = self._gathered_lanes(recording)
         holds = np.ones(numbers.size, bool)
         depths = np.empty(numbers.size, np.uint8) if recording.has_depth else None
         for start in range(0, numbers.size, step):
@@ -248,20 +313,33 @@ class Round:
             holds = None
         if holds is not None and errors.matter():
             # The errors may come from lanes that this trace does not hold for.
-            survivors = [each[holds] for each in lanes]
-            scratch = _new_outputs(recording, survivors[0].shape[:-1], len(graph.outputs))
-            errors = execute(graph, [*survivors, *recording.constants], scratch, fuse=fuse)
-        for name, met in errors.items():
-            self._errors.add(name, met)
+            errors = self._errors_in(recording, lanes, np.flatnonzero(holds))
+        self._errors.merge(errors)
         for message, raised in zip(recording.alerts, flags, strict=False):
             if (raised if holds is None else raised[holds]).any():
                 self._alerts[message] = None
         return holds, flags
 
+    def _errors_in(
+        self, recording: Recording, lanes: Sequence[Array], numbers: Array
+    ) -> float_errors.FloatErrors:
+        graph, step = recording.graph, self._gathered_lanes(recording)
+        errors, fuse = float_errors.FloatErrors(), self.engine != "batched"
+        for start in range(0, numbers.size, step):
+            part = numbers[start : start + step]
+            operands = [*(gathered(each, part) for each in lanes), *recording.constants]
+            scratch = _new_outputs(recording, part.shape, len(graph.outputs))
+            errors.merge(execute(graph, operands, scratch, fuse=fuse))
+        return errors
+
+
+def _lane_bytes(lanes: Array) -> int:
+    return int(lanes.shape[-1]) * lanes.itemsize
+
 
 def _new_outputs(recording: Recording, outer: tuple[int, ...], count: int) -> list[Array]:
     nodes = [recording.graph.nodes[index] for index in recording.graph.outputs[:count]]
-    return [memory.empty((*outer, node.length), node.dtype) for node in nodes]
+    return [np.empty((*outer, node.length), node.dtype) for node in nodes]
 
 
 def _grouped(numbers: Array, keys: Array) -> list[Array]:

@@ -2,7 +2,8 @@
 
 Code that was never traced may change what later lanes read. So a round of tracing keeps only the
 results before the first lane that it cannot take. The loop calls the function on that lane, and
-a new round starts from nothing, seeing whatever that call has done.
+a new round starts from nothing, seeing whatever that call has done. Rounds also end early so that
+what they hold for each lane fits in a fixed amount of memory.
 """
 
 import operator
@@ -40,11 +41,17 @@ def run(call: LaneCall, results: Results) -> None:
     if _why_not_trace(call, settings.engine):
         results.expect_loop()
         return loop.run(call, results, range(call.count))
-    bug = ""
+    bug, forced = "", settings.engine != "auto"
+    unchecked = forced
     for round_, looped in _rounds(call, results, dry=False):
-        if round_.refusal and settings.engine != "auto":
-            raise RuntimeError(f"the {settings.engine} engine cannot run this: {round_.reason}")
-        if looped:
+        if forced:
+            _raise_if_refused(round_)
+        writes_a_part = round_.holds_writes and round_.done < call.count
+        if writes_a_part and unchecked:  # A later refusal must not leave the arrays half written.
+            unchecked = False
+            for trial, _ in _rounds(call, results, dry=True):
+                _raise_if_refused(trial)
+        if looped or (writes_a_part and not forced):
             results.expect_loop()
         round_.commit()
         if looped:
@@ -52,6 +59,11 @@ def run(call: LaneCall, results: Results) -> None:
         bug = bug or round_.bug
     if bug and not call.catches:  # No lane raised, and the function cannot have hidden it.
         log_bug(bug)
+
+
+def _raise_if_refused(round_: Round) -> None:
+    if round_.refusal:
+        raise RuntimeError(f"the {round_.engine} engine cannot run this: {round_.reason}")
 
 
 def explain(call: LaneCall, results: Results) -> Plan:
@@ -86,12 +98,14 @@ def _why_not_trace(call: LaneCall, engine: str) -> str | None:
 def _rounds(call: LaneCall, results: Results, *, dry: bool) -> Iterator[tuple[Round, range]]:
     """Each round when it has run, and the lanes that the loop must take before the next."""
     start, width, pause = 0, call.count, 0
+    call.bounded = current_options().engine == "auto"
     while start < call.count:
-        round_ = Round(call, results, range(start, min(start + width, call.count)), dry=dry)
+        lanes = range(start, min(start + width, call.count))
+        round_ = Round(call, results, lanes, dry=dry, may_narrow=True)
         round_.run()
         resume = round_.done
         if round_.refusal is None:
-            width *= 4
+            width = (2 if round_.narrowed else 4) * len(round_.lanes)
         else:
             loss = round_.traces * TRACE_COST - (round_.done - start)
             one_odd_lane = loss <= 0 or (not pause and round_.refusal is NeedsPython)

@@ -13,6 +13,7 @@ from tensorkit._core.caches import cached
 from tensorkit._core.progress import advance
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines import fused
+from tensorkit.lanes.engines.footprint import TEMPORARY_BYTES, bytes_of, peak_bytes
 from tensorkit.lanes.engines.instructions import name_in_warnings
 from tensorkit.lanes.engines.layout import blocks
 from tensorkit.lanes.graph.float_errors import FloatErrors
@@ -58,6 +59,13 @@ def _schedule(graph: Graph, fuse: bool) -> list[_Step]:
     return steps
 
 
+@cached()
+def temporary_bytes(graph: Graph, fuse: bool) -> int:
+    """The most that the values of one lane take at once."""
+    steps = [(step.sources, step.targets) for step in _schedule(graph, fuse)]
+    return peak_bytes(steps, lambda index: bytes_of(graph.nodes[index]), graph.outputs)
+
+
 def run(
     graph: Graph,
     operands: Sequence[Array],
@@ -68,8 +76,9 @@ def run(
 ) -> None:
     inputs = {i: operands[node.params] for i, node in enumerate(graph.nodes) if node.op is INPUT}
     per_lane = [node for i, node in enumerate(graph.nodes) if i not in inputs or inputs[i].ndim > 1]
-    widest = max((node.length * node.dtype.itemsize for node in per_lane), default=0)
-    for block in blocks(outs[0].shape[:-1], 1 + _BLOCK_BYTES // max(widest, 8)):
+    widest = max([8, *map(bytes_of, per_lane)])
+    fitting = TEMPORARY_BYTES // max(temporary_bytes(graph, fuse), 1)
+    for block in blocks(outs[0].shape[:-1], max(1, min(1 + _BLOCK_BYTES // widest, fitting))):
         outer = outs[0][block].shape[:-1]
         rows = int(np.prod(outer))
         values: dict[int, Any] = {

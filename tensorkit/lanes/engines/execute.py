@@ -10,8 +10,8 @@ from tensorkit._core.arrays import Array
 from tensorkit._core.caches import cached
 from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
-from tensorkit.lanes.engines import batched, fused
-from tensorkit.lanes.engines.layout import blocks
+from tensorkit.lanes.engines import batched, footprint, fused, streaming
+from tensorkit.lanes.engines.layout import blocks, in_block
 from tensorkit.lanes.engines.tiling import Runner
 from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.graph.nodes import Graph
@@ -27,6 +27,19 @@ def pruned(graph: Graph) -> tuple[Graph, list[int]]:
     """`graph` without its unused nodes, and which of its operands that leaves."""
     live, sources = graph.extract(graph.outputs)
     return live, [graph.nodes[source].params for source in sources]
+
+
+@cached()
+def outgrows_numpy(graph: Graph) -> bool:
+    """Whether the engines would hold far more for a single lane than NumPy does.
+
+    They take like steps together, so the rounds of a Python loop may all be under way at once.
+    """
+    if sum(map(footprint.bytes_of, graph.nodes)) <= footprint.TEMPORARY_BYTES:
+        return False
+    fuses = fused.first_unfused(graph) is None
+    held = streaming.temporary_bytes(graph) if fuses else batched.temporary_bytes(graph, True)
+    return held > 2 * (footprint.TEMPORARY_BYTES + footprint.in_numpy(graph))
 
 
 def execute(
@@ -95,6 +108,6 @@ def _through_buffers(
     lane_bytes = sum(out.shape[-1] * out.itemsize for out in outs)
     for block in blocks(outs[0].shape[:-1], math.ceil(_UPDATE_BYTES / lane_bytes)):
         buffers = [memory.allocate_with(np.empty_like, out[block]) for out in outs]
-        runner([x if x.ndim == 1 else x[block] for x in operands], buffers, errors)
+        runner(in_block(operands, block), buffers, errors)
         for out, buffer in zip(outs, buffers, strict=True):
             out[block] = buffer

@@ -80,3 +80,28 @@ def blocks(outer: tuple[int, ...], most_lanes: int) -> Iterator[tuple[Any, ...]]
     for leading in np.ndindex(outer[:depth]):
         for start in range(0, outer[depth], rows):
             yield (*leading, slice(start, start + rows))
+
+
+def blocks_between(outer: tuple[int, ...], lanes: range) -> Iterator[tuple[tuple[Any, ...], range]]:
+    """The fewest indices that cover some `lanes`, numbered in C order, and the lanes of each."""
+    sizes = [math.prod(outer[depth + 1 :]) for depth in range(len(outer))]
+    while lanes:
+        start = lanes.start
+        depth = next(d for d, size in enumerate(sizes) if start % size == 0 and size <= len(lanes))
+        *leading, first = (start // sizes[d] % outer[d] for d in range(depth + 1))
+        rows = min(len(lanes) // sizes[depth], outer[depth] - first)
+        yield (*leading, slice(first, first + rows)), lanes[: rows * sizes[depth]]
+        lanes = lanes[rows * sizes[depth] :]
+
+
+def in_block(arrays: Sequence[Array], block: tuple[Any, ...]) -> list[Array]:
+    """The lanes of each array that `block` picks. Constants, which are 1-D, stay whole."""
+    return [x if x.ndim == 1 else x[block] for x in arrays]
+
+
+def gathered(lanes: Array, numbers: Array) -> Array:
+    """A copy of the lanes with those numbers, in C order."""
+    outer = lanes.shape[:-1]
+    if lanes.flags.c_contiguous:
+        return lanes.reshape(math.prod(outer), lanes.shape[-1]).take(numbers, 0)
+    return lanes[np.unravel_index(numbers, outer) if len(outer) > 1 else numbers]

@@ -1,11 +1,13 @@
 """Long lanes: run a graph in stages that end at its reductions, each over chunks of the lanes.
 
 Scratch then stays the size of a chunk, and a single lane can use every core. Chunks are subtrees
-of NumPy's pairwise sum, so the results are the same as without them, bit for bit.
+of NumPy's pairwise sum, so the results are the same as without them, bit for bit. What one stage
+stores for another is held for a block of lanes at a time.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +15,12 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.caches import cached
+from tensorkit._core.plans import per_layout
 from tensorkit._core.threads import get_num_threads
 from tensorkit._kernels import memory, runtime
+from tensorkit.lanes.engines.footprint import TEMPORARY_BYTES, bytes_of, last_uses, peak_bytes
 from tensorkit.lanes.engines.instructions import name_in_warnings
+from tensorkit.lanes.engines.layout import blocks, in_block
 from tensorkit.lanes.engines.tiling import Runner, Tiling, choose_tiling, shape_of
 from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
@@ -136,28 +141,57 @@ def _on_chunks(graph: Graph, length: int, chunk: int) -> Graph:
     return Graph(nodes, outputs)
 
 
-_Step = tuple[_Stage, list[Array], list[Array]]
+def _is_view(stage: _Stage) -> bool:
+    nodes = stage.graph.nodes
+    return len(nodes) == 2 and nodes[1].op is SLICE
 
 
-def _with_arrays(
-    graph: Graph, operands: Sequence[Array], outs: Sequence[Array]
-) -> tuple[list[_Step], list[Array]]:
-    """The stages with the arrays that each reads and fills, and where the outputs end up."""
-    values = {i: operands[node.params] for i, node in enumerate(graph.nodes) if node.op is INPUT}
+@cached()
+def _expiring(graph: Graph) -> list[list[int]]:
+    return last_uses([(stage.sources, stage.targets) for stage in _stages(graph)], graph.outputs)
+
+
+@cached()
+def temporary_bytes(graph: Graph) -> int:
+    """The most that the stages store for one lane at once, beside the outputs."""
+    bases: dict[int, int] = {}  # Of views, which take no memory but keep their base alive.
+    steps, partials = [], 0
+    for stage in _stages(graph):
+        sources = [bases.get(index, index) for index in stage.sources]
+        if _is_view(stage):
+            bases[stage.targets[0]] = sources[0]
+            continue
+        steps.append((sources, stage.targets))
+        if stage.length:  # A reduction stores a result, and perhaps its position, for each chunk.
+            partials = max(partials, 32 * len(stage.targets) * stage.length // _SHORTEST_CHUNK)
+    sizes = {index: bytes_of(node) for index, node in enumerate(graph.nodes)}
+    sizes.update(dict.fromkeys(graph.outputs, 0))
+    kept = [bases.get(index, index) for index in graph.outputs]
+    return partials + peak_bytes(steps, sizes.__getitem__, kept)
+
+
+def _each_stage(
+    graph: Graph,
+    operands: Sequence[Array],
+    outs: Sequence[Array],
+    visit: Callable[[_Stage, list[Array], list[Array]], None],
+) -> list[Array]:
+    """Visit the stages with the arrays that each reads and fills. Returns the graph's outputs."""
+    nodes = graph.nodes
+    values = {i: operands[node.params] for i, node in enumerate(nodes) if node.op is INPUT}
     homes = dict(zip(graph.outputs, outs, strict=True))
     like = _longest([*operands, *outs])
-    steps = []
-    for stage in _stages(graph):
-        sources = [values[index] for index in stage.sources]
-        for index in stage.targets:
-            node = graph.nodes[index]
-            if len(stage.graph.nodes) == 2 and node.op is SLICE:
-                values[index] = SLICE.batched(node, sources[0])
-                break
-            values[index] = homes[index] if index in homes else _new_lanes(like, node)
+    for stage, expiring in zip(_stages(graph), _expiring(graph), strict=True):
+        if _is_view(stage):
+            (index,), (source,) = stage.targets, stage.sources
+            values[index] = SLICE.batched(nodes[index], values[source])
         else:
-            steps.append((stage, sources, [values[index] for index in stage.targets]))
-    return steps, [values[index] for index in graph.outputs]
+            for index in stage.targets:
+                values[index] = homes[index] if index in homes else _new_lanes(like, nodes[index])
+            visit(stage, [values[i] for i in stage.sources], [values[i] for i in stage.targets])
+        for index in expiring:
+            del values[index]
+    return [values[index] for index in graph.outputs]
 
 
 def _longest(arrays: Sequence[Array]) -> Array:
@@ -170,13 +204,40 @@ def _new_lanes(like: Array, node: Node) -> Array:
 
 
 def prepare(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> Runner:
-    like = _longest([*operands, *outs])
-    runners = [_prepare_stage(*step, like) for step in _with_arrays(graph, operands, outs)[0]]
+    outer, arrays = outs[0].shape[:-1], [*operands, *outs]
+    most_lanes = _lanes_per_block(graph, _longest(arrays))
+    if math.prod(outer) <= most_lanes:
+        return _prepare_block(arrays, graph)
 
     def run(operands: Sequence[Array], outs: Sequence[Array], errors: FloatErrors) -> None:
-        steps, values = _with_arrays(graph, operands, outs)
-        for runner, (_, sources, results) in zip(runners, steps, strict=True):
-            runner(sources, results, errors)
+        for block in blocks(outer, most_lanes):
+            sources, results = in_block(operands, block), in_block(outs, block)
+            _prepare_block([*sources, *results], graph)(sources, results, errors)
+
+    return run
+
+
+def _lanes_per_block(graph: Graph, like: Array) -> int:
+    """Each thread adds room for two copies of a lane, so that long sorts can keep all busy."""
+    threads = get_num_threads()
+    room = TEMPORARY_BYTES + 2 * threads * like.shape[-1] * like.itemsize
+    lanes = room // max(temporary_bytes(graph), 1)
+    return lanes // threads * threads or lanes or 1
+
+
+@per_layout
+def _prepare_block(arrays: list[Array], graph: Graph) -> Runner:
+    like, count = _longest(arrays), len(arrays) - len(graph.outputs)
+    runners: list[Runner] = []
+
+    def add_runner(stage: _Stage, sources: list[Array], results: list[Array]) -> None:
+        runners.append(_prepare_stage(stage, sources, results, like))
+
+    _each_stage(graph, arrays[:count], arrays[count:], add_runner)
+
+    def run(operands: Sequence[Array], outs: Sequence[Array], errors: FloatErrors) -> None:
+        each = iter(runners)
+        values = _each_stage(graph, operands, outs, lambda _, xs, ys: next(each)(xs, ys, errors))
         for out, value in zip(outs, values, strict=True):
             if value is not out:
                 out[...] = value

@@ -27,6 +27,8 @@ _STRIDED_TILE_BYTES = _L2
 _SHORTEST_ROW_BYTES, _LONGEST_ROW_BYTES = 512, 8192
 _LONGEST_TRANSPOSED = 32  # Shorter contiguous lanes are turned to run across.
 _DISTANT_BYTES = 1024
+# The scratch of all threads together, unless that is less than a lane or two L2s for each.
+_SCRATCH_BYTES = 16 << 20
 
 
 # Fills the outputs from the operands, for arrays of one layout.
@@ -81,12 +83,14 @@ class Tiling(NamedTuple):
         errors: FloatErrors,
         chunks: Array | None = None,
     ) -> None:
-        program, _, work, blames = self.lowered
+        program, scratch_bytes, work, blames = self.lowered
         pieces = self.rows * (1 if chunks is None else len(chunks) - 1)
         threads = threads_for(pieces * self.width * work)
         lanes = min(self.lanes, self.width)
         if threads > 1 and pieces * self.width < 8 * threads * lanes:
             lanes = self._lanes_for_even_shares(lanes, pieces, threads)
+        if lanes * scratch_bytes > 2 * _L2:
+            lanes = min(lanes, max(_SCRATCH_BYTES // threads, 2 * _L2) // scratch_bytes or 1)
         met = Run(program, Walker([*operands, *outs]), lanes, chunks).finish(threads, lanes * work)
         if met:
             for blame, bits in zip(blames, met, strict=True):

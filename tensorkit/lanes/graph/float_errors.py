@@ -57,6 +57,10 @@ class FloatErrors(dict[str, int]):
         if errors:
             self[name] = self.get(name, 0) | errors
 
+    def merge(self, other: "FloatErrors") -> None:
+        for name, errors in other.items():
+            self.add(name, errors)
+
     @contextmanager
     def collecting(self, name: str, quiet: int) -> Iterator[None]:
         """Collect the errors of NumPy calls instead of reporting them."""

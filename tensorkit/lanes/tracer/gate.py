@@ -98,6 +98,7 @@ class Gate:
             return self._callable(real)
         if kind in (np.ndarray, np.memmap) and real.dtype.kind in "biufc" and real.dtype.isnative:
             self.arrays.append(real)
+            current_trace().room += real.nbytes  # It is held anyway.
             locked = "an array from outside the function; return the values instead"
             storage = Storage(constant(np.asarray(self.reads.frozen(real))), locked)
             return TracedArray(storage, real.shape)

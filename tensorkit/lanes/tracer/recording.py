@@ -69,13 +69,14 @@ def record(
     sampled: bool = True,
     most_nodes: int = MAX_NODES,
     depth: bool = False,
+    bounded: bool = False,
 ) -> Recording:
     """Call `func` on stand-ins for `lanes`. Any exception means that it cannot be traced.
 
     `results` is "one", "several" (a tuple is that many results), "none", or "any": several or none.
-    For `sampled` see `Trace`, and for `depth` see `Recording`.
+    For `sampled` and `bounded` see `Trace`, and for `depth` see `Recording`.
     """
-    with Trace(lanes, sampled=sampled, most_nodes=most_nodes) as trace:
+    with Trace(lanes, sampled=sampled, most_nodes=most_nodes, bounded=bounded) as trace:
         storages = [
             Storage(value, None if writeable and writeable[i] else "a read-only lane")
             for i, value in enumerate(trace.lanes)

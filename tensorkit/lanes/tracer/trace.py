@@ -9,9 +9,14 @@ import numpy as np
 from tensorkit._core.arrays import Array, DType, behaved, native
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import INPUT, Node, Primitive
+from tensorkit.lanes.tracer.sample import Sample
 
 MAX_NODES = 20_000
 MAX_BRANCHES = 64
+# Where NumPy has a view, a graph may need a table of positions, and a copy of what they pick.
+MAX_POSITIONS = 1 << 20
+# NumPy frees each constant after its use. A trace holds them all, up to this beside the largest.
+_CONSTANT_BYTES = 16 << 20
 
 
 class Untraceable(Exception):
@@ -44,11 +49,17 @@ class Trace:
     """Use as a context manager; `emit` and the functions below add to the innermost trace.
 
     `operands` are the lanes, then the constants. With `sampled` false the lanes only give dtypes
-    and lengths, and the function cannot branch on them.
+    and lengths, and the function cannot branch on them. With `bounded`, what would take far more
+    memory than a call of the function is refused.
     """
 
     def __init__(
-        self, lanes: Sequence[Array], *, sampled: bool = True, most_nodes: int = MAX_NODES
+        self,
+        lanes: Sequence[Array],
+        *,
+        sampled: bool = True,
+        most_nodes: int = MAX_NODES,
+        bounded: bool = False,
     ) -> None:
         self.nodes: list[Node] = []
         self.operands: list[Array] = []
@@ -57,6 +68,9 @@ class Trace:
         self.ragged: dict[int, Any] = {}  # Arrays whose length differs by lane, by their id.
         self.sampled = sampled
         self.most_nodes = most_nodes
+        self.bounded = bounded
+        self.room = _CONSTANT_BYTES  # Left for constants.
+        self._largest_constant = 0
         self.branches = 0
         self.quiet = 0
         self.catching = False  # Inside `warnings.catch_warnings`...
@@ -66,7 +80,7 @@ class Trace:
         self.reusable = True
         self._python_bools = self._identity_tests = False
         self._known: dict[Any, int] = {}
-        self._actual: list[Any] = []
+        self._sample = Sample(self.nodes, self.operands)
         self.lanes = [self.add_operand(lane) for lane in lanes]
 
     def __enter__(self) -> "Trace":
@@ -111,9 +125,21 @@ class Trace:
             assert flat is not None
             key = (flat.dtype, flat.tobytes() if flat.size <= 64 else id(flat))
             if key not in self._known:
+                self._make_room(flat.nbytes)
                 self._known[key] = self.add_operand(flat).index
             value.index = self._known[key]
         return value.index
+
+    def _make_room(self, size: int) -> None:
+        self.room -= size
+        self._largest_constant = max(self._largest_constant, size)
+        if self.bounded and self.room + 2 * self._largest_constant < 0:
+            raise Untraceable("makes many large constants")
+
+    def check_positions(self, count: int) -> None:
+        """Call this before making a table of so many positions."""
+        if self.bounded and count > MAX_POSITIONS:
+            raise Untraceable(f"rearranges more than {MAX_POSITIONS} elements of one lane")
 
     def index_of_number(self, number: int | float, dtype: DType) -> int:
         key = (dtype.char, number or repr(number))  # The two zeros are equal.
@@ -142,13 +168,7 @@ class Trace:
             return value.constant
         if not self.sampled:
             raise Untraceable("depends on the data, and there is none")
-        blocks = self._actual
-        for node in self.nodes[len(blocks) : value.index + 1]:
-            if node.op is INPUT:
-                blocks.append(behaved(self.operands[node.params])[None])
-            else:
-                blocks.append(node.op.batched(node, *[blocks[arg] for arg in node.args]))
-        row: Array = blocks[value.index][0]
+        row: Array = self._sample.block(value.index)[0]
         return row
 
 

@@ -219,6 +219,7 @@ class TracedArray(Traced):
         """Where each element lies in the storage, as an array of this shape."""
         where = range(self.size) if self.positions is None else self.positions
         if isinstance(where, range):
+            current_trace().check_positions(len(where))
             where = np.arange(where.start, where.stop, where.step)
         return where.reshape(self._shape)
 

@@ -1,5 +1,6 @@
 """Steps on flat vectors, simplified as they are added."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -78,10 +79,19 @@ def _source_of_pieces(parts: Sequence[Value]) -> Value | None:
     return Value(source[0], node.dtype, start) if nodes[source[0]].length == start else None
 
 
+def numbered(shape: tuple[int, ...], start: int = 0) -> Array:
+    """The positions of the elements of an array of `shape`, for NumPy to rearrange."""
+    size = math.prod(shape)
+    current_trace().check_positions(size)
+    return np.arange(start, start + size).reshape(shape)
+
+
 def selected(x: Value, positions: range | Array) -> Value:
     """The elements of `x` at fixed, valid positions, in C order."""
     if isinstance(positions, range):
         return section(x, positions.start, len(positions), positions.step)
+    if x.constant is None:
+        current_trace().check_positions(positions.size)
     flat = positions.ravel()
     if x.constant is not None or flat.size == 0:
         return constant(np.empty(0, x.dtype) if x.constant is None else x.constant[flat])
@@ -94,9 +104,10 @@ def selected(x: Value, positions: range | Array) -> Value:
 def _runs(positions: Array) -> list[tuple[int, int, int]] | None:
     """`positions` as a few evenly spaced runs of (start, length, step), if it is."""
     steps = positions[1:] - positions[:-1]
-    turns = np.flatnonzero(steps[1:] != steps[:-1]) + 1
-    if turns.size >= 2 * _MOST_RUNS:
+    turning = steps[1:] != steps[:-1]
+    if np.count_nonzero(turning) >= 2 * _MOST_RUNS:
         return None
+    turns = np.flatnonzero(turning) + 1
     runs, first = [], 0
     for last in [*turns.tolist(), steps.size]:
         if last > first or first == last == steps.size:

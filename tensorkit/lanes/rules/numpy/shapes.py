@@ -13,7 +13,7 @@ from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, apply, rule
 from tensorkit.lanes.tracer.values import TracedArray, array_of, lift, result_of
-from tensorkit.lanes.tracer.vectors import cast, joined, selected
+from tensorkit.lanes.tracer.vectors import cast, joined, numbered, selected
 
 _VIEWS = (
     np.atleast_1d, np.atleast_2d, np.atleast_3d, np.expand_dims, np.fliplr, np.flipud, np.flip,
@@ -62,9 +62,7 @@ def _join(func: Callable[..., Any], arrays: Any, /, *args: Any, axis: Any = ...)
         if axis in (..., 0, -1, None) and args in ((), (0,), (-1,)):
             return array_of(everything)
     starts = np.cumsum([0, *(array.size for array in arrays)])
-    parts = [
-        start + np.arange(a.size).reshape(a.shape) for start, a in zip(starts, arrays, strict=False)
-    ]
+    parts = [numbered(a.shape, start) for start, a in zip(starts, arrays, strict=False)]
     moved = _on_positions(func, parts, args, {} if axis is ... else {"axis": axis})
     return array_of(selected(everything, moved), moved.shape)
 
@@ -107,8 +105,8 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     arr = lift(arr)
     values = new_array(values, arr.dtype)
-    new = arr.size + np.arange(values.size).reshape(values.shape)
-    moved = np.insert(np.arange(arr.size).reshape(arr.shape), reveal(obj), new, reveal(axis))
+    new = numbered(values.shape, arr.size)
+    moved = np.insert(numbered(arr.shape), reveal(obj), new, reveal(axis))
     return array_of(selected(joined([arr.value, values.value]), moved), moved.shape)
 
 
@@ -130,7 +128,7 @@ def _stack_items(stacker: Any, items: Any) -> Any:
 def _with_zeros(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For functions that also put zeros among the elements."""
     a = lift(a)
-    moved = _on_positions(func, np.arange(1, a.size + 1).reshape(a.shape), args, kwargs)
+    moved = _on_positions(func, numbered(a.shape, 1), args, kwargs)
     zero = lift(np.zeros(1, a.dtype)).value
     result = array_of(selected(joined([zero, a.value]), moved), moved.shape)
     return result if moved.flags.writeable else possibly_shared(a, result)
