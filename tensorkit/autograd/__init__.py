@@ -4,10 +4,12 @@ Each module imports only from those before it:
 
 layout     aligned and padded arrays, and the parallel fill
 versions   noticing that a value kept for a gradient has been overwritten
+absorbing  products in which zero times infinity or NaN is zero
 tape       the graph, and the backward pass over it
 variable   an array with its place in the graph; `record` adds a node
-rules/     one gradient rule per operation, on plain arrays
-dispatch   running an operation on Tensors: unwrap, call, wrap, record
+rules/     the gradient rules that are written out, on plain arrays
 lane_gradients/
-           `apply_along_axis` and `map_lanes`
+           the gradient of a lane graph, and with it of `apply_along_axis` and `map_lanes`
+derived    the gradient of any other function, from the graph of its trace
+dispatch   running an operation on Tensors: unwrap, call, wrap, record
 """

@@ -1,42 +1,46 @@
 """Running a function of arrays on Tensors: unwrap them, call it, wrap the result, record it."""
 
 import inspect
+import math
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy import ndarray
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, has_kernel
 from tensorkit._core.caches import cached
+from tensorkit._core.declarations import Kind, NoGradient, Operation, declarations
 from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
-from tensorkit.autograd.rules import CONSTANT, Pullback, Rule, find_rule
+from tensorkit.autograd.derived import Slot, derive, substituted, writes_first_argument
+from tensorkit.autograd.rules import Pullback, Rule, gradient_of
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable, record
-from tensorkit.autograd.versions import FOREIGN, MemoryBlock
-
-# The parameter that an operation writes to, where it is not `out`.
-_WRITTEN = {
-    "gemm": "c",
-    "put_along_axis": "arr",
-    "add_along_axis": "arr",
-    "assign": "arr",
-}
+from tensorkit.autograd.versions import FOREIGN, MemoryBlock, Saved
+from tensorkit.lanes.tracer.table import has_rule
+from tensorkit.lanes.tracer.trace import Untraceable
 
 _PLAIN = frozenset({int, float, bool, str, slice, type(None)})
 
 
-@cached()
-def _written_parameter(func: Callable[..., Any], name: str) -> tuple[str, int | None]:
-    """Its name, and its position if it can be given by position."""
-    written = _WRITTEN.get(name, "out")
+def _positional_names(func: Operation) -> tuple[str, ...]:
     code = getattr(inspect.unwrap(func), "__code__", None)
-    positional = code.co_varnames[: code.co_argcount] if code else ()
+    return code.co_varnames[: code.co_argcount] if code else ()
+
+
+@cached()
+def _written_parameter(func: Operation, name: str) -> tuple[str, int | None]:
+    """Its name, and its position if it can be given by position."""
+    if name == "assign" or writes_first_argument(func):
+        return "its first argument", 0
+    written = declarations[name].writes if name in declarations else "out"
+    positional = _positional_names(func)
     return written, positional.index(written) if written in positional else None
 
 
@@ -73,7 +77,7 @@ class TensorCall:
 
     def __init__(
         self,
-        func: Callable[..., Any],
+        func: Operation,
         name: str,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
@@ -120,7 +124,10 @@ class TensorCall:
         return tuple(unwrapped) if isinstance(items, tuple) else unwrapped
 
     def needs_gradient(self) -> bool:
-        return self.n_sources > 0 and is_recording() and self.name not in CONSTANT
+        if not (self.n_sources and is_recording()):
+            return False
+        gradient = gradient_of(self.name)
+        return not (isinstance(gradient, NoGradient) and gradient.constant)
 
     def run(self) -> Any:
         return self.run_recorded() if self.needs_gradient() else self.run_unrecorded()
@@ -169,21 +176,25 @@ class TensorCall:
         return result
 
     def run_recorded(self) -> Any:
-        rule = find_rule(self.name)
-        args, kwargs = rule.arguments(self.args, self.kwargs)
-        if not self.on_host:  # Lists have become host arrays.
-            args = list(map(_uploaded, args))
-            kwargs = {key: _uploaded(arg) for key, arg in kwargs.items()}
+        rule = gradient_of(self.name)
+        if isinstance(rule, NoGradient):
+            self._refuse(rule.reason)
+        recorder: Callable[[object], None]
+        if isinstance(rule, Rule) and rule.takes(self.args, self.kwargs):
+            recorder = partial(self._record_by_rule, rule, *rule.arguments(self.args, self.kwargs))
+        else:
+            recorder = self._derived_recorder()
         if not self.targets:
             returned = self._wrap(self._evaluate())
-            self._record(returned, rule, args, kwargs)
+            recorder(returned)
             return returned
-        dtype = (dict(zip(rule.parameters, self.args, strict=False)) | self.kwargs).get("dtype")
+        parameters = _positional_names(self.func)
+        dtype = (dict(zip(parameters, self.args, strict=False)) | self.kwargs).get("dtype")
         if dtype is not None and np.dtype(dtype).kind != "f":  # A floating target would hide it.
             raise RuntimeError(f"{self.name} has no gradient when it computes in {np.dtype(dtype)}")
         target, copy = self._redirect_write()
         returned, result = self._evaluate(), self.kind._wrap(copy)
-        self._record(result, rule, args, kwargs)
+        recorder(result)
         target._replace_with(result)
         return None if returned is None else target
 
@@ -192,8 +203,8 @@ class TensorCall:
         (target,) = self.targets
         if not isinstance(target, Variable):
             raise RuntimeError(
-                f"writing the result of {self.name} to {self.written}, which is not a Tensor, "
-                "would drop its gradient"
+                f"{self.name} has no gradient when it writes to {self.written}, which is not a "
+                "Tensor"
             )
         target._check_replaceable()
         copy = layout.empty_like(target._array)
@@ -207,40 +218,121 @@ class TensorCall:
             self.args[self.position] = copy
         return target, copy
 
-    def _record(self, returned: Any, rule: Rule, args: list[Any], kwargs: dict[str, Any]) -> None:
+    def _results(self, returned: object) -> list[Variable]:
+        results: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
+        for result in results:
+            if not isinstance(result, Variable):
+                raise TypeError(
+                    f"{self.name} has no gradient for a result of type {type(result).__name__} "
+                    f"and dtype {getattr(result, 'dtype', 'object')}"
+                )
+        self.tensors += results
+        return results
+
+    def _watch(self, arrays: Iterable[Array]) -> list[Saved]:
+        """An array of unknown origin, such as a converted operand, may be the caller's memory."""
+        return [(self._storage_of(array) or FOREIGN).watch(array) for array in arrays]
+
+    def _record_by_rule(
+        self, rule: Rule, args: list[Any], kwargs: dict[str, Any], returned: object
+    ) -> None:
         """Of several results, such as values and their indices, the first has the gradient."""
-        results = returned if isinstance(returned, tuple) else (returned,)
-        result = results[0]
-        if not isinstance(result, Variable):
-            raise TypeError(
-                f"{self.name} has no gradient for a result of type {type(result).__name__} and "
-                f"dtype {getattr(result, 'dtype', 'object')}"
-            )
-        if result._array.dtype.kind != "f":
+        results = self._results(returned)
+        values = results[0]._array
+        if values.dtype.kind != "f":
             return
-        values = tuple(each._array for each in results) if results is returned else result._array
-        pullbacks = rule.pullbacks(values, args, kwargs)
+        if not self.on_host:  # Lists have become host arrays.
+            args = list(map(_uploaded, args))
+            kwargs = {key: _uploaded(arg) for key, arg in kwargs.items()}
+        try:
+            several = len(results) > 1 and tuple([each._array for each in results])
+            pullbacks = rule.pullbacks(several or values, args, kwargs)
+        except Untraceable:
+            return self._derived_recorder()(returned)
         by_keyword = map(self.given_kwargs.get, rule.parameters[len(self.given_args) :])
         inputs, needed = [], []
         for operand, pullback in zip((*self.given_args, *by_keyword), pullbacks, strict=False):
             if pullback and isinstance(operand, Variable) and operand._source:
                 inputs.append(operand)
                 needed.append(pullback)
-        if len(inputs) < self.n_sources:
-            raise RuntimeError(
-                f"{self.name} has no gradient for one of the Tensors that require it: a setting, "
-                "or an item of a list; use detach() on it, or np.stack on the list"
+        if len(inputs) < self.n_sources:  # One is a setting, or an item of a list.
+            return self._derived_recorder()(returned)
+        saved = self._watch(_arrays_in(needed))
+        record(self.name, inputs, results[:1], lambda grads: _apply(needed, grads[0]), saved)
+
+    def _derived_recorder(self) -> Callable[[object], None]:
+        """Trace the call before it runs, so that one which is refused has written nothing."""
+        inputs: list[Variable] = []
+
+        def slot(value: object) -> object:
+            if not isinstance(value, Variable):
+                return value
+            if not value._source:
+                return value._array
+            inputs.append(value)
+            return Slot(len(inputs) - 1, value._array.shape)
+
+        args, kwargs = list(self.given_args), dict(self.given_kwargs)
+        if self.written == "out":
+            kwargs.pop("out", None)
+            args = [None if i == self.position else arg for i, arg in enumerate(args)]
+        args, kwargs = substituted(args, slot), {k: substituted(v, slot) for k, v in kwargs.items()}
+        wanted = [tensor._array for tensor in inputs]
+        declared = declarations.get(self.name)
+        func, kind = (declared.numpy or self.func, declared.kind) if declared else (self.func, None)
+        try:
+            derivation = derive(func, args, kwargs, wanted, kind)
+        except Untraceable as refusal:
+            return partial(self._record_undefined, inputs, self._undefined_slope(kind, refusal))
+        # Nothing is in doubt if a declaration says that the only array is taken lane by lane.
+        is_sure = not derivation.along_axis or (
+            kind and len(self.tensors) + len(self.foreign) == 1 and not derivation.recording.guarded
+        )
+
+        def recorder(returned: object) -> None:
+            results = self._results(returned)
+            if not (is_sure or (len(results) == 1 and derivation.gives(results[0]._array))):
+                self._refuse("there is no rule for it, and its trace gives other values")
+            record(
+                self.name, inputs, results, derivation.pull_back, self._watch(derivation.operands)
             )
 
-        self.tensors += results
-        # An array of unknown origin, such as a converted operand, may share the caller's memory.
-        saved = [(self._storage_of(array) or FOREIGN).watch(array) for array in _arrays_in(needed)]
-        record(self.name, inputs, [result], lambda grads: _apply(needed, grads[0]), saved)
+        return recorder
+
+    def _undefined_slope(self, kind: Kind | None, refusal: Untraceable) -> float:
+        """Traces leave out the reductions of too few values, whose results are NaN or constant."""
+        if kind in (Kind.REDUCTION, Kind.SCAN, Kind.WHOLE_LANE):
+            result = self._rehearse()
+            if not self.tensors[0]._array.size or not np.isfinite(result).any():
+                return math.nan if result.size else 0
+        self._refuse(f"there is no rule for it, and traced as a lane function it {refusal}")
+
+    def _record_undefined(self, inputs: list[Variable], slope: float, returned: object) -> None:
+        grads = [np.full_like(tensor._array, slope) for tensor in inputs]
+        record(self.name, inputs, self._results(returned), lambda _: [g.copy() for g in grads], [])
+
+    def _rehearse(self) -> Any:
+        """Make the call on copies, without its warnings."""
+        copied = partial(substituted, replace=lambda x: x.copy() if is_array(x) else x)
+        with warnings.catch_warnings(action="ignore"):
+            return self.func(*copied(self.args), **{k: copied(v) for k, v in self.kwargs.items()})
+
+    def _refuse(self, reason: str) -> NoReturn:
+        """A mistake in the call, such as an unknown keyword, raises its own error instead."""
+        if self.name in declarations:
+            inspect.signature(self.func).bind(*self.args, **self.kwargs)
+        if has_rule(self.func):  # Then it only computes.
+            self._rehearse()
+        given = f" when given {', '.join(self.kwargs)}" if self.kwargs else ""
+        raise RuntimeError(
+            f"{self.name} has no gradient{given}: {reason}. "
+            "To treat an operand, a setting or an item of a list as a constant, detach() it"
+        )
 
 
 def _apply(pullbacks: list[Pullback], grad: Any) -> list[Array]:
     return [pullback(grad) for pullback in pullbacks]
 
 
-def call(func: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any:
+def call(func: Operation, name: str, *args: Any, **kwargs: Any) -> Any:
     return TensorCall(func, name, args, kwargs).run()

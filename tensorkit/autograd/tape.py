@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tensorkit._core.arrays import Array, native
+from tensorkit.autograd.absorbing import absorbing_zeros
 from tensorkit.autograd.layout import new_total
 from tensorkit.autograd.versions import Saved
 from tensorkit.ops import reductions
@@ -164,8 +165,7 @@ class _Total:
         return self.source.fit(self.array)
 
 
-def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source, Array]:
-    """The gradient of each leaf behind `root`, whose own gradient is `seed`."""
+def _sweep(root: Source, seed: Array, nodes: Sequence[TapeNode]) -> dict[Source, Array]:
     waiting: dict[TapeNode | None, dict[Source, _Total]] = defaultdict(dict)
 
     def deliver(source: Source, grad: Array | SparseGradient) -> None:
@@ -174,23 +174,33 @@ def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source
             totals[source] = _Total(source)
         totals[source].add(grad)
 
-    def pull_back(node: TapeNode) -> None:
+    deliver(root, seed)
+    for node in reversed(nodes):
         pullback = node.checked_pullback()
         if node not in waiting:
-            return
+            continue
         grads: list[Array | None] = [None] * node.n_results
         for result, total in waiting.pop(node).items():
             grads[result.index] = total.result()
         for source, grad in zip(node.inputs, pullback(grads), strict=True):
             if source and grad is not None:
                 deliver(source, grad)
-
-    deliver(root, seed)
-    nodes = _nodes_behind(root)
-    with no_grad():
-        while nodes:
-            node = nodes.pop()
-            pull_back(node)
-            if not retain_graph:
-                node.release()
     return {leaf: total.result() for leaf, total in waiting[None].items()}
+
+
+def _has_nan(grad: Array) -> bool:
+    return bool(grad.size and np.isnan(reductions.max(grad)))
+
+
+def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source, Array]:
+    """The gradient of each leaf behind `root`, whose own gradient is `seed`."""
+    nodes = _nodes_behind(root)
+    with no_grad(), np.errstate(all="ignore"):
+        grads = _sweep(root, seed, nodes)
+        if any(map(_has_nan, grads.values())):
+            with absorbing_zeros():
+                grads = _sweep(root, seed, nodes)
+    if not retain_graph:
+        for node in nodes:
+            node.release()
+    return grads

@@ -23,6 +23,7 @@ _PICKLE_VERSION = 1
 
 _accumulating = threading.Lock()
 _in_lane_function = ContextVar("tensorkit_in_lane_function", default=False)
+is_in_lane_function = _in_lane_function.get
 
 
 @contextmanager
@@ -234,7 +235,7 @@ class Variable(BufferExporter):
             )
 
     def _check_python_numbers(self) -> None:
-        if self._source and is_recording() and _in_lane_function.get():
+        if self._source and is_recording() and is_in_lane_function():
             raise RuntimeError(
                 "item() or tolist() in a lane function that cannot be traced would drop a "
                 "gradient; if that is meant, detach() first"

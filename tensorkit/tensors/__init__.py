@@ -1,6 +1,6 @@
 """The Tensor class, and the functions that make Tensors.
 
-composed      NumPy's functions of lists of arrays, in terms of others
+composed      some of NumPy's functions, in terms of others
 protocols     where NumPy's ufuncs and functions go
 tensor_class  the class itself
 conversion, creation, sampling
@@ -9,6 +9,7 @@ conversion, creation, sampling
 
 from tensorkit._core.front_door import register_handler
 from tensorkit.autograd.tape import no_grad
+from tensorkit.ops.transpose import transpose
 from tensorkit.tensors.conversion import asarray, from_dlpack, tensor
 from tensorkit.tensors.creation import (
     arange,
@@ -24,7 +25,7 @@ from tensorkit.tensors.creation import (
     zeros_like,
 )
 from tensorkit.tensors.sampling import rand, randn
-from tensorkit.tensors.tensor_class import Tensor, transpose
+from tensorkit.tensors.tensor_class import Tensor
 
 __all__ = [
     "Tensor",

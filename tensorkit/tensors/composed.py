@@ -1,4 +1,4 @@
-"""NumPy functions that take or return a list of arrays, in terms of those that have a rule."""
+"""NumPy functions whose gradient is quicker in terms of others than through their trace."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -46,8 +46,18 @@ def _pieces(split: Callable[..., Any], ary: Any, indices_or_sections: Any, axis:
     return [ary[(*leading, slice(run[0], run[-1] + 1) if run.size else slice(0))] for run in runs]
 
 
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    n_axes = x.ndim if axis is None else np.size(axis)
+    if (ord is None and (axis is None or n_axes < 3)) or (n_axes == 2 and ord in ("fro", "f")):
+        return np.linalg.vector_norm(x, axis=axis, keepdims=keepdims)
+    if n_axes == 1:
+        return np.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
+    return call(np.linalg.norm, "numpy.linalg.norm", x, ord, axis, keepdims)
+
+
 COMPOSED: dict[Any, Callable[..., Any]] = {
     np.concatenate: _concatenate,
+    np.linalg.norm: _norm,
     np.stack: _stack,
     np.hstack: _hstack,
     np.vstack: _vstack,

@@ -8,27 +8,28 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.caches import cached
+from tensorkit._core.declarations import Kind, NoGradient, declarations
 from tensorkit._core.front_door import Operation, operations
 from tensorkit.autograd.dispatch import TensorCall, call
-from tensorkit.autograd.lane_gradients import DIFFERENTIATED, differentiate_lanes
+from tensorkit.autograd.lane_gradients import differentiate_lanes
 from tensorkit.autograd.rules.elementwise import FORMULAS
-from tensorkit.autograd.variable import Variable
+from tensorkit.autograd.variable import Variable, is_in_lane_function
 from tensorkit.lanes.tracer.table import is_member
 from tensorkit.tensors.composed import COMPOSED
-
-# These hand lanes of their operands to the user's code, which may write to them or keep them.
-_LANE_FUNCTIONS = {"apply_along_axis", "map_lanes", "dim_apply2", "dim_apply3", "explain"}
 
 _SYNONYMS = {"amax": "max", "amin": "min", "around": "round"}
 
 
 def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for Tensors."""
-    if operation.__name__ in DIFFERENTIATED:
+    declaration = declarations.get(operation.__name__)
+    if not declaration or declaration.kind is not Kind.LANE_FUNCTION:
+        return TensorCall(operation, operation.__name__, args, kwargs).run()
+    if not isinstance(declaration.gradient, NoGradient):
         if (result := differentiate_lanes(operation, args, kwargs)) is not NotImplemented:
             return result
     invocation = TensorCall(operation, operation.__name__, args, kwargs)
-    if operation.__name__ in _LANE_FUNCTIONS and not invocation.needs_gradient():
+    if not invocation.needs_gradient():  # The user's code may write to its lanes, or keep them.
         for tensor in invocation.tensors:
             tensor._storage.expose()
     return invocation.run()
@@ -104,8 +105,6 @@ def handle_ufunc(
     name = _name_of(ufunc)
     if method == "__call__":
         return TensorCall(_our_version(name, inputs, kwargs) or ufunc, name, inputs, kwargs).run()
-    if method == "at" and isinstance(inputs[0], Variable):
-        inputs[0]._before_write()
     return call(getattr(ufunc, method), f"{name}.{method}", *inputs, **kwargs)
 
 
@@ -119,7 +118,9 @@ def handle_function(
     if others := list(filter(_is_another_library, types)):
         return _leave_to(others, func, args, kwargs)
     name = _name_of(func)
-    if operation := _our_version(name, args, kwargs):
+    # Ours is stable, where the trace of a lane function orders ties as NumPy does.
+    keeps_numpys = func is np.argsort and is_in_lane_function()
+    if not keeps_numpys and (operation := _our_version(name, args, kwargs)):
         return handle_operation(operation, args, kwargs)
     invocation = TensorCall(func, name, args, kwargs, kind)
     if invocation.needs_gradient():

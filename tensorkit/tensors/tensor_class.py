@@ -3,7 +3,7 @@
 import copyreg
 import operator
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from functools import update_wrapper
 from typing import Any, Self
 
@@ -11,9 +11,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import Array, DType, as_array
+from tensorkit._core.arrays import Array, DType
 from tensorkit._core.devices import check_index, device_of, moved, on_gpu
-from tensorkit._core.front_door import front_door
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
 from tensorkit.autograd.dispatch import TensorCall, call
@@ -22,25 +21,6 @@ from tensorkit.tensors.protocols import handle_function, handle_ufunc
 
 # The exponents for which an ndarray's ``**`` calls a quicker ufunc.
 _POWERS: dict[float, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
-
-
-@front_door
-def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
-    """Return a view with the axes permuted.
-
-    Parameters
-    ----------
-    a : array_like
-        The values.
-    axes : sequence of int, optional
-        For each axis of the result, the axis of `a` that it is. Reversed by default.
-
-    Examples
-    --------
-    >>> tk.transpose(tk.zeros((2, 3, 4)), (2, 0, 1)).shape
-    (4, 2, 3)
-    """
-    return as_array(a).transpose(axes)
 
 
 def _assign(arr: Array, values: Any, key: Any) -> None:

@@ -141,12 +141,15 @@ REFUSALS = {
     "deepcopy": (lambda x: copy.deepcopy(x * 2), "result of multiply"),
     "function with no rule": (np.fft.fft, "numpy.fft.fft has no gradient"),
     "ufunc with no rule": (np.spacing, "spacing has no gradient"),
-    "ufunc method": (np.add.accumulate, "add.accumulate has no gradient"),
+    "ufunc method": (np.hypot.accumulate, "hypot.accumulate has no gradient"),
     "dim_apply2": (lambda x: tk.dim_apply2(np.copyto, np.zeros(3), x), "use map_lanes"),
     "np.copyto": (lambda x: np.copyto(np.zeros(3), x), "copyto has no gradient"),
-    "option with no rule": (lambda x: np.sum(x, where=[True, False, True]), "given where"),
+    "option with no rule": (lambda x: np.pad(x, 1, mode="median"), "when given mode"),
+    "a write by an option": (lambda x: np.nan_to_num(x, copy=False), "when given copy"),
+    "np.put": (lambda x: np.put(x, 0, 5), "leaf"),
+    "ufunc.at": (lambda x: np.add.at(x, [0], 5), "leaf"),
     "setting": (lambda x: np.quantile(x, x[0] / 2), "a setting"),
-    "item of a list": (lambda x: x * [x[0], x[1], x[2]], "item of a list"),
+    "item of a list": (lambda x: (x * 1).__setitem__(..., [x[0], x[1], x[2]]), "item of a list"),
     "write to a leaf": (lambda x: x.fill(0), "leaf"),
     "out= a leaf": (lambda x: np.greater(1, 2, out=x), "under no_grad"),
     "write to a view": (lambda x: x[1:].fill(0), "shares its memory"),
@@ -162,6 +165,56 @@ def test_refusals(call, message):
     with pytest.raises(RuntimeError, match=message):
         call(x)
     same(x.numpy(), [1.0, 2.0, 3.0])
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t: t.sum(dim=0),
+        lambda t: tk.sum(t, dim=0),
+        lambda t: tk.softmax(t, dim=0),
+        lambda t: tk.median(t, dim=0),
+        lambda t: tk.mode(t, dim=0),
+        lambda t: tk.argmax(t, dim=0),
+        lambda t: tk.add(t, t, dim=0),
+        lambda t: tk.max_pool2d(t[None], 1, dim=0),
+        lambda t: tk.im2col(t[None], 1, dim=0),
+        lambda t: np.clip(t, 0, 1, dim=0),
+        lambda t: tk.map_lanes(np.sum, t, dim=0),
+        lambda t: tk.dim_apply2(np.copyto, t, t, dim=0),
+    ],
+)
+def test_an_unknown_keyword_is_called_unknown(call, requires_grad):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'dim'"):
+        call(tk.ones((2, 2), requires_grad=requires_grad))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_reductions_of_too_few_values():
+    x, empty = leaf([2.0]), leaf(np.ones((0, 3)))
+    x.var(ddof=1).backward()
+    same(x.grad, [np.nan])
+    for reduce in (np.prod, np.var, np.nansum, np.median, tk.vector_norm, np.cumprod, np.sort):
+        for axis in (0, 1):
+            empty.zero_grad()
+            reduce(empty, axis=axis).sum().backward()
+            same(empty.grad, np.ones((0, 3)))
+
+
+def test_a_function_that_only_looks_lane_wise_is_refused():
+    with pytest.raises(RuntimeError, match="unique has no gradient"):
+        np.unique(leaf([[1.0, 5], [2, 3]]), axis=0)
+    with pytest.raises(RuntimeError, match="norm has no gradient"):
+        np.linalg.norm(leaf([[1.0, 5], [2, 3]]), 1, (0, 1))
+
+
+def test_the_constants_of_a_derived_gradient_may_change():
+    x, weights = leaf(), np.array([1.0, 1, 2])
+    y = np.average(x, weights=weights)
+    weights[:] = 1
+    y.backward()
+    same(x.grad, [0.25, 0.25, 0.5])
 
 
 def test_results_that_no_tensor_can_hold_are_refused():

@@ -9,9 +9,9 @@ from scipy import special
 from support import normal, same
 
 import tensorkit as tk
+from tensorkit._core.declarations import Kind, NoGradient, declarations
 from tensorkit._core.front_door import operations
-from tensorkit.autograd.lane_gradients import DIFFERENTIATED
-from tensorkit.autograd.rules import CONSTANT, REFUSED, RULES
+from tensorkit.autograd.rules import RULES
 
 CASES = []
 
@@ -99,8 +99,8 @@ for method in "lower higher nearest midpoint hazen averaged_inverted_cdf".split(
     named("quantile", (3, 8), q=[0.25, 0.6], axis=1, method=method)
 for order in (0, 1, 2, 3, 0.5, -1, np.inf, -np.inf):
     case("vector_norm", np.linalg.vector_norm, (3, 4), axis=0, ord=order)
-case("numpy.linalg.norm", np.linalg.norm, (3, 4))
-case("numpy.linalg.norm", lambda x: np.linalg.norm(x, 1, 1, True), (3, 4))
+case("vector_norm", np.linalg.norm, (3, 4))
+case("vector_norm", lambda x: np.linalg.norm(x, 1, 1, True), (3, 4))
 
 with_zeros = with_values(0, ([0, 1, 1], [2, 0, 4]), 3, 7)
 named("prod", with_zeros, axis=1)
@@ -269,6 +269,36 @@ for shape in ((2, 2, 5, 6), (2, 5, 6)):
 case("conv2d", lambda w, b: tk.conv2d(normal(2, 4, 4), bias=b, weight=w), (3, 2, 1, 1), (3,))
 named("col2im", (2, 8, 12), output_size=(4, 6), kernel_size=2, stride=2, padding=1)
 
+# The rest have no rule of their own, and most are not in the stand-in for CuPy.
+N_ON_BOTH_DEVICES = len(CASES)
+for axis in (None, 0, -1, (0, 2)):
+    for name in ("ptp", "average", "nanprod"):
+        named(name, (2, 3, 4), axis=axis)
+    named("percentile", (2, 3, 4), q=30, axis=axis)
+    named("nanpercentile", with_values(np.nan, (1, 1, 1), 3, 3, 3), q=80, axis=axis)
+    case("sum", lambda x, axis=axis: np.sum(x, axis, where=x > 0), (2, 3, 4))
+case("mean", lambda x: np.mean(x, where=x > 0), (9,))
+for name in "nancumsum nancumprod gradient trapezoid".split():
+    named(name, (4, 4), axis=0)
+for weights in ((3, 4), (3,)):
+    case("average", lambda x, w: np.average(x, 0, w), (3, 4), between(1, 2, *weights))
+case("interp", np.interp, (2, 3), np.linspace(-1, 1, 5), (5,))
+case("max", lambda x, start: np.max(x, initial=start), (3,), between(3, 4))
+case("polyval", np.polyval, (3,), (2, 4))
+case("kron", np.kron, (3,), (2,))
+case("cov", np.cov, (3, 5))
+case("dstack", lambda a, b: np.dstack([a, b, a]), (2, 3), (2, 3))
+case("meshgrid", lambda a, b: np.multiply(*np.meshgrid(a, b)), (2,), (3,))
+case("multiply", lambda x: x * [x[1], x[2], x[0]], (3,))
+case("add.accumulate", np.add.accumulate, (5,))
+case("maximum.reduce", np.maximum.reduce, (5, 3))
+case("pad", lambda x: np.pad(x, 1, constant_values=x[1]), (3,))
+case("add.at", written(lambda x, v: np.add.at(x, [0, 0, 2], v)), (4,), (3,))
+case("copyto", written(np.copyto), (3, 4), (4,))
+case("fill_diagonal", written(np.fill_diagonal), (3, 3), ())
+
+ALL_CASES, CASES = CASES, CASES[:N_ON_BOTH_DEVICES]
+
 
 def names_on_tape(result):
     sources, names = [result._source], set()
@@ -279,7 +309,7 @@ def names_on_tape(result):
     return names
 
 
-@pytest.mark.parametrize(("name", "func", "arrays"), CASES)
+@pytest.mark.parametrize(("name", "func", "arrays"), ALL_CASES)
 def test_against_finite_differences(name, func, arrays):
     leaves = [tk.tensor(array, requires_grad=True) for array in arrays]
     result = func(*leaves)
@@ -299,7 +329,7 @@ def test_against_finite_differences(name, func, arrays):
             assert np.vdot(leaf.grad.numpy(), step) == pytest.approx(want, rel=1e-6, abs=1e-13)
 
 
-@pytest.mark.parametrize(("name", "func", "arrays"), CASES)
+@pytest.mark.parametrize(("name", "func", "arrays"), ALL_CASES)
 def test_float32_agrees_with_float64(name, func, arrays):
     grads = []
     for dtype in ("f4", "f8"):
@@ -311,7 +341,7 @@ def test_float32_agrees_with_float64(name, func, arrays):
         same(single, double.astype("f4"), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "func", "arrays"), CASES)
+@pytest.mark.parametrize(("name", "func", "arrays"), ALL_CASES)
 def test_fused_pullbacks_agree_with_plain_ones(name, func, arrays):
     grads = []
     for engine in ("auto", "fused"):  # Small arrays are fused only when that is forced.
@@ -324,14 +354,14 @@ def test_fused_pullbacks_agree_with_plain_ones(name, func, arrays):
         same(fused, plain, rtol=1e-12)
 
 
-def takes_arrays(name):
-    home = getattr(getattr(tk, name), "__module__", "")
-    return name in operations or home.startswith("tensorkit.ops.")
-
-
-@pytest.mark.parametrize("name", [name for name in dir(tk) if takes_arrays(name)])
-def test_each_operation_has_a_rule_or_a_stated_reason(name):
-    assert (name in RULES) + (name in CONSTANT) + (name in REFUSED) + (name in DIFFERENTIATED) == 1
+@pytest.mark.parametrize("name", declarations)
+def test_each_operation_is_checked_above_or_says_why_it_has_no_gradient(name):
+    declaration = declarations[name]
+    if declaration.kind is not Kind.LANE_FUNCTION:
+        is_checked = name in {each.values[0] for each in ALL_CASES}
+        assert is_checked != isinstance(declaration.gradient, NoGradient)
+    if name in RULES:
+        assert declaration.gradient is RULES[name]
 
 
 @pytest.mark.parametrize("name", sorted(RULES.keys() & operations.keys()))
@@ -339,10 +369,9 @@ def test_a_rule_reads_its_arguments_as_its_operation_does(name):
     theirs = inspect.signature(operations[name]).parameters
     _, *ours = inspect.signature(RULES[name].function).parameters.values()
     for parameter, their in zip(ours, theirs.values(), strict=False):
-        if (
-            parameter.kind is not parameter.KEYWORD_ONLY
-            and their.kind is their.POSITIONAL_OR_KEYWORD
-        ):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            break
+        if parameter.kind is their.kind is their.POSITIONAL_OR_KEYWORD:
             assert parameter.name == their.name
     for parameter in ours:
         if parameter.name in theirs and parameter.name not in ("keepdims", "correction"):
@@ -350,7 +379,7 @@ def test_a_rule_reads_its_arguments_as_its_operation_does(name):
 
 
 def test_every_rule_is_checked_above():
-    assert {each.values[0] for each in CASES} == set(RULES) - {"to"}  # See test_cuda.py.
+    assert {each.values[0] for each in ALL_CASES} >= set(RULES) - {"to"}  # See test_cuda.py.
 
 
 def gradient(func, values):

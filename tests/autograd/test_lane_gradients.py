@@ -17,7 +17,8 @@ from support import normal, same
 from support.lane_families import FUSED
 
 import tensorkit as tk
-from tensorkit.autograd.lane_gradients import backward
+from tensorkit.autograd.lane_gradients import backward, steps
+from tensorkit.lanes.graph import primitives
 
 RAMP = np.linspace(0.5, 2, 12)
 
@@ -270,6 +271,10 @@ def test_lanes_whose_results_differ_in_shape_or_dtype():
         (np.prod, [0, 2, 3], [6, 0, 0]),
         (np.cumprod, [2, 0, 3], [1, 8, 0]),
         (tk.sigmoid, [-1000, 0, 1000], [0, 0.25, 0]),
+        (lambda v: 1 / (1 + np.exp(-v)), [-800, 0], [0, 0.25]),
+        (lambda v: np.sqrt((v * v).sum()), [0, 0], [0, 0]),
+        (np.sqrt, [0, 4], [np.inf, 0.25]),
+        (lambda v: v[v > 0].max(), [2, 0, 2], [0.5, 0, 0.5]),
         (np.nanmean, [1, np.nan, 3], [0.5, 0, 0.5]),
         (np.nanmax, [1, np.nan, 3], [0, 0, 1]),
         (np.nanstd, [1, np.nan, 3], [-0.5, 0, 0.5]),
@@ -361,9 +366,24 @@ def test_a_weight_of_zero_in_logsumexp_has_a_gradient():
         lambda v: np.nanmax(np.sqrt(v)),
     ],
 )
-def test_what_is_not_selected_has_no_gradient_even_if_nan(func):
+@pytest.mark.parametrize("engine", ["fused", "loop"])
+def test_what_is_not_selected_has_no_gradient_even_if_nan(func, engine):
     with np.errstate(all="ignore"):
-        same(gradient(func, [-1, 0, 4]), np.array([0, 0, 0.25]))
+        same(gradient(func, [-1, 0, 4], engine), np.array([0, 0, 0.25]))
+
+
+@pytest.mark.parametrize("engine", ["fused", "loop"])
+def test_a_lane_that_is_left_out_does_not_spoil_a_shared_matrix(engine):
+    w, x = leaf(np.ones((2, 2))), tk.tensor([[1, 2], [np.nan, np.inf]])
+    with tk.options(engine=engine):
+        tk.map_lanes(lambda v: np.where(v[0] > 0, w @ v, 0), x).sum().backward()
+    same(w.grad, np.array([[1.0, 2], [1, 2]]))
+
+
+def test_a_step_with_no_derivative_goes_lane_by_lane(monkeypatch):
+    monkeypatch.delitem(steps._STEP_RULES, primitives.SCAN)
+    tk.empty_cache()
+    same(gradient(np.cumsum, np.ones((100, 3))), np.tile([3.0, 2, 1], (100, 1)))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4"])

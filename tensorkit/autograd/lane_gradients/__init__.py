@@ -19,8 +19,6 @@ from tensorkit._core.options import current_options
 from tensorkit.autograd.lane_gradients import looped, traced
 from tensorkit.autograd.lane_gradients.request import Request, needs_gradient
 
-DIFFERENTIATED = ("apply_along_axis", "map_lanes")
-
 
 def differentiate_lanes(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run `apply_along_axis` or `map_lanes` on Tensors, and record its gradient.
@@ -54,6 +52,6 @@ def differentiate_lanes(operation: Operation, args: tuple[Any, ...], kwargs: dic
         return NotImplemented
     try:
         return looped.lane_by_lane(request)
-    except Exception as error:
+    except Exception as error:  # It is raised again, whatever it is.
         error.add_note(f"{request.name} was differentiating lane by lane, on Tensors: {why}")
         raise

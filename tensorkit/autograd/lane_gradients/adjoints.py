@@ -3,22 +3,23 @@
 The new graph computes the forward values again, which in cache is cheaper than storing them.
 """
 
+import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit._core.caches import cached
 from tensorkit.autograd.lane_gradients import steps
-from tensorkit.autograd.lane_gradients.steps import Vector, maker_of, stretched, zeros
+from tensorkit.autograd.lane_gradients.steps import Vector, maker_of, stretched, vector_of, zeros
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.primitives import MATVEC, PUT, SLICE
 from tensorkit.lanes.tracer.trace import Trace, Value
-from tensorkit.lanes.tracer.values import array_of, lift
+from tensorkit.lanes.tracer.values import lift
 
 
 class Backward(NamedTuple):
@@ -34,55 +35,13 @@ class Backward(NamedTuple):
     matrices: Sequence[int]
 
 
-class _Adjoint(NamedTuple):
-    """A gradient, and where its value was used at all (None: everywhere). Length 1 broadcasts.
-
-    An element that `where` or an index left out has a gradient of zero even if it is NaN.
-    """
-
-    grad: Vector
-    used: Vector | None = None
-
-
-def _adjoint(grad: Vector, used: Vector | None) -> _Adjoint:
-    everywhere = used is None or (used.is_constant and used.value.constant.all())
-    return _Adjoint(grad, None if everywhere else used)
-
-
-def _add(a: _Adjoint, b: _Adjoint) -> _Adjoint:
-    return _adjoint(a.grad + b.grad, None if a.used is None or b.used is None else a.used | b.used)
-
-
 def _total(x: Vector, length: int) -> Vector:
     """The sum of `x` stretched to `length`."""
     if x.size == 1:
         return (x.astype(np.float64) * length).astype(x.dtype)
     if (maker := maker_of(x)) and maker.name == "negative":
-        return -_total(array_of(Value(maker.args[0], x.dtype, length)), length)
-    return x.sum(keepdims=True)
-
-
-def _only_where(used: Vector | None, x: Vector) -> Vector:
-    return x if used is None else np.where(used, x, 0)
-
-
-def _anywhere(used: Vector | None) -> Vector | None:
-    return None if used is None else used.any(keepdims=True)
-
-
-def _through(node: Node, pullback: Callable[[Vector], Vector], adjoint: _Adjoint) -> _Adjoint:
-    """The adjoint of one operand of `node`, before any broadcasting is undone."""
-    length = 1 if node.op.elementwise else node.length
-
-    def pulled(g: Vector) -> Vector:
-        return pullback(stretched(g, max(length, g.size)))
-
-    grad, used = adjoint
-    if steps.only_routes(node):
-        reach = lift(np.ones(1, node.dtype)) if used is None else used.astype(node.dtype)
-        return _adjoint(pulled(grad), pulled(reach) != 0)
-    used = used if node.op.elementwise else _anywhere(used)
-    return _Adjoint(_only_where(used, pulled(grad)), used)
+        return -_total(vector_of(Value(maker.args[0], x.dtype, length)), length)
+    return cast(Vector, x.sum(keepdims=True))
 
 
 class _Sweep:
@@ -101,38 +60,34 @@ class _Sweep:
                 self.values.append(trace.add(node._replace(args=args)))
                 varies = any(self.active[arg] for arg in node.args)
                 self.active.append(varies and node.dtype.kind not in "biu")
-        self.terms: dict[int, list[_Adjoint]] = defaultdict(list)
+        # The gradient of each node so far. One of length 1 stands for that in every element.
+        self.terms: dict[int, list[Vector]] = defaultdict(list)
         # Reads of single elements are kept apart, or a Python loop would cost its length squared.
-        self.elements: dict[int, dict[int, _Adjoint]] = defaultdict(dict)
+        self.elements: dict[int, dict[int, Vector]] = defaultdict(dict)
         self.vectors: dict[int, Vector] = {}
         self.matrices: list[tuple[int, Vector, Vector]] = []
 
     def run(self) -> None:
         for index, node in reversed(list(enumerate(self.nodes))):
             if index in self.elements:
-                self.terms[index].append(self._assembled(node, self.elements[index]))
+                self.terms[index].append(assembled := zeros(node.length, node.dtype))
+                for position, element in self.elements[index].items():
+                    assembled[position] = element[0]
             if not (self.active[index] and index in self.terms):
                 continue
-            adjoint = reduce(_add, self.terms[index])
+            grad = reduce(operator.add, self.terms[index])
             if node.op is INPUT:
-                self.vectors[node.params] = stretched(adjoint.grad, node.length)
+                self.vectors[node.params] = stretched(grad, node.length)
             elif node.op is SLICE and node.length == 1:
                 known, position = self.elements[node.args[0]], node.params[0]
-                known[position] = _add(known[position], adjoint) if position in known else adjoint
+                known[position] = known[position] + grad if position in known else grad
             else:
-                self._pull_back(index, node, adjoint)
+                self._pull_back(index, node, grad)
 
-    @staticmethod
-    def _assembled(node: Node, elements: dict[int, _Adjoint]) -> _Adjoint:
-        grad, used = zeros(node.length, node.dtype), zeros(node.length, bool)
-        for position, element in elements.items():
-            grad[position] = element.grad[0]
-            used[position] = True if element.used is None else element.used[0]
-        return _adjoint(grad, used)
-
-    def _pull_back(self, index: int, node: Node, adjoint: _Adjoint) -> None:
-        operands = [array_of(self.values[arg]) for arg in node.args]
-        pullbacks = steps.step_pullbacks(node, array_of(self.values[index]), operands)
+    def _pull_back(self, index: int, node: Node, grad: Vector) -> None:
+        operands = [vector_of(self.values[arg]) for arg in node.args]
+        pullbacks = steps.step_pullbacks(node, vector_of(self.values[index]), operands)
+        grad = grad if node.op.elementwise else stretched(grad, node.length)
         for position, (arg, pullback) in enumerate(zip(node.args, pullbacks, strict=False)):
             source = self.nodes[arg]
             if not (pullback and self.active[arg]):
@@ -141,23 +96,27 @@ class _Sweep:
                 raise steps.no_rule(source)
             is_shared = source.op is INPUT and source.params in self.shared
             if node.op is MATVEC and position == 0 and is_shared:
-                x = _only_where(_anywhere(adjoint.used), operands[1])
-                self.matrices.append((source.params, stretched(adjoint.grad, node.length), x))
+                self.matrices.append((source.params, grad, operands[1]))
                 continue
-            grad, used = _through(node, pullback, adjoint)
-            copies = node.length if node.op.elementwise else grad.size if node.op is PUT else 1
+            term = pullback(grad)
+            copies = node.length if node.op.elementwise else term.size if node.op is PUT else 1
             if source.length == 1 and copies > 1:
-                grad, used = _total(grad, copies), _anywhere(used)
-            self.terms[arg].append(_adjoint(grad.astype(source.dtype), used))
+                term = _total(term, copies)
+            self.terms[arg].append(term.astype(source.dtype))
 
 
-@cached(64)
+@cached()
 def backward_of(
-    graph: Graph, given: tuple[DType | None, ...], wanted: tuple[int, ...], shared: tuple[int, ...]
+    graph: Graph,
+    given: tuple[DType | None, ...],
+    wanted: tuple[int, ...],
+    shared: tuple[int, ...],
+    absorbs: bool,
 ) -> Backward:
     """The gradients of the operands `wanted`, of which those in `shared` serve every lane.
 
-    `given` has the dtype of each output's gradient, or None. A step with no rule is `Untraceable`.
+    `given` has the dtype of each output's gradient, or None. `absorbs` is `zeros_absorb()`, which
+    the rules read. A step with no rule is `Untraceable`.
     """
     inputs = sorted((node for node in graph.nodes if node.op is INPUT), key=lambda n: n.params)
     seeds = [(i, dtype) for i, dtype in zip(graph.outputs, given, strict=True) if dtype is not None]
@@ -168,10 +127,10 @@ def backward_of(
         sweep = _Sweep(graph, trace, wanted, shared)
         for (index, _), seed in zip(seeds, trace.lanes[len(inputs) :], strict=True):
             if sweep.active[index] and seed.length:
-                sweep.terms[index].append(_Adjoint(array_of(seed).astype(graph.nodes[index].dtype)))
+                sweep.terms[index].append(vector_of(seed).astype(graph.nodes[index].dtype))
         sweep.run()
         outputs = [*sweep.vectors.values(), *(x for _, *pair in sweep.matrices for x in pair)]
-        positions = [trace.index_of(output.value) for output in outputs]
+        positions = [trace.index_of(lift(output).value) for output in outputs]
     return Backward(
         Graph(trace.nodes, positions),
         trace.operands[len(blanks) :],

@@ -5,7 +5,7 @@ As in the engines, an operand is either lanes or a 1-D vector that every lane sh
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tensorkit._core.arrays import Array, DType, native
 from tensorkit._core.caches import cached
 from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
+from tensorkit.autograd.absorbing import absorbing, zeros_absorb
 from tensorkit.autograd.lane_gradients.adjoints import Backward, backward_of
 from tensorkit.lanes.engines.execute import execute, pruned
 from tensorkit.lanes.engines.layout import blocks
@@ -20,6 +21,8 @@ from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.primitives import SLICE
 from tensorkit.ops import linalg, reductions
+
+Index: TypeAlias = tuple[int | slice | Array, ...]
 
 # Gradients that are summed over lanes wait in buffers of this size.
 # Tuned on benchmarks/bench_lane_gradients.py.
@@ -67,7 +70,7 @@ def plan(
     graph: Graph, operands: Sequence[Array], given: Sequence[DType | None], wanted: Sequence[int]
 ) -> Backward:
     shared = tuple(position for position in wanted if operands[position].ndim == 1)
-    return backward_of(graph, tuple(given), tuple(wanted), shared)
+    return backward_of(graph, tuple(given), tuple(wanted), shared, zeros_absorb())
 
 
 @np.errstate(all="ignore")
@@ -109,7 +112,7 @@ def _is_lane_operand(node: Node, inputs: Sequence[Array]) -> bool:
 
 
 def _outputs(
-    graph: Graph, inputs: Sequence[Array], index: Any, like: Array, outs: Mapping[int, Array]
+    graph: Graph, inputs: Sequence[Array], index: Index, like: Array, outs: Mapping[int, Array]
 ) -> list[Array]:
     """The outputs for the lanes at `index`: in `outs` if there, else laid out like `like`."""
     used = pruned(graph)[1]
@@ -190,7 +193,7 @@ def _run_some(
         _add_products(matrices, found[len(vectors) :])
 
 
-def _part_of(total: Array, block: tuple[Any, ...]) -> Array:
+def _part_of(total: Array, block: tuple[int | slice, ...]) -> Array:
     """The view of a broadcast `total` that the lanes of `block` add to."""
     if total.ndim == 1:
         return total
@@ -211,4 +214,4 @@ def _add_lanes(total: Array, grad: Array) -> None:
 def _add_products(totals: Sequence[Array], factors: Sequence[Array]) -> None:
     rows = [factor.reshape(-1, factor.shape[-1]) for factor in factors]
     for total, left, right in zip(totals, rows[::2], rows[1::2], strict=True):
-        total += linalg.gemm(left, right, trans_a=True, dtype=total.dtype).reshape(-1)
+        total += absorbing(linalg.gemm)(left, right, trans_a=True, dtype=total.dtype).reshape(-1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tensorkit._core.arrays import Array, as_array, has_kernel
+from tensorkit._core.declarations import Returns, declarations
 from tensorkit._core.front_door import Operation, bind
 from tensorkit.autograd.lane_gradients.captures import tensors_reached
 from tensorkit.autograd.tape import is_recording
@@ -25,8 +26,8 @@ class Request:
     def __init__(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         given = bind(operation, args, kwargs).arguments
         self.name = operation.__name__
-        self.is_numpys = self.name == "apply_along_axis"
-        self.func = given["func1d" if self.is_numpys else "func"]
+        self.is_numpys = declarations[self.name].returns is Returns.LIKE_FIRST_LANE
+        self.func = next(iter(given.values()))
         self.operands = [given["arr"]] if self.is_numpys else given["arrays"]
         self.args, self.kwargs = given.get("args", ()), given.get("kwargs", {})
         self.axis, self.out = given["axis"], given.get("out")

@@ -5,19 +5,21 @@ pullback for each leading operand. Only the pullbacks that are needed are called
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
-from tensorkit.autograd.rules.axes import quotient_or_zero
+from tensorkit._core.arrays import Array, DType
+from tensorkit.autograd.absorbing import absorbing, times
 from tensorkit.autograd.rules.elementwise import FORMULAS, Formula, flat, pullback_of
+from tensorkit.autograd.rules.reductions import of_cumsum
 from tensorkit.lanes.graph import order_primitives, primitives
-from tensorkit.lanes.graph.nodes import INPUT, Node, Primitive
-from tensorkit.lanes.tracer.trace import Untraceable, current_trace, emit
+from tensorkit.lanes.graph.nodes import Node, Primitive
+from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit
 from tensorkit.lanes.tracer.values import array_of, lift
 from tensorkit.lanes.tracer.vectors import INT, repeated
 
-Vector: TypeAlias = Any  # A traced array.
+Vector: TypeAlias = Array  # While tracing, a `TracedArray` stands in for it.
 StepPullbacks: TypeAlias = Sequence[Callable[[Vector], Vector] | None]
 StepRule: TypeAlias = Callable[..., StepPullbacks]
 
@@ -40,30 +42,26 @@ def step_pullbacks(node: Node, y: Vector, operands: Sequence[Vector]) -> StepPul
     return _STEP_RULES[node.op](node, y, *operands)
 
 
-def only_routes(node: Node) -> bool:
-    """Whether a step just picks and adds elements, so that its pullbacks never multiply by data."""
-    if node.op in (primitives.REDUCE, primitives.SCAN):
-        return node.params not in (np.prod, np.multiply)
-    if node.op is primitives.UFUNC:
-        return node.params[0] in (np.add, np.maximum, np.minimum, np.fmax, np.fmin)
-    return node.op not in (primitives.CORRELATE, primitives.MATVEC)
+def vector_of(value: Value) -> Vector:
+    return cast(Vector, array_of(value))
 
 
-def zeros(length: int, dtype: Any) -> Vector:
-    return lift(np.zeros(length, dtype))
+def zeros(length: int, dtype: DType) -> Vector:
+    return vector_of(constant(np.zeros(length, dtype)))
 
 
 def stretched(x: Vector, length: int) -> Vector:
-    return array_of(repeated(x.value, length))
+    return vector_of(repeated(lift(x).value, length))
 
 
 def maker_of(x: Vector) -> Node | None:
     """The step that computed `x`, unless it is a constant."""
-    return None if x.value.constant is not None else current_trace().nodes[x.value.index]
+    value = lift(x).value
+    return None if value.constant is not None else current_trace().nodes[value.index]
 
 
-def _step(op: Primitive, args: Sequence[Any], dtype: Any, length: int, params: Any) -> Vector:
-    return array_of(emit(op, [lift(arg).value for arg in args], dtype, length, params))
+def _step(op: Primitive, args: list[Vector], dtype: DType, length: int, params: object) -> Vector:
+    return vector_of(emit(op, [lift(arg).value for arg in args], dtype, length, params))
 
 
 def _take(x: Vector, indices: Vector) -> Vector:
@@ -87,43 +85,20 @@ def _gathered(indices: Vector, x: Vector) -> StepPullbacks:
 # Elementwise steps
 
 
-def _of_exp(g: Vector, y: Vector) -> Vector:
-    """Zero times an overflow is zero: a sigmoid saturates that way."""
-    product = g * y
-    return np.where(np.isnan(product), g * np.minimum(y, np.finfo(y.dtype).max), product)
-
-
-def _is_sum_of_squares(x: Vector) -> bool:
-    """Or their mean. The root of one is a norm, whose gradient at zero is taken to be zero."""
-    nodes, node = current_trace().nodes, maker_of(x)
-    if not node:
-        return False
-    while node.op in (primitives.CAST, primitives.WHERE) or node.name == "divide":
-        # Of a choice, which `nanvar` makes between its value and NaN, the one that is computed.
-        choices = node.args[1:] if node.op is primitives.WHERE else node.args[:1]
-        node = nodes[min(choices, key=lambda arg: nodes[arg].op is INPUT)]
-    if node.name not in ("sum", "sum_first"):
-        return False
-    term = nodes[node.args[0]]
-    return term.name == "square" or (term.name == "multiply" and len(set(term.args)) == 1)
-
-
-def _of_sqrt(g: Vector, y: Vector, x: Vector) -> Vector:
-    return quotient_or_zero(g, 2 * y) if _is_sum_of_squares(x) else g / (2 * y)
-
-
-_FORMULAS: dict[str, tuple[Formula, ...]] = FORMULAS | {"sqrt": (_of_sqrt,), "exp": (_of_exp,)}
-
 # The names that the C library has for them.
 _SYNONYMS = {f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()}
 _SYNONYMS["pow"] = "power"
 
 
+def _pullbacks(formulas: Sequence[Formula], values: Sequence[Vector]) -> StepPullbacks:
+    return [None if formula is flat else pullback_of(formula, values) for formula in formulas]
+
+
 @_rule(primitives.UFUNC)
 def _ufunc(node: Node, *values: Vector) -> StepPullbacks:
-    if not (formulas := _FORMULAS.get(_SYNONYMS.get(node.name, node.name))):
+    if not (formulas := FORMULAS.get(_SYNONYMS.get(node.name, node.name))):
         raise no_rule(node)
-    return [None if formula is flat else pullback_of(formula, values) for formula in formulas]
+    return _pullbacks(formulas, values)
 
 
 @_rule(primitives.CAST)
@@ -133,7 +108,7 @@ def _cast(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 
 @_rule(primitives.WHERE)
 def _where(node: Node, y: Vector, condition: Vector, *choices: Vector) -> StepPullbacks:
-    return None, lambda g: np.where(condition, g, 0), lambda g: np.where(condition, 0, g)
+    return _pullbacks(FORMULAS["where"], (y, condition))
 
 
 @_rule(order_primitives.WHERE_EQUAL)
@@ -218,6 +193,7 @@ def _rank(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 
 
 def _products_before(x: Vector) -> Vector:
+    """With these the gradient needs no division, which a zero or an underflow would spoil."""
     return np.concatenate([np.ones(1, x.dtype), np.cumprod(x)[:-1]])
 
 
@@ -231,7 +207,7 @@ def _reduce(node: Node, y: Vector, x: Vector) -> StepPullbacks:
     if node.params is np.prod:
         if node.length > 1:
             raise no_rule(node)
-        return [lambda g: g * _products_before(x) * _products_before(x[::-1])[::-1]]
+        return [lambda g: times(g, times(_products_before(x), _products_before(x[::-1])[::-1]))]
     chosen = (x == spread(y)) | np.isnan(x)
     ties = chosen.astype(np.promote_types(x.dtype, np.float32)).reshape(node.length, -1).sum(1)
     return [lambda g: np.where(chosen, spread((g / ties).astype(g.dtype)), 0)]
@@ -243,37 +219,42 @@ def _sum_first(node: Node, y: Vector, x: Vector, count: Vector) -> StepPullbacks
 
 
 def _of_cumprod(g: Vector, x: Vector) -> Vector:
-    """As for Tensors: solve ``tail[i] = g[i] + x[i + 1] * tail[i + 1]`` by doubling."""
+    """Solve ``tail[i] = g[i] + x[i + 1] * tail[i + 1]`` by doubling the reach of each term."""
     tail, factors, reach = g, x[1:], 1
     while reach < x.size:
-        tail = np.concatenate([tail[:-reach] + factors * tail[reach:], tail[-reach:]])
+        tail = np.concatenate([tail[:-reach] + times(factors, tail[reach:]), tail[-reach:]])
         if reach < factors.size:
-            factors = factors[:-reach] * factors[reach:]
+            factors = times(factors[:-reach], factors[reach:])
         reach *= 2
-    return _products_before(x) * tail
+    return times(_products_before(x), tail)
 
 
 @_rule(primitives.SCAN)
 def _scan(node: Node, y: Vector, x: Vector) -> StepPullbacks:
     if node.params is np.add:
-        return [lambda g: np.cumsum(g[::-1])[::-1]]
+        return [of_cumsum]
     if node.params is np.multiply:
         return [lambda g: _of_cumprod(g, x)]
     records = np.where((x == y) | np.isnan(x), np.arange(x.size, dtype=INT), 0)
     return _gathered(np.maximum.accumulate(records), x)
 
 
+@absorbing
+def _product(a: Vector, b: Vector, op: Primitive, length: int, params: int | None = None) -> Vector:
+    return _step(op, [a, b], a.dtype, length, params)
+
+
 @_rule(primitives.CORRELATE)
 def _correlate(node: Node, y: Vector, x: Vector, taps: Vector) -> StepPullbacks:
     return (
-        lambda g: _step(node.op, [g, taps[::-1]], g.dtype, x.size, taps.size - 1 - node.params),
-        lambda g: _step(node.op, [x, g], g.dtype, taps.size, node.params),
+        lambda g: _product(g, taps[::-1], node.op, x.size, taps.size - 1 - node.params),
+        lambda g: _product(x, g, node.op, taps.size, node.params),
     )
 
 
 @_rule(primitives.MATVEC)
 def _matvec(node: Node, y: Vector, matrix: Vector, x: Vector) -> StepPullbacks:
     return (
-        lambda g: np.outer(g, x).ravel(),
-        lambda g: _step(node.op, [matrix.reshape(y.size, -1).T, g], g.dtype, x.size, None),
+        lambda g: times(g[:, None], x).ravel(),
+        lambda g: _product(matrix.reshape(y.size, -1).T, g, node.op, x.size),
     )

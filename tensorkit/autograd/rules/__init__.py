@@ -4,11 +4,9 @@ from tensorkit.autograd.rules import (  # noqa: F401 (importing registers them)
     elementwise,
     images,
     indexing,
-    ordering,
     products,
     reductions,
-    scans,
 )
-from tensorkit.autograd.rules.registry import CONSTANT, REFUSED, RULES, Pullback, Rule, find_rule
+from tensorkit.autograd.rules.registry import RULES, Pullback, Rule, gradient_of
 
-__all__ = ["CONSTANT", "REFUSED", "RULES", "Pullback", "Rule", "find_rule"]
+__all__ = ["RULES", "Pullback", "Rule", "gradient_of"]

@@ -8,55 +8,61 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, has_kernel
 from tensorkit._core.caches import cached
-from tensorkit.autograd.rules.axes import FEW_TO_FUSE, quotient_or_zero
+from tensorkit.autograd.absorbing import chained
+from tensorkit.autograd.rules.axes import suits_fusing
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.rules.differentiable import passes_high, passes_low
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops._along import suits_engine
 from tensorkit.ops.elementwise import map_elements
 
-Formula: TypeAlias = Callable[..., Any]
+Formula: TypeAlias = Callable[..., Array]
+Bound: TypeAlias = Array | float | None
 
 _POSITIONS = {"y": 0, "x": 1, "x1": 1, "x2": 2, "x3": 3}
 
 
-def flat(g: Any) -> Any:
+def flat(g: Array) -> Array:
     return np.zeros_like(g)
 
 
-def _same(g: Any) -> Any:
+def _same(g: Array) -> Array:
     return g
 
 
-def _chosen(g: Any, x: Any, other: Any, loses: Callable[[Any, Any], Any]) -> Any:
+def _chosen(g: Array, x: Array, other: Array, loses: np.ufunc) -> Array:
     """The share of `x` in a maximum or minimum: half where the two tie, and all if it is NaN."""
     is_out = loses(x, other) | (np.isnan(other) & ~np.isnan(x))
     return np.where(is_out, 0, np.where(x == other, g / 2, g))
 
 
-def _extreme(loses: Callable[[Any, Any], Any]) -> tuple[Formula, Formula]:
+def _extreme(loses: np.ufunc) -> tuple[Formula, Formula]:
     return lambda g, x1, x2: _chosen(g, x1, x2, loses), lambda g, x1, x2: _chosen(g, x2, x1, loses)
 
 
-def _share(g: Any, y: Any, x: Any, other: Any) -> Any:
+def _share(g: Array, y: Array, x: Array, other: Array) -> Array:
     return np.where(x == y, np.where(x == other, g / 2, g), 0)
 
 
-def _of_base(g: Any, x1: Any, x2: Any) -> Any:
+def _ratio(x: Array, norm: Array) -> Array:
+    """Zero at the kink of a norm."""
+    return x / np.where(norm == 0, 1, norm)
+
+
+def _of_base(g: Array, x1: Array, x2: Array | float) -> Array:
     if isinstance(x2, int | float):
         return g * x2 * x1 ** (x2 - 1 if x2 else 0)
     exponent = x2.astype(g.dtype, copy=False)
-    return g * exponent * x1 ** np.where(exponent == 0, 0, exponent - 1)
+    return cast(Array, g * exponent * x1 ** np.where(exponent == 0, 0, exponent - 1))
 
 
-def _bell(x: Any) -> Any:
-    return np.exp(-x * x) * (2 / math.sqrt(math.pi))
+def _bell(x: Array) -> Array:
+    return cast(Array, np.exp(-x * x) * (2 / math.sqrt(math.pi)))
 
 
 _BY_NAMES: dict[str, Formula | tuple[Formula, ...]] = {
@@ -72,8 +78,8 @@ _BY_NAMES: dict[str, Formula | tuple[Formula, ...]] = {
         lambda g, y, x1: g * y * np.log(np.where(x1 == 0, 1, x1).astype(y.dtype)),
     ),
     "hypot": (
-        lambda g, y, x1: g * quotient_or_zero(x1, y),
-        lambda g, y, x2: g * quotient_or_zero(x2, y),
+        lambda g, y, x1: g * _ratio(x1, y),
+        lambda g, y, x2: g * _ratio(x2, y),
     ),
     "positive conjugate": _same,
     "negative": lambda g: -g,
@@ -84,7 +90,6 @@ _BY_NAMES: dict[str, Formula | tuple[Formula, ...]] = {
     # Piecewise
     "sign floor ceil trunc rint": flat,
     "floor_divide": (flat, flat),
-    # Zero at the kink even if `g` is not finite, as it is not under the root of a norm.
     "absolute fabs": lambda g, x: np.where(x > 0, g, np.where(x < 0, -g, x)),
     "copysign": (lambda g, y, x1: g * np.sign(x1) * np.sign(y), flat),
     "relu": lambda g, y: np.where(y <= 0, 0, g),
@@ -155,23 +160,25 @@ def _needs(formula: Formula) -> list[int]:
     return [_POSITIONS[name] for name in code.co_varnames[1 : code.co_argcount]]
 
 
-def pullback_of(formula: Formula, values: Sequence[Any]) -> Pullback:
+def pullback_of(formula: Formula, values: Sequence[Array | float]) -> Pullback:
     """`values` are the result and the operands. It keeps only those that `formula` names."""
     needed = [values[position] for position in _needs(formula)]
     return (lambda g: _evaluate(formula, g, needed)) if needed else formula
 
 
-def _evaluate(formula: Formula, g: Array, values: Sequence[Any]) -> Any:
+def _evaluate(formula: Formula, g: Array, values: Sequence[Array | float]) -> Array:
     """``formula(g, *values)``, in one pass if that pays."""
-    if suits_engine(g, FEW_TO_FUSE):
-        arrays = [np.array(x, g.dtype) if type(x) in (int, float) else x for x in values]
+    if suits_fusing(g):
+        arrays = [
+            cast(Array, np.array(x, g.dtype) if type(x) in (int, float) else x) for x in values
+        ]
         if all(map(has_kernel, arrays)):
             with suppress(Untraceable):
                 return map_elements(formula, [g, *arrays], None)
-    return formula(g, *values)
+    return chained(formula, g, *values)
 
 
-def _rule(formulas: Sequence[Formula], y: Array, *operands: Any) -> Pullbacks:
+def _rule(formulas: Sequence[Formula], y: Array, *operands: Array | float) -> Pullbacks:
     values = y, *operands
     return tuple([pullback_of(formula, values) for formula in formulas])
 
@@ -183,12 +190,12 @@ for _name in FORMULAS.keys() - {"clip"}:
 @defvjp("clip", n_operands=6)
 def _clip(
     y: Array,
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    min: Any = None,
-    max: Any = None,
+    a: Array,
+    a_min: Bound = None,
+    a_max: Bound = None,
+    out: object = None,
+    min: Bound = None,
+    max: Bound = None,
 ) -> Pullbacks:
     """Each bound has two names, of which NumPy lets a call use one."""
     low = next(bound for bound in (a_min, min, -math.inf) if bound is not None)

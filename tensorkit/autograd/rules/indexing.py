@@ -5,19 +5,25 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.devices import device_of, is_array, moved
-from tensorkit.autograd.layout import assign, new_total
-from tensorkit.autograd.rules.axes import Axis
+from tensorkit._core.axes import Axis
+from tensorkit._core.devices import apply_at, device_of, is_array, moved
+from tensorkit.autograd.layout import ShapeLike, assign, new_total
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.autograd.tape import SparseGradient
-from tensorkit.ops import reductions
-from tensorkit.ops.indexing import add_along_axis, put_along_axis, take_along_axis
+from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.ops import ordering, reductions
+from tensorkit.ops.indexing import add_along_axis, bincount, put_along_axis, take_along_axis
+from tensorkit.ops.transpose import transpose
+
+Axes: TypeAlias = int | Sequence[int]
+Index: TypeAlias = tuple[Any, ...]
 
 
 def _positions(shape: tuple[int, ...], like: Array) -> Array:
@@ -25,7 +31,7 @@ def _positions(shape: tuple[int, ...], like: Array) -> Array:
     return np.arange(math.prod(shape), like=like).reshape(shape)
 
 
-def _along(axis: int, item: Any) -> tuple[Any, ...]:
+def _along(axis: int, item: object) -> Index:
     """The index that is `item` on one axis, which is not negative."""
     return *(slice(None),) * axis, item
 
@@ -37,7 +43,7 @@ def _to(result: Array, a: Array, device: str) -> Pullback:
 
 
 @defvjp("reshape")
-def _reshape(result: Array, a: Array, shape: Any = None, order: Any = "C") -> Pullback:
+def _reshape(result: Array, a: Array, shape: object = None, order: Any = "C") -> Pullback:
     shape = a.shape
     if order in ("A", "a"):
         order = "F" if a.flags.f_contiguous and not a.flags.c_contiguous else "C"
@@ -45,19 +51,19 @@ def _reshape(result: Array, a: Array, shape: Any = None, order: Any = "C") -> Pu
 
 
 @defvjp("copy")
-def _copy(result: Array, a: Array, order: Any = None) -> Pullback:
+def _copy(result: Array, a: Array, order: object = None) -> Pullback:
     return lambda grad: grad
 
 
 @defvjp("astype")
-def _astype(result: Array, x: Array, dtype: Any, *, copy: bool = True) -> Pullback:
+def _astype(result: Array, x: Array, dtype: DTypeLike, *, copy: bool = True) -> Pullback:
     return _copy(result, x)
 
 
 @defvjp("ravel")
 def _ravel(result: Array, a: Array, order: Any = "C") -> Pullback:
     if order in ("K", "k"):
-        raise RuntimeError("ravel has no gradient in the order of memory; use 'C' or 'F'")
+        raise Untraceable("reads in the order of memory")
     return _reshape(result, a, order=order)
 
 
@@ -67,11 +73,11 @@ def _unit_axes(result: Array, a: Array, axis: Axis = None) -> Pullback:
 
 
 @defvjp("broadcast_to")
-def _broadcast_to(result: Array, array: Array, shape: Any) -> Pullback:
+def _broadcast_to(result: Array, array: Array, shape: ShapeLike) -> Pullback:
     return lambda grad: grad
 
 
-@defvjp("transpose")
+@defvjp(transpose)
 def _transpose(result: Array, a: Array, axes: Sequence[int] | None = None) -> Pullback:
     inverse = None if axes is None else np.argsort(normalize_axis_tuple(axes, a.ndim)).tolist()
     return lambda grad: grad.transpose(inverse)
@@ -83,29 +89,29 @@ def _swapaxes(result: Array, a: Array, axis1: int, axis2: int) -> Pullback:
 
 
 @defvjp("moveaxis")
-def _moveaxis(result: Array, a: Array, source: Any, destination: Any) -> Pullback:
+def _moveaxis(result: Array, a: Array, source: Axes, destination: Axes) -> Pullback:
     return lambda grad: np.moveaxis(grad, destination, source)
 
 
 @defvjp("flip")
-def _flip(result: Array, m: Array, axis: Any = None) -> Pullback:
+def _flip(result: Array, m: Array, axis: Axis = None) -> Pullback:
     return lambda grad: np.flip(grad, axis)
 
 
 @defvjp("roll")
-def _roll(result: Array, a: Array, shift: Any, axis: Any = None) -> Pullback:
+def _roll(result: Array, a: Array, shift: ArrayLike, axis: Axis = None) -> Pullback:
     back = np.negative(moved(shift, "cpu"), dtype=np.intp, casting="unsafe").tolist()
     return lambda grad: np.roll(grad, back, axis)
 
 
 @defvjp("repeat", n_operands=2)
-def _repeat(result: Array, a: Array, repeats: Any, axis: int | None = None) -> Pullback:
+def _repeat(result: Array, a: Array, repeats: Array | int, axis: int | None = None) -> Pullback:
     length = a.size if axis is None or not a.ndim else a.shape[axis]
     return _take(result, a, np.repeat(np.arange(length), moved(repeats, "cpu")), axis)
 
 
 @defvjp("tile")
-def _tile(result: Array, A: Array, reps: Any) -> Pullback:
+def _tile(result: Array, A: Array, reps: ArrayLike) -> Pullback:
     shape = A.shape
     pairs = itertools.zip_longest(np.ravel(reps).tolist()[::-1], shape[::-1], fillvalue=1)
     sizes = [size for pair in reversed(list(pairs)) for size in pair]
@@ -146,10 +152,15 @@ def _triu(result: Array, m: Array, k: int = 0) -> Pullback:
 
 @defvjp("pad")
 def _pad(
-    result: Array, array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
+    result: Array,
+    array: Array,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: ArrayLike = 0,
 ) -> Pullback:
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        raise RuntimeError(f"pad has no gradient in the mode {mode!r}")
+        raise Untraceable(f"pads in the mode {mode!r}")
     shape = array.shape
     # However the widths are spelled, they show in where a single element ends up.
     (starts,) = np.argwhere(np.pad(np.ones((1,) * array.ndim, bool), pad_width)).tolist()
@@ -162,7 +173,7 @@ def _pad(
     return pullback
 
 
-def _unpadded(grad: Array, axis: int, start: int, length: int, mode: Any) -> Any:
+def _unpadded(grad: Array, axis: int, start: int, length: int, mode: Any) -> Array:
     inside = grad[_along(axis, slice(start, start + length))]
     if mode == "constant" or inside.size == grad.size:
         return inside
@@ -181,15 +192,15 @@ def _take(result: Array, a: Array, indices: Array, axis: int | None = None) -> P
     return lambda grad: _untaken(grad, indices, flat, along).reshape(shape)
 
 
-def _untaken(grad: Array, indices: Any, shape: tuple[int, ...], axis: int) -> Array:
+def _untaken(grad: Array, indices: Array, shape: tuple[int, ...], axis: int) -> Array:
     """The gradient of ``a.take(indices, axis)``, for an `a` of `shape`."""
     before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     indices = moved(np.reshape(indices, (1, -1, 1)), device_of(grad)).astype(np.intp, copy=False)
     grad = grad.reshape(before, indices.size, after)
-    return scattered(grad, np.broadcast_to(indices, grad.shape), shape[axis], 1).reshape(shape)
+    return _scattered(grad, np.broadcast_to(indices, grad.shape), shape[axis], 1).reshape(shape)
 
 
-def scattered(grad: Array, indices: Array, length: int, axis: int) -> Array:
+def _scattered(grad: Array, indices: Array, length: int, axis: int) -> Array:
     """Lanes of `length` zeros, with `grad` added at `indices`."""
     shape = (*grad.shape[:axis], length, *grad.shape[axis + 1 :])
     total = new_total(grad, shape)
@@ -197,12 +208,21 @@ def scattered(grad: Array, indices: Array, length: int, axis: int) -> Array:
     return total
 
 
-@defvjp("take_along_axis", n_operands=2)
+@defvjp(take_along_axis, n_operands=2)
 def _take_along_axis(result: Array, arr: Array, indices: Array, axis: int | None = -1) -> Pullback:
     shape, size = arr.shape, arr.size
     if axis is None:
-        return lambda grad: scattered(grad, indices, size, 0).reshape(shape)
-    return lambda grad: scattered(grad, indices, shape[axis], axis % len(shape))
+        return lambda grad: _scattered(grad, indices, size, 0).reshape(shape)
+    return lambda grad: _scattered(grad, indices, shape[axis], axis % len(shape))
+
+
+@defvjp(ordering.topk, ordering.kthvalue)
+def _selection(
+    result: tuple[Array, Array], x: Array, k: int, axis: int = -1, largest: bool = True
+) -> Pullback:
+    indices = result[1] if result[1].ndim == x.ndim else np.expand_dims(result[1], axis)
+    length, axis = x.shape[axis], axis % x.ndim
+    return lambda grad: _scattered(grad.reshape(indices.shape), indices, length, axis)
 
 
 @defvjp("concatenate", n_operands=None)
@@ -217,7 +237,7 @@ def _concatenate(result: Array, *arrays: Array, axis: int | None) -> Pullbacks:
     return tuple(map(part, shapes, itertools.accumulate(lengths), lengths))
 
 
-def _frozen(item: Any) -> Any:
+def _frozen(item: object) -> Any:
     """One item of an index, safe from later changes. Arrays are watched instead."""
     if item is None or isinstance(item, int) or is_array(item):
         return item
@@ -231,25 +251,25 @@ def _frozen(item: Any) -> Any:
     return copy.deepcopy(item)
 
 
-def _frozen_key(key: Any) -> tuple[Any, ...]:
+def _frozen_key(key: object) -> Index:
     return tuple(map(_frozen, key if isinstance(key, tuple) else (key,)))
 
 
-def _is_basic(item: Any) -> bool:
+def _is_basic(item: object) -> bool:
     return item is None or item is ... or type(item) in (int, slice)
 
 
-def _may_repeat(key: tuple[Any, ...]) -> bool:
+def _may_repeat(key: Index) -> bool:
     advanced = [item for item in key if not _is_basic(item)]
     return len(advanced) > 1 or any(not is_array(x) or x.dtype.kind != "b" for x in advanced)
 
 
-def _is_whole(item: Any) -> bool:
+def _is_whole(item: object) -> bool:
     return item is ... or (type(item) is slice and item == slice(None))
 
 
 @defvjp("getitem")
-def _getitem(result: Array, a: Array, key: Any) -> Pullback:
+def _getitem(result: Array, a: Array, key: object) -> Pullback:
     shape, key = a.shape, _frozen_key(key)
     if not _may_repeat(key):
         return lambda grad: SparseGradient(key, grad)
@@ -260,14 +280,17 @@ def _getitem(result: Array, a: Array, key: Any) -> Pullback:
 
     def pullback(grad: Array) -> Array:
         total = new_total(grad, shape)
-        np.add.at(total, key, grad)
+        apply_at(np.add, total, key, grad)
         return total
 
     return pullback
 
 
 def _overwriting(
-    get: Callable[[Array], Array], put: Callable[[Array, Any], None], ndim: int, may_repeat: bool
+    get: Callable[[Array], Array],
+    put: Callable[[Array, Array | int], None],
+    ndim: int,
+    may_repeat: bool,
 ) -> tuple[Pullback, Pullback]:
     """For an array, and for the values of rank `ndim` that were put into it."""
 
@@ -288,7 +311,7 @@ def _overwriting(
 
 
 @defvjp("assign", n_operands=2)
-def _assign(result: Array, arr: Array, values: Any, key: Any) -> Pullbacks:
+def _assign(result: Array, arr: Array, values: Array | float, key: object) -> Pullbacks:
     key = _frozen_key(key)
     return _overwriting(
         lambda source: source[key],
@@ -298,9 +321,9 @@ def _assign(result: Array, arr: Array, values: Any, key: Any) -> Pullbacks:
     )
 
 
-@defvjp("put_along_axis", n_operands=3)
+@defvjp(put_along_axis, n_operands=3)
 def _put_along_axis(
-    result: Array, arr: Array, indices: Array, values: Any, axis: int | None
+    result: Array, arr: Array, indices: Array, values: Array | float, axis: int | None
 ) -> Pullbacks:
     of_arr, of_values = _overwriting(
         lambda source: take_along_axis(source, indices, axis),
@@ -311,18 +334,18 @@ def _put_along_axis(
     return of_arr, None, of_values
 
 
-@defvjp("add_along_axis", n_operands=3)
+@defvjp(add_along_axis, n_operands=3)
 def _add_along_axis(
-    result: Array, arr: Array, indices: Array, values: Any, axis: int | None
+    result: Array, arr: Array, indices: Array, values: Array | float, axis: int | None
 ) -> Pullbacks:
     return lambda grad: grad, None, lambda grad: take_along_axis(grad, indices, axis)
 
 
-@defvjp("bincount", n_operands=2)
+@defvjp(bincount, n_operands=2)
 def _bincount(
-    result: Array, x: Array, weights: Any = None, minlength: int = 0, axis: int = -1
+    result: Array, x: Array, weights: Array | None = None, minlength: int = 0, axis: int = -1
 ) -> Pullbacks:
-    shape = np.broadcast_shapes(x.shape, np.shape(weights))
+    shape = np.broadcast_shapes(x.shape, getattr(weights, "shape", ()))
     return None, lambda grad: take_along_axis(
         grad, np.broadcast_to(x, shape).astype(np.intp, copy=False), axis
     )

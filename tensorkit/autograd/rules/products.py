@@ -2,32 +2,34 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorkit._core.arrays import Array
-from tensorkit.autograd.rules.registry import Pullbacks, defvjp
-from tensorkit.ops.elementwise import multiply
-from tensorkit.ops.linalg import gemm, matmul
-from tensorkit.ops.reductions import vecdot
-from tensorkit.ops.scans import convolve, cross
+from tensorkit.autograd.absorbing import absorbing, times, zeros_absorb
+from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
+from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.ops import elementwise, linalg, reductions, scans
+
+matmul, multiply = absorbing(linalg.matmul), absorbing(elementwise.multiply)
+vecdot, convolve = absorbing(reductions.vecdot), absorbing(scans.convolve)
 
 
 def _rows(stack: Array) -> Array:
     return stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
 
 
-def _product_for(operand: Array) -> Callable[[Array, Array], Any]:
+def _product_for(operand: Array) -> Callable[[Array, Array], Array]:
     """A `matmul` whose result lies as `operand` does, so that `w.T` needs no transposing copy."""
     if abs(operand.strides[-2]) >= abs(operand.strides[-1]) or 1 in operand.shape[-2:]:
         return matmul
     return lambda a, b: matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
 
 
-@defvjp("matmul", n_operands=2)
-def _matmul(result: Array, x1: Array, x2: Array, out: Any = None) -> Pullbacks:
+@defvjp(linalg.matmul, n_operands=2)
+def _matmul(result: Array, x1: Array, x2: Array, out: object = None) -> tuple[Pullback, Pullback]:
     # A vector is a row on the left and a column on the right.
     left_is_vector, right_is_vector, right_is_stack = x1.ndim == 1, x2.ndim == 1, x2.ndim > 2
     left = x1[None] if left_is_vector else x1
@@ -38,10 +40,10 @@ def _matmul(result: Array, x1: Array, x2: Array, out: Any = None) -> Pullbacks:
         grad = grad[..., None] if right_is_vector else grad
         return grad[..., None, :] if left_is_vector else grad
 
-    def of_left(grad: Array) -> Any:
+    def of_left(grad: Array) -> Array:
         return left_product(as_matrices(grad), right.swapaxes(-1, -2))
 
-    def of_right(grad: Array) -> Any:
+    def of_right(grad: Array) -> Array:
         grad = as_matrices(grad)
         if right_is_stack or grad.shape[:-1] != left.shape[:-1]:  # `out` may have broadcast it.
             product = right_product(left.swapaxes(-1, -2), grad)
@@ -53,16 +55,16 @@ def _matmul(result: Array, x1: Array, x2: Array, out: Any = None) -> Pullbacks:
 
 
 @defvjp("dot", n_operands=2)
-def _dot(result: Array, a: Any, b: Any) -> Pullbacks:
+def _dot(result: Array, a: Array, b: Array) -> Pullbacks:
     if not np.ndim(a) or not np.ndim(b):
-        return lambda grad: grad * b, lambda grad: grad * a
+        return lambda grad: times(grad, b), lambda grad: times(grad, a)
     if b.ndim > 2:
-        raise RuntimeError("dot has no gradient when its second operand is a stack; use matmul")
+        raise Untraceable("multiplies by a stack; use matmul")
     return _matmul(result, a, b)
 
 
 @defvjp("outer", n_operands=2)
-def _outer(result: Array, a: Any, b: Any) -> Pullbacks:
+def _outer(result: Array, a: Array, b: Array) -> Pullbacks:
     a_shape, b_shape = np.shape(a), np.shape(b)
     return (
         lambda grad: matmul(grad, np.ravel(b)).reshape(a_shape),
@@ -70,7 +72,7 @@ def _outer(result: Array, a: Any, b: Any) -> Pullbacks:
     )
 
 
-@defvjp("gemm", n_operands=3)
+@defvjp(linalg.gemm, n_operands=3)
 def _gemm(
     result: Array,
     a: Array,
@@ -82,17 +84,13 @@ def _gemm(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> Pullbacks:
-    def of_a(grad: Array) -> Array:
-        if trans_a:
-            return gemm(b, grad, alpha=alpha, trans_a=trans_b, trans_b=True)
-        return gemm(grad, b, alpha=alpha, trans_b=not trans_b)
+    of_a, of_b = _matmul(result, a.T if trans_a else a, b.T if trans_b else b)
 
-    def of_b(grad: Array) -> Array:
-        if trans_b:
-            return gemm(grad, a, alpha=alpha, trans_a=True, trans_b=trans_a)
-        return gemm(a, grad, alpha=alpha, trans_a=not trans_a)
+    def scaled(pullback: Pullback, is_transposed: bool) -> Pullback:
+        axes = (1, 0) if is_transposed else (0, 1)
+        return lambda grad: pullback(grad if alpha == 1 else times(grad, alpha)).transpose(axes)
 
-    return of_a, of_b, lambda grad: grad * beta if beta else np.zeros_like(grad)
+    return scaled(of_a, trans_a), scaled(of_b, trans_b), lambda grad: times(grad, beta)
 
 
 def _from_last(lanes: Array, shape: tuple[int, ...], axis: int) -> Array:
@@ -101,9 +99,15 @@ def _from_last(lanes: Array, shape: tuple[int, ...], axis: int) -> Array:
     return np.moveaxis(lanes, -1, axis % ndim - ndim)
 
 
-@defvjp("vecdot", n_operands=2)
+@defvjp(reductions.vecdot, n_operands=2)
 def _vecdot(
-    result: Array, x1: Array, x2: Array, out: Any = None, *, axis: int = -1, keepdims: bool = False
+    result: Array,
+    x1: Array,
+    x2: Array,
+    out: object = None,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
 ) -> Pullbacks:
     shapes = x1.shape, x2.shape
     lanes1, lanes2 = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
@@ -118,7 +122,14 @@ def _vecdot(
     )
 
 
-@defvjp("cross", n_operands=2)
+def _crossed(a: Array, b: Array, axisa: int, axisb: int) -> Array:
+    if not zeros_absorb():
+        return cast(Array, scans.cross(a, b, axisa, axisb))
+    a, b = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
+    return np.roll(times(a, np.roll(b, -1, -1)) - times(np.roll(a, -1, -1), b), -1, -1)
+
+
+@defvjp(scans.cross, n_operands=2)
 def _cross(
     result: Array,
     a: Array,
@@ -132,14 +143,14 @@ def _cross(
         axisa = axisb = axisc = axis
     a_shape, b_shape = a.shape, b.shape
     if a_shape[axisa] != 3 or b_shape[axisb] != 3:
-        raise RuntimeError("cross has a gradient only for vectors of length 3")
+        raise Untraceable("takes vectors whose length is not 3")
     return (
-        lambda grad: _from_last(cross(b, grad, axisb, axisc), a_shape, axisa),
-        lambda grad: _from_last(cross(grad, a, axisc, axisa), b_shape, axisb),
+        lambda grad: _from_last(_crossed(b, grad, axisb, axisc), a_shape, axisa),
+        lambda grad: _from_last(_crossed(grad, a, axisc, axisa), b_shape, axisb),
     )
 
 
-@defvjp("convolve", n_operands=2)
+@defvjp(scans.convolve, n_operands=2)
 def _convolve(
     result: Array, x: Array, kernel: Array, mode: str = "full", axis: int = -1
 ) -> Pullbacks:
@@ -149,7 +160,7 @@ def _convolve(
     margins = [(0, 0)] * result.ndim
     margins[axis] = cut // 2, cut - cut // 2
 
-    def of_kernel(grad: Array) -> Any:
+    def of_kernel(grad: Array) -> Array:
         windows = sliding_window_view(np.moveaxis(np.pad(grad, margins), axis, -1), length, -1)
         return vecdot(windows, lanes[..., None, :])
 

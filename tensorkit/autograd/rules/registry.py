@@ -1,14 +1,16 @@
-"""The table of gradient rules, and of the operations that have none.
+"""The gradient rules that are written out. Any other gradient is `derived` from a trace.
 
 A rule goes by the name of its operation, and serves NumPy's function of that name too. It takes
 the result and then the operation's own arguments, as arrays, and returns a pullback for each
 leading argument (None for one that has no gradient). A pullback maps the result's gradient to the
 argument's; the tape undoes broadcasting and fixes the dtype.
 
-- Leave out the parameters that the rule does not account for. A call that gives one is refused.
+- Leave out the parameters that the rule does not account for. A call that gives one is
+  traced instead, as is one for which the rule raises `Untraceable`.
 - Every array that a pullback closes over is kept until `backward`, and checked for overwriting.
   So close over a shape where a shape will do.
 - Use only our operations, and NumPy functions that dispatch on their arguments.
+- Multiply by data through `absorbing`.
 """
 
 import inspect
@@ -18,9 +20,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from tensorkit._core.arrays import Array, as_array
+from tensorkit._core.declarations import NoGradient, Operation, declarations
 from tensorkit._core.devices import on_gpu
 
-Pullback: TypeAlias = Callable[[Array], Any]
+Pullback: TypeAlias = Callable[[Array], Any]  # It returns an array or a `SparseGradient`.
 Pullbacks: TypeAlias = tuple[Pullback | None, ...]
 
 _Function = TypeVar("_Function", bound=Callable[..., Pullback | Pullbacks])
@@ -46,29 +49,31 @@ def _as_setting(value: Any) -> Any:
 class Rule:
     """`function`, whose first `n_operands` arguments after the result are arrays."""
 
-    def __init__(self, name: str, function: Callable[..., Any], n_operands: int | None) -> None:
+    def __init__(
+        self, function: Callable[..., Pullback | Pullbacks], n_operands: int | None
+    ) -> None:
         _, *parameters = inspect.signature(function).parameters.values()
-        self.name, self.function, self.n_operands = name, function, n_operands
+        self.function, self.n_operands = function, n_operands
         self.parameters = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
-        self.keywords = frozenset(p.name for p in parameters if p.kind is not p.VAR_POSITIONAL)
-        self.is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        self.keywords = frozenset(p.name for p in parameters) | _IMMATERIAL
+        self.unread = _IMMATERIAL - {p.name for p in parameters}
+        self.takes_more = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+    def takes(self, args: list[Any], kwargs: dict[str, Any]) -> bool:
+        fits = len(args) <= len(self.parameters) or self.takes_more
+        return fits and (self.takes_any_keyword or kwargs.keys() <= self.keywords)
 
     def arguments(
         self, args: list[Any], kwargs: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        """The operation's arguments as the rule takes them, unless it lacks one."""
-        if kwargs and (unknown := kwargs.keys() - self.keywords - _IMMATERIAL):
-            raise RuntimeError(f"{self.name} has no gradient when given {', '.join(unknown)}")
-        if len(args) > len(self.parameters) and not self.is_variadic:
-            raise RuntimeError(
-                f"{self.name} has no gradient when given more than {', '.join(self.parameters)}"
-            )
+        """The operation's arguments as the rule takes them."""
         operands = self.parameters[: self.n_operands]
         n = len(args) if self.n_operands is None else self.n_operands
         return [*map(_as_operand, args[:n]), *map(_as_setting, args[n:])], {
             key: _as_operand(value) if key in operands else _as_setting(value)
             for key, value in kwargs.items()
-            if key in self.keywords
+            if key not in self.unread
         }
 
     def pullbacks(self, result: Any, args: list[Any], kwargs: dict[str, Any]) -> Pullbacks:
@@ -79,50 +84,37 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def defvjp(*names: str, n_operands: int | None = 1) -> Callable[[_Function], _Function]:
-    """Register the rule of the operations `names`. With None, every argument is an operand."""
+def defvjp(
+    *operations: Operation | str, n_operands: int | None = 1
+) -> Callable[[_Function], _Function]:
+    """Register the rule of our `operations`, and of NumPy's functions by name.
+
+    With `n_operands` None, every argument is an operand.
+    """
 
     def register(function: _Function) -> _Function:
-        RULES.update({name: Rule(name, function, n_operands) for name in names})
+        for name in (each if isinstance(each, str) else each.__name__ for each in operations):
+            RULES[name] = Rule(function, n_operands)
+            if name in declarations:
+                declarations[name].attach_gradient(RULES[name])
         return function
 
     return register
 
 
-def _because(reason: str, names: str) -> dict[str, str]:
-    return dict.fromkeys(names.split(), reason)
+# NumPy's functions that return indices, counts or bools, or that do not read the values.
+_CONSTANT = dict.fromkeys(
+    """nanargmin nanargmax argpartition argwhere nonzero flatnonzero count_nonzero searchsorted
+    digitize equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit
+    logical_and logical_or logical_not logical_xor isclose allclose array_equal shape ndim size
+    result_type iscomplexobj isrealobj empty_like zeros_like ones_like shares_memory
+    may_share_memory""".split(),
+    NoGradient("its result does not vary smoothly with the values", constant=True),
+)
 
 
-# These run on any Tensor, and their results do not require a gradient.
-CONSTANT = {
-    **_because(
-        "it returns indices, counts or ranks",
-        "argmin argmax argsort rankdata nanargmin nanargmax argpartition argwhere nonzero "
-        "flatnonzero count_nonzero searchsorted digitize",
-    ),
-    **_because(
-        "it returns bools",
-        "any all equal not_equal less less_equal greater greater_equal isnan isinf isfinite "
-        "signbit logical_and logical_or logical_not logical_xor isclose allclose array_equal",
-    ),
-    **_because(
-        "it does not read the values",
-        "explain shape ndim size result_type iscomplexobj isrealobj empty_like zeros_like "
-        "ones_like shares_memory may_share_memory",
-    ),
-}
-
-# These refuse a Tensor that requires a gradient.
-REFUSED = {
-    **_because("it works by writing to its operands; use map_lanes", "dim_apply2 dim_apply3"),
-    **_because("the most common value jumps when one of its copies moves", "mode"),
-}
-
-
-def find_rule(name: str) -> Rule:
-    if name not in RULES:
-        reason = REFUSED.get(name, "there is no rule for it")
-        raise RuntimeError(
-            f"{name} has no gradient: {reason}. To treat its operands as constants, detach() them"
-        )
-    return RULES[name]
+def gradient_of(name: str) -> object:
+    """The function's `Rule`, its `NoGradient`, or None if its gradient is to be derived."""
+    if name in declarations:
+        return declarations[name].gradient
+    return RULES.get(name) or _CONSTANT.get(name)

@@ -5,6 +5,9 @@ have both, and are a little slower.
 """
 
 import math
+import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -13,9 +16,10 @@ import numpy as np
 from tensorkit.lanes.rules.numpy import ordering
 from tensorkit.lanes.rules.operands import as_operand, common_dtype
 from tensorkit.lanes.tracer.guards import require
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.table import RAGGED_RULES, apply, rule
 from tensorkit.lanes.tracer.trace import Trace, current_trace
-from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.values import TracedArray, lift
 
 _differentiated: WeakSet[Trace] = WeakSet()
 
@@ -75,3 +79,36 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, *args: Any, **kwargs: An
     if _applies() and b is not None and not lift(b).is_constant:
         require(lift(b) != 0, "gives logsumexp a weight of zero")
     return NotImplemented
+
+
+def _ragged_extreme(func: Callable[..., Any], padding: float, a: Any, axis: Any = None) -> Any:
+    """The usual padding, copies of the first element, would take shares of a tie."""
+    if not (_applies() and type(a) is Ragged and a.dtype.kind == "f"):
+        return NotImplemented
+    if func is np.ptp:
+        return np.max(a, axis) - np.min(a, axis)
+    require(a.count > 0, "takes an extreme of nothing")
+    return func(a.filled(a.dtype.type(padding)), axis)
+
+
+for _funcs, _padding in (
+    ((np.min, np.amin), math.inf),
+    ((np.max, np.amax), -math.inf),
+    ((np.nanmin, np.nanmax, np.ptp), math.nan),
+):
+    for _func in _funcs:
+        RAGGED_RULES[_func].insert(0, partial(_ragged_extreme, _func, _padding))
+
+
+@rule(sorted, first=True)
+def _sorted(items: Any, /, *, reverse: bool = False) -> Any:
+    """Python keeps equal items in their order, even when it sorts in reverse."""
+    if not (_applies() and reverse and isinstance(items, TracedArray | list | tuple)):
+        return NotImplemented
+    return apply(sorted, items[::-1])[::-1]
+
+
+@rule("heapq:nlargest", first=True)
+def _nlargest(n: Any, iterable: Any) -> Any:
+    ordered = _sorted(iterable, reverse=True)
+    return ordered if ordered is NotImplemented else ordered[: max(operator.index(n), 0)]

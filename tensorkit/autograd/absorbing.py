@@ -1,0 +1,70 @@
+"""In a gradient, zero times infinity or NaN is zero.
+
+So a value that is left out, or that has saturated, passes on no NaN, however a function is split
+into steps. Testing every product would be slow. Instead the backward pass first runs in plain
+arithmetic, which gives the same unless it gives a NaN, and only then again with `absorbing_zeros`.
+
+These functions take arrays, and the stand-ins for them in a trace.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Concatenate, ParamSpec, TypeAlias
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+
+_P = ParamSpec("_P")
+Product: TypeAlias = Callable[Concatenate[Array, Array, _P], Array]
+
+_absorbing = ContextVar("tensorkit_zeros_absorb", default=False)
+zeros_absorb = _absorbing.get
+
+
+@contextmanager
+def absorbing_zeros() -> Iterator[None]:
+    token = _absorbing.set(True)
+    try:
+        yield
+    finally:
+        _absorbing.reset(token)
+
+
+def times(a: Array, b: Array | float) -> Array:
+    return np.where((a == 0) | (b == 0), 0, a * b) if zeros_absorb() else a * b
+
+
+def chained(formula: Callable[..., Array], g: Array, *values: Array | float) -> Array:
+    """``formula(g, *values)``, which multiplies each element of `g` by a slope."""
+    product = formula(g, *values)
+    if not zeros_absorb():
+        return product
+    has_zero = (g == 0) | (formula(np.ones_like(g), *values) == 0)
+    return np.where(np.isnan(product) & has_zero, 0, product)
+
+
+def absorbing(product: Product[_P]) -> Product[_P]:
+    """For a function whose results are sums of terms ``a[i] * b[j]``, such as `matmul`."""
+
+    def absorbing_product(a: Array, b: Array, /, *args: _P.args, **kwargs: _P.kwargs) -> Array:
+        if not zeros_absorb():
+            return product(a, b, *args, **kwargs)
+        dtype = np.promote_types(np.promote_types(a.dtype, b.dtype), np.float32)
+
+        def total(x: Array, y: Array) -> Array:
+            return product(x.astype(dtype), y.astype(dtype), *args, **kwargs)
+
+        def count(x: Array, y: Array, is_special: np.ufunc) -> Array:
+            """The sum of those terms of `x` and `y` where `a` or `b` is special."""
+            return (total(x * is_special(a), y) + total(x, y * is_special(b))).round()
+
+        sign_a, sign_b = (np.where(x > 0, 1, np.where(x < 0, -1, 0)) for x in (a, b))
+        balance = count(sign_a, sign_b, np.isinf)
+        n_special = count(a != 0, b != 0, np.isnan) + count(sign_a != 0, sign_b != 0, np.isinf)
+        finite = total(*(np.where(np.isfinite(x), x, 0) for x in (a, b)))
+        summed = np.where(balance == 0, finite, balance * np.inf)
+        return np.where(n_special > abs(balance), np.nan, summed)
+
+    return absorbing_product

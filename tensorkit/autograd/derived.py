@@ -1,0 +1,251 @@
+"""The gradient of a function that has no rule of its own, from the graph of its trace.
+
+So whatever has a gradient in a lane function has the same one on Tensors. The trace serves only
+the gradient: the values come from the function itself.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, DType, native
+from tensorkit._core.caches import cached
+from tensorkit._core.declarations import Kind, Operation
+from tensorkit._core.devices import is_array, moved, on_gpu
+from tensorkit._core.options import current_options
+from tensorkit._kernels import memory
+from tensorkit.autograd.absorbing import zeros_absorb
+from tensorkit.autograd.lane_gradients.adjoints import Backward, backward_of
+from tensorkit.autograd.rules.axes import Reduction
+from tensorkit.lanes.engines import device
+from tensorkit.lanes.engines.execute import execute
+from tensorkit.lanes.graph.nodes import Graph
+from tensorkit.lanes.rules.differentiable import use_differentiable_forms
+from tensorkit.lanes.tracer.foreign import is_immutable
+from tensorkit.lanes.tracer.gate import Gate
+from tensorkit.lanes.tracer.recording import Recording, record
+from tensorkit.lanes.tracer.table import apply, has_rule
+from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.lanes.tracer.values import TracedArray
+
+_signature = cached()(inspect.signature)
+
+_WRITERS = (np.copyto, np.put, np.putmask, np.place, np.fill_diagonal)
+
+
+def writes_first_argument(func: Operation) -> bool:
+    is_at = isinstance(getattr(func, "__self__", None), np.ufunc) and func.__name__ == "at"
+    return is_at or func in _WRITERS
+
+
+class Slot(NamedTuple):
+    """Stands among the arguments of a call for an operand of its trace."""
+
+    number: int
+    shape: tuple[int, ...]
+
+
+def substituted(value: Any, replace: Callable[[Any], object]) -> Any:
+    """`value` with `replace` applied to it, or else to each item of its lists and tuples."""
+    if type(value) in (list, tuple):
+        return type(value)([substituted(item, replace) for item in value])
+    return replace(value)
+
+
+def _trace(
+    func: Operation, arguments: tuple[Any, Any], lanes: Sequence[Array], *, sampled: bool
+) -> Recording:
+    """`arguments` are the positional ones and the pairs of keyword and value, with `Slot`s."""
+
+    def call(*operands: TracedArray) -> object:
+        def stand_in(item: object) -> object:
+            if isinstance(item, Slot):
+                return TracedArray(operands[item.number].storage, item.shape)
+            return gate.admit(moved(item, "cpu").copy() if is_array(item) else item)
+
+        use_differentiable_forms()
+        (*args,), keywords = substituted(arguments, stand_in)
+        if writes_first_argument(func):
+            args[0] = args[0].copy()
+        result = apply(func, *args, **dict(keywords))
+        return args[0] if result is None else tuple(result) if type(result) is list else result
+
+    with Gate() as gate:
+        return record(call, lanes, results="several", sampled=sampled)
+
+
+def _trace_blind(
+    func: Operation, arguments: tuple[Any, Any], kinds: tuple[tuple[DType, int], ...]
+) -> Recording:
+    """For any lanes of these dtypes and lengths."""
+    blanks = [np.broadcast_to(np.zeros((), dtype), length) for dtype, length in kinds]
+    return _trace(func, arguments, blanks, sampled=False)
+
+
+_cached_trace = cached()(_trace_blind)
+
+
+def _evaluate(graph: Graph, operands: Sequence[Array]) -> list[Array]:
+    """The outputs, laid out like the first operand, which is lanes."""
+    first, outer = operands[0], operands[0].shape[:-1]
+    if on_gpu(first):
+        count = math.prod(outer)
+        rows = [x.reshape(count, -1) if x.ndim > 1 else x for x in operands]
+        return [x.reshape(*outer, -1).copy() for x in device.evaluate(graph, rows, count)]
+    outs = [
+        memory.allocate_with(np.empty_like, first, node.dtype, "K", False, (*outer, node.length))
+        for node in map(graph.nodes.__getitem__, graph.outputs)
+    ]
+    execute(graph, operands, outs, fuse=current_options().engine != "batched")
+    return outs
+
+
+class Derivation:
+    """A call of `func`, traced with respect to the arrays `wanted`, which its `Slot`s stand for.
+
+    With `kind` it works along its `axis`, and is traced once for all lanes. Otherwise each operand
+    is one lane. It raises `Untraceable` if the call has no gradient in that way.
+    """
+
+    def __init__(
+        self,
+        func: Operation,
+        args: Sequence[object],
+        kwargs: dict[str, object],
+        wanted: Sequence[Array],
+        kind: Kind | None = None,
+    ) -> None:
+        self.operands, self.wanted = list(wanted), tuple(range(len(wanted)))
+        self.axes = [Reduction(array.shape, None) for array in wanted]
+        self.along_axis = kind is not None
+        self.position = 0  # Of a lane's result, among the axes of the whole result.
+        if kind is None:
+            samples = [moved(lanes[0], "cpu") for lanes in self._lanes()]
+            self.recording = _trace(func, (args, tuple(kwargs.items())), samples, sampled=True)
+        else:
+            self.recording = self._trace_along_axis(func, args, kwargs, kind)
+        graph, results = self.recording.graph, self.recording.results
+        self.graph = Graph(graph.nodes, graph.outputs[: len(results)])
+        self._backward(tuple([dtype if dtype.kind in "fc" else None for _, dtype in results]))
+
+    def _trace_along_axis(
+        self, func: Operation, args: Sequence[object], kwargs: dict[str, object], kind: Kind
+    ) -> Recording:
+        try:
+            parameters = _signature(func).parameters
+        except ValueError:
+            raise Untraceable("is compiled, and has no signature") from None
+        given: dict[str, Any] = dict(zip(parameters, args, strict=False)) | kwargs
+        first = given.pop(next(iter(parameters)), None)
+        if "axis" not in parameters or not (isinstance(first, Slot) or is_array(first)):
+            raise Untraceable("does not work along an axis")
+        if 0 in first.shape:
+            raise Untraceable("has no elements")
+        over = Reduction(first.shape, given.get("axis", parameters["axis"].default))
+        self.position = 0 if kind is Kind.REDUCTION else min(over.axes, default=0)
+
+        def as_lane(item: Any) -> object:
+            """An array of the first one's shape has lanes too. Any other serves every lane."""
+            has_lanes = item is first or len(over.shape) > 1
+            if not (has_lanes and getattr(item, "shape", None) == over.shape):
+                return item
+            if isinstance(item, Slot):
+                self.axes[item.number] = over
+                return Slot(item.number, (over.length,))
+            self.operands.append(item)
+            self.axes.append(over)
+            return Slot(len(self.operands) - 1, (over.length,))
+
+        given = {
+            name: tuple(value) if type(value) is list else value
+            for name, value in given.items()
+            if name not in ("axis", "out", "keepdims", "overwrite_input")
+        }
+        arguments = substituted(((first,), tuple(given.items())), as_lane)
+        pairs = zip(self.operands, self.axes, strict=True)
+        kinds = tuple([(_wide(x.dtype), along.length) for x, along in pairs])
+        return (_cached_trace if _is_fixed(arguments) else _trace_blind)(func, arguments, kinds)
+
+    def _lanes(self) -> list[Array]:
+        lanes = [
+            over.to_lanes(x.astype(_wide(x.dtype), copy=False) if self.along_axis else x)
+            for x, over in zip(self.operands, self.axes, strict=True)
+        ]
+        if len(lanes) == 1:
+            return lanes
+        outer = np.broadcast_shapes(*[x.shape[:-1] for x in lanes])
+        return [np.broadcast_to(x, (*outer, x.shape[-1])) for x in lanes]
+
+    def _result_lanes(self, result: Array, outer: tuple[int, ...]) -> Array:
+        shape = (*outer[: self.position], -1, *outer[self.position :])
+        return np.moveaxis(result.reshape(shape), self.position, -1)
+
+    def _backward(self, given: tuple[DType | None, ...]) -> Backward:
+        return backward_of(self.graph, given, self.wanted, (), zeros_absorb())
+
+    def gives(self, result: Array) -> bool:
+        """Whether the trace holds for every lane, and its values are those of `result`."""
+        lanes = self._lanes()
+        found, *flags = _evaluate(self.recording.graph, [*lanes, *self.recording.constants])
+        if result.size != found.size:
+            return False
+        tolerance = 2 * float(np.finfo(np.result_type(result.dtype, 1.0)).eps) ** 0.5
+        expected = self._result_lanes(result, found.shape[:-1])
+        agrees = np.allclose(found, expected, tolerance, tolerance * _scale(found), equal_nan=True)
+        return bool(agrees and (not self.recording.guarded or flags[-1].all()))
+
+    def pull_back(self, grads: Sequence[Array | None]) -> list[Array]:
+        lanes = self._lanes()
+        outer = lanes[0].shape[:-1]
+        backward = self._backward(tuple([g if g is None else native(g.dtype) for g in grads]))
+        given = [self._result_lanes(grad, outer) for grad in grads if grad is not None]
+        inputs = [*lanes, *self.recording.constants, *given, *backward.constants]
+        found = dict(zip(backward.vectors, _evaluate(backward.graph, inputs), strict=True))
+        gradients = []
+        for number, over in enumerate(self.axes[: len(self.wanted)]):
+            grad = found[number] if number in found else np.zeros_like(lanes[number])
+            # The tape sums the gradient of an operand that every lane shares.
+            is_shared = not over.others and outer != (1,)
+            gradients.append(grad.reshape(-1, *over.shape) if is_shared else over.from_lanes(grad))
+        return gradients
+
+
+def derive(
+    func: Operation,
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    wanted: Sequence[Array],
+    kind: Kind | None,
+) -> Derivation:
+    """`kind` is that of the operation's declaration. Raises `Untraceable` with the reason."""
+    if not (isinstance(func, np.ufunc) or has_rule(func)):
+        raise Untraceable("is not in the operation table")
+    if kind in (Kind.REDUCTION, Kind.SCAN, Kind.WHOLE_LANE):
+        with suppress(Untraceable):
+            return Derivation(func, args, kwargs, wanted, kind)
+    try:
+        return Derivation(func, args, kwargs, wanted)
+    except Untraceable:
+        # The table has many functions only for vectors. Most of NumPy's put the result for each
+        # lane in place of the axis, and `gives` finds out those that do not.
+        if wanted[0].ndim > 1 and "overwrite_input" not in kwargs:
+            with suppress(Untraceable):
+                return Derivation(func, args, kwargs, wanted, Kind.WHOLE_LANE)
+        raise
+
+
+def _is_fixed(value: object) -> bool:
+    return all(map(_is_fixed, value)) if isinstance(value, tuple) else is_immutable(value)
+
+
+def _wide(dtype: DType) -> DType:
+    """Sums of many half-precision gradients would stop growing."""
+    return np.promote_types(dtype, np.float32) if dtype.kind == "f" else native(dtype)
+
+
+def _scale(values: Array) -> float:
+    return float(np.where(np.isfinite(values), abs(values), 0).max())
