@@ -6,9 +6,9 @@ from tensorkit._core.arrays import KERNEL_DTYPES, Array
 from tensorkit._core.caches import cached
 from tensorkit._core.plans import per_layout
 from tensorkit.lanes.engines import streaming
-from tensorkit.lanes.engines.decisions import deciding_as_numpy
-from tensorkit.lanes.engines.instructions import INSTRUCTIONS
+from tensorkit.lanes.engines.instructions import INSTRUCTIONS, with_borrowed_loops
 from tensorkit.lanes.engines.tiling import Runner, choose_tiling, shape_of
+from tensorkit.lanes.graph.decisions import exact_where_deciding
 from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 
@@ -35,7 +35,7 @@ def first_unfused(graph: Graph) -> Node | None:
 
 def prepare(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> Runner:
     """A runner for any arrays that lie as these do."""
-    graph = deciding_as_numpy(graph)
+    graph = with_borrowed_loops(exact_where_deciding(graph))
     if shape_of(graph).longest < _LONGEST_TILED:
         tiling = choose_tiling(graph, [*operands, *outs])
         if not streaming.pays(graph, tiling):

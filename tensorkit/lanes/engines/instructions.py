@@ -1,16 +1,19 @@
 """The fused form of each primitive: which routines it calls, and which loop order suits it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorkit._core.arrays import DType
 from tensorkit._core.caches import SMALL_ENTRIES, cached
+from tensorkit._kernels import correlation  # noqa: F401
 from tensorkit._kernels.lanes import borrow_loop, routines
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.graph import float_errors, primitives
-from tensorkit.lanes.graph.nodes import Node, Primitive
+from tensorkit.lanes.graph.decisions import APPROXIMATE
+from tensorkit.lanes.graph.nodes import Graph, Node, Primitive
 
 _L = TypeVar("_L", bound=Callable[..., Place])
 
@@ -73,7 +76,6 @@ def _narrowed(asm: Assembler, x: Place, dtype: DType) -> Place:
     return x._replace(dtype=dtype) if x.dtype == _BYTE else asm.cast(x, dtype)
 
 
-APPROXIMATE = (np.exp, np.log, np.tanh)
 _MIRRORED = {np.greater: np.less, np.greater_equal: np.less_equal}
 _ROUNDED_ONCE = (np.add, np.subtract, np.multiply, np.divide, np.square, np.sqrt)
 _COMPARING = (np.minimum, np.maximum, np.less, np.less_equal, np.equal, np.not_equal, np.isnan)
@@ -91,7 +93,22 @@ def _has_loop(node: Node, *args: Node) -> bool:
     return loop is not None and results[output] == node.dtype
 
 
-def borrow_ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
+# A step of its own kind, so that no kernel of ours absorbs it.
+_BORROWED_UFUNC = replace(primitives.UFUNC, name="borrowed_ufunc")
+
+
+@cached()
+def with_borrowed_loops(graph: Graph) -> Graph:
+    """`graph` with NumPy's own loops for the ufuncs that are marked exact."""
+    nodes = [
+        node._replace(op=_BORROWED_UFUNC) if node.exact and node.op is primitives.UFUNC else node
+        for node in graph.nodes
+    ]
+    return Graph(nodes, graph.outputs)
+
+
+@instruction(_BORROWED_UFUNC)
+def _borrow_ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     ufunc, output = node.params
     loop, dtypes = _numpy_loop(ufunc, tuple(arg.dtype for arg in args))
     results = [asm.new(dtype, node.length) for dtype in dtypes]
@@ -112,7 +129,7 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
         ufunc, operands = np.multiply, args * 2
     name = f"{ufunc.__name__}_{type_code(dtype)}"
     if name not in routines or getattr(np, ufunc.__name__, None) is not ufunc:
-        return borrow_ufunc(asm, node, *args)
+        return _borrow_ufunc(asm, node, *args)
     quiet = float_errors.ALL if ufunc in (*_COMPARING, np.tanh) else 0
     return asm.call(name, asm.new(node.dtype, node.length), *operands, quiet=quiet)
 
@@ -231,11 +248,17 @@ def _scan(asm: Assembler, node: Node, x: Place) -> Place:
 
 
 def _filter_order(node: Node, x: Node, taps: Node) -> bool | None:
+    if node.exact:
+        return False
     return True if node.length < 128 else False if taps.length > 24 else None
 
 
 @instruction(primitives.CORRELATE, order=_filter_order)
 def _correlate(asm: Assembler, node: Node, x: Place, taps: Place) -> Place:
+    if node.exact:  # The order in which BLAS adds depends on the strides.
+        operands = [asm.copied(each, across=False) for each in (x, taps)]
+        name, result = f"numpy_correlate_{type_code(node.dtype)}", asm.new(node.dtype, node.length)
+        return asm.call(name, result, *operands, param=node.params, quiet=float_errors.ALL)
     if x.buffer.operand >= 0 if asm.across else x.step != 1:
         x = asm.copied(x)  # Each element is read once per tap, so it should be near at hand.
     return _call_summing(asm, "correlate", node, x, taps, param=node.params, quiet=float_errors.ALL)

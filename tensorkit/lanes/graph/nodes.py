@@ -30,6 +30,7 @@ class Node(NamedTuple):
     dtype: DType
     length: int
     quiet: int = 0  # The floating-point errors to ignore, as a mask of `float_errors.BITS`.
+    exact: bool = False  # Whether it must take its exact form, not its fast one; see `decisions`.
 
     @property
     def name(self) -> str:

@@ -11,6 +11,12 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.graph.nodes import Node, Primitive
 
+# Whether NumPy's compiler has made one step, with one rounding, of a product and a sum.
+NUMPY_FUSES = bool(np.interp(0.1, [0, 1], [-1, 9]) or np.correlate([-1, 0.1, 0], [1.0, 10.0])[0])
+
+# For more elements BLAS wakes its threads, which would spin against ours.
+_LONGEST_SERIAL_DOT = 10_000
+
 
 def _primitive(*, elementwise: bool = False) -> Callable[[Callable[..., Any]], Primitive]:
     return lambda batched: Primitive(batched.__name__.lower(), batched, elementwise)
@@ -154,12 +160,24 @@ def SEARCH(node: Node, ordered: Array, values: Array) -> Array:
     return np.stack([np.searchsorted(row, keys, side=node.params) for row, keys in pairs])
 
 
+def is_numpys_correlation(node: Node, length: int, width: int) -> bool:
+    """Whether a `CORRELATE` of `length` elements with `width` taps has an exact form."""
+    is_within_full = 0 <= node.params < width and node.length <= length + node.params
+    fits = node.dtype.char in "fd" and width <= min(length, _LONGEST_SERIAL_DOT)
+    return is_within_full and fits and not NUMPY_FUSES
+
+
 @_primitive()
 def CORRELATE(node: Node, x: Array, taps: Array) -> Array:
     """``np.correlate`` of `taps` with `x` between zeros, `params` of them in front.
 
     A tap that lies over those zeros is skipped, so an infinite one makes no NaN there.
     """
+    wants_exact = node.exact or len(x) == len(taps) == 1  # One lane, such as the traced one.
+    has_exact = type(x) is np.ndarray and is_numpys_correlation(node, x.shape[1], taps.shape[1])
+    if wants_exact and has_exact:
+        rows = [np.correlate(a, v, "full") for a, v in zip(*_same_rows(x, taps), strict=True)]
+        return np.array(rows)[:, taps.shape[1] - 1 - node.params :][:, : node.length]
     total = np.zeros((max(len(x), len(taps)), node.length), node.dtype, like=x)
     for tap in range(taps.shape[1]):
         shift = tap - node.params
@@ -178,8 +196,12 @@ def MATVEC(node: Node, matrix: Array, x: Array) -> Any:
 
 @_primitive()
 def CALL(node: Node, func: Array, *blocks: Array) -> Any:
-    """A tuple of blocks from a Python function of blocks, held by the first operand."""
-    return func.item()(*_same_rows(*blocks))
+    """A tuple of blocks from a Python function of blocks, held by the first operand.
+
+    One lane, such as the traced one, always gets the library's very call.
+    """
+    rows = _same_rows(*blocks)
+    return func.item()(*rows, exact=node.exact or len(rows[0]) == 1)
 
 
 @_primitive()

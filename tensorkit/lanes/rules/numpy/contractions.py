@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.rules.batched_calls import call_batched
+from tensorkit.lanes.tracer.estimates import close, reordered
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import quietly
@@ -51,7 +52,12 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
         with quietly():
             axes = tuple(range(len(output), len(output + summed)))
             products = reduce(np.multiply, factors)
-            return products.sum(axes, dtype) if axes else products
+            if len(arrays) > 2:
+                close(products, len(arrays))
+            if not axes:
+                return products
+            totals = products.sum(axes, dtype)
+            return reordered(totals, products, count // max(totals.size, 1) + 1)
     return _batched_einsum(terms, output, arrays)
 
 

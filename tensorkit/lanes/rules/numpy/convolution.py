@@ -1,12 +1,14 @@
-"""Convolution and correlation of vectors. They agree with NumPy to rounding."""
+"""Convolution and correlation of vectors. They have NumPy's very bits only where they decide."""
 
 from typing import Any
 
 import numpy as np
 
+from tensorkit.lanes.graph.decisions import has_exact_form
 from tensorkit.lanes.graph.primitives import CORRELATE
+from tensorkit.lanes.tracer.estimates import estimate
 from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.trace import Untraceable, emit, quietly
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace, emit, quietly
 from tensorkit.lanes.tracer.values import array_of, lift
 from tensorkit.lanes.tracer.vectors import cast
 
@@ -22,9 +24,19 @@ def slide(x: Any, taps: Any, zeros_in_front: int, length: int) -> Any:
     """`length` dot products of `taps` with `x` between zeros, in their common dtype."""
     dtype = np.result_type(x.dtype, taps.dtype)
     working = np.dtype(np.float32) if dtype == np.float16 else dtype
-    operands = [cast(cast(each.value, dtype), working) for each in (x, taps)]
+    operands = [array_of(cast(cast(each.value, dtype), working)) for each in (x, taps)]
+
+    def sums(*vectors: Any) -> Any:
+        values = [vector.value for vector in vectors]
+        return array_of(emit(CORRELATE, values, values[0].dtype, length, zeros_in_front))
+
     with quietly():  # NumPy does not look for floating-point errors here.
-        return array_of(cast(emit(CORRELATE, operands, working, length, zeros_in_front), dtype))
+        totals = sums(*operands)
+        nodes = current_trace().nodes
+        is_exact = totals.is_constant or has_exact_form(nodes, nodes[totals.value.index])
+        if dtype != working or not is_exact:
+            estimate(totals, len(taps) + 1, lambda x, taps: sums(abs(x), abs(taps)), *operands)
+        return array_of(cast(totals.value, dtype))
 
 
 def _slide_in_mode(x: Any, taps: Any, mode: Any) -> Any:

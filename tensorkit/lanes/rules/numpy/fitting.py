@@ -1,7 +1,9 @@
 """Polynomials, least squares, weighted means and correlation. They agree with NumPy to rounding."""
 
+import math
 import operator
 import sys
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -9,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.rules.operands import paired
+from tensorkit.lanes.tracer.estimates import estimate
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
-from tensorkit.lanes.tracer.library import muting, reveal
+from tensorkit.lanes.tracer.library import muting, real_type, reveal
 from tensorkit.lanes.tracer.ragged import Ragged, same_count
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.lanes.tracer.values import lift
 from tensorkit.lanes.tracer.vectors import FLOAT
 
+_EPS = float(np.finfo(FLOAT).eps)
 _HIGHEST_DEGREE = 8
 _MOST_UNIT_VECTORS = 1024
 _MOST_VARIABLES = 16
@@ -109,20 +113,45 @@ def _call_poly1d(polynomial: Any, val: Any) -> Any:
     return np.polyval(lift(Foreign.real(polynomial).coeffs), val)
 
 
-def _fit_fixed(x: Any, y: Any, degree: int, limit: float) -> Any:
+def _fitted(fit: Any, y: Any, gains: Callable[[], Any], eps: float = _EPS) -> Any:
+    """Declare how far the coefficients `fit` may lie from those of another sound solver.
+
+    `gains` gives the norms of the rows of the design's pseudo-inverse, times the design's condition
+    number. The other solver may hold the design to a precision of only `eps`.
+    """
+    count = y.storage.length
+    ulps = math.sqrt(count) * (count + 32 + 2 * (fit.size + 1) * eps / _EPS)
+    values = y.padded if type(y) is Ragged else y
+    return estimate(fit, ulps, lambda y: gains() * abs(y.astype(FLOAT)).max(), values)
+
+
+def _gains(inverse: Any, sizes: Any) -> Any:
+    return np.linalg.norm(inverse, axis=1) * (sizes[0] / sizes[-1])
+
+
+def _misfit(squares: Any, y: Any, sizes: Any, eps: float = _EPS) -> Any:
+    """Likewise for the sum of the squared residuals. `sizes` are the design's singular values."""
+    ulps = (y.size + 32) * sizes[0] / sizes[-1] * eps / _EPS
+    return estimate(squares, ulps, lambda y: np.square(y.astype(FLOAT)).sum(), y)
+
+
+def _fit_fixed(x: Any, y: Any, degree: int, limit: float, eps: float) -> Any:
     """With the same `x` in every lane, one SVD serves all. Its factors stay apart, for accuracy."""
     powers = np.vander(x, degree + 1)
     scale = np.sqrt(np.square(powers).sum(0))
     left, sizes, right = np.linalg.svd(powers / scale, full_matrices=False)
     if len(sizes) <= degree or not sizes[-1] > limit * sizes[0]:
         raise Untraceable("fits a polynomial that is poorly conditioned")
-    return (right.T / sizes / scale[:, None]) @ (left.T @ y)
+    inverse = right.T / sizes / scale[:, None]
+    return _fitted(inverse @ (left.T @ y), y, partial(_gains, inverse, sizes), eps)
 
 
-def _fit_varying(x: Any, y: Any, degree: int, limit: float) -> Any:
+def _fit_varying(x: Any, y: Any, degree: int, limit: float, eps: float) -> Any:
     """Project `y` on polynomials that are orthogonal over `x`, each with its coefficients."""
     fit: Any = np.zeros(degree + 1)
     bases: list[tuple[Any, Any, Any]] = []
+    columns: list[Any] = []  # The squared norms of the powers, highest first.
+    rest = y
     values, coefficients, power = np.ones_like(x), lift(np.eye(degree + 1)[-1]), np.ones_like(x)
     for order in range(degree + 1):
         if order:
@@ -131,28 +160,41 @@ def _fit_varying(x: Any, y: Any, degree: int, limit: float) -> Any:
             share = (values * earlier).sum() / its_size
             values, coefficients = values - share * earlier, coefficients - share * its_coefficients
         size = np.square(values).sum()
-        require(size > limit**2 * np.square(power).sum(), "fits a poorly conditioned polynomial")
+        columns.insert(0, np.square(power).sum())
+        require(size > limit**2 * columns[0], "fits a poorly conditioned polynomial")
         bases.append((values, coefficients, size))
-        share = (y * values).sum() / size
-        y, fit = y - share * values, fit + share * coefficients
-    return fit
+        share = (rest * values).sum() / size
+        rest, fit = rest - share * values, fit + share * coefficients
+
+    def gains() -> Any:
+        rows = sum(np.square(coefficients) / size for _, coefficients, size in bases)
+        return np.sqrt(rows * ((degree + 1) * (rows * lift(columns)).sum()))
+
+    return _fitted(fit, y, gains, eps)
+
+
+def _is_integer(degree: Any) -> bool:
+    return issubclass(real_type(degree), int | np.integer)
 
 
 @rule(np.polyfit, ragged=True)
 def _polyfit(x: Any, y: Any, deg: Any) -> Any:
+    if not _is_integer(deg):
+        return NotImplemented
     x, y, degree = *paired(x, y), operator.index(deg)
     x_dtype, y_dtype = (np.result_type(each.dtype, 0.0) for each in (x, y))
     if not 0 <= degree <= _HIGHEST_DEGREE:
         return NotImplemented
     # Well clear of where NumPy starts to drop singular values, and to warn.
-    limit = max(1e-9, 10 * x.storage.length * float(np.finfo(x_dtype).eps))
+    eps = float(np.finfo(x_dtype).eps)
+    limit = max(1e-9, 10 * x.storage.length * eps)
     x, y = x.astype(FLOAT), y.astype(FLOAT)
     require(~np.isinf(y).any(), "fits a polynomial through infinity")
     with quietly():
         if x.is_constant:
-            fit = _fit_fixed(reveal(x), y, degree, limit)
+            fit = _fit_fixed(reveal(x), y, degree, limit, eps)
         else:
-            fit = _fit_varying(x, y, degree, limit)
+            fit = _fit_varying(x, y, degree, limit, eps)
     return fit.astype(np.result_type(x_dtype, y_dtype))
 
 
@@ -165,12 +207,13 @@ def _polyfit_in_full(x: Any, y: Any, deg: Any, *, full: Any) -> Any:
     if not residuals.size or y.dtype != FLOAT:
         return NotImplemented
     with quietly():
-        return fit, np.square(y - np.polyval(fit, x)).sum(keepdims=True), rank, lift(sizes), rcond
+        squares = np.square(y - np.polyval(fit, x)).sum(keepdims=True)
+    return fit, _misfit(squares, y, sizes, rcond / y.size), rank, lift(sizes), rcond
 
 
 @rule("numpy.polynomial.polynomial:polyfit")
 def _polyfit_ascending(x: Any, y: Any, deg: Any) -> Any:
-    return np.polyfit(lift(x), lift(y), deg)[::-1]
+    return np.polyfit(lift(x), lift(y), deg)[::-1] if _is_integer(deg) else NotImplemented
 
 
 def _linear_fit(module: str, name: str, x: Any, y: Any, deg: Any, w: Any = None) -> Any:
@@ -185,7 +228,10 @@ def _linear_fit(module: str, name: str, x: Any, y: Any, deg: Any, w: Any = None)
         raise Untraceable("fits a polynomial that is poorly conditioned")
     require(~np.isinf(y).any(), "fits a polynomial through infinity")
     with quietly():
-        return matrix @ y
+        eps = float(np.finfo(np.result_type(x.dtype, 0.0)).eps)
+        return _fitted(
+            matrix @ y, y, lambda: _gains(matrix, np.linalg.svdvals(matrix / scale)), eps
+        )
 
 
 for _module, _name in (
@@ -226,9 +272,10 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     left, stretches, right = np.linalg.svd(a.astype(FLOAT), full_matrices=False)
     with quietly():
         coordinates = left.T @ b
-        solution = right.T / stretches @ coordinates
+        inverse = right.T / stretches
+        solution = _fitted(inverse @ coordinates, b, partial(_gains, inverse, stretches))
         if residuals.size:
-            residuals = np.square(b - left @ coordinates).sum(keepdims=True)
+            residuals = _misfit(np.square(b - left @ coordinates).sum(keepdims=True), b, stretches)
     return solution, lift(residuals), rank, lift(sizes)
 
 
@@ -240,14 +287,23 @@ def _covariances(m: Any, y: Any, rowvar: bool, ddof: int) -> Any:
         vectors.extend([data] if data.ndim == 1 else data if rowvar else data.T)
     if len(vectors) > _MOST_VARIABLES:
         raise Untraceable(f"takes the covariance of more than {_MOST_VARIABLES} variables")
-    centred = [x - x.mean() for x in (vector.astype(FLOAT) for vector in paired(*vectors))]
+    vectors = [vector.astype(FLOAT) for vector in paired(*vectors)]
+    means, count = [x.mean() for x in vectors], vectors[0].storage.length
+    centred = [x - mean for x, mean in zip(vectors, means, strict=True)]
     freedom = centred[0].size - ddof
     require(freedom > 0, "has too few numbers for a covariance")
     rows = [
         [(centred[min(i, j)] * centred[max(i, j)]).sum() for j in range(len(centred))]
         for i in range(len(centred))
     ]
-    return lift(rows) * np.divide(1, freedom)
+
+    def scale(sums: Any, means: Any) -> Any:
+        """A mean that is added up in another order shifts all of its deviations."""
+        sizes = np.sqrt(sums.diagonal()) + abs(means) * (count * math.sqrt(_EPS))
+        return np.outer(sizes, sizes)
+
+    sums = lift(rows)
+    return estimate(sums, count + 2, scale, sums, lift(means)) * np.divide(1, freedom)
 
 
 @rule(np.cov, ragged=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorkit.lanes.rules.batched_calls import signature_of
 from tensorkit.lanes.rules.operands import maybe_view, possibly_shared
+from tensorkit.lanes.tracer.estimates import close, estimate
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES
 from tensorkit.lanes.tracer.table import LAST_RESORT, RULES, apply, rule
 from tensorkit.lanes.tracer.values import TracedArray, lift
@@ -64,8 +65,8 @@ for _func in (np.ravel, np.ndarray.flatten):
 
 def _laid_out(func: Any, a: Any, /, *args: Any, order: Any, **kwargs: Any) -> Any:
     """The functions whose `order` is only the layout of their result, which may force a copy."""
-    if order not in ("C", "F", "A", "K"):
-        return NotImplemented
+    if order not in ("C", "F", "A", "K") or (order == "F" and np.ndim(a) > 1):
+        return NotImplemented  # Later sums would follow that layout.
     result = apply(func, a, *args, **kwargs)
     return maybe_view(a, a.shape) if result is a and type(a) is TracedArray else result
 
@@ -78,11 +79,19 @@ def _is_number(x: Any) -> bool:
     return x is not None and not np.ndim(x)
 
 
+def _in_another_order(func: Any, total: Any, terms: Any, *args: Any, **kwargs: Any) -> Any:
+    """`total` is ``func(terms, ...)``, which NumPy takes in pieces, or from another start."""
+    if func is not np.sum:
+        return close(total, terms.size)
+    return estimate(total, terms.size, lambda terms: np.sum(abs(terms), *args, **kwargs), terms)
+
+
 def _total_from(ufunc: np.ufunc, func: Any, a: Any, *, initial: Any, **kwargs: Any) -> Any:
     if not _is_number(initial):
         return NotImplemented
     total = lift(func(a, **kwargs))
-    return ufunc(apply(np.array, initial, total.dtype), total)
+    _in_another_order(func, total, lift(a), **kwargs)
+    return close(ufunc(apply(np.array, initial, total.dtype), total), np.size(a) + 1)
 
 
 rule(np.sum, last=True)(partial(_total_from, np.add, np.sum))
@@ -93,7 +102,8 @@ def _total_where(func: Any, neutral: bool, a: Any, *args: Any, where: Any, **kwa
     a, where = lift(a), lift(where)
     if where.dtype.kind != "b" or where.shape != a.shape:
         return NotImplemented
-    return func(np.where(where, a, neutral), *args, **kwargs)
+    terms = np.where(where, a, neutral)
+    return _in_another_order(func, func(terms, *args, **kwargs), terms, *args, **kwargs)
 
 
 for _func, _neutral in ((np.sum, False), (np.any, False), (np.prod, True), (np.all, True)):
@@ -125,7 +135,15 @@ def _moment_where(func: Any, a: Any, *, where: Any, **kwargs: Any) -> Any:
     a, where = lift(a), lift(where)
     if where.dtype.kind != "b" or where.shape != a.shape or kwargs.keys() - {"ddof"}:
         return NotImplemented
-    return func(a[where], **kwargs)
+
+    def scale(moment: Any, a: Any, where: Any) -> Any:
+        largest = np.where(where, abs(a.astype(moment.dtype)), 0).max()
+        if func is not np.var:
+            return moment * (func is np.std) + largest
+        return moment + np.square(largest) * (4 * a.size * np.finfo(moment.dtype).eps)
+
+    moment = func(a[where], **kwargs)
+    return estimate(moment, 2 * a.size + 2, scale, moment, a, where)
 
 
 for _moment in (np.mean, np.var, np.std):

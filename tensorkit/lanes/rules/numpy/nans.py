@@ -10,7 +10,7 @@ from tensorkit.lanes.graph.order_primitives import WHERE_EQUAL
 from tensorkit.lanes.rules.numpy.reductions import count_along, degrees_lost, divide_by_count
 from tensorkit.lanes.rules.operands import as_dtype, converted
 from tensorkit.lanes.tracer.guards import alert, require
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.table import rule, takes
 from tensorkit.lanes.tracer.trace import Untraceable, emit, quietly
 from tensorkit.lanes.tracer.values import Traced, array_of, lift
 
@@ -140,4 +140,6 @@ def _nanvar(
 
 @rule(np.nanstd, "tensorkit:nanstd")
 def _nanstd(*args: Any, **kwargs: Any) -> Any:
+    if not takes(_nanvar, len(args), *kwargs):
+        return NotImplemented
     return np.sqrt(_nanvar(*args, **kwargs))

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorkit.lanes.graph.primitives import MATVEC
 from tensorkit.lanes.rules.numpy.reductions import reduce_along
+from tensorkit.lanes.tracer.estimates import close, estimate, reordered
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import emit
@@ -21,7 +22,13 @@ def _sum_of_products(a: Any, b: Any) -> Any:
     """Multiply with broadcasting, and add along the last axis."""
     dtype = np.result_type(a.dtype, b.dtype)
     products = _working(a, dtype) * _working(b, dtype)
-    return reduce_along(np.sum, products, -1, products.dtype).astype(dtype)
+    totals = reduce_along(np.sum, products, -1, products.dtype)
+    return reordered(totals, products, products.shape[-1] + 1).astype(dtype)
+
+
+def _largest_products(matrix: Any, vector: Any) -> Any:
+    """A bound on the sum of each row's products that takes no second product with the matrix."""
+    return abs(matrix).sum(1) * abs(vector).max()
 
 
 @rule(np.matmul, np.linalg.matmul, "tensorkit:matmul")
@@ -37,7 +44,8 @@ def _matmul(a: Any, b: Any, /) -> Any:
     dtype = np.result_type(a.dtype, b.dtype)
     matrix, vector = _working(matrix, dtype), _working(vector, dtype)
     product = emit(MATVEC, [matrix.value, vector.value], vector.dtype, len(matrix))
-    return array_of(product).astype(dtype)
+    totals = estimate(array_of(product), vector.size + 1, _largest_products, matrix, vector)
+    return totals.astype(dtype)
 
 
 @rule(np.dot, method="dot")
@@ -97,7 +105,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         return NotImplemented
     if x.dtype == np.float16 and axis is None and order in (None, 2) and not keepdims:
         return np.sqrt(_vdot(x, x))
-    return _vector_norm(x, order, axis, keepdims)
+    norm = _vector_norm(x, order, axis, keepdims)
+    is_dot_product = axis is None and order in (None, 2)
+    return close(norm, x.size / 2 + 2) if is_dot_product else norm
 
 
 @rule(np.linalg.vector_norm, "tensorkit:vector_norm")

@@ -16,8 +16,14 @@ from tensorkit.lanes.rules.numpy.indexing import (
     slice_bounds,
     varying_slice,
 )
-from tensorkit.lanes.rules.numpy.reductions import accumulator_dtype, divide_by_count
+from tensorkit.lanes.rules.numpy.reductions import (
+    accumulator_dtype,
+    divide_by_count,
+    is_buffered,
+    pairwise_ulps,
+)
 from tensorkit.lanes.rules.operands import as_dtype, is_sequence
+from tensorkit.lanes.tracer.estimates import reordered
 from tensorkit.lanes.tracer.guards import alert
 from tensorkit.lanes.tracer.ragged import Ragged, compressed, first_of, same_count
 from tensorkit.lanes.tracer.storage import Storage
@@ -136,7 +142,11 @@ def _sum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     dtype = accumulator_dtype(_vector(a, axis), dtype)
     if dtype.char in "?e":
         return NotImplemented
-    return TracedScalar(emit(SUM_FIRST, [cast(a.padded.value, dtype), a.count.value], dtype, 1))
+    terms = cast(a.padded.value, dtype)
+    total = TracedScalar(emit(SUM_FIRST, [terms, a.count.value], dtype, 1))
+    if is_buffered(a, dtype, terms.length):
+        reordered(total, array_of(terms), pairwise_ulps(terms.length), whole=a.dtype.kind != "f")
+    return total
 
 
 @ragged_rule(np.mean)
@@ -173,7 +183,8 @@ def _nanmean(a: Any, axis: Any = None) -> Any:
 def _dot(a: Any, b: Any, /) -> Any:
     same_count(_vector(a), _vector(b))
     products = a * b
-    return products.sum(dtype=products.dtype)
+    total = products.sum(dtype=products.dtype)
+    return reordered(total, products.filled(products.dtype.type(0)), products.storage.length + 1)
 
 
 @ragged_rule(np.linalg.norm)

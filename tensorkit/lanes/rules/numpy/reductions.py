@@ -9,15 +9,19 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorkit._core.arrays import DType
-from tensorkit.lanes.graph.primitives import REDUCE, SCAN
+from tensorkit.lanes.graph.primitives import REDUCE, SCAN, SLICE
 from tensorkit.lanes.rules.operands import as_dtype
+from tensorkit.lanes.tracer.estimates import close, reordered
 from tensorkit.lanes.tracer.library import reveal
-from tensorkit.lanes.tracer.table import apply, rule
-from tensorkit.lanes.tracer.trace import Untraceable, emit
+from tensorkit.lanes.tracer.table import apply, rule, takes
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace, emit
 from tensorkit.lanes.tracer.values import array_of, lift, result_of
 from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, selected
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+
+_BUFFER = 8192
+_ALWAYS_BUFFERS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
 
 def reduced_axes(a: Any, axis: Any) -> tuple[int, ...]:
@@ -26,6 +30,58 @@ def reduced_axes(a: Any, axis: Any) -> tuple[int, ...]:
 
 def count_along(a: Any, axis: Any) -> int:
     return math.prod(a.shape[i] for i in reduced_axes(a, axis))
+
+
+def is_buffered(a: Any, dtype: DType, count: int) -> bool:
+    """Whether NumPy may cut a sum of `count` elements of `a` into buffers, which it adds up."""
+    if count <= _BUFFER:
+        return False
+    lanes = current_trace().operands
+    is_awkward = not all(lane.flags.aligned and lane.dtype.isnative for lane in lanes)
+    return _ALWAYS_BUFFERS or is_awkward or a.dtype != dtype
+
+
+def _lies_in_c_order(a: Any) -> bool:
+    """Whether `a` is made elementwise from stretches of lanes. Others may lie transposed."""
+    trace = current_trace()
+    lanes, pending, seen = {lane.index for lane in trace.lanes}, [a.value.index], set()
+    while pending:
+        index = pending.pop()
+        node = trace.nodes[index]
+        if index in lanes or index in seen or node.length == 1:
+            continue
+        if not (node.op.elementwise or (node.op is SLICE and node.params[1] == 1)):
+            return False
+        seen.add(index)
+        pending += node.args
+    return True
+
+
+def _declare_order(reducer: Any, a: Any, axes: tuple[int, ...], terms: Any, result: Any) -> None:
+    """NumPy follows an array's order in memory, and adds pairwise only along the innermost axis."""
+    if result.is_constant:
+        return
+    count, long_axes = a.size // result.size, [i for i, n in enumerate(a.shape) if n > 1]
+    reduced = [i for i in long_axes if i in axes]
+    is_innermost = reduced == long_axes[len(long_axes) - len(reduced) :]
+    in_sequence = len(reduced) == 1 and (count < 8 or reducer is np.prod) and a.dtype != _HALF
+    if count == 1:
+        return
+    if len(long_axes) == 1 or in_sequence or (is_innermost and _lies_in_c_order(a)):
+        if reducer is np.prod or not is_buffered(a, result.dtype, count):
+            return
+        ulps = pairwise_ulps(count)
+    else:
+        ulps = count + 1
+    if reducer is np.prod:
+        close(result, ulps)
+    else:
+        reordered(result, terms, ulps, whole=a.dtype.kind in "biu")
+
+
+def pairwise_ulps(count: int) -> int:
+    """The most roundings that a term meets in a pairwise sum, whether cut into buffers or not."""
+    return 16 + count.bit_length() + count // _BUFFER
 
 
 def reduce_along(reducer: Any, a: Any, axis: Any, dtype: DType, keepdims: bool = False) -> Any:
@@ -44,7 +100,10 @@ def reduce_along(reducer: Any, a: Any, axis: Any, dtype: DType, keepdims: bool =
         if dtype == BOOL:
             reducer = {np.sum: np.max, np.prod: np.min}.get(reducer, reducer)
         working = _SINGLE if dtype == _HALF else dtype
-        value = cast(emit(REDUCE, [cast(value, working)], working, length, reducer), dtype)
+        terms = cast(value, working)
+        value = cast(emit(REDUCE, [terms], working, length, reducer), dtype)
+        if dtype.kind in "fc" and reducer in (np.sum, np.prod):
+            _declare_order(reducer, a, axes, array_of(terms), array_of(value))
     if keepdims:
         return result_of(value, tuple(1 if i in axes else n for i, n in enumerate(a.shape)))
     return result_of(value, tuple(a.shape[i] for i in kept))
@@ -145,7 +204,7 @@ def _var(
 
 @rule(np.std, "tensorkit:std", method="std")
 def _std(*args: Any, **kwargs: Any) -> Any:
-    variance = _var(*args, **kwargs)
+    variance = _var(*args, **kwargs) if takes(_var, len(args), *kwargs) else NotImplemented
     return variance if variance is NotImplemented else np.sqrt(variance)
 
 

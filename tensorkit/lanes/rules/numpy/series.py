@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tensorkit.lanes.graph.primitives import NUMPY_FUSES
 from tensorkit.lanes.rules.numpy.creation import stored
 from tensorkit.lanes.rules.numpy.indexing import gather, search
 from tensorkit.lanes.rules.operands import as_dtype, as_operand, common_dtype, paired
+from tensorkit.lanes.tracer.estimates import close, estimate
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged, first_of, same_count
@@ -101,9 +103,9 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @rule("scipy.integrate:trapezoid")
-def _scipy_trapezoid(y: Any, *args: Any, **kwargs: Any) -> Any:
+def _scipy_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     """SciPy has its own rules for the other dtypes."""
-    return _trapezoid(y, *args, **kwargs) if lift(y).dtype == FLOAT else NotImplemented
+    return _trapezoid(y, x, dx, axis) if lift(y).dtype == FLOAT else NotImplemented
 
 
 @rule(np.roll, first=True)
@@ -146,7 +148,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
         high = np.minimum(found + 1, last)
         x0, x1, y0, y1 = gather(xp, low), gather(xp, high), gather(fp, low), gather(fp, high)
         slope = (y1 - y0) / (x1 - x0)
-        y = slope * (x - x0) + y0
+        rise = slope * (x - x0)
+        y = (close(rise, 2) if NUMPY_FUSES else rise) + y0
         # Next to an infinity, NumPy tries from the other end.
         other = slope * (x - x1) + y1
         y = np.where(y == y, y, np.where((other != other) & (y0 == y1), y0, other))
@@ -183,6 +186,8 @@ def _interp1d(
         x0, y0, x1, y1 = gather(x, low), gather(y, low), gather(x, low + 1), gather(y, low + 1)
         with quietly():
             found = np.where(points == x1, y1, (y1 - y0) / (x1 - x0) * (points - x0) + y0)
+        if extends or NUMPY_FUSES:  # Else SciPy calls `np.interp`, whose arithmetic this is.
+            estimate(found, 8, _size_of_line, points, x0, y0, x1, y1)
         below, above = points < x[0], points > gather(x, last)
         if extends:
             return found
@@ -197,6 +202,10 @@ def _interp1d(
         return on_lines(points)
 
     return evaluate
+
+
+def _size_of_line(x: Any, x0: Any, y0: Any, x1: Any, y1: Any) -> Any:
+    return (abs(y0) + abs(y1)) * ((abs(x - x0) + abs(x - x1)) / (x1 - x0))
 
 
 def _are_two_numbers(items: tuple[Any, ...]) -> bool:

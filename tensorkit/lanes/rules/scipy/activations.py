@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.rules.numpy.nans import where_equal
+from tensorkit.lanes.tracer.estimates import close, estimate
 from tensorkit.lanes.tracer.table import is_member, rule
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.lanes.tracer.values import Traced, is_python_number, lift
+
+# How far apart two sound libraries' exponentials may lie, and sums of them.
+_EXP_ULPS = 8
+_TOTAL_ULPS = 64
 
 
 def _operand(x: Any) -> Any:
@@ -57,7 +62,7 @@ def sigmoid(x: Any, /) -> Any:
 
 def _sigmoid(x: Any) -> Any:
     with _without_warnings(x):
-        return 1 / (1 + np.exp(-x))
+        return close(1 / (1 + np.exp(-x)), _EXP_ULPS)
 
 
 @rule(np.ufunc, first=True)
@@ -87,12 +92,16 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
 
 @rule("tensorkit:softmax")
 def softmax(x: Any, axis: Any = None) -> Any:
-    return _widened(_softmax, x, axis)
+    return _widened(lambda x: close(_softmax(x, axis), _TOTAL_ULPS), x)
 
 
 @rule("tensorkit:log_softmax")
 def log_softmax(x: Any, axis: Any = None) -> Any:
-    return _widened(_log_softmax, x, axis)
+    def logarithms(x: Any) -> Any:
+        found = _log_softmax(x, axis)
+        return estimate(found, _TOTAL_ULPS, lambda y: 1 + abs(_finite_or_zero(y)), found)
+
+    return _widened(logarithms, x)
 
 
 @rule("scipy.special:logsumexp", "tensorkit:logsumexp")
@@ -105,6 +114,10 @@ def logsumexp(
     if a.dtype.kind == "c" or not a.ndim:
         raise Untraceable("takes the logsumexp of complex numbers, or of one number")
     return _widened(_logsumexp, a, axis, b, keepdims, return_sign)
+
+
+def _size_of_sum(*parts: Any) -> Any:
+    return sum(abs(_finite_or_zero(x)) for x in parts)
 
 
 def _logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
@@ -121,5 +134,11 @@ def _logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> 
         total = lead + rest
         lost = _finite_or_zero((rest - (total - lead)) / total)
         logarithm = np.log(abs(total) if return_sign else total) + lost
+
+        def size(terms: Any) -> Any:
+            return _finite_or_zero(abs(terms).sum(axis, keepdims=keepdims))
+
+        estimate(total, _TOTAL_ULPS, size, terms)
         result = logarithm + (shift.reshape(total.shape) if shift.ndim else shift)
+        estimate(result, 4, _size_of_sum, result, logarithm)
         return (result, np.sign(total)) if return_sign else result

@@ -9,9 +9,10 @@ import numpy as np
 
 from tensorkit.lanes.rules.batched_calls import call_batched
 from tensorkit.lanes.rules.operands import MAX_BROADCAST, paired
+from tensorkit.lanes.tracer.estimates import close
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.table import rule, takes
 from tensorkit.lanes.tracer.trace import quietly
 from tensorkit.lanes.tracer.values import lift
 from tensorkit.lanes.tracer.vectors import FLOAT
@@ -42,7 +43,7 @@ def _norm(a: Any, ord: Any = None) -> Any:
         squares = np.square(a.astype(FLOAT)).sum()
     in_range = np.isfinite(squares) & ((squares > _SMALLEST_NORMAL) | ~a.any())
     require(in_range, "takes a norm whose square is out of range")
-    return np.sqrt(squares).astype(a.dtype).item()
+    return close(np.sqrt(squares).astype(a.dtype), a.size / 2 + 2).item()
 
 
 def _sqeuclidean(u: Any, v: Any) -> Any:
@@ -89,6 +90,8 @@ _DISTANCES: dict[str, Callable[..., Any]] = {
 
 
 def _distance(measure: Callable[..., Any], u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+    if not takes(measure, 2 + len(args), *kwargs):
+        return NotImplemented
     return measure(*paired(u, v), *args, **kwargs)
 
 
@@ -124,4 +127,5 @@ def _pdist(X: Any, metric: Any = "euclidean") -> Any:
         return NotImplemented
     first, second = np.triu_indices(len(points), 1)
     with quietly():
-        return np.sqrt(np.square(points[first] - points[second]).sum(1))
+        distances = np.sqrt(np.square(points[first] - points[second]).sum(1))
+    return close(distances, points.shape[1] / 2 + 2)

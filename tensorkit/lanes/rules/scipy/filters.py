@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorkit.lanes.rules.batched_calls import call_batched
 from tensorkit.lanes.rules.operands import paired
+from tensorkit.lanes.tracer.estimates import estimate
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.ragged import compressed
@@ -25,6 +26,7 @@ def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "au
     a, b = lift(in1), lift(in2)
     if a.ndim != 1 or b.ndim != 1 or a.size < b.size or method not in ("auto", "direct"):
         return NotImplemented
+    chosen = method
     if method == "auto":
         # SciPy may choose the FFT, which spreads a NaN, and in choosing converts to int.
         blanks = (np.zeros(x.size, x.dtype) for x in (a, b))
@@ -32,7 +34,18 @@ def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "au
         if chosen != "direct" or a.dtype.kind != b.dtype.kind:
             finite = np.isfinite(a).all() & np.isfinite(b).all()
             require(finite, "passes NaN or infinity to scipy.signal; try np.convolve")
-    return func(a, b, mode)
+    result = func(a, b, mode)
+    if chosen == "direct":  # SciPy calls NumPy then.
+        return result
+    # An FFT spreads the rounding of the largest element over all of them.
+    ulps = 8 * (a.size + b.size).bit_length()
+    if result.dtype == FLOAT and np.float32 in (a.dtype, b.dtype):
+        ulps <<= 29  # Each operand is transformed in its own precision.
+    return estimate(result, ulps, _size_of_spectrum, a, b)
+
+
+def _size_of_spectrum(a: Any, b: Any) -> Any:
+    return np.sqrt(np.square(abs(a) + 0.0).sum()) * (abs(b) + 0.0).sum()
 
 
 rule("scipy.signal:convolve")(partial(_direct, np.convolve))

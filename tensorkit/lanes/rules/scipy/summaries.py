@@ -6,20 +6,33 @@ SciPy itself.
 
 import math
 import sys
+from collections.abc import Sized
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tensorkit._core.arrays import DType
+from tensorkit._core.caches import SMALL_ENTRIES, cached
+from tensorkit.lanes.rules import double_length
 from tensorkit.lanes.rules.numpy.ordering import order_statistics
+from tensorkit.lanes.rules.numpy.reductions import pairwise_ulps
 from tensorkit.lanes.rules.operands import paired
 from tensorkit.lanes.rules.python.numbers import as_python
+from tensorkit.lanes.tracer.estimates import close, estimate, reordered
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, reveal
+from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.table import apply, rule
 from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable, quietly
 from tensorkit.lanes.tracer.values import Record, lift
 from tensorkit.lanes.tracer.vectors import FLOAT
+
+# How far apart two ways to the tail of a distribution may lie, in its last place.
+TAIL_ULPS = 1 << 16
+
+# Below this, what rounding takes from a number is itself rounded.
+_SMALLEST_PAIR = 2.0**-900
 
 
 def _special() -> Any:
@@ -56,7 +69,9 @@ def _zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Any:
     _, deviations, variance = _centred(x)
     if not x.size > ddof:
         return NotImplemented
-    return deviations / np.sqrt(variance * (x.size / (x.size - ddof)) if ddof else variance)
+    if not ddof:
+        return deviations / np.sqrt(variance)
+    return deviations / close(np.sqrt(variance * (x.size / (x.size - ddof))), 4)
 
 
 @rule("scipy.stats:skew", ragged=True)
@@ -64,8 +79,11 @@ def _skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
     _refuse_booleans(a)
     if not bias:
         return NotImplemented
-    _, deviations, variance = _centred(*_samples(a, axis=axis))
-    return (np.square(deviations) * deviations).mean() / (variance * np.sqrt(variance))
+    (x,) = _samples(a, axis=axis)
+    _, deviations, variance = _centred(x)
+    skew = (np.square(deviations) * deviations).mean() / (variance * np.sqrt(variance))
+    # No deviation is larger than the root of the sum of their squares.
+    return estimate(skew, 32, lambda: math.sqrt(x.storage.length))
 
 
 @rule("scipy.stats:kurtosis", ragged=True)
@@ -74,7 +92,9 @@ def _kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> 
     if not bias:
         return NotImplemented
     _, deviations, variance = _centred(*_samples(a, axis=axis))
-    return np.square(np.square(deviations)).mean() / np.square(variance) - 3 * bool(fisher)
+    return close(np.square(np.square(deviations)).mean() / np.square(variance), 32) - 3 * bool(
+        fisher
+    )
 
 
 @rule("scipy.stats:entropy", ragged=True)
@@ -89,13 +109,14 @@ def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Any:
         else:
             terms = np.where(p > 0, -p * np.log(p), np.where(p < 0, -np.inf, p))
         total = terms.sum()
+        reordered(total, terms.filled(terms.dtype.type(0)) if type(terms) is Ragged else terms, 32)
     return total if base is None else total / math.log(reveal(base))
 
 
 def _two_sided_p(r: Any, count: Any) -> Any:
     """The chance that unrelated normal samples correlate as strongly."""
     half = count / 2 - 1
-    return np.minimum(2 * _special().betainc(half, half, (1 - abs(r)) / 2), 1.0)
+    return close(np.minimum(2 * _special().betainc(half, half, (1 - abs(r)) / 2), 1.0), TAIL_ULPS)
 
 
 def _correlation(x: Any, y: Any) -> tuple[Any, Any, Any]:
@@ -105,6 +126,7 @@ def _correlation(x: Any, y: Any) -> tuple[Any, Any, Any]:
         raise Untraceable("correlates few numbers, or in single precision")
     of_x, of_y = _centred(x), _centred(y)
     r = (of_x[1] * of_y[1]).mean() / np.sqrt(of_x[2] * of_y[2])
+    estimate(r, x.storage.length + 8, lambda: 1.0)
     return np.clip(r, -1.0, 1.0), of_x, of_y
 
 
@@ -121,17 +143,43 @@ def _spearmanr(a: Any, b: Any) -> Any:
     return _pearsonr(*ranks)
 
 
+@cached(SMALL_ENTRIES)
+def _regression_dtype(x_dtype: DType, y_dtype: DType) -> DType:
+    """Whether SciPy computes in single precision for such data depends on its version."""
+    samples = np.array([0, 1, 2], x_dtype), np.array([0, 2, 1], y_dtype)
+    dtype: DType = sys.modules["scipy.stats"].linregress(*samples).slope.dtype
+    return dtype
+
+
 @rule("scipy.stats:linregress", ragged=True)
 def _linregress(x: Any, y: Any) -> Any:
-    x, y = (each.astype(FLOAT) if each.dtype.kind != "f" else each for each in paired(x, y))
-    r, (x_mean, deviations, x_variance), (y_mean, _, y_variance) = _correlation(x, y)
-    slope = r * np.sqrt(y_variance / x_variance)
-    error = np.sqrt((1 - r * r) * y_variance / x_variance / (deviations.size - 2))
+    x, y = _samples(x, y)
+    is_double = x.dtype == y.dtype == FLOAT
+    dtype = FLOAT if is_double else _regression_dtype(x.dtype, y.dtype)
+    wide = x.astype(FLOAT), y.astype(FLOAT)
+    r, (x_mean, _, x_variance), (y_mean, _, y_variance) = _correlation(*wide)
+    ulps = x.storage.length + 8
+    if not is_double:  # SciPy may take a mean in the precision of its data.
+        for mean, given, values in zip((x_mean, y_mean), (x, y), wide, strict=True):
+            values = values.padded if type(values) is Ragged else values
+            coarse = pairwise_ulps(values.size) * _coarseness(given.dtype)
+            estimate(mean, coarse, lambda values: abs(values).max(), values)
+    if dtype != FLOAT:
+        ulps *= _coarseness(dtype)
+        estimate(r, ulps, lambda: 1.0)
+    steepest = close(np.sqrt(y_variance / x_variance), ulps)
+    slope, error = r * steepest, np.sqrt(np.maximum(1 - r * r, 0) / (x.size - 2)) * steepest
+    items = slope, y_mean - slope * x_mean, r, _two_sided_p(r, x.size), error
     return Record.named(
         ("slope", "intercept", "rvalue", "pvalue", "stderr"),
-        (slope, y_mean - slope * x_mean, r, _two_sided_p(r, deviations.size), error),
-        intercept_stderr=error * np.sqrt(x_variance + x_mean * x_mean),
+        [item.astype(dtype) for item in items],
+        intercept_stderr=(error * close(np.sqrt(x_variance + x_mean**2), ulps)).astype(dtype),
     )
+
+
+def _coarseness(dtype: DType) -> float:
+    """The precision of `dtype`, in units of that of float64."""
+    return float(np.finfo(dtype).eps / np.finfo(FLOAT).eps)
 
 
 @rule("scipy.stats:percentileofscore")
@@ -173,13 +221,19 @@ def _moment(name: str, ddof: int, data: Any) -> Any:
     x = _python_floats(data)
     require(np.isfinite(x).all() & (x.size > ddof), "calls `statistics` on NaN or too few numbers")
     with quietly():
-        mean = apply(math.fsum, x) / x.size
+        total, lacking = double_length.total(x)
+        found = double_length.quotient(total, x.size)
         if name == "mean":
-            result = lift(mean)
+            is_sure, is_zero = lacking <= 1e-24 * abs(total[0]), total[0] == 0
+            rounded = found
         else:
-            variance = (x - x[0]).var(ddof=ddof)
-            require(np.isfinite(variance), "overflows in `statistics`")
-            result = np.sqrt(variance) if name == "std" else variance
+            squares = double_length.squared_deviations(x, found)
+            found = double_length.quotient(squares, x.size - ddof)
+            rounded = double_length.root(found) if name == "std" else found
+            is_sure, is_zero = ~double_length.is_near_a_tie(rounded), (x == x[0]).all()
+        result = lift(rounded[0])
+        in_range = np.isfinite(result) & (is_zero | (abs(found[0]) > _SMALLEST_PAIR))
+    require(in_range & is_sure, "calls `statistics` on numbers that need its exact fractions")
     return as_python(result) if type(data) is list or name == "std" else result.astype(FLOAT)
 
 
@@ -192,6 +246,7 @@ for _name, _kind, _ddof in (
 
 @rule("statistics:fmean")
 def _fmean(data: Any) -> Any:
+    data = data if isinstance(data, Sized) else list(data)
     return apply(math.fsum, data) / len(data)
 
 

@@ -10,6 +10,8 @@ from tensorkit.lanes.rules.numpy.indexing import gather
 from tensorkit.lanes.rules.numpy.ordering import order_statistics
 from tensorkit.lanes.rules.operands import paired
 from tensorkit.lanes.rules.python.containers import occurrences
+from tensorkit.lanes.rules.scipy.summaries import TAIL_ULPS
+from tensorkit.lanes.tracer.estimates import close, estimate
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import rule
@@ -61,7 +63,8 @@ def _kendalltau(x: Any, y: Any) -> Any:
         tail = np.where(untied, gather(lift(_exact_tail(n)), minority), tail)
     else:
         require(~untied | (minority > 1), "takes Kendall's tau of a nearly perfect trend")
-    return Record.named(("statistic", "pvalue"), (tau, np.minimum(2 * tail, 1.0)), correlation=tau)
+    items = close(tau, 4), close(np.minimum(2 * tail, 1.0), TAIL_ULPS)
+    return Record.named(("statistic", "pvalue"), items, correlation=tau)
 
 
 @rule("scipy.stats:theilslopes")
@@ -85,4 +88,9 @@ def _theilslopes(y: Any, x: Any = None, alpha: Any = 0.95, method: str = "separa
         low, high = order_statistics(slopes, np.clip(ranks.astype(INT), 0, slopes.size - 1))
     names = "slope", "intercept", "low_slope", "high_slope"
     dtype = sys.modules["scipy.stats"].theilslopes(*samples).slope.dtype  # It varies by version.
-    return Record.named(names, [each.astype(dtype) for each in (slope, intercept, low, high)])
+    slope, intercept, low, high = (each.astype(dtype) for each in (slope, intercept, low, high))
+    if dtype != FLOAT:  # SciPy then computes in that dtype.
+        for each in (slope, low, high):
+            close(each, 4)
+        estimate(intercept, 8, lambda y, slope: abs(y).max() + abs(slope) * abs(x).max(), y, slope)
+    return Record.named(names, [slope, intercept, low, high])

@@ -1,0 +1,1 @@
+# Importing it offers its routines to the lane machine.

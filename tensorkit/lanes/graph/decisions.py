@@ -1,0 +1,82 @@
+"""Which values of a graph decide a comparison, an order or a whole number.
+
+There a difference in the last bit becomes another answer. So a step that has a fast form and an
+exact one takes the exact one, and any other that differs from its library is bounded: see
+`tracer/bounds.py`.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tensorkit._core.caches import cached
+from tensorkit.lanes.graph.nodes import Graph, Node
+from tensorkit.lanes.graph.order_primitives import PARTITION, RANK
+from tensorkit.lanes.graph.primitives import CALL, CORRELATE, UFUNC, is_numpys_correlation
+
+# Our kernels for these are faster than NumPy's loops, and may differ from them in the last bits.
+APPROXIMATE = (np.exp, np.log, np.tanh)
+
+# These give floats, but jump from one value to another.
+STEPS = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.floor_divide, np.heaviside)
+SAWS = (np.remainder, np.fmod, np.divmod, np.modf, np.copysign)
+_JUMPING = STEPS + SAWS
+
+# Library functions that rank, count or choose among their operands, and yet give floats.
+_CHOOSING = frozenset(
+    "kendalltau kruskal mannwhitneyu mode partition rankdata ranksums spearmanr unwrap "
+    "wilcoxon".split()
+)
+_CLASSIFYING = (np.isnan, np.isinf, np.isfinite)
+
+
+def decides(node: Node) -> bool:
+    """Whether the last bit of an operand can change more than the last bits of this step."""
+    if node.op is CALL:
+        func = node.params
+        is_discrete = "discrete" in getattr(func, "__qualname__", "")
+        return is_discrete or node.name in _CHOOSING or getattr(func, "__self__", None) in _JUMPING
+    if node.op is UFUNC:
+        ufunc = node.params[0]
+        if ufunc in _JUMPING:
+            return True
+        if node.dtype.kind == "b":
+            return not (ufunc in _CLASSIFYING or _tests_for_nan(node))
+    return node.dtype.kind not in "fc" or node.op in (PARTITION, RANK)
+
+
+def _tests_for_nan(node: Node) -> bool:
+    return node.params[0] in (np.equal, np.not_equal) and node.args[0] == node.args[1]
+
+
+def deciding(graph: Graph, outputs: Iterable[int] = ()) -> set[int]:
+    """The nodes whose last bit matters. `outputs` are those that decide something elsewhere."""
+    found, live = set(outputs), graph.ancestors(graph.outputs)
+    for index in sorted(live, reverse=True):
+        node = graph.nodes[index]
+        ends_here = node.op is UFUNC and node.dtype.kind == "b" and not decides(node)
+        if decides(node) or (index in found and not ends_here):
+            found.update(node.args)
+    return found
+
+
+def has_exact_form(nodes: Sequence[Node], node: Node) -> bool:
+    if node.op is CORRELATE:
+        return is_numpys_correlation(node, *(nodes[arg].length for arg in node.args))
+    return node.op is CALL or (node.op is UFUNC and node.params[0] in APPROXIMATE)
+
+
+@cached()
+def exact_where_deciding(graph: Graph, outputs: tuple[int, ...] = ()) -> Graph:
+    """`graph` with its deciding steps `exact`, so that ``int(np.log(x) / np.log(2))`` is NumPy's.
+
+    It must see a graph before it is cut into parts, which keep the marks: in ``e == e.max()``, the
+    part that finds the maximum decides nothing itself. For `outputs` see `deciding`.
+    """
+    if not any(has_exact_form(graph.nodes, node) for node in graph.nodes):
+        return graph
+    nodes = list(graph.nodes)
+    for index in deciding(graph, outputs):
+        if has_exact_form(nodes, nodes[index]):
+            nodes[index] = nodes[index]._replace(exact=True)
+    return Graph(nodes, graph.outputs)
