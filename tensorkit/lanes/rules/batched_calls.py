@@ -1,196 +1,199 @@
-"""Library calls that have no instruction, made once for a whole block of lanes.
+"""Library calls that have no instruction, recorded as one step for a whole block of lanes.
 
-The real call on the traced lane gives the results' shapes and dtypes, and the form for blocks is
-used only if it agrees with that call.
+The real call on the traced lane gives the results' shapes and dtypes. A lane whose results differ
+in those, or for which the library raises, fails a guard. So the step is never pruned, and a trace
+holds nothing else of the traced lane and can serve later calls.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.caches import SMALL_ENTRIES, cached
-from tensorkit.lanes.graph.primitives import CALL, PICK
+from tensorkit.lanes.graph.primitives import CALL, COMPRESS, PICK
+from tensorkit.lanes.rules.block_calls import DATA_ERRORS, BlockCall, Result
+from tensorkit.lanes.rules.operands import possibly_shared
 from tensorkit.lanes.rules.python.numbers import as_python
 from tensorkit.lanes.tracer.guards import combined
-from tensorkit.lanes.tracer.library import muting, reveal
+from tensorkit.lanes.tracer.library import muting
 from tensorkit.lanes.tracer.location import current_places, located
+from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.table import name_of
-from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit
-from tensorkit.lanes.tracer.values import Record, TracedScalar, array_of, lift
+from tensorkit.lanes.tracer.trace import (
+    NeedsPython,
+    Untraceable,
+    Value,
+    constant,
+    current_trace,
+    emit,
+)
+from tensorkit.lanes.tracer.values import Record, Shape, TracedScalar, array_of, lift
+from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, elementwise
 
 _OBJECT = np.dtype(object)
 
-
-def _parts(result: tuple[Any, ...]) -> list[Any]:
-    return [*result, *(getattr(result, name) for name in getattr(result, "_extra_fields", ()))]
-
-
-def _leaves(result: Any) -> Iterator[Array]:
-    if isinstance(result, tuple):
-        for part in _parts(result):
-            yield from _leaves(part)
-    elif type(result) in (np.ndarray, bool, int, float) or isinstance(result, np.number | np.bool):
-        yield np.asarray(result)
-    else:
-        raise Untraceable(f"makes a {type(result).__name__}")
-
-
-def _like(result: Any, values: Iterator[Value]) -> Any:
-    """The traced counterpart of a real result."""
-    if isinstance(result, tuple):
-        parts = [_like(part, values) for part in _parts(result)]
-        items, further = parts[: len(result)], parts[len(result) :]
-        if not hasattr(result, "_fields"):
-            return tuple(items)
-        names = getattr(result, "_extra_fields", ())
-        return Record.named(result._fields, items, **dict(zip(names, further, strict=True)))
-    if type(result) is np.ndarray:
-        return array_of(next(values), result.shape)
-    scalar = TracedScalar(next(values))
-    return scalar if isinstance(result, np.generic) else as_python(scalar)
-
-
-def _agree(found: Array, expected: Array) -> bool:
-    if found.dtype != expected.dtype or found.shape != (2, *expected.shape):
-        return False
-    if found[0].tobytes() == expected.tobytes():
-        return True
-    if found.dtype.kind not in "fc":
-        return False
-    tolerance = np.sqrt(np.finfo(found.dtype).eps)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    return np.allclose(found, expected, 0, tolerance * scale, equal_nan=True)
-
-
-def _run_on_block(
-    for_lane: Callable[..., Any],
-    for_block: Callable[..., Any],
-    shapes: Sequence[tuple[int, ...]],
-    expected: Sequence[tuple[Array, bool]],
-    holds: Array,
-    *blocks: Array,
-    exact: bool = False,
-) -> list[Array]:
-    """With `exact`, make the real call on each lane.
-
-    Lanes that have failed a guard are left out: they could make the library raise or warn.
-    """
-    rows = np.flatnonzero(holds)
-    outs = [np.zeros((len(holds), leaf.size * varies), leaf.dtype) for leaf, varies in expected]
-    if not rows.size:
-        return outs
-    chosen = slice(None) if rows.size == len(holds) else rows
-    operands = [
-        np.ascontiguousarray(block[chosen]).reshape(rows.size, *shape)
-        for block, shape in zip(blocks, shapes, strict=True)
-    ]
-    if exact:
-        lanes = [_leaves(for_lane(*(x[row, ...] for x in operands))) for row in range(rows.size)]
-        columns = zip(zip(*lanes, strict=True), expected, strict=True)
-        found = [np.stack(column) if varies else column[0] for column, (_, varies) in columns]
-    else:
-        found = list(_leaves(for_block(*operands)))
-    for position, (block, (leaf, varies)) in enumerate(zip(found, expected, strict=True)):
-        if not varies and np.array_equal(block, leaf):
-            continue
-        if not varies or block.dtype != leaf.dtype or block.shape != (rows.size, *leaf.shape):
-            raise Untraceable("calls a library function whose results change type with the data")
-        if chosen is rows:
-            outs[position][rows] = block.reshape(rows.size, -1)
-        else:
-            outs[position] = block.reshape(rows.size, -1)
-    return outs
-
-
-def call_batched(
-    func: Any, operands: Sequence[Any], for_lane: Callable[..., Any], for_block: Callable[..., Any]
-) -> Any:
-    """The traced ``for_lane(*operands)``. `for_block` takes them with lanes along a new axis 0."""
-    trace, operands = current_trace(), [lift(operand) for operand in operands]
-    if not all(x.size for x in operands):
-        raise Untraceable(f"calls {name_of(func)} on an empty array")
-    for_lane, for_block = muting(for_lane), muting(for_block)
-    samples = [trace.peek(x.value).reshape(x.shape) for x in operands]
-    result = for_lane(*[sample.copy() for sample in samples])
-    leaves = list(_leaves(result))
-    if all(x.is_constant for x in operands):
-        return _like(result, (constant(leaf.copy()) for leaf in leaves))
-
-    trial = list(_leaves(for_block(*[np.stack([sample, sample]) for sample in samples])))
-    # A result without an axis for the lanes, like a spectrum's frequencies, is the same in all.
-    expected = [(leaf, block.ndim != leaf.ndim) for leaf, block in zip(leaves, trial, strict=True)]
-    for block, (leaf, varies) in zip(trial, expected, strict=True):
-        if not (_agree(block, leaf) if varies else np.array_equal(block, leaf)):
-            raise Untraceable(f"calls {name_of(func)} in a form that cannot be batched")
-
-    run = partial(_run_on_block, for_lane, for_block, [x.shape for x in operands], expected)
-    holds = combined(np.logical_and, trace.guards or [constant(np.array(True))])
-    arguments = [constant(np.array([run], _OBJECT)), holds, *(x.value for x in operands)]
-    call = emit(CALL, arguments, _OBJECT, 1, func)
-    reason = located(f"calls {name_of(func)} on blocks of lanes", current_places())
-    trace.batched_calls.setdefault(func, reason)
-    values = (
-        emit(PICK, [call], leaf.dtype, leaf.size, position) if varies else constant(leaf.copy())
-        for position, (leaf, varies) in enumerate(expected)
-    )
-    return _like(result, values)
-
+# The traced lane's call is also the first to see the settings, which may be bad in more ways.
+_CALL_ERRORS = (*DATA_ERRORS, TypeError, LookupError, RuntimeError, AttributeError)
 
 signature_of = cached(SMALL_ENTRIES)(inspect.signature)
 
 
-def bind(func: Any, data: Sequence[str], args: Any, kwargs: Any) -> tuple[list[Any], Any, Any]:
-    """Split a call into the arguments named in `data`, and the others, which must be constant.
+class Operand(NamedTuple):
+    """An argument that differs by lane. With a `count`, only so many elements are its own."""
 
-    Also returns a function that makes the call with other data, and with any changed settings.
+    value: Value
+    shape: Shape
+    count: Value | None = None
+
+    def sample(self) -> Array:
+        """A copy of the traced lane's."""
+        trace = current_trace()
+        whole = trace.actual(self.value).reshape(self.shape)
+        return (whole if self.count is None else whole[: trace.actual(self.count)[0]]).copy()
+
+
+def operand_of(x: Any) -> Operand:
+    if type(x) is Operand:
+        return x
+    if type(x) is Ragged:
+        return Operand(x.padded.value, x.padded.shape, x.count.value)
+    x = lift(x)
+    return Operand(x.value, x.shape)
+
+
+def selection(vector: Any, mask: Any) -> Operand:
+    """``vector[mask]`` as an operand. Unlike a ragged vector, it may be empty in some lanes."""
+    value = emit(COMPRESS, [vector.value, mask.value], vector.dtype, vector.size)
+    return Operand(value, vector.shape, lift(mask.sum()).value)
+
+
+def _further_fields(result: tuple[Any, ...]) -> list[str]:
+    """SciPy's results have attributes that are not among their items."""
+    items = getattr(result, "_fields", ())
+    names = getattr(result, "__dict__", ())
+    return [name for name in names if name not in items and not name.startswith("_")]
+
+
+def _parts(result: tuple[Any, ...]) -> list[Any]:
+    return [*result, *(getattr(result, name) for name in _further_fields(result))]
+
+
+def _leaves(result: Any) -> list[Array]:
+    if isinstance(result, tuple):
+        return [leaf for part in _parts(result) for leaf in _leaves(part)]
+    if type(result) in (np.ndarray, bool, int, float) or isinstance(result, np.number | np.bool):
+        return [np.asarray(result)]
+    raise Untraceable(f"makes a {type(result).__name__}")
+
+
+def _like(result: Any, leaves: Iterator[Any]) -> Any:
+    """The traced counterpart of a real result, given a traced array for each of its leaves."""
+    if isinstance(result, tuple):
+        parts = [_like(part, leaves) for part in _parts(result)]
+        items, further = parts[: len(result)], parts[len(result) :]
+        if not hasattr(result, "_fields"):
+            return tuple(items)
+        named = dict(zip(_further_fields(result), further, strict=True))
+        return Record.named(result._fields, items, **named)
+    if type(result) is np.ndarray:
+        return next(leaves)
+    scalar = TracedScalar(next(leaves).value)
+    return scalar if isinstance(result, np.generic) else as_python(scalar)
+
+
+def call_now(func: Any, call: Callable[..., Any], *arrays: Array) -> Any:
+    """Really call `func`, by way of `call`. If it raises, so does the traced lane in Python."""
+    try:
+        return muting(call)(*arrays)
+    except _CALL_ERRORS as error:
+        raise NeedsPython(f"raises {type(error).__name__} in {name_of(func)}: {error}") from None
+
+
+def call_batched(
+    func: Any,
+    operands: Sequence[Any],
+    for_lane: Callable[..., Any],
+    for_block: Callable[..., Any],
+    *,
+    groups: Callable[..., Array] | None = None,
+    same_bits: bool = False,
+    shared: Collection[int] = (),
+    follows: int | None = None,
+) -> Any:
+    """The traced ``for_lane(*operands)``. `for_block` takes them with lanes along a new axis 0.
+
+    The caller answers for the two being the same, and has a case in the tests of batched forms.
+    Ragged operands are batched by length.
+
+    groups
+        Given the blocks, an integer for each lane. Only lanes with the same one share a block, and
+        none whose integer is `ALONE`.
+    same_bits
+        Whether the two forms agree in every bit, and not only to rounding.
+    shared
+        The positions of the results that `for_block` gives once for all lanes.
+    follows
+        The position of the operand whose length the results have, if it is ragged.
     """
-    signature = signature_of(func)
-    given = signature.bind(*args, **kwargs).arguments
-    names = [name for name in data if given.get(name) is not None]
-    settings = {name: _setting(name, item) for name, item in given.items() if name not in names}
-    variadic = signature.parameters[data[0]].kind is inspect.Parameter.VAR_POSITIONAL
+    trace, given = current_trace(), [operand_of(x) for x in operands]
+    ragged = [position for position, x in enumerate(given) if x.count is not None]
+    values = [*(x.value for x in given), *(x.count for x in given if x.count is not None)]
+    samples = [x.sample() for x in given]
+    result = call_now(func, for_lane, *samples)
+    leaves = _leaves(result)
+    if all(value.constant is not None for value in values):
+        trace.reusable = False  # No step would repeat the call's warnings.
+        return _like(result, map(lift, leaves))
+    if not all(value.length for value in values):
+        raise Untraceable(f"calls {name_of(func)} on an empty array")
 
-    def call(*arrays: Array, **changes: Any) -> Any:
-        supplied = {data[0]: arrays} if variadic else dict(zip(names, arrays, strict=True))
-        bound = inspect.BoundArguments(signature, settings | supplied | changes)
-        return func(*bound.args, **bound.kwargs)
+    def describe(position: int, leaf: Array) -> Result:
+        if follows is not None and follows in ragged:
+            if leaf.shape != samples[follows].shape:
+                raise Untraceable(f"calls {name_of(func)} for a result of another length")
+            return Result(given[follows].shape, leaf.dtype, follows=follows)
+        fixed = position in shared and not ragged
+        return Result(leaf.shape, leaf.dtype, leaf.copy() if fixed else None)
 
-    operands = given[data[0]] if variadic else [given[name] for name in names]
-    defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
-    return [lift(operand) for operand in operands], defaults | settings, call
+    def block_leaves(*blocks: Array) -> list[Array]:
+        return [
+            np.broadcast_to(leaf, (len(blocks[0]), *leaf.shape)) if position in shared else leaf
+            for position, leaf in enumerate(_leaves(for_block(*blocks)))
+        ]
+
+    results = [describe(position, leaf) for position, leaf in enumerate(leaves)]
+    run = BlockCall(
+        name_of(func),
+        muting(lambda *lanes: _leaves(for_lane(*lanes))),
+        muting(block_leaves),
+        [x.shape for x in given],
+        ragged,
+        results,
+        groups,
+        same_bits,
+    )
+    holds = combined(np.logical_and, trace.guards or [constant(np.array(True))])
+    call = emit(CALL, [constant(np.array([run], _OBJECT)), holds, *values], _OBJECT, 1, func)
+    reason = located(f"calls {name_of(func)} on blocks of lanes", current_places())
+    trace.batched_calls.setdefault(func, reason)
+    # A test for NaN, unlike a comparison, does not make the engines ask for an exact call.
+    status = emit(PICK, [call], FLOAT, 1, len(results))
+    trace.guards.append(elementwise(np.isfinite, status, dtype=BOOL))
+
+    arrays = [_picked(call, position, each, given) for position, each in enumerate(results)]
+    for array, leaf in zip(arrays, leaves, strict=True):
+        for x, sample in zip(operands, samples, strict=True):
+            if np.may_share_memory(leaf, sample):
+                possibly_shared(x, array)
+    return _like(result, iter(arrays))
 
 
-def _setting(name: str, item: Any) -> Any:
-    item = {key: reveal(each) for key, each in item.items()} if type(item) is dict else reveal(item)
-    writes = name in ("out", "output") or name.startswith("overwrite")
-    if (writes and item is not None and item is not False) or (name == "copy" and not item):
-        raise Untraceable(f"passes {name}= to a library function")
-    return item.copy() if type(item) is np.ndarray else item  # Some insist on a writeable array.
-
-
-def along_axis(func: Any, data: Sequence[str], /, *args: Any, **kwargs: Any) -> Any:
-    """The rule for a function with an ``axis`` or ``axes`` along which it treats its `data`."""
-    operands, settings, call = bind(func, data, args, kwargs)
-    name, ndim = "axis" if "axis" in settings else "axes", operands[0].ndim
-    if name not in settings or not ndim or any(x.ndim != ndim for x in operands):
-        return NotImplemented
-    axis = settings[name]
-    if axis is None:
-        if name == "axis" and ndim > 1:
-            return NotImplemented
-        axis = -1 if name == "axis" else tuple(range(ndim))
-    if np.ndim(axis):
-        axis = tuple(each + (each >= 0) for each in axis)
-    else:
-        axis += axis >= 0
-    return call_batched(func, operands, call, partial(call, **{name: axis}))
-
-
-def over_stack(func: Any, data: Sequence[str], /, *args: Any, **kwargs: Any) -> Any:
-    """The rule for a function that takes any leading dimensions of its `data` as a stack."""
-    operands, _, call = bind(func, data, args, kwargs)
-    return call_batched(func, operands, call, call)
+def _picked(call: Value, position: int, result: Result, operands: Sequence[Operand]) -> Any:
+    if result.constant is not None:
+        return lift(result.constant)
+    value = emit(PICK, [call], result.dtype, result.size, position)
+    count = None if result.follows is None else operands[result.follows].count
+    return array_of(value, result.shape) if count is None else Ragged(value, TracedScalar(count))

@@ -2,9 +2,17 @@
 
 from tensorkit.lanes.rules.scipy import (  # noqa: F401
     activations,
-    batched_library,
     distances,
     filters,
     summaries,
     trends,
+)
+
+# isort: split
+# Rules for ragged vectors are tried in the order of their declaration, so batched ones come last.
+from tensorkit.lanes.rules.scipy import (  # noqa: F401
+    batched_signals,
+    batched_statistics,
+    curves,
+    objects,
 )

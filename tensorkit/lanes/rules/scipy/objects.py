@@ -1,0 +1,132 @@
+"""Methods of SciPy's objects that treat each point apart: distributions, interpolants and trees."""
+
+import sys
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tensorkit._core.arrays import Array
+from tensorkit.lanes.rules.batched_calls import call_batched, call_now
+from tensorkit.lanes.rules.forms import kept, number, vector
+from tensorkit.lanes.rules.operands import common_shape
+from tensorkit.lanes.tracer.foreign import Foreign
+from tensorkit.lanes.tracer.library import varies
+from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace
+from tensorkit.lanes.tracer.values import TracedArray, lift
+
+# Their methods are formulas in ufuncs. Some others integrate, or choose a method for all points.
+DISTRIBUTIONS = (
+    "bernoulli beta binom cauchy chi chi2 expon f fisk gamma genextreme genpareto geom gumbel_l "
+    "gumbel_r halfnorm invgamma laplace logistic lognorm maxwell nbinom norm pareto poisson "
+    "rayleigh t triang uniform weibull_min"
+).split()
+DISTRIBUTION_METHODS = "cdf interval isf logcdf logpdf logpmf logsf pdf pmf ppf sf".split()
+
+
+def _from_scipy(instance: Any) -> Any:
+    """The object behind a stand-in, unless its class is one that the user has derived."""
+    real = Foreign.real(instance)
+    if not type(real).__module__.startswith("scipy."):
+        raise Untraceable(f"calls a method of {type(real).__name__}")
+    current_trace().reusable = False  # The step keeps the object, and reads it past the gate.
+    return real
+
+
+def _listed(distribution: Any) -> Any:
+    name = type(distribution).__name__.removesuffix("_gen")
+    known = getattr(sys.modules["scipy.stats"], name) if name in DISTRIBUTIONS else None
+    if type(distribution) is not type(known):
+        raise Untraceable(f"uses the distribution {name}, which is not batched")
+    return distribution
+
+
+def _distribution_method(name: str, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method that broadcasts its arguments, such as ``cdf``."""
+    real = _from_scipy(instance)
+    if hasattr(real, "dist"):  # It is frozen, and its parameters are broadcast too.
+        if len(args) != 1 or kwargs:
+            return NotImplemented
+        real, args, kwargs = real.dist, (*args, *real.args), real.kwds
+    method, everything = getattr(_listed(real), name), [*args, *kwargs.values()]
+    positional, keywords = len(args), list(kwargs)
+    varying = [i for i, x in enumerate(everything) if varies(x)] or [0]
+    fixed = [None if i in varying else kept(x) for i, x in enumerate(everything)]
+    if not everything or any(lift(x).dtype.kind == "c" for x in everything):
+        return NotImplemented
+    shape = common_shape(*map(lift, everything))
+
+    def call(*arrays: Array) -> Any:
+        supplied = dict(zip(varying, arrays, strict=True))
+        merged = [supplied.get(i, x) for i, x in enumerate(fixed)]
+        return method(*merged[:positional], **dict(zip(keywords, merged[positional:], strict=True)))
+
+    operands = [lift(everything[i]) for i in varying]
+    operands = [np.broadcast_to(x.copy(), shape) if shape else x for x in operands]
+    # NumPy has shortcuts for a single exponent, which round in their own way.
+    same_bits = varying == [0] or not real.numargs
+    return call_batched(getattr(type(real), name), operands, call, call, same_bits=same_bits)
+
+
+for _name in DISTRIBUTION_METHODS:
+    rule(
+        *(f"scipy.stats:{kind}.{_name}" for kind in ("rv_continuous", "rv_discrete")),
+        *(
+            f"scipy.stats._distn_infrastructure:{kind}.{_name}"
+            for kind in ("rv_continuous_frozen", "rv_discrete_frozen")
+        ),
+    )(partial(_distribution_method, _name))
+
+
+@rule("scipy.stats:rv_continuous.__call__")
+def _freeze(distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A distribution with its parameters, which each method takes after its own argument."""
+    if any(np.ndim(x) or type(x) is TracedArray for x in (*args, *kwargs.values())):
+        return NotImplemented  # An array could change before a method is called.
+
+    def method(name: str, x: Any, /) -> Any:
+        return getattr(distribution, name)(x, *args, **kwargs)
+
+    return SimpleNamespace(**{name: partial(method, name) for name in DISTRIBUTION_METHODS})
+
+
+@rule(
+    *(f"scipy.interpolate:{kind}.__call__" for kind in ("interp1d", "PPoly", "BSpline")),
+    ragged=True,
+)
+def _call_interpolant(instance: Any, x: Any) -> Any:
+    real = _from_scipy(instance)
+    if real.axis != 0:
+        return NotImplemented
+    return call_batched(type(real), [x], real, real, same_bits=True, follows=0)
+
+
+@rule("scipy.spatial:KDTree.query", "scipy.spatial:cKDTree.query")
+def _query(instance: Any, x: Any, k: Any = 1, **kwargs: Any) -> Any:
+    real, k, settings = _from_scipy(instance), kept(k), {n: kept(s) for n, s in kwargs.items()}
+    if not (np.ndim(x) and vector(k) and all(map(number, settings.values()))):
+        return NotImplemented
+    call = partial(real.query, k=k, **settings)
+    return call_batched(type(real).query, [x], call, call, same_bits=True)
+
+
+def _normal_density(name: str, instance: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """SciPy guesses which axis holds the coordinates, and drops all axes of length 1."""
+    real, x = _from_scipy(instance), lift(x)
+    args, kwargs = kept(args), {key: kept(item) for key, item in kwargs.items()}
+    method = getattr(type(real), name)
+    frozen = call_now(method, partial(real, *args, **kwargs)) if callable(real) else real
+    if x.shape[-1:] != (frozen.dim,) or 1 in x.shape or frozen.allow_singular:
+        return NotImplemented
+
+    def call(points: Array) -> Any:
+        return method(real, points, *args, **kwargs)
+
+    return call_batched(method, [x], call, call)
+
+
+for _name in ("pdf", "logpdf"):
+    for _kind in ("multivariate_normal_gen", "multivariate_normal_frozen"):
+        rule(f"scipy.stats._multivariate:{_kind}.{_name}")(partial(_normal_density, _name))

@@ -1,0 +1,102 @@
+"""Model-written cases for the rules that batch a call without a listed form.
+
+Each is a function of a lane of 36 numbers, and the sets of data that it is for, if not all.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy import interpolate, signal, spatial, stats
+from scipy.spatial import distance
+
+from tensorkit.lanes.rules.numpy.elementwise import BINARY_UFUNCS
+from tensorkit.lanes.rules.scipy.curves import CURVES
+from tensorkit.lanes.rules.scipy.objects import DISTRIBUTION_METHODS, DISTRIBUTIONS
+
+_rng = np.random.default_rng(3)
+KNOTS = np.cumsum(_rng.uniform(0.5, 1, 12))
+REPEATED_KNOTS = np.array([0, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9, 10.0])
+POINTS = np.r_[KNOTS[:4], np.linspace(KNOTS[0], KNOTS[-1], 8)]
+BEYOND = np.linspace(-1, 12, 12)
+MATRIX = _rng.standard_normal((12, 12)) + 4 * np.eye(12)
+TREE = spatial.KDTree(_rng.standard_normal((50, 3)))
+CLOUD = stats.multivariate_normal([0.0, 1.0, 2.0])
+BELLS = stats.norm(np.arange(12.0), 2)
+SPLINE = interpolate.CubicSpline(KNOTS, MATRIX[:, :2])
+LINE = interpolate.interp1d(REPEATED_KNOTS, KNOTS, bounds_error=False)
+BASIS = interpolate.make_interp_spline(KNOTS, MATRIX[0])
+
+REAL = "mixed", "mixed float32", "tiny", "gaps", "extreme", "small integers", "uint8", "two lanes"
+FINITE = "finite", "finite float32", "tiny", "small integers", "uint8", "two lanes"
+
+CASES = {
+    "solve": (lambda v: np.linalg.solve(v[:9].reshape(3, 3), v[9:12]),),
+    "solve for columns": (lambda v: np.linalg.solve(v[:9].reshape(3, 3), v[12:24].reshape(3, 4)),),
+    "solve by a fixed matrix": (lambda v: np.linalg.solve(MATRIX, v[:12]),),
+    "packbits": (lambda v: np.packbits(v.reshape(3, 12) > 1, 1, bitorder="little"), *REAL),
+    "unpackbits": (lambda v: np.unpackbits(v[:3], count=12), "uint8"),
+    "real and imag": (lambda v: ((v * 1j).imag, np.real(v[0] * (1 + 1j))),),
+    "einsum": (lambda v: np.einsum("ii,j->j", v[:9].reshape(3, 3), v[12:24]),),
+    "medfilt": (lambda v: signal.medfilt(v, 25), *FINITE),
+    "cdist": (lambda v: distance.cdist(v[:12].reshape(4, 3), TREE.data[:12], "cosine"), *REAL),
+    "frozen with arrays": (lambda v: BELLS.cdf(v[0]), *REAL),
+    "query": (lambda v: TREE.query(v[:3]), *REAL),
+    "query for several": (lambda v: TREE.query(v[:12].reshape(4, 3), k=[1, 3], p=1), *REAL),
+    "normal density": (lambda v: (CLOUD.pdf(v[:3]), CLOUD.logpdf(v.reshape(12, 3))), *REAL),
+    "density by name": (lambda v: stats.multivariate_normal.pdf(v[:2], [0, 1], 2), *REAL),
+    "interpolants": (lambda v: (SPLINE(v[:12]), SPLINE(v[0]), LINE(v), BASIS(v[:12])), *REAL),
+    "interpolant of valid points": (lambda v: LINE(v[v == v]), "mixed"),
+    "repeated knot": (lambda v: interpolate.interp1d(REPEATED_KNOTS, v[:12])(np.arange(10.0)), *FINITE),
+}  # fmt: skip
+
+
+def _methods_of(ufunc, v):
+    grid = v[:12].reshape(3, 4)
+    return (
+        ufunc.reduce(v[:12]),
+        ufunc.reduce(grid, axis=0),
+        ufunc.accumulate(grid, axis=-1),
+        ufunc.reduceat(v[:12], [0, 4, 10]),
+    )
+
+
+for _ufunc in {*BINARY_UFUNCS} - {np.power, np.arctan2}:
+    if _ufunc.nout == 1:
+        CASES[_ufunc.__name__] = partial(_methods_of, _ufunc), "mixed", "uint8", "bool"
+
+
+def _all_methods(distribution, names, shapes, v):
+    x = v[:12] / 3
+    return (
+        *(getattr(distribution, name)(x, *shapes) for name in names if name != "interval"),
+        distribution.interval(0.9, *shapes, loc=v[0]),
+        distribution.cdf(x, *(shape * (1 + v[1]) for shape in shapes)),
+    )
+
+
+for _name in DISTRIBUTIONS:
+    _distribution = getattr(stats, _name)
+    _shapes = (3, 0.4)[-_distribution.numargs :] if _distribution.numargs else ()
+    _names = [name for name in DISTRIBUTION_METHODS if hasattr(_distribution, name)]
+    CASES[_name] = partial(_all_methods, _distribution, _names, _shapes), "mixed"
+
+
+def _curve(kind, settings, points, v):
+    curve = kind(KNOTS, v[:12], **settings)
+    return curve(points), curve(KNOTS[3])
+
+
+CURVE_VALUES = {
+    "extrapolate": [False],
+    "bounds_error": [False],
+    "assume_sorted": [True],
+    "fill_value": ["extrapolate", 2.0, (0, 9.0)],
+}
+
+for _name, _settings in CURVES.items():
+    _kind = getattr(interpolate, _name)
+    CASES[_name] = partial(_curve, _kind, {}, POINTS), *FINITE
+    for _setting, _allowed in _settings.items():
+        for _value in CURVE_VALUES.get(_setting) or _allowed.choices:
+            _given = {_setting: _value} | ({"bounds_error": False} if _name == "interp1d" else {})
+            CASES[f"{_name} {_setting}={_value}"] = partial(_curve, _kind, _given, BEYOND), "finite"
