@@ -66,6 +66,12 @@ def test_a_tie_in_one_lane_does_not_change_the_method_for_the_others():
     same(lambda v: stats.mannwhitneyu(v[:6], control[0]).pvalue, x)
 
 
+def test_a_tie_among_few_differences_gets_its_own_permutation_test():
+    x = normal(70, 4)
+    x[50, 1] = x[50, 0]
+    same(lambda v: stats.wilcoxon(v).pvalue, x)
+
+
 def test_an_array_that_is_given_twice_is_one_array():
     same(lambda v: signal.csd(v, v, nperseg=4)[1].itemsize, normal(70, 12))
 

@@ -122,11 +122,14 @@ class Case(NamedTuple):
         for mask in {"footprint", "structure", "weights"} & settings.keys():
             if rank == 2 and not name.endswith("1d"):
                 settings[mask] = [settings[mask], settings[mask][::-1]]
+        step = LENGTH
+        if name == "wilcoxon":  # For shorter samples with ties, SciPy takes seconds.
+            step, size, shape = 18, 18, (18,)
         names = form.data.split()
         by_name = next(iter(parameters_of(self.spelling))) != names[0]
 
         def call(v):
-            data = [v[i * LENGTH : i * LENGTH + size].reshape(shape) for i in range(count)]
+            data = [v[i * step : i * step + size].reshape(shape) for i in range(count)]
             if ragged:
                 data = [x[data[0] == data[0]] for x in data]
             if name == "cholesky":

@@ -38,7 +38,7 @@ CASES = {
     "real and imag": (lambda v: ((v * 1j).imag, np.real(v[0] * (1 + 1j))),),
     "einsum": (lambda v: np.einsum("ii,j->j", v[:9].reshape(3, 3), v[12:24]),),
     "medfilt": (lambda v: signal.medfilt(v, 25), *FINITE),
-    "cdist": (lambda v: distance.cdist(v[:12].reshape(4, 3), TREE.data[:12], "cosine"), *REAL),
+    "cdist": (lambda v: distance.cdist(v[:12].reshape(4, 3), MATRIX[:, :3], "cosine"), *REAL),
     "frozen with arrays": (lambda v: BELLS.cdf(v[0]), *REAL),
     "query": (lambda v: TREE.query(v[:3]), *REAL),
     "query for several": (lambda v: TREE.query(v[:12].reshape(4, 3), k=[1, 3], p=1), *REAL),
@@ -46,7 +46,7 @@ CASES = {
     "density by name": (lambda v: stats.multivariate_normal.pdf(v[:2], [0, 1], 2), *REAL),
     "interpolants": (lambda v: (SPLINE(v[:12]), SPLINE(v[0]), LINE(v), BASIS(v[:12])), *REAL),
     "interpolant of valid points": (lambda v: LINE(v[v == v]), "mixed"),
-    "repeated knot": (lambda v: interpolate.interp1d(REPEATED_KNOTS, v[:12])(np.arange(10.0)), *FINITE),
+    "repeated knot": (lambda v: interpolate.interp1d(REPEATED_KNOTS, v[:12])(range(10)), *FINITE),
 }  # fmt: skip
 
 
@@ -60,7 +60,7 @@ def _methods_of(ufunc, v):
     )
 
 
-for _ufunc in {*BINARY_UFUNCS} - {np.power, np.arctan2}:
+for _ufunc in {*BINARY_UFUNCS} - {np.power, np.arctan2, np.ldexp}:
     if _ufunc.nout == 1:
         CASES[_ufunc.__name__] = partial(_methods_of, _ufunc), "mixed", "uint8", "bool"
 

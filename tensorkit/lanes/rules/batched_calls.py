@@ -17,6 +17,7 @@ from tensorkit.lanes.graph.primitives import CALL, COMPRESS, PICK
 from tensorkit.lanes.rules.block_calls import DATA_ERRORS, BlockCall, Result
 from tensorkit.lanes.rules.operands import possibly_shared
 from tensorkit.lanes.rules.python.numbers import as_python
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.guards import combined
 from tensorkit.lanes.tracer.library import muting
 from tensorkit.lanes.tracer.location import current_places, located
@@ -42,17 +43,17 @@ signature_of = cached(SMALL_ENTRIES)(inspect.signature)
 
 
 class Operand(NamedTuple):
-    """An argument that differs by lane. With a `count`, only so many elements are its own."""
+    """An argument that differs by lane. With a `length`, only so many elements are its own."""
 
     value: Value
     shape: Shape
-    count: Value | None = None
+    length: Value | None = None
 
     def sample(self) -> Array:
         """A copy of the traced lane's."""
         trace = current_trace()
         whole = trace.actual(self.value).reshape(self.shape)
-        return (whole if self.count is None else whole[: trace.actual(self.count)[0]]).copy()
+        return (whole if self.length is None else whole[: trace.actual(self.length)[0]]).copy()
 
 
 def operand_of(x: Any) -> Operand:
@@ -109,6 +110,7 @@ def call_now(func: Any, call: Callable[..., Any], *arrays: Array) -> Any:
     try:
         return muting(call)(*arrays)
     except _CALL_ERRORS as error:
+        raise_if_from_signal(error)
         raise NeedsPython(f"raises {type(error).__name__} in {name_of(func)}: {error}") from None
 
 
@@ -139,8 +141,8 @@ def call_batched(
         The position of the operand whose length the results have, if it is ragged.
     """
     trace, given = current_trace(), [operand_of(x) for x in operands]
-    ragged = [position for position, x in enumerate(given) if x.count is not None]
-    values = [*(x.value for x in given), *(x.count for x in given if x.count is not None)]
+    ragged = [position for position, x in enumerate(given) if x.length is not None]
+    values = [*(x.value for x in given), *(x.length for x in given if x.length is not None)]
     samples = [x.sample() for x in given]
     result = call_now(func, for_lane, *samples)
     leaves = _leaves(result)
@@ -195,5 +197,5 @@ def _picked(call: Value, position: int, result: Result, operands: Sequence[Opera
     if result.constant is not None:
         return lift(result.constant)
     value = emit(PICK, [call], result.dtype, result.size, position)
-    count = None if result.follows is None else operands[result.follows].count
+    count = None if result.follows is None else operands[result.follows].length
     return array_of(value, result.shape) if count is None else Ragged(value, TracedScalar(count))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.trace import Untraceable
 
 Shape = tuple[int, ...]
@@ -119,7 +120,8 @@ class BlockCall:
                     found = [leaf[None] for leaf in self._one_lane(operands, start)]
                 else:
                     found = self.for_block(*(x[start:stop] for x in operands))
-            except DATA_ERRORS:
+            except DATA_ERRORS as error:
+                raise_if_from_signal(error)
                 if stop - start == 1:
                     return
                 pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
@@ -139,12 +141,14 @@ class BlockCall:
             return
         try:
             lanes = [self._one_lane(operands, row) for row in rows]
-        except DATA_ERRORS:
+        except DATA_ERRORS as error:
+            raise_if_from_signal(error)
             return
         refusal = Untraceable(f"calls {self.name} in a form that cannot be batched")
         try:
             found = self.for_block(*(x[rows] for x in operands))
         except DATA_ERRORS as error:
+            raise_if_from_signal(error)
             raise refusal from error
         if any(len(leaves) != len(found) for leaves in lanes):
             raise refusal

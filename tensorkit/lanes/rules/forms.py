@@ -18,6 +18,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched, selection, signature_of
 from tensorkit.lanes.rules.block_calls import ALONE
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.reads import MOST_BYTES
@@ -180,6 +181,7 @@ def bind(
     try:
         given = dict(signature.bind(*args, **kwargs).arguments)
     except TypeError as error:
+        raise_if_from_signal(error)
         raise Untraceable(f"calls {name_of(func)} with other arguments: {error}") from None
     names, arrays = [], []
     for name in data.split():
