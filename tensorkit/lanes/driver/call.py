@@ -14,7 +14,7 @@ from tensorkit.lanes.driver.results import Spec
 from tensorkit.lanes.engines.layout import as_lanes, gathered
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.primitives import CALL, UFUNC
-from tensorkit.lanes.tracer.failures import raise_if_from_signal
+from tensorkit.lanes.tracer.failures import log_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, record, split_results
 from tensorkit.lanes.tracer.table import name_of
@@ -170,4 +170,6 @@ class LaneCall:
             arrays = map(np.asanyarray, split_results(returned, results)[0])
             found = [(a.shape, a.dtype.newbyteorder("=")) for a in arrays]
             if found != recording.results:
-                raise Untraceable(f"returns {found}, where its trace gives {recording.results}")
+                mismatch = f"returns {found}, where its trace gives {recording.results}"
+                log_bug(f"the function {mismatch}")  # Long lanes have no rehearsal to catch it.
+                raise Untraceable(mismatch)

@@ -34,14 +34,17 @@ def warn(message: str) -> None:
 
 
 def warning_filters() -> list[Any]:
+    """Those in force. Since Python 3.14 a context may have its own, with no public way to them."""
+    if sys.version_info >= (3, 14):
+        return list(warnings._get_filters())  # type: ignore[attr-defined]
     return list(warnings.filters)
 
 
 def warnings_may_raise() -> bool:
-    for action, message, category, module, line in warnings.filters:
+    for action, message, category, module, line in warning_filters():
         if issubclass(RuntimeWarning, category):
             if action == "error" or not (message or module or line):
-                return action == "error"
+                return bool(action == "error")
     return False
 
 

@@ -1,6 +1,7 @@
 """Refuse, before it runs, code that could tell a stand-in from the real thing or act outside."""
 
 import dis
+import sys
 from itertools import pairwise
 from types import CodeType, NoneType
 from typing import NamedTuple
@@ -18,10 +19,40 @@ _REFUSED = {
     "LOAD_SUPER_ATTR": "uses super()",
 }
 
+# On a Python newer than this, an instruction that is not listed here could do anything.
+_NEWEST_TESTED = (3, 15)
+_KNOWN = frozenset(
+    "BINARY_OP BINARY_SLICE BUILD_LIST BUILD_MAP BUILD_SET BUILD_SLICE BUILD_STRING BUILD_TUPLE "
+    "CALL CALL_FUNCTION_EX CALL_INTRINSIC_1 CALL_KW CHECK_EXC_MATCH CLEANUP_THROW COMPARE_OP "
+    "CONTAINS_OP CONVERT_VALUE COPY COPY_FREE_VARS DELETE_DEREF DELETE_FAST DELETE_SUBSCR "
+    "DICT_MERGE DICT_UPDATE END_FOR END_SEND EXTENDED_ARG FORMAT_SIMPLE FORMAT_WITH_SPEC FOR_ITER "
+    "GET_ITER IMPORT_FROM IMPORT_NAME IS_OP JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT JUMP_FORWARD "
+    "LIST_APPEND LIST_EXTEND LOAD_ATTR LOAD_COMMON_CONSTANT LOAD_CONST LOAD_DEREF LOAD_FAST "
+    "LOAD_FAST_AND_CLEAR LOAD_FAST_BORROW LOAD_FAST_BORROW_LOAD_FAST_BORROW LOAD_FAST_CHECK "
+    "LOAD_FAST_LOAD_FAST LOAD_GLOBAL LOAD_SMALL_INT LOAD_SPECIAL MAKE_CELL MAKE_FUNCTION MAP_ADD "
+    "NOP NOT_TAKEN POP_EXCEPT POP_ITER POP_JUMP_IF_FALSE POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE "
+    "POP_JUMP_IF_TRUE POP_TOP PUSH_EXC_INFO PUSH_NULL RAISE_VARARGS RERAISE RESUME "
+    "RETURN_GENERATOR RETURN_VALUE SEND SET_ADD SET_FUNCTION_ATTRIBUTE SET_UPDATE STORE_DEREF "
+    "STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST STORE_SLICE STORE_SUBSCR SWAP TO_BOOL "
+    "UNARY_INVERT UNARY_NEGATIVE UNARY_NOT UNPACK_EX UNPACK_SEQUENCE WITH_EXCEPT_START "
+    "YIELD_VALUE".split()
+)
+
+# Since Python 3.14, ``all(x for ...)`` and its like are inlined behind a test that the name is the
+# builtin. A stand-in fails that test, and is called in the ordinary way.
+_INLINED = frozenset({"tuple", "list", "set", repr(all), repr(any)})
+
 
 def is_refused_attribute(name: str) -> bool:
     # NumPy scalars pass the gate as they are, and these two of their methods write files.
     return name.startswith("__") or name in ("dump", "tofile")
+
+
+def _is_safe_to_identify(load: dis.Instruction) -> bool:
+    if load.opname == "LOAD_COMMON_CONSTANT" and load.argrepr in _INLINED:
+        return True
+    is_constant = load.opname in ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
+    return is_constant and type(load.argval) in (NoneType, bool)
 
 
 def _objection(
@@ -29,13 +60,14 @@ def _objection(
 ) -> str | None:
     name, argument = current.opname, current.argval
     if name == "IS_OP":
-        singleton = before.opname == "LOAD_CONST" and type(before.argval) in (NoneType, bool)
-        if not singleton or current.is_jump_target:
+        if not _is_safe_to_identify(before) or current.is_jump_target:
             return "compares identities; use == or isinstance instead"
     if name in ("STORE_DEREF", "DELETE_DEREF") and argument in outside:
         return f"assigns to the nonlocal {argument}; return the value instead"
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         return f"uses .{argument}" if is_refused_attribute(argument) else None
+    if sys.version_info[:2] > _NEWEST_TESTED and name not in _KNOWN and name not in _REFUSED:
+        return f"uses the instruction {name}, which this version of tensorkit does not know"
     return _REFUSED.get(name)
 
 

@@ -1,5 +1,7 @@
 """Read-only stand-ins for objects from outside the lane function."""
 
+import functools
+import sys
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from enum import Enum
 from types import EllipsisType, NoneType, SimpleNamespace
@@ -11,6 +13,8 @@ from tensorkit.lanes.tracer.table import apply, name_of, not_in_table
 from tensorkit.lanes.tracer.trace import Untraceable
 
 PLAIN_VALUES = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
+if sys.version_info >= (3, 14):  # `partial` knows its placeholder by identity.
+    PLAIN_VALUES |= {type(functools.Placeholder)}
 PLAIN_LOOKUPS: tuple[Any, ...] = (object.__getattribute__, SimpleNamespace.__getattribute__)
 _NUMPY_VALUES = (np.number, np.bool, np.dtype, np.finfo, np.iinfo)
 

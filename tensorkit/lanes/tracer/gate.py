@@ -300,6 +300,8 @@ def _bind(owner: Foreign, instance: _Instance | None, member: Any) -> Any:
         return admit(member.__func__)
     if kind is classmethod:
         return partial(admit(member.__func__), owner)
+    if kind is partial and sys.version_info < (3, 14):  # Since then it binds like a function.
+        return admit(member)
     if instance is not None and kind is property:
         return admit(member.fget)(instance)
     if instance is not None and callable(member) and hasattr(kind, "__get__"):

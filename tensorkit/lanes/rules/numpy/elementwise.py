@@ -101,10 +101,14 @@ for _operator, _ufunc in OPERATORS.items():
 @rule(operator.pow, first=True)
 def _array_power(base: Any, exponent: Any) -> Any:
     """The operator has shortcuts that the ufunc lacks, and they differ at -0.0 and -inf."""
-    if type(base) is not TracedArray or type(exponent) not in (int, float):
+    if type(base) is not TracedArray:
         return NotImplemented
-    if base.dtype.kind == "b":
-        raise Untraceable("raises booleans to a power")
+    if base.dtype == BOOL and type(exponent) is TracedScalar and exponent.real_type is int:
+        exponent = exponent.pinned()  # The square of a mask has a dtype of its own.
+    if type(exponent) not in (int, float):
+        return NotImplemented
+    if base.dtype == BOOL:
+        return np.power(base.astype((np.empty(0, BOOL) ** exponent).dtype), exponent)
     shortcut = {0.5: np.sqrt, -1: np.reciprocal}.get(exponent)
     return shortcut(base) if shortcut and base.dtype.kind in "fc" else NotImplemented
 
@@ -203,6 +207,10 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bound
         return NotImplemented
     clipped = lift(a)
     dtype = common_dtype(clipped, *(as_operand(x) for x in (low, high) if x is not None))
+    if dtype.kind in "iu":  # Whether NumPy accepts a bound beyond the dtype depends on its version.
+        limits = np.iinfo(dtype)
+        if any(type(x) is int and not limits.min <= x <= limits.max for x in (low, high)):
+            return NotImplemented
     clipped = array_of(cast(clipped.value, dtype), clipped.shape)
     # Where the value equals a bound, as -0.0 does 0.0, either may come back.
     clipped = clipped if low is None else np.maximum(clipped, low)

@@ -2,7 +2,6 @@
 
 import inspect
 import operator
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,13 +12,13 @@ import numpy as np
 
 from tensorkit.lanes.graph.float_errors import BITS
 from tensorkit.lanes.rules.numpy.indexing import gather
-from tensorkit.lanes.rules.python.numbers import compensated_sum, to_bool
+from tensorkit.lanes.rules.python.numbers import python_sum, to_bool
 from tensorkit.lanes.tracer.bytecode import is_refused_attribute
 from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS, Foreign, is_immutable
 from tensorkit.lanes.tracer.library import real_type
 from tensorkit.lanes.tracer.table import apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
-from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number, lift
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number
 
 
 def _is_vector(x: Any) -> bool:
@@ -119,11 +118,7 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     items = list(items)
     if not any(isinstance(item, Traced) for item in (start, *items)):
         return sum(items, start)
-    if sys.version_info >= (3, 12) and [*map(real_type, (start, *items))].count(float) > 2:
-        if not (is_python_number(start) and all(real_type(item) is float for item in items)):
-            raise Untraceable("sums Python floats among other numbers; use np.sum")
-        return compensated_sum(lift([start, *items]))
-    return reduce(operator.add, items, start)
+    return python_sum(start, items)
 
 
 def _extreme(builtin: Callable[..., Any], *args: Any, key: Any = None, **kwargs: Any) -> Any:

@@ -2,7 +2,9 @@
 
 import math
 import operator
+import sys
 from functools import partial, reduce
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from tensorkit._kernels.lanes import libm
 from tensorkit.lanes.rules.numpy.elementwise import OPERATORS
 from tensorkit.lanes.tracer.guards import require
+from tensorkit.lanes.tracer.library import real_type, reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
@@ -110,7 +113,9 @@ def item(x: Any) -> Any:
 def _tolist(x: Any) -> Any:
     if x.is_constant:
         return x.value.constant.reshape(x.shape).tolist()
-    if x.ndim != 1 or x.dtype.kind == "c":
+    if x.dtype.kind == "c" or x.dtype.itemsize > 8:
+        raise Untraceable(f"makes a list of {x.dtype} numbers")
+    if x.ndim != 1:
         return [_tolist(row) for row in x] if x.shape else item(x)
     if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
         require(abs(x.astype(FLOAT)) < _EXACT, "makes a Python int beyond 2**53")
@@ -176,6 +181,8 @@ for _name in "copysign degrees fabs fmod isfinite isinf isnan radians sqrt".spli
 
 
 def _to_whole(ufunc: np.ufunc, x: Any) -> Any:
+    if ufunc is np.trunc and not hasattr(real_type(x), "__trunc__"):
+        return NotImplemented
     return to_int(ufunc(_as_numpy(x, FLOAT)))
 
 
@@ -209,12 +216,34 @@ def _running_sum(x: Any) -> tuple[Any, Any]:
     return totals[-1], (before - (after - taken)) + (x[1:] - taken)
 
 
-def compensated_sum(x: Any) -> Any:
-    """The builtin `sum` of floats, since Python 3.12."""
+def python_sum(total: Any, items: list[Any]) -> Any:
+    """The builtin `sum`. Since Python 3.12 it makes up for rounding in one stretch of the items.
+
+    That starts when an int or the start itself has become a float, and ends at a NumPy number.
+    """
+    if sys.version_info < (3, 12):
+        return reduce(operator.add, items, total)
+    for number in (total, *items):
+        if type(number) is int:
+            _require_exact(number)
+    done = 0
+    while real_type(total) is int and done < len(items):
+        total, done = total + items[done], done + 1
+    stretch = list(takewhile(lambda x: real_type(x) in (float, int, bool), items[done:]))
+    if real_type(total) is float and len(stretch) > 1:
+        total, done = _compensated_sum(total, stretch), done + len(stretch)
+    return reduce(operator.add, items[done:], total)
+
+
+def _compensated_sum(start: Any, items: list[Any]) -> Any:
+    if not varies([start, *items]):
+        return sum(reveal(items), reveal(start))
     with quietly():
-        total, errors = _running_sum(x)
+        total, errors = _running_sum(lift([start, *map(to_float, items)]))
+        if sys.version_info < (3, 14):  # What the addition of an int loses stays lost.
+            errors = np.where([real_type(item) is float for item in items], errors, 0)
         error = np.cumsum(errors)[-1]
-        return as_python(np.where(np.isfinite(error), total + error, total))
+        return as_python(np.where(np.isfinite(error) & (error != 0), total + error, total))
 
 
 @rule(math.fsum, ragged=True)
@@ -249,5 +278,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 
 @rule(float.is_integer, method="is_integer")
 def _is_integer(x: Any) -> Any:
+    if not hasattr(real_type(x), "is_integer"):
+        return NotImplemented
     x = _as_numpy(x, FLOAT)
     return as_python(np.isfinite(x) & (np.floor(x) == x))
