@@ -14,7 +14,8 @@ else:
 
     def _load_api() -> dict[str, _typing.Any]:
         api = _importlib.import_module("tensorkit._api")
-        globals().update({name: getattr(api, name) for name in api.__all__}, __all__=api.__all__)
+        public = {name: x for name, x in vars(api).items() if not name.startswith("_")}
+        globals().update(public, __all__=sorted(public))
         return globals()
 
     def __getattr__(name: str) -> _typing.Any:

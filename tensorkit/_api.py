@@ -1,156 +1,25 @@
-"""The whole public interface. The subpackages are private."""
+"""The whole public interface: what these modules list in ``__all__``. All else is private."""
 
-import tensorkit.interop  # noqa: F401 (registers its handlers)
-from tensorkit._core.caches import empty_cache
-from tensorkit._core.config import show_config
-from tensorkit._core.options import options
-from tensorkit._core.threads import get_num_threads, set_num_threads
-from tensorkit.ops.apply import Plan, apply_along_axis, dim_apply2, dim_apply3, explain, map_lanes
-from tensorkit.ops.conv import conv2d, conv_transpose2d
-from tensorkit.ops.elementwise import add, divide, exp, log, multiply, relu, sigmoid, subtract, tanh
-from tensorkit.ops.indexing import add_along_axis, bincount, put_along_axis, take_along_axis
-from tensorkit.ops.linalg import gemm, matmul
-from tensorkit.ops.nans import nanmax, nanmean, nanmin, nanstd, nansum, nanvar
-from tensorkit.ops.ordering import (
-    argsort,
-    kthvalue,
-    median,
-    mode,
-    nanmedian,
-    nanquantile,
-    quantile,
-    rankdata,
-    sort,
-    topk,
-)
-from tensorkit.ops.patches import col2im, im2col, im2row
-from tensorkit.ops.pooling import avg_pool2d, max_pool2d
-from tensorkit.ops.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-    vecdot,
-    vector_norm,
-)
-from tensorkit.ops.scans import convolve, cross, cumprod, cumsum
-from tensorkit.ops.softmax import log_softmax, logsumexp, softmax
-from tensorkit.tensors import (
-    Tensor,
-    arange,
-    asarray,
-    empty,
-    empty_like,
-    eye,
-    from_dlpack,
-    full,
-    full_like,
-    linspace,
-    no_grad,
-    ones,
-    ones_like,
-    rand,
-    randn,
-    tensor,
-    transpose,
-    zeros,
-    zeros_like,
-)
+# ruff: noqa: F403
+import tensorkit.interop as _interop  # noqa: F401 (registers its handlers)
+from tensorkit._core.caches import empty_cache as empty_cache
+from tensorkit._core.config import show_config as show_config
+from tensorkit._core.options import options as options
+from tensorkit._core.threads import get_num_threads as get_num_threads
+from tensorkit._core.threads import set_num_threads as set_num_threads
+from tensorkit.ops import register_lane_forms as _register_lane_forms
+from tensorkit.ops.apply import *
+from tensorkit.ops.conv import *
+from tensorkit.ops.elementwise import *
+from tensorkit.ops.indexing import *
+from tensorkit.ops.linalg import *
+from tensorkit.ops.nans import *
+from tensorkit.ops.ordering import *
+from tensorkit.ops.patches import *
+from tensorkit.ops.pooling import *
+from tensorkit.ops.reductions import *
+from tensorkit.ops.scans import *
+from tensorkit.ops.softmax import *
+from tensorkit.tensors import *
 
-__all__ = [
-    "Plan",
-    "Tensor",
-    "add",
-    "add_along_axis",
-    "all",
-    "any",
-    "apply_along_axis",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asarray",
-    "avg_pool2d",
-    "bincount",
-    "col2im",
-    "conv2d",
-    "conv_transpose2d",
-    "convolve",
-    "cross",
-    "cumprod",
-    "cumsum",
-    "dim_apply2",
-    "dim_apply3",
-    "divide",
-    "empty",
-    "empty_cache",
-    "empty_like",
-    "exp",
-    "explain",
-    "eye",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "gemm",
-    "get_num_threads",
-    "im2col",
-    "im2row",
-    "kthvalue",
-    "linspace",
-    "log",
-    "log_softmax",
-    "logsumexp",
-    "map_lanes",
-    "matmul",
-    "max",
-    "max_pool2d",
-    "mean",
-    "median",
-    "min",
-    "mode",
-    "multiply",
-    "nanmax",
-    "nanmean",
-    "nanmedian",
-    "nanmin",
-    "nanquantile",
-    "nanstd",
-    "nansum",
-    "nanvar",
-    "no_grad",
-    "ones",
-    "ones_like",
-    "options",
-    "prod",
-    "put_along_axis",
-    "quantile",
-    "rand",
-    "randn",
-    "rankdata",
-    "relu",
-    "set_num_threads",
-    "show_config",
-    "sigmoid",
-    "softmax",
-    "sort",
-    "std",
-    "subtract",
-    "sum",
-    "take_along_axis",
-    "tanh",
-    "tensor",
-    "topk",
-    "transpose",
-    "var",
-    "vecdot",
-    "vector_norm",
-    "zeros",
-    "zeros_like",
-]
+_register_lane_forms()

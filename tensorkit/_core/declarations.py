@@ -79,6 +79,11 @@ class Declaration:
     def name(self) -> str:
         return self.function.__name__
 
+    @property
+    def lane_form(self) -> Operation:
+        """The function whose rule, in the table of `lanes`, does the work on one lane."""
+        return self.numpy or self.function
+
     def attach_gradient(self, rule: object) -> None:
         if isinstance(self.gradient, NoGradient):
             raise ValueError(f"{self.name} is declared to have no gradient: {self.gradient.reason}")

@@ -10,9 +10,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import UNSET, Array, as_array, has_kernel, overlap, overlaps_itself
+from tensorkit._core.arrays import (
+    UNSET,
+    Array,
+    DType,
+    as_array,
+    has_kernel,
+    overlap,
+    overlaps_itself,
+)
 from tensorkit._core.arrays import suits_engine as suits_engine
 from tensorkit._core.axes import gathered, merged, with_rank
+from tensorkit._core.declarations import Operation
 from tensorkit.lanes.driver.named import NamedCall, recorded, run_named
 from tensorkit.lanes.engines.layout import as_lanes, broadcast_lanes
 from tensorkit.lanes.tracer.table import apply
@@ -52,7 +61,7 @@ def last_axis_lanes(*operands: tuple[Array, int]) -> list[Array]:
     return broadcast_lanes(lanes, ndim - 1)
 
 
-def _call(lane: Any, func: Callable[..., Any], names: Sequence[str], *values: Any) -> Any:
+def _call(lane: Array, func: Operation, names: Sequence[str], *values: Hashable) -> Any:
     return apply(func, lane, **dict(zip(names, values, strict=True)))
 
 
@@ -72,14 +81,14 @@ def given(options: dict[str, Any]) -> dict[str, Hashable]:
     return chosen
 
 
-def rule_call(func: Callable[..., Any], options: dict[str, Any]) -> tuple[Any, ...]:
+def rule_call(func: Operation, options: dict[str, Any]) -> tuple[Any, ...]:
     """A lane function for the table's rule for ``func(lane, **options)``, and its parameters."""
     chosen = given(options)
     return _call, func, tuple(chosen), *chosen.values()
 
 
 def run_rule(
-    func: Callable[..., Any], a: Array, axis: int, options: dict[str, Any], out: Any = None
+    func: Operation, a: Array, axis: int, options: dict[str, Any], out: Array | None = None
 ) -> Array:
     """Run the table's rule for ``func(lane, **options)`` on the lanes of `a`."""
     call, *params = rule_call(func, options)
@@ -93,7 +102,7 @@ def run_rule(
 
 
 def plan_over(
-    a: Array, axes: Sequence[int], shape: Sequence[int], func: Callable[..., Any], *params: Any
+    a: Array, axes: Sequence[int], shape: Sequence[int], func: Operation, *params: Hashable
 ) -> Planned:
     """``func(lane, *params)`` with `axes` `merged` into one lane, as an array of `shape`."""
     lanes, axis = merged(a, axes)
@@ -102,7 +111,7 @@ def plan_over(
     return lambda x: call([x.transpose(order).reshape(merged_shape)])[0].reshape(shape)
 
 
-def check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
+def check_out(out: object, shape: tuple[int, ...], dtype: DType) -> None:
     """Leave to NumPy an `out` that is wrong, or whose dtype would change the computation."""
     if not (type(out) is np.ndarray and out.shape == shape and out.dtype == dtype):
         raise Untraceable("has an out that is unlike its result")
@@ -110,7 +119,7 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
         raise Untraceable("has an out that cannot hold its result")
 
 
-def delivered(result: Array, out: Any) -> Any:
+def delivered(result: Array, out: Array | None) -> Any:
     """`result` as NumPy returns it: in `out`, or else as a scalar if it has no dimensions."""
     if out is None:
         return result if result.ndim else result[()]

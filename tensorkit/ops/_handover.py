@@ -5,13 +5,14 @@ cache. The limits are tuned on arrays of 4,000 to 1,000,000 elements.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, is_behaved
+from tensorkit._core.declarations import Operation
 from tensorkit._core.options import current_options
 
 
@@ -21,7 +22,7 @@ class _Limits(NamedTuple):
     accumulates: bool = False
 
 
-_LIMITS: dict[Callable[..., Any], _Limits] = {
+_LIMITS: dict[Operation, _Limits] = {
     **dict.fromkeys([np.sum, np.mean, np.prod], _Limits(256, 256 << 10, accumulates=True)),
     **dict.fromkeys([np.any, np.all], _Limits(256, 2 << 20)),
     **dict.fromkeys([np.min, np.max, np.nanmin, np.nanmax], _Limits(256, 6 << 20)),
@@ -34,7 +35,7 @@ _LONG_ROW_OF_BOOLEANS = 1024  # NumPy stops at the first that settles the answer
 _LONGEST_SERIAL_DOT = 10_000  # In float64, OpenBLAS wakes its own threads for a longer one.
 
 
-def numpy_is_quicker(func: Callable[..., Any], a: Array, axes: Sequence[int]) -> bool:
+def numpy_is_quicker(func: Operation, a: Array, axes: Sequence[int]) -> bool:
     is_vectorised = a.flags.forc and is_behaved(a) and a.dtype != np.float16
     if not (func in _LIMITS and is_vectorised and current_options().engine in ("auto", "loop")):
         return False

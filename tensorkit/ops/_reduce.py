@@ -5,14 +5,22 @@ partial results, and a second lane function combines those.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import UNSET, Array, as_array, suits_engine
-from tensorkit._core.axes import as_axes, merged, merged_in_any_order, reduced_shape, stride_runs
+from tensorkit._core.arrays import UNSET, Array, DType, as_array, suits_engine
+from tensorkit._core.axes import (
+    Axis,
+    as_axes,
+    merged,
+    merged_in_any_order,
+    reduced_shape,
+    stride_runs,
+)
+from tensorkit._core.declarations import Declaration, Operation, Pooled, declarations
 from tensorkit._core.plans import per_layout
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.rules.numpy import nans
@@ -21,38 +29,32 @@ from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.ops._along import Planned, delivered, given, plan_over, rule_call, run_rule
 from tensorkit.ops._handover import numpy_is_quicker
 
-Function = Callable[..., Any]
+_AVERAGES = (Pooled.MEAN, Pooled.VARIANCE, Pooled.DEVIATION)
 
-# The function for each stage, where they are not both the reduction itself.
-_STAGES: dict[Function, tuple[Function, Function]] = {
-    np.nansum: (np.nansum, np.sum),
-    np.nanmin: (np.fmin.reduce, np.nanmin),
-    np.nanmax: (np.fmax.reduce, np.nanmax),
-}
-_LOCATES = (np.argmin, np.argmax)
-_EXTREMES: dict[Function, Function] = {np.nanmin: np.min, np.nanmax: np.max}
+# The reductions that ignore NaN by starting from an infinity, and the plain forms that they run.
+_EXTREMES: dict[object, Operation] = {np.fmin: np.min, np.fmax: np.max}
 
-# The reductions whose `initial` can as well join the result as start it, and how.
-_JOINS_INITIAL: dict[Function, np.ufunc] = {
-    np.sum: np.add,
-    np.nansum: np.add,
-    np.min: np.minimum,
-    np.max: np.maximum,
-}
-
-_AVERAGES = (np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd)
+# With these, `initial` can as well join the result as start it.
+_JOINS_INITIAL = frozenset({np.add, np.minimum, np.maximum})
 
 
 def reduce(
-    func: Function, a: ArrayLike, axis: Any, out: Any, keepdims: bool, **options: Any
+    operation: Operation,
+    a: ArrayLike,
+    axis: Axis,
+    out: Array | None,
+    keepdims: bool,
+    **options: Any,
 ) -> Any:
-    """NumPy's reduction `func`, by its rule in the table wherever that applies."""
-    array = as_array(a)
-    initial = options.pop("initial", UNSET) if func in _JOINS_INITIAL else UNSET
+    """A declared reduction: by its lane form wherever that applies, and else by NumPy."""
+    array, declared = as_array(a), declarations[operation.__name__]
+    initial = options.pop("initial", UNSET) if declared.combine in _JOINS_INITIAL else UNSET
     try:
-        if planned := _plan([array], func, axis, keepdims, **options):
+        if planned := _plan([array], declared, axis, keepdims, **options):
             result = planned(array)
-            return delivered(result if initial is UNSET else _joined(func, result, initial), out)
+            return delivered(
+                result if initial is UNSET else _joined(declared, result, initial), out
+            )
     except Untraceable:
         pass
     if initial is not UNSET:
@@ -61,29 +63,31 @@ def reduce(
         options["out"] = out
     if keepdims:
         options["keepdims"] = keepdims
-    return func(array, axis=axis, **options)
+    assert declared.numpy is not None
+    return declared.numpy(array, axis=axis, **options)
 
 
 @per_layout
 def _plan(
-    arrays: list[Array], func: Function, axis: Any, keepdims: bool, **options: Any
+    arrays: list[Array], declared: Declaration, axis: Axis, keepdims: bool, **options: Any
 ) -> Planned | None:
     """None if it is a case for NumPy."""
     (a,) = arrays
-    if not suits_engine(a) or (func in _LOCATES and type(axis) is tuple):
+    if not suits_engine(a) or (declared.flattens and type(axis) is tuple):
         return None
     axes = as_axes(axis, a.ndim)
-    if numpy_is_quicker(func, a, axes):
+    if numpy_is_quicker(declared.lane_form, a, axes):
         return None
     try:
-        return _plan_axes(func, a, axes, reduced_shape(a.shape, axes, keepdims), given(options))
+        return _plan_axes(declared, a, axes, reduced_shape(a.shape, axes, keepdims), given(options))
     except Untraceable:
         return None
 
 
-def _joined(func: Function, result: Array, initial: Any) -> Array:
+def _joined(declared: Declaration, result: Array, initial: complex) -> Array:
+    assert isinstance(declared.combine, np.ufunc)
     return np.asarray(
-        _JOINS_INITIAL[func].reduce(result[None], initial=initial, dtype=result.dtype.type)
+        declared.combine.reduce(result[None], initial=initial, dtype=result.dtype.type)
     )
 
 
@@ -95,20 +99,25 @@ def longest_lanes(a: Array, axes: Sequence[int]) -> list[int]:
 
 
 def _plan_axes(
-    func: Function, a: Array, axes: Sequence[int], shape: Sequence[int], options: dict[str, Any]
+    declared: Declaration,
+    a: Array,
+    axes: Sequence[int],
+    shape: Sequence[int],
+    options: dict[str, Any],
 ) -> Planned:
-    if func in _LOCATES:  # Over all axes, positions count in C order.
+    func = declared.lane_form
+    if declared.combine is Pooled.POSITION:  # Over all axes, positions count in C order.
         if len(axes) > 1 and not a.flags.c_contiguous:
             return lambda x: _locate_in_stages(func, x).reshape(shape)
         return plan_over(a, axes, shape, *rule_call(func, {}))
     first = longest_lanes(a, axes)
     if len(first) < len(axes):
-        return lambda x: _reduce_in_stages(func, x, axes, first, dict(options)).reshape(shape)
-    if func not in _EXTREMES or options:
+        return lambda x: _reduce_in_stages(declared, x, axes, first, dict(options)).reshape(shape)
+    if declared.combine not in _EXTREMES or options:
         return plan_over(a, first, shape, *rule_call(func, options))
 
     # Telling a lane of NaN from an infinite extreme doubles the work, and both are rare.
-    hopeful = plan_over(a, first, shape, nans.extreme_or_infinity, _EXTREMES[func])
+    hopeful = plan_over(a, first, shape, nans.extreme_or_infinity, _EXTREMES[declared.combine])
 
     def extreme(x: Array) -> Array:
         found = hopeful(x)
@@ -120,15 +129,22 @@ def _plan_axes(
 
 
 def _reduce_in_stages(
-    func: Function, a: Array, axes: Sequence[int], first: Sequence[int], options: dict[str, Any]
+    declared: Declaration,
+    a: Array,
+    axes: Sequence[int],
+    first: Sequence[int],
+    options: dict[str, Any],
 ) -> Array:
+    func, combine = declared.lane_form, declared.combine
     # NumPy's errors and result dtype.
     dtype = func(np.ones(2, a.dtype), **{k: options[k] for k in options.keys() & {"dtype"}}).dtype
-    if func in _AVERAGES:
-        return _average(func, a, axes, first, dtype, options)
-    if dtype == np.float16 and func in (np.sum, np.prod, np.nansum):
+    if combine in _AVERAGES:
+        return _average(declared, a, axes, first, dtype, options)
+    if dtype == np.float16 and combine in (np.add, np.multiply):
         options["dtype"] = np.float32  # As within a lane, only the total is rounded.
-    start, finish = _STAGES.get(func, (func, func))
+    # Only a whole lane of NaN deserves a warning, and a NaN that a partial sum makes must count.
+    start = combine.reduce if isinstance(combine, np.ufunc) and combine in _EXTREMES else func
+    finish = np.sum if combine is np.add else func
     partial = run_rule(start, *merged(a, first), options)
     partial = partial.reshape(reduced_shape(a.shape, first, True))
     if options.get("ord") == 0:
@@ -137,12 +153,12 @@ def _reduce_in_stages(
 
 
 def _pooled(
-    start: Function,
-    finish: Function,
+    start: Operation,
+    finish: Operation,
     a: Array,
     axes: Sequence[int],
     first: Sequence[int],
-    *params: Any,
+    *params: Hashable,
 ) -> Array:
     """``finish(*partials, *params)`` over `axes`, where ``start(lane)`` gives partial results."""
     lanes, axis = merged(a, first)
@@ -152,46 +168,51 @@ def _pooled(
 
 
 def _average(
-    func: Function, a: Array, axes: Sequence[int], first: Sequence[int], dtype: Any, options: Any
+    declared: Declaration,
+    a: Array,
+    axes: Sequence[int],
+    first: Sequence[int],
+    dtype: DType,
+    options: dict[str, Any],
 ) -> Array:
     ddof = degrees_lost(options.pop("ddof", 0), options.pop("correction", None))
-    skip_nan = func in (np.nanmean, np.nanvar, np.nanstd) and a.dtype.kind == "f"
+    skip_nan = declared.skips_nan and a.dtype.kind == "f"
     too_few = not skip_nan and math.prod(a.shape[axis] for axis in axes) <= ddof
     if options.keys() - {"dtype"} or dtype.kind != "f" or too_few:
         raise Untraceable("has an option that partial moments cannot honour")
-    if func in (np.mean, np.nanmean):
+    if declared.combine is Pooled.MEAN:
         total = _total_of_numbers if skip_nan else _total
         return _pooled(total, _pooled_mean, a, axes, first, dtype)
     start = _moments_of_numbers if skip_nan else _moments
-    root = func in (np.std, np.nanstd)
+    root = declared.combine is Pooled.DEVIATION
     return _pooled(start, _pooled_spread, a, axes, first, dtype, ddof, root)
 
 
-def _total(lane: Any) -> tuple[Any, Any]:
+def _total(lane: Array) -> tuple[Any, Any]:
     return lane.size, lane.sum(dtype=np.float64)
 
 
-def _total_of_numbers(lane: Any) -> tuple[Any, Any]:
+def _total_of_numbers(lane: Array) -> tuple[Any, Any]:
     return nans.count_numbers(lane), np.nansum(lane, dtype=np.float64)
 
 
-def _moments(lane: Any) -> tuple[Any, Any, Any]:
+def _moments(lane: Array) -> tuple[Any, Any, Any]:
     count, total = _total(lane)
     return count, total, np.square(lane - total / count).sum()
 
 
-def _moments_of_numbers(lane: Any) -> tuple[Any, Any, Any]:
+def _moments_of_numbers(lane: Array) -> tuple[Any, Any, Any]:
     count, total = _total_of_numbers(lane)
     deviations = np.where(lane == lane, lane - total / np.maximum(count, 1), 0)
     return count, total, np.square(deviations).sum()
 
 
-def _pooled_mean(counts: Any, totals: Any, dtype: Any) -> Any:
+def _pooled_mean(counts: Array, totals: Array, dtype: DType) -> Any:
     return nans.mean_of_numbers(totals.sum(), counts.sum()).astype(dtype)
 
 
 def _pooled_spread(
-    counts: Any, totals: Any, squares: Any, dtype: Any, ddof: Any, root: bool
+    counts: Array, totals: Array, squares: Array, dtype: DType, ddof: float, root: bool
 ) -> Any:
     with quietly():
         offsets = totals / np.maximum(counts, 1) - totals.sum() / counts.sum()
@@ -200,11 +221,11 @@ def _pooled_spread(
     return (np.sqrt(variance) if root else variance).astype(dtype)
 
 
-def _best_and_position(lane: Any, func: Function) -> tuple[Any, Any]:
+def _best_and_position(lane: Array, func: Operation) -> tuple[Any, Any]:
     return (lane.min() if func is np.argmin else lane.max()), func(lane)
 
 
-def _locate_in_stages(func: Function, a: Array) -> Array:
+def _locate_in_stages(func: Operation, a: Array) -> Array:
     axis = a.shape.index(max(a.shape))
     values, positions = run_named(_best_and_position, [a], axis, func)
     ties = np.nonzero((values == values.flat[func(values)]) | (values != values))

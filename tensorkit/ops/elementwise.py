@@ -1,6 +1,6 @@
 """Elementwise operations, which broadcast and promote as NumPy's ufuncs do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +9,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, suits_engine
-from tensorkit._core.declarations import Kind
+from tensorkit._core.declarations import Kind, Operation
 from tensorkit._core.front_door import declare
 from tensorkit._kernels import memory
 from tensorkit.lanes.driver.named import recorded, run_named
@@ -141,7 +141,7 @@ def sigmoid(x: ArrayLike, /, out: Any = None) -> Any:
     return result if out is None else np.positive(result, out=out)
 
 
-def _unary(ufunc: np.ufunc, x: Any, out: Any, kwargs: dict[str, Any]) -> Any:
+def _unary(ufunc: np.ufunc, x: ArrayLike, out: Any, kwargs: dict[str, Any]) -> Any:
     a = as_array(x)
     if not kwargs and suits_engine(a, _FEW_FOR_FUNCTIONS):
         with suppress(Untraceable):
@@ -166,7 +166,7 @@ def _binary(ufunc: np.ufunc, x1: Any, x2: Any, out: Any, kwargs: dict[str, Any])
     return ufunc(*operands, out=out, **kwargs)
 
 
-def map_elements(func: Callable[..., Any], arrays: Sequence[Array], out: Any) -> Array:
+def map_elements(func: Operation, arrays: Sequence[Array], out: Any) -> Array:
     ((_, dtype),) = recorded(func, tuple([(a.dtype, 1) for a in arrays])).results
     overlapping = []
     if out is not None:

@@ -137,7 +137,7 @@ def add_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int 
     _scatter(arr, as_array(indices), values, axis, add=True)
 
 
-def _scatter(arr: Array, indices: Array, values: Any, axis: int | None, *, add: bool) -> None:
+def _scatter(arr: Array, indices: Array, values: ArrayLike, axis: int | None, *, add: bool) -> None:
     if not isinstance(arr, np.ndarray):
         raise TypeError(f"arr is written to, so it must be an array; got {type(arr).__name__}")
     if not arr.flags.writeable:
@@ -222,7 +222,7 @@ def _positions(indices: Array, axis: int, length: int) -> Array:
     return run_named(_wrapped, [positions], axis, length)[0]
 
 
-def _wrapped(positions: Any, length: int) -> Any:
+def _wrapped(positions: Array, length: int) -> Any:
     return np.where(positions < 0, positions + length, positions)
 
 
@@ -292,5 +292,5 @@ def bincount(
     return run_named(tally, [a, addends], axis, bins)[0]
 
 
-def _count(labels: Any, bins: int) -> Any:
+def _count(labels: Array, bins: int) -> Any:
     return tally(labels, None, bins)

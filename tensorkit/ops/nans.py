@@ -24,8 +24,8 @@ def nansum(
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     keepdims: bool = False,
-    initial: Any = UNSET,
-    where: Any = UNSET,
+    initial: ArrayLike | None = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Add the numbers along axes, as `numpy.nansum` does.
 
@@ -34,7 +34,7 @@ def nansum(
     >>> tk.nansum([[1, np.nan], [3, 6]], axis=0)
     array([4., 6.])
     """
-    return reduce(np.nansum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+    return reduce(nansum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
 @_reduction(np.nanmean, combine=Pooled.MEAN)
@@ -45,7 +45,7 @@ def nanmean(
     out: Array | None = None,
     keepdims: bool = False,
     *,
-    where: Any = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Average the numbers along axes, as `numpy.nanmean` does.
 
@@ -54,7 +54,7 @@ def nanmean(
     >>> tk.nanmean([[1, np.nan], [3, 6]], axis=0)
     array([2., 6.])
     """
-    return reduce(np.nanmean, a, axis, out, keepdims, dtype=dtype, where=where)
+    return reduce(nanmean, a, axis, out, keepdims, dtype=dtype, where=where)
 
 
 @_reduction(np.nanvar, combine=Pooled.VARIANCE)
@@ -66,9 +66,9 @@ def nanvar(
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = UNSET,
-    mean: Any = UNSET,
-    correction: Any = UNSET,
+    where: ArrayLike = UNSET,
+    mean: ArrayLike = UNSET,
+    correction: float = UNSET,
 ) -> Any:
     """Take the variance of the numbers along axes, as `numpy.nanvar` does.
 
@@ -77,18 +77,8 @@ def nanvar(
     >>> tk.nanvar([[1, np.nan], [3, 6]], axis=0)
     array([1., 0.])
     """
-    return reduce(
-        np.nanvar,
-        a,
-        axis,
-        out,
-        keepdims,
-        dtype=dtype,
-        ddof=ddof,
-        where=where,
-        mean=mean,
-        correction=correction,
-    )
+    options = {"ddof": ddof, "where": where, "mean": mean, "correction": correction}
+    return reduce(nanvar, a, axis, out, keepdims, dtype=dtype, **options)
 
 
 @_reduction(np.nanstd, combine=Pooled.DEVIATION)
@@ -100,9 +90,9 @@ def nanstd(
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = UNSET,
-    mean: Any = UNSET,
-    correction: Any = UNSET,
+    where: ArrayLike = UNSET,
+    mean: ArrayLike = UNSET,
+    correction: float = UNSET,
 ) -> Any:
     """Take the standard deviation of the numbers along axes, as `numpy.nanstd` does.
 
@@ -111,18 +101,8 @@ def nanstd(
     >>> tk.nanstd([[1, np.nan], [3, 6]], axis=0)
     array([1., 0.])
     """
-    return reduce(
-        np.nanstd,
-        a,
-        axis,
-        out,
-        keepdims,
-        dtype=dtype,
-        ddof=ddof,
-        where=where,
-        mean=mean,
-        correction=correction,
-    )
+    options = {"ddof": ddof, "where": where, "mean": mean, "correction": correction}
+    return reduce(nanstd, a, axis, out, keepdims, dtype=dtype, **options)
 
 
 @_reduction(np.nanmin, combine=np.fmin)
@@ -131,8 +111,8 @@ def nanmin(
     axis: Axis = None,
     out: Array | None = None,
     keepdims: bool = False,
-    initial: Any = UNSET,
-    where: Any = UNSET,
+    initial: ArrayLike | None = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Take the smallest number along axes, as `numpy.nanmin` does.
 
@@ -141,7 +121,7 @@ def nanmin(
     >>> tk.nanmin([[1, np.nan], [3, 6]], axis=0)
     array([1., 6.])
     """
-    return reduce(np.nanmin, a, axis, out, keepdims, initial=initial, where=where)
+    return reduce(nanmin, a, axis, out, keepdims, initial=initial, where=where)
 
 
 @_reduction(np.nanmax, combine=np.fmax)
@@ -150,8 +130,8 @@ def nanmax(
     axis: Axis = None,
     out: Array | None = None,
     keepdims: bool = False,
-    initial: Any = UNSET,
-    where: Any = UNSET,
+    initial: ArrayLike | None = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Take the largest number along axes, as `numpy.nanmax` does.
 
@@ -160,4 +140,4 @@ def nanmax(
     >>> tk.nanmax([[1, np.nan], [3, 6]], axis=0)
     array([3., 6.])
     """
-    return reduce(np.nanmax, a, axis, out, keepdims, initial=initial, where=where)
+    return reduce(nanmax, a, axis, out, keepdims, initial=initial, where=where)

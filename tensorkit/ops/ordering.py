@@ -1,6 +1,6 @@
 """Sorting, selection and ranks. NaN of either sign ranks above every number."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +19,7 @@ from tensorkit._core.arrays import (
     suits_engine,
 )
 from tensorkit._core.axes import Axis, as_axes, merged_in_any_order, one_axis, reduced_shape
-from tensorkit._core.declarations import Kind, NoGradient
+from tensorkit._core.declarations import Kind, NoGradient, Operation
 from tensorkit._core.front_door import declare
 from tensorkit._kernels import memory, runtime
 from tensorkit.lanes.driver.named import run_named
@@ -31,17 +31,9 @@ from tensorkit.ops import reductions
 from tensorkit.ops._along import delivered, kernel_array, run_rule
 
 __all__ = [
-    "argsort",
-    "kthvalue",
-    "median",
-    "mode",
-    "nanmedian",
-    "nanquantile",
-    "quantile",
-    "rankdata",
-    "sort",
-    "topk",
-]
+    "argsort", "kthvalue", "median", "mode", "nanmedian", "nanquantile", "quantile", "rankdata",
+    "sort", "topk",
+]  # fmt: skip
 
 # NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
 _FEW_FOR_QUANTILES = 1 << 8
@@ -55,7 +47,7 @@ def sort(
     a: ArrayLike,
     axis: int | None = -1,
     kind: str | None = None,
-    order: Any = None,
+    order: str | Sequence[str] | None = None,
     *,
     stable: bool | None = None,
 ) -> Any:
@@ -101,7 +93,7 @@ def argsort(
     a: ArrayLike,
     axis: int | None = -1,
     kind: str | None = None,
-    order: Any = None,
+    order: str | Sequence[str] | None = None,
     *,
     stable: bool | None = None,
 ) -> Any:
@@ -219,10 +211,14 @@ def nanmedian(
     return _median(np.nanmedian, a, axis, out, keepdims)
 
 
-def _median(func: Callable[..., Any], a: ArrayLike, axis: Any, out: Any, keepdims: bool) -> Any:
+def _listed(axis: Axis | list[int]) -> Axis:
+    return tuple(axis) if isinstance(axis, list) else axis
+
+
+def _median(func: Operation, a: ArrayLike, axis: Axis, out: Array | None, keepdims: bool) -> Any:
     array = as_array(a)
     if suits_engine(array, _FEW_FOR_QUANTILES):
-        axes = as_axes(tuple(axis) if isinstance(axis, list) else axis, array.ndim)
+        axes = as_axes(_listed(axis), array.ndim)
         with suppress(Untraceable):
             result = run_rule(func, *merged_in_any_order(array, axes), {})
             return delivered(result.reshape(reduced_shape(array.shape, axes, keepdims)), out)
@@ -275,14 +271,14 @@ def nanquantile(
 
 
 def _quantile(
-    func: Callable[..., Any],
+    func: Operation,
     a: ArrayLike,
-    q: Any,
-    axis: Any,
-    out: Any,
+    q: ArrayLike,
+    axis: Axis,
+    out: Array | None,
     method: str,
     keepdims: bool,
-    weights: Any,
+    weights: ArrayLike | None,
 ) -> Any:
     array, levels = as_array(a), as_array(q)
     if levels.ndim == 2 and array.size:  # NumPy's nanquantile misplaces the axes of such levels.
@@ -294,10 +290,10 @@ def _quantile(
         return out
     plain = weights is None and has_kernel(levels) and levels.ndim <= 1
     if plain and suits_engine(array, _FEW_FOR_QUANTILES):
-        axes = as_axes(tuple(axis) if isinstance(axis, list) else axis, array.ndim)
+        axes = as_axes(_listed(axis), array.ndim)
         lanes, along = merged_in_any_order(array, axes)
         # A Python number promotes weakly, so it must stay one.
-        key = q if type(q) in (int, float) else (levels.tobytes(), levels.dtype, levels.shape)
+        key: Any = q if type(q) in (int, float) else (levels.tobytes(), levels.dtype, levels.shape)
         with suppress(Untraceable):
             (result,) = run_named(_quantile_of_lane, [lanes], along, func, key, method)
             shape = levels.shape + reduced_shape(array.shape, axes, keepdims)
@@ -306,7 +302,7 @@ def _quantile(
     return func(array, q, axis, out, method=method, keepdims=keepdims, weights=weights)
 
 
-def _quantile_of_lane(lane: Any, func: Callable[..., Any], q: Any, method: str) -> Any:
+def _quantile_of_lane(lane: Array, func: Operation, q: Any, method: str) -> Any:
     if isinstance(q, tuple):
         contents, dtype, shape = q
         q = np.frombuffer(contents, dtype).reshape(shape)

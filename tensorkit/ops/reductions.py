@@ -24,20 +24,9 @@ from tensorkit.ops._handover import numpy_is_quicker
 from tensorkit.ops._reduce import reduce
 
 __all__ = [
-    "all",
-    "any",
-    "argmax",
-    "argmin",
-    "max",
-    "mean",
-    "min",
-    "prod",
-    "std",
-    "sum",
-    "var",
-    "vecdot",
+    "all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var", "vecdot",
     "vector_norm",
-]
+]  # fmt: skip
 
 _INDICES = NoGradient("it returns indices", constant=True)
 _BOOLS = NoGradient("it returns bools", constant=True)
@@ -53,8 +42,8 @@ def sum(
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     keepdims: bool = False,
-    initial: Any = UNSET,
-    where: Any = UNSET,
+    initial: ArrayLike | None = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Add along axes, as `numpy.sum` does.
 
@@ -65,7 +54,7 @@ def sum(
     >>> tk.sum([[1, 2], [3, 6]], axis=0)
     array([4, 8])
     """
-    return reduce(np.sum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+    return reduce(sum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
 @_reduction(np.prod, small=np.ndarray.prod, combine=np.multiply, nan_form=np.nanprod)
@@ -75,8 +64,8 @@ def prod(
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     keepdims: bool = False,
-    initial: Any = UNSET,
-    where: Any = UNSET,
+    initial: ArrayLike | None = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Multiply along axes, as `numpy.prod` does.
 
@@ -85,7 +74,7 @@ def prod(
     >>> tk.prod([[1, 2], [3, 6]], axis=0)
     array([ 3, 12])
     """
-    return reduce(np.prod, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+    return reduce(prod, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
 
 
 @_reduction(np.mean, small=np.ndarray.mean, combine=Pooled.MEAN, nan_form=np.nanmean)
@@ -96,7 +85,7 @@ def mean(
     out: Array | None = None,
     keepdims: bool = False,
     *,
-    where: Any = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Average along axes, as `numpy.mean` does.
 
@@ -105,7 +94,7 @@ def mean(
     >>> tk.mean([[1, 2], [3, 6]], axis=0)
     array([2., 4.])
     """
-    return reduce(np.mean, a, axis, out, keepdims, dtype=dtype, where=where)
+    return reduce(mean, a, axis, out, keepdims, dtype=dtype, where=where)
 
 
 @_reduction(np.var, combine=Pooled.VARIANCE, nan_form=np.nanvar)
@@ -117,9 +106,9 @@ def var(
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = UNSET,
-    mean: Any = UNSET,
-    correction: Any = UNSET,
+    where: ArrayLike = UNSET,
+    mean: ArrayLike = UNSET,
+    correction: float = UNSET,
 ) -> Any:
     """Take the variance along axes, as `numpy.var` does.
 
@@ -128,18 +117,8 @@ def var(
     >>> tk.var([[1, 2], [3, 6]], axis=0)
     array([1., 4.])
     """
-    return reduce(
-        np.var,
-        a,
-        axis,
-        out,
-        keepdims,
-        dtype=dtype,
-        ddof=ddof,
-        where=where,
-        mean=mean,
-        correction=correction,
-    )
+    options = {"ddof": ddof, "where": where, "mean": mean, "correction": correction}
+    return reduce(var, a, axis, out, keepdims, dtype=dtype, **options)
 
 
 @_reduction(np.std, combine=Pooled.DEVIATION, nan_form=np.nanstd)
@@ -151,9 +130,9 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = UNSET,
-    mean: Any = UNSET,
-    correction: Any = UNSET,
+    where: ArrayLike = UNSET,
+    mean: ArrayLike = UNSET,
+    correction: float = UNSET,
 ) -> Any:
     """Take the standard deviation along axes, as `numpy.std` does.
 
@@ -162,18 +141,8 @@ def std(
     >>> tk.std([[1, 2], [3, 6]], axis=0)
     array([1., 2.])
     """
-    return reduce(
-        np.std,
-        a,
-        axis,
-        out,
-        keepdims,
-        dtype=dtype,
-        ddof=ddof,
-        where=where,
-        mean=mean,
-        correction=correction,
-    )
+    options = {"ddof": ddof, "where": where, "mean": mean, "correction": correction}
+    return reduce(std, a, axis, out, keepdims, dtype=dtype, **options)
 
 
 @_reduction(np.min, small=np.ndarray.min, combine=np.minimum, nan_form=np.nanmin)
@@ -182,8 +151,8 @@ def min(
     axis: Axis = None,
     out: Array | None = None,
     keepdims: bool = False,
-    initial: Any = UNSET,
-    where: Any = UNSET,
+    initial: ArrayLike | None = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Take the smallest element, or any NaN, along axes, as `numpy.min` does.
 
@@ -192,7 +161,7 @@ def min(
     >>> tk.min([[1, 2], [3, 6]], axis=0)
     array([1, 2])
     """
-    return reduce(np.min, a, axis, out, keepdims, initial=initial, where=where)
+    return reduce(min, a, axis, out, keepdims, initial=initial, where=where)
 
 
 @_reduction(np.max, small=np.ndarray.max, combine=np.maximum, nan_form=np.nanmax)
@@ -201,8 +170,8 @@ def max(
     axis: Axis = None,
     out: Array | None = None,
     keepdims: bool = False,
-    initial: Any = UNSET,
-    where: Any = UNSET,
+    initial: ArrayLike | None = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Take the largest element, or any NaN, along axes, as `numpy.max` does.
 
@@ -211,7 +180,7 @@ def max(
     >>> tk.max([[1, 2], [3, 6]], axis=0)
     array([3, 6])
     """
-    return reduce(np.max, a, axis, out, keepdims, initial=initial, where=where)
+    return reduce(max, a, axis, out, keepdims, initial=initial, where=where)
 
 
 @_reduction(np.any, combine=np.logical_or, gradient=_BOOLS)
@@ -221,7 +190,7 @@ def any(
     out: Array | None = None,
     keepdims: bool = False,
     *,
-    where: Any = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Test whether some element along axes is true, as `numpy.any` does.
 
@@ -230,7 +199,7 @@ def any(
     >>> tk.any([[0, 0], [0, 6]], axis=0)
     array([False,  True])
     """
-    return reduce(np.any, a, axis, out, keepdims, where=where)
+    return reduce(any, a, axis, out, keepdims, where=where)
 
 
 @_reduction(np.all, combine=np.logical_and, gradient=_BOOLS)
@@ -240,7 +209,7 @@ def all(
     out: Array | None = None,
     keepdims: bool = False,
     *,
-    where: Any = UNSET,
+    where: ArrayLike = UNSET,
 ) -> Any:
     """Test whether every element along axes is true, as `numpy.all` does.
 
@@ -249,7 +218,7 @@ def all(
     >>> tk.all([[0, 2], [3, 6]], axis=0)
     array([False,  True])
     """
-    return reduce(np.all, a, axis, out, keepdims, where=where)
+    return reduce(all, a, axis, out, keepdims, where=where)
 
 
 @_position(np.argmin, small=np.ndarray.argmin, nan_form=np.nanargmin)
@@ -263,7 +232,7 @@ def argmin(
     >>> tk.argmin([[1, 7], [3, 6]], axis=0)
     array([0, 1])
     """
-    return reduce(np.argmin, a, axis, out, keepdims)
+    return reduce(argmin, a, axis, out, keepdims)
 
 
 @_position(np.argmax, small=np.ndarray.argmax, nan_form=np.nanargmax)
@@ -277,7 +246,7 @@ def argmax(
     >>> tk.argmax([[1, 7], [3, 6]], axis=0)
     array([1, 0])
     """
-    return reduce(np.argmax, a, axis, out, keepdims)
+    return reduce(argmax, a, axis, out, keepdims)
 
 
 @_reduction(np.vecdot, own_axes=True, ignores_masks=True)
@@ -327,4 +296,4 @@ def vector_norm(
     >>> tk.vector_norm([[3, 4], [5, 12]], axis=1)
     array([ 5., 13.])
     """
-    return reduce(np.linalg.vector_norm, x, axis, None, keepdims, ord=ord)
+    return reduce(vector_norm, x, axis, None, keepdims, ord=ord)

@@ -1,6 +1,5 @@
 """Operations that turn each lane into another: running totals, convolution, cross products."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import FEW, Array, as_array, has_kernel, suits_engine
 from tensorkit._core.axes import one_axis
-from tensorkit._core.declarations import Kind
+from tensorkit._core.declarations import Kind, Operation
 from tensorkit._core.front_door import declare
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.layout import broadcast_lanes
@@ -55,7 +54,9 @@ def cumprod(
     return _scan(np.cumprod, a, axis, dtype, out)
 
 
-def _scan(func: Callable[..., Any], a: ArrayLike, axis: Any, dtype: Any, out: Any) -> Any:
+def _scan(
+    func: Operation, a: ArrayLike, axis: int | None, dtype: DTypeLike | None, out: Array | None
+) -> Any:
     array = as_array(a)
     if suits_engine(array):
         with suppress(Untraceable):

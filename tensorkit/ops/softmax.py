@@ -1,6 +1,6 @@
 """Softmax and its kin, with SciPy's signatures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, suits_engine
 from tensorkit._core.axes import Axis, as_axes, gathered, memory_order, merged, reduced_shape
-from tensorkit._core.declarations import Kind, Pooled
+from tensorkit._core.declarations import Kind, Operation, Pooled
 from tensorkit._core.front_door import declare
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.rules.scipy import activations
@@ -50,7 +50,7 @@ def log_softmax(x: ArrayLike, axis: Axis = None) -> Any:
     return _normalized(activations.log_softmax, x, axis)
 
 
-def _normalized(func: Callable[..., Any], x: ArrayLike, axis: Axis) -> Any:
+def _normalized(func: Operation, x: ArrayLike, axis: Axis) -> Any:
     a = kernel_array(x, func.__name__)
     if not suits_engine(a):
         return func(a, axis)
@@ -131,6 +131,6 @@ def _logsumexp_by_lanes(
     )
 
 
-def _logsumexp(a: Any, *rest: Any) -> Any:
+def _logsumexp(a: Array, *rest: Any) -> Any:
     *weights, return_sign = rest
     return activations.logsumexp(a, None, weights[0] if weights else None, False, return_sign)
