@@ -1,8 +1,9 @@
 """Handlers for other libraries' arrays, each imported on first use.
 
-signatures  which arguments of an operation are its arrays, and where its result's dimensions go
+bound_call  which arguments of a call are its arrays, and where its result's dimensions go
 xarray      xarray's DataArray
 masked      masked arrays
+pandas      frames and series
 dask/       Dask arrays
 cupy/       CuPy arrays
 """
@@ -14,3 +15,5 @@ register_handler("xarray.DataArray", "tensorkit.interop.xarray:handle", priority
 register_handler("dask.Array", "tensorkit.interop.dask:handle", priority=20)
 register_handler("cupy.ndarray", "tensorkit.interop.cupy:handle", priority=5)
 register_handler("numpy.MaskedArray", "tensorkit.interop.masked:handle", priority=0)
+register_handler("pandas.Series", "tensorkit.interop.pandas:handle", priority=-1)
+register_handler("pandas.DataFrame", "tensorkit.interop.pandas:handle", priority=-1)

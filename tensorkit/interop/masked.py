@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit._core.front_door import Operation
-
-_BLIND_TO_MASKS = frozenset(
-    "median nanmedian quantile nanquantile vector_norm vecdot cross matmul".split()
-)
+from tensorkit._core.declarations import Operation, declarations
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for masked arrays."""
-    if operation.__name__ in _BLIND_TO_MASKS:
+    if (declared := declarations.get(operation.__name__)) and declared.ignores_masks:
         for array in filter(np.ma.is_masked, (*args, *kwargs.values())):
             raise TypeError(
                 f"{operation.__name__} would ignore the mask of this array of dtype {array.dtype}; "

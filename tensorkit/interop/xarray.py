@@ -3,50 +3,39 @@
 The data goes back through the front door, so it may be NumPy's or Dask's.
 """
 
+import warnings
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from tensorkit._core.front_door import Operation
-from tensorkit.interop.signatures import (
-    ELEMENTWISE,
-    IMAGES,
-    PRODUCTS,
-    WRITERS,
-    Call,
-    each_result,
-)
-
-DataArray: TypeAlias = Any
+from tensorkit._core.arrays import Array
+from tensorkit._core.declarations import Kind, Operation, Returns, declarations
+from tensorkit.interop.bound_call import BoundCall, each_result
+from tensorkit.ops import reductions
 
 _AXIS_SETTINGS = ("axis", "axes", "axisa", "axisb", "axisc")
-_NEW_IMAGE_DIMS = {
-    "im2col": ("patch_element", "patch"),
-    "im2row": ("patch", "patch_element"),
-    "col2im": ("channel", "row", "column"),
-}
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for DataArrays."""
-    call = Call(operation, args, kwargs)
+    call = BoundCall(operation, args, kwargs)
     _hide_extra_arguments(call)
     call.settings = {name: _data(value) for name, value in call.settings.items()}
     operands = list(call.operands.values())
     if call.out is not None:
-        call.settings["c" if call.name == "gemm" else "out"] = each_result(_data, call.out)
+        call.settings[call.declared.writes] = each_result(_data, call.out)
     if not any(map(_is_labelled, operands)):
         result = call(operands)
-    elif call.name in PRODUCTS:
+    elif call.declared.kind is Kind.PRODUCT:
         result = _product(call, *operands)
     else:
         result = _by_name(call, operands)
     return result if call.out is None else call.out
 
 
-def _is_labelled(value: Any) -> bool:
+def _is_labelled(value: object) -> bool:
     return isinstance(value, xr.DataArray)
 
 
@@ -54,9 +43,9 @@ def _data(value: Any) -> Any:
     return value.data if _is_labelled(value) else value
 
 
-def _hide_extra_arguments(call: Call) -> None:
+def _hide_extra_arguments(call: BoundCall) -> None:
     """A lane function's further arguments reach it as they are, DataArrays too."""
-    func, args, kwargs = call.func, call.settings.get("args", ()), call.settings.get("kwargs") or {}
+    func, (args, kwargs) = call.func, call.extras
     if any(map(_is_labelled, (*args, *kwargs.values()))):
         call.func = lambda *lanes: func(*lanes, *args, **kwargs)
         call.settings.update(args=(), kwargs={})
@@ -72,20 +61,28 @@ def _position(axis: Any, dims: Sequence[Hashable]) -> Any:
     return dims.index(axis)
 
 
-def _by_name(call: Call, operands: list[Any]) -> Any:
+def _by_name(call: BoundCall, operands: list[Any]) -> Any:
     labelled = list(filter(_is_labelled, operands))
     widest_first = sorted(labelled, key=lambda array: -array.ndim)
     dims = list(dict.fromkeys(dim for array in widest_first for dim in array.dims))
     lane_dim = call.settings.get("axis")
     for name in call.settings.keys() & _AXIS_SETTINGS:
         call.settings[name] = _position(call.settings[name], dims)
-    if call.name == "transpose":
+    if call.declared.kind is Kind.PERMUTATION:
         return labelled[0].transpose(*(dims[i] for i in call.settings["axes"] or ()))
-    if call.name == "cross" and call.settings["axis"] is None:
+    if "axisa" in call.settings and call.settings["axis"] is None:
         if len({call.settings[f"axis{x}"] % len(dims) for x in "abc"}) > 1:
             raise ValueError("cross of DataArrays takes one dimension, as axis")
         call.settings["axis"] = call.settings["axisa"]
-    axes = () if call.name in ELEMENTWISE else call.axes(len(dims))
+    if call.declared.kind is Kind.SCAN and call.settings["axis"] is None and dims:
+        call.settings["axis"] = tuple(range(len(dims)))
+    if call.declared.kind is Kind.SCAN and isinstance(call.settings["axis"], tuple):
+        *first, last = call.settings["axis"]  # xarray scans along each, where NumPy would flatten.
+        array, dtype = labelled[0], call.settings["dtype"]
+        for axis in first:
+            array = call.operation(array, axis, dtype)
+        return call.operation(array, last, dtype, call.out)
+    axes = call.axes(len(dims))
 
     # Lanes may differ in length. Wherever the sizes agree, the labels must too.
     free = [dims[i] for i in axes if len({x.sizes.get(dims[i]) for x in labelled} - {None}) > 1]
@@ -94,14 +91,40 @@ def _by_name(call: Call, operands: list[Any]) -> Any:
     arrays = [_arranged(operand, dims, lane_dim) for operand in operands]
     if "q" in call.settings and arrays[1:] and np.ndim(arrays[1]) == len(dims):
         arrays[1] = np.broadcast_to(arrays[1], np.shape(arrays[0]))  # NumPy's weights do not.
-    returned = call(arrays)
-    if call.name in WRITERS or call.name == "explain" or call.out is not None:
+    skips_nan = call.declared.nan_form and _is_labelled(operands[0])
+    returned = _skipping_nan(call, *arrays) if skips_nan else call(arrays)
+    if call.declared.returns in (Returns.NOTHING, Returns.PLAN) or call.out is not None:
         return returned
     return each_result(lambda result: _labelled(call, result, labelled, dims, axes), returned)
 
 
+def _skipping_nan(call: BoundCall, data: Array, *others: Array) -> Any:
+    """What NumPy's function gives for a DataArray, whose method it calls."""
+    declared, settings = call.declared, call.settings
+    partners = dict(zip(list(call.operands)[1:], others, strict=True))
+    kind = data.dtype.kind
+    given = {name: x for name, x in settings.items() if x is not None and x is not False}
+    if kind in "mMO" and call.out is None and not (others or "initial" in settings):
+        return getattr(xr.DataArray(data).variable, call.name)(**given).data
+    # Skipping NaN costs more than looking for one.
+    if kind not in "fc" or (type(data) is np.ndarray and not _has_nan(data)):
+        return call([data, *others])
+    if ours := [x.function for x in declarations.values() if x.numpy is declared.nan_form]:
+        with warnings.catch_warnings():  # To xarray, a lane of NaN is only missing data.
+            warnings.filterwarnings("ignore", "Mean of empty|All-NaN|Degrees of freedom")
+            return ours[0](data, **partners, **settings)
+    if isinstance(declared.combine, np.ufunc):
+        return call([np.where(np.isnan(data), declared.combine.identity, data), *others])
+    assert declared.nan_form is not None
+    return declared.nan_form(data, **given)
+
+
+def _has_nan(data: Array) -> bool:
+    return bool(data.size and np.isnan(reductions.max(data)))
+
+
 def _check_out(
-    out: Any, dims: list[Hashable], sources: list[DataArray], lane_dims: list[Hashable]
+    out: Any, dims: list[Hashable], sources: list[xr.DataArray], lane_dims: list[Hashable]
 ) -> None:
     for target in filter(_is_labelled, out if isinstance(out, tuple) else [out]):
         shared = [dim for dim in dims if dim in target.dims]
@@ -110,7 +133,7 @@ def _check_out(
         xr.align(target, *sources, join="exact", copy=False, exclude=lane_dims)
 
 
-def _arranged(operand: Any, dims: list[Hashable], lane_dim: Any) -> Any:
+def _arranged(operand: Any, dims: list[Hashable], lane_dim: object) -> Any:
     """A view of the data with one dimension for each of `dims`."""
     if _is_labelled(operand):
         data = operand.variable.transpose(*dims, missing_dims="ignore").data
@@ -123,12 +146,16 @@ def _arranged(operand: Any, dims: list[Hashable], lane_dim: Any) -> Any:
 
 
 def _labelled(
-    call: Call, result: Any, sources: list[DataArray], dims: list[Hashable], axes: Sequence[int]
-) -> DataArray:
+    call: BoundCall,
+    result: Array,
+    sources: list[xr.DataArray],
+    dims: list[Hashable],
+    axes: Sequence[int],
+) -> xr.DataArray:
     stem = "_".join(str(dims[axis]) for axis in axes)
     others = [dim for axis, dim in enumerate(dims) if axis not in axes]
-    if call.name in IMAGES:
-        names = [*others, *_NEW_IMAGE_DIMS.get(call.name, dims[len(others) :])]
+    if call.declared.kind is Kind.IMAGE:
+        names = [*others, *(call.declared.image_dims or dims[len(others) :])]
         return _with_coords(result, names, sources, others)
     origins = call.origins(len(dims), axes, result.ndim)
     if "q" in call.settings:
@@ -142,8 +169,8 @@ def _labelled(
 
 
 def _with_coords(
-    result: Any, names: Sequence[Hashable], sources: list[DataArray], kept: Iterable[Hashable]
-) -> DataArray:
+    result: Array, names: Sequence[Hashable], sources: list[xr.DataArray], kept: Iterable[Hashable]
+) -> xr.DataArray:
     """`result`, with the coordinates over `kept` dimensions whose size it has left alone."""
     if len(set(names)) < len(names):
         raise ValueError(f"the result would have dimensions {tuple(names)}; rename one of them")
@@ -167,7 +194,7 @@ def _with_coords(
     return xr.DataArray(result, coords, names, sources[0].name, sources[0].attrs)
 
 
-def _product(call: Call, a: Any, b: Any) -> Any:
+def _product(call: BoundCall, a: Any, b: Any) -> Any:
     """By position, as for arrays. The labels of what is summed over, or stacked, must agree."""
     result = call([_data(a), _data(b)])
     if call.out is not None:

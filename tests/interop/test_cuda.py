@@ -18,10 +18,12 @@ from support.interop_cases import (
     branching,
     check_case,
     each_case,
+    results,
     trend,
 )
 
 import tensorkit as tk
+from tensorkit._core.devices import apply_at
 from tensorkit.autograd.dispatch import TensorCall
 
 
@@ -129,7 +131,7 @@ def test_no_lanes(cupy):
         (lambda x, up: tk.asarray(x).__setitem__(up(LABELS - 9), 0), IndexError, "out of bounds"),
         (lambda x, up: tk.bincount(up(LABELS - 1)), ValueError, "negative"),
         (lambda x, up: tk.rankdata(up(HOLES), nan_policy="raise"), ValueError, "nan"),
-        (lambda x, up: tk.sum(x, where=x > 0), TypeError, "GPU"),
+        (lambda x, up: tk.quantile(x, 0.5, method="inverted_cdf", weights=x * x), TypeError, "GPU"),
         (lambda x, up: tk.matmul(x, x), ValueError, "inner dimensions"),
         (lambda x, up: tk.max_pool2d(x, 20), ValueError, "kernel_size"),
         (lambda x, up: np.asarray(tk.asarray(x)), TypeError, r"to\('cpu'\)"),
@@ -224,6 +226,8 @@ def test_the_stand_in_offers_only_what_cupy_does():
     others = vars(cupy.linalg) | vars(cupy.lib.stride_tricks)
     for name in mock_cupy.ATTRIBUTES + mock_cupy.METHODS:
         assert hasattr(cupy.ndarray, name)
+    special = pytest.importorskip("cupyx.scipy.special")
+    assert all(hasattr(cupy, name) or hasattr(special, name) for name in mock_cupy.UFUNCS)
     for name, parameters in mock_cupy.SIGNATURES.items():
         if inspect.isfunction(func := getattr(cupy, name, None) or others[name]):
             assert set(parameters) <= inspect.signature(func).parameters.keys()
@@ -234,3 +238,47 @@ def test_fractions_are_not_added_to_integers(cupy):
     for values in (0.5, cupy.asarray(np.full((2, 1), 0.5))):
         with pytest.raises(TypeError, match="float64"):
             tk.add_along_axis(x, indices, values, 1)
+
+
+def test_a_tuple_index_reaches_cupy_only_through_its_own_ufunc(cupy):
+    x, index = cupy.asarray(np.zeros((2, 2))), cupy.asarray(np.array([1, 1]))
+    with pytest.raises(TypeError):
+        np.add.at(x, (index, index), 1.0)
+    apply_at(np.add, x, (index, index), 1.0)
+    same(x.get(), [[0.0, 0], [0, 2]])
+
+
+@pytest.mark.parametrize("ufunc", [np.floor_divide, np.remainder, np.divmod, np.fmod])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i8", "u8"])
+def test_whole_division_has_numpys_bits(cupy, ufunc, dtype):
+    values = [0, 1, 3, 10, 2**62 + 1, 2**63 - 1]
+    if dtype[0] == "f":
+        values = [0.0, 0.1, 0.3, 1, 7.5, 6e4, np.inf, np.nan, *normal(20)]
+    values = np.array(values, dtype)
+    a, b = np.meshgrid(*[np.concatenate([values, -values])] * 2)
+    with np.errstate(all="ignore"):
+        found = tk.map_lanes(lambda v, w: ufunc(v, w), cupy.asarray(a), cupy.asarray(b))
+        for got, want in zip(results(found), results(ufunc(a, b)), strict=True):
+            same(got.get(), want)
+            same(np.signbit(got.get())[want == 0], np.signbit(want)[want == 0])
+
+
+def test_a_partition_puts_nan_last(cupy):
+    parts = tk.map_lanes(lambda v: np.partition(v, 3), cupy.asarray(HOLES), axis=1).get()
+    same(parts[:, 3], np.sort(HOLES, axis=1)[:, 3])
+    same(np.sort(parts[:, :3], axis=1), np.sort(HOLES, axis=1)[:, :3])
+
+
+def test_a_ufunc_that_cupy_lacks_is_named(cupy):
+    with pytest.raises(RuntimeError, match="spacing, which CuPy lacks"):
+        tk.map_lanes(lambda v: np.spacing(v), cupy.asarray(CUBE))
+
+
+def test_a_failure_of_the_device_is_not_blamed_on_the_function(monkeypatch):
+    def fail(*args):
+        raise OSError("the GPU is gone")
+
+    monkeypatch.setitem(sys.modules, "cupy", mock_cupy)
+    monkeypatch.setattr("tensorkit.interop.cupy.functions.evaluate", fail)
+    with pytest.raises(OSError, match="gone"):
+        tk.explain(trend, mock_cupy.asarray(CUBE))

@@ -1,9 +1,24 @@
+import os
 import pickle
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from support import normal, same
-from support.interop_cases import CUBE, IMAGES, LABELS, OTHER, agree, check_case, each_case, trend
+from support.interop_cases import (
+    ALL_CASES,
+    CUBE,
+    IMAGES,
+    LABELS,
+    OTHER,
+    agree,
+    check_case,
+    each_case,
+    results,
+    trend,
+)
 
 import tensorkit as tk
 
@@ -197,3 +212,93 @@ def test_ranks_have_one_dtype_whichever_blocks_hold_nan():
 def test_a_python_weight_takes_the_dtype_of_the_array():
     x = normal(8, 3).astype(np.float32)
     agree(computed(tk.logsumexp(da.from_array(x, 2), 0, b=2.0)), tk.logsumexp(x, 0, b=2.0))
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [(3, np.nan), (3, np.inf), (True, np.nan), (np.uint64(3), -1), (0.5, 2**53 + 1), (3, 1j)],
+)
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_no_result_is_silently_changed_to_fit_the_first_lanes_dtype(first, later):
+    def choose(v):
+        return first if v[0] else later
+
+    x = da.from_array(np.array([[1], [0]]), 1)
+    with pytest.raises(TypeError, match="one dtype"):
+        tk.map_lanes(choose, x).compute()
+    with pytest.warns(RuntimeWarning, match="cut down"):
+        tk.apply_along_axis(choose, 1, x).compute()
+
+
+KEPT = np.array([False, False, True, False, True, True])  # The first block is empty.
+
+
+def with_unknown_rows(x):
+    return da.from_array(x, (2, 4, 3))[da.from_array(KEPT, 2)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, (_, *operands) in ALL_CASES.items()
+        if all(x.ndim == 3 and len(x) == len(KEPT) for x in operands)
+        # Along such an axis, Dask's extremes raise if a block turns out to be empty.
+        and not name.startswith(("min of every", "max of every", "min, two", "max, two"))
+    ],
+)
+def test_unknown_chunk_sizes_give_the_answer_or_the_advice(name):
+    func, *operands = ALL_CASES[name]
+    try:
+        found = results(func(*map(with_unknown_rows, operands)))
+    except ValueError as error:
+        assert "compute_chunk_sizes" in str(error)
+        assert any(word in name for word in ("everything", "two axes", "None", "all kept"))
+        return
+    for got, want in zip(found, results(func(*(x[KEPT] for x in operands))), strict=True):
+        agree(got.compute(), want)
+
+
+def test_unknown_chunk_sizes_on_another_axis():
+    lazy = with_unknown_rows(CUBE)
+    assert sum(tk.explain(trend, lazy, axis=1).lanes.values()) > 0
+    nothing = lazy[lazy[:, 0, 0] > 99]
+    assert tk.map_lanes(lambda v: v[0] if v[1] else v[2], nothing, axis=1).compute().shape == (0, 4)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        tk.vecdot(lazy, CUBE[KEPT])
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        tk.add(lazy, CUBE[KEPT])
+
+
+def test_a_signal_handlers_exception_leaves_the_trace(monkeypatch):
+    def time_out(number, frame):
+        raise TimeoutError
+
+    def interrupted(*args, **kwargs):
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("tensorkit.interop.bound_call.record", interrupted)
+    before = signal.signal(signal.SIGTERM, time_out)
+    try:
+        with pytest.raises(TimeoutError):
+            tk.map_lanes(trend, da.from_array(CUBE))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.skipif(not hasattr(da, "array_expr_enabled"), reason="this Dask has no such mode")
+def test_query_planning_is_refused_by_name():
+    script = "import dask.array as da, tensorkit as tk; tk.sum(da.ones(3))"
+    environment = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert b"NotImplementedError: tensorkit does not take" in run.stderr
+    assert b"array.query-planning" in run.stderr
+
+
+@pytest.mark.parametrize("name", "var std nanvar nanstd cumsum cumprod".split())
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_values_that_are_not_finite_in_split_lanes(name):
+    x = CUBE.copy()
+    x[2, 0, 0], x[4, 1, 0], x[5, 2, 0] = np.inf, np.nan, -np.inf
+    for lazy, values in (da.from_array(x, 2), x), (with_unknown_rows(x), x[KEPT]):
+        agree(getattr(tk, name)(lazy, axis=0).compute(), getattr(np, name)(values, axis=0))

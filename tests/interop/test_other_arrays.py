@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -101,3 +102,19 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before})
     )
     packages = {name for name in found.stdout.split() if "cython" not in name}
     assert packages - sys.stdlib_module_names - {"numpy"} == {"tensorkit"}
+
+
+@pytest.mark.parametrize(
+    "func", [tk.add, tk.vecdot, tk.matmul, lambda a, b: tk.map_lanes(np.subtract, a, b)]
+)
+def test_series_are_paired_by_position_with_a_warning_if_their_labels_differ(func):
+    pd = pytest.importorskip("pandas")
+    a = pd.Series([1.0, 2.0, 4.0], list("abc"))
+    frame = pd.DataFrame([a, 2 * a])
+    for left in a, frame:
+        with pytest.warns(UserWarning, match="by position") as caught:
+            agree(func(left, a[::-1]), func(left.to_numpy(), a.to_numpy()[::-1]))
+        assert caught[0].filename == __file__
+        with warnings.catch_warnings(action="error"):
+            func(left, 3 * a)
+            func(left, a.to_numpy())

@@ -1,9 +1,22 @@
+import warnings
+
 import numpy as np
 import pytest
 from support import normal, same
-from support.interop_cases import CASES, CUBE, IMAGES, OTHER, WEIGHT, agree, check_case, trend
+from support.interop_cases import (
+    CASES,
+    CUBE,
+    HOLES,
+    IMAGES,
+    OTHER,
+    WEIGHT,
+    agree,
+    check_case,
+    trend,
+)
 
 import tensorkit as tk
+from tensorkit._core.declarations import Kind, Pooled, declarations
 
 xr = pytest.importorskip("xarray")
 
@@ -33,7 +46,11 @@ def identical(got, want):
     assert (got.name, got.attrs) == ("heat", {"units": "K"})
 
 
-@pytest.mark.parametrize("name", CASES)
+# NumPy's own functions give other results for these as DataArrays, which is tested below.
+UNLIKE_NDARRAYS = {"argmax with NaN", "min with NaN", "cumsum, axis None", "cumprod, axis None"}
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in UNLIKE_NDARRAYS])
 def test_every_operation_along_an_axis(name):
     def values(result):
         assert isinstance(result, xr.DataArray)
@@ -142,3 +159,48 @@ def test_the_labels_of_out_must_agree():
 def test_coordinates_that_disagree_are_dropped(cube):
     first, second = cube.isel(time=0), cube.isel(time=1)
     assert set(tk.subtract(second, first).coords) == set((second - first).coords)
+
+
+LIKE_NUMPYS = [
+    declared
+    for declared in declarations.values()
+    if declared.kind in (Kind.REDUCTION, Kind.SCAN) and declared.numpy and not declared.own_axes
+]
+
+
+@pytest.mark.parametrize("declared", LIKE_NUMPYS, ids=lambda declared: declared.name)
+@pytest.mark.parametrize("axis", [1, None])
+def test_a_dataarray_gives_what_numpys_function_gives_for_it(cube, declared, axis):
+    holes = cube.where(HOLES == HOLES)
+    levels = [0.5] if "tile" in declared.name else []
+    if declared.combine is Pooled.POSITION:  # NumPy cannot pass a DataArray to its own method.
+        want = declared.nan_form(HOLES, axis=axis)
+    else:
+        want = declared.numpy(holes.compute(), *levels, axis=axis)
+    agree(declared.function(holes, *levels, axis=axis), want)
+
+
+@pytest.mark.parametrize("name", "sum prod mean std min max cumsum".split())
+@pytest.mark.parametrize("dtype", ["f4", "c16", "O", "m8[s]"])
+@pytest.mark.filterwarnings("ignore:invalid value")  # xarray's own, for a mean of no objects.
+def test_missing_values_of_any_dtype_are_treated_as_xarray_does(name, dtype):
+    x = xr.DataArray(np.array([[1, np.nan, 5], [np.nan] * 3]).astype(dtype))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            want = getattr(np, name)(x, axis=1)
+    except (TypeError, ZeroDivisionError) as error:
+        with pytest.raises(type(error)):
+            getattr(tk, name)(x, axis=1)
+    else:
+        xr.testing.assert_identical(getattr(tk, name)(x, axis=1), want)
+
+
+def test_the_options_of_a_reduction_that_skips_nan():
+    x, mask = xr.DataArray(HOLES, dims=DIMS), OTHER > -1
+    agree(tk.sum(x, "time", where=mask, initial=2), np.nansum(HOLES, 1, where=mask, initial=2))
+    agree(tk.prod(x, "time", where=mask), np.nanprod(HOLES, 1, where=mask))
+    for name in "mean", "argmin", "cumsum":
+        want = getattr(np, f"nan{name}")(HOLES, 1)
+        out = np.zeros_like(want)
+        assert getattr(tk, name)(x, "time", out=out) is out
+        agree(out, want)

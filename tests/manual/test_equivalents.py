@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tensorkit as tk
-from tensorkit._core.front_door import operations
+from tensorkit._core.declarations import declarations
 
 PAGE = (Path(__file__).parents[2] / "docs" / "equivalents.md").read_text()
 ROWS = [line.split("|")[1:-1] for line in PAGE.splitlines() if line.count("|") == 6]
@@ -19,7 +19,7 @@ def names(prefix, cell):
 
 def test_every_operation_is_listed():
     listed = {name for row in ROWS for name in names("tk", row[0])}
-    assert set(tk.__all__) >= listed >= operations.keys() & set(tk.__all__) - {"explain"}
+    assert set(tk.__all__) >= listed >= declarations.keys() - {"explain"}
 
 
 @pytest.mark.parametrize(

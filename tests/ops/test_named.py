@@ -16,8 +16,10 @@ from support import (
     same,
     scipy_ranks,
 )
+from support.references import declared
 
 import tensorkit as tk
+from tensorkit._core.declarations import declarations
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -84,11 +86,8 @@ LEVELS = [0, 0.1, 0.25, 0.5, 0.99, 1]
 # Name -> (ours, the reference), both called as f(x, axis).
 OVER_ANY_AXES = {
     **{
-        name: pair(name)
-        for name in (
-            "sum prod mean var std min max any all nansum nanmean nanvar nanstd nanmin nanmax "
-            "median nanmedian"
-        ).split()
+        name: pair(name, reference=declarations[name].numpy)
+        for name in declared("REDUCTION", numpy=True, flattens=False)
     },
     "sum in float64": pair("sum", dtype="f8", keepdims=True),
     "var with ddof": pair("var", ddof=1, keepdims=True),

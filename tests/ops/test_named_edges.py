@@ -9,12 +9,11 @@ import scipy.stats
 from numpy.exceptions import AxisError
 from numpy.testing import assert_allclose
 from support import ints, normal, same, scipy_ranks
+from support.references import declared
 
 import tensorkit as tk
 
-REDUCTIONS = (
-    "sum prod mean var std min max argmin argmax any all nansum nanmean nanvar nanstd nanmin nanmax"
-).split()
+REDUCTIONS = [name for name in declared("REDUCTION", combine=True) if hasattr(np, name)]
 ignore_warnings = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 

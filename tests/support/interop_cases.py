@@ -8,6 +8,7 @@ import pytest
 
 import tensorkit as tk
 from support import ints, normal, same
+from support.references import declared
 
 CUBE, OTHER = normal(6, 10, 4), normal(6, 10, 4, seed=1)
 TIES = ints(6, 10, 4)
@@ -38,8 +39,7 @@ def _along(name, x, **settings):
 
 
 def _cases():
-    reductions = "sum prod mean var std min max median logsumexp vector_norm mode".split()
-    for name in reductions + "nansum nanmean nanvar nanstd nanmin nanmax nanmedian".split():
+    for name in declared("REDUCTION", flattens=False):
         x = HOLES if name.startswith("nan") else TIES if name == "mode" else CUBE
         yield name, _along(name, x, axis=1)
         yield f"{name} of everything", _along(name, x, axis=None)
@@ -61,13 +61,14 @@ def _cases():
 
 
 CASES = dict(_cases()) | {
-    "any": _along("any", CUBE > 1, axis=1),
-    "all": _along("all", CUBE > -1, axis=(0, 1)),
+    "any of bools": _along("any", CUBE > 1, axis=1),
+    "all of bools": _along("all", CUBE > -1, axis=(0, 1)),
     "log": _along("log", abs(CUBE)),
     "a Python number": (lambda a: tk.multiply(2.5, a), CUBE.astype("f4")),
     "argmax, all kept": _along("argmax", TIES, keepdims=True),
     "var with ddof": _along("var", CUBE, axis=1, ddof=1),
     "sum in a dtype": _along("sum", LABELS, axis=1, dtype="f4"),
+    "sum where": (lambda a, mask: tk.sum(a, 1, where=mask), CUBE, OTHER > 0),
     "norm 0": _along("vector_norm", TIES, axis=1, ord=0),
     "norm inf": _along("vector_norm", CUBE, axis=1, ord=np.inf),
     "softmax, two axes": _along("softmax", CUBE, axis=(0, 2)),

@@ -1,7 +1,7 @@
 """A stand-in for CuPy that holds NumPy memory, so that the GPU code runs without a GPU.
 
 It offers only what CuPy does, and never converts to or from a host array implicitly. Where CuPy
-wraps an index around, it fails the test.
+wraps an index around or partitions a NaN, it fails the test.
 """
 
 from functools import partial
@@ -80,7 +80,23 @@ SIGNATURES = {
 ATTRIBUTES = "dtype itemsize nbytes ndim shape size strides T item tolist".split()
 METHODS = """all any argmax argmin copy cumsum max mean min ravel reshape squeeze sum swapaxes
     transpose""".split()
-_MISSING_UFUNCS = "isnat matvec spacing vecdot vecmat".split()
+# CuPy looks a ufunc up by its name, in `cupy` and then in `cupyx.scipy.special`.
+UFUNCS = """
+    absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count
+    bitwise_or bitwise_xor cbrt ceil clip conjugate copysign cos cosh deg2rad degrees divide divmod
+    equal exp exp2 expm1 fabs float_power floor floor_divide fmax fmin fmod frexp gcd greater
+    greater_equal heaviside hypot invert isfinite isinf isnan lcm ldexp left_shift less less_equal
+    log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor matmul
+    maximum minimum modf multiply negative nextafter not_equal positive pow power rad2deg radians
+    reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh trunc
+    agm bdtr bdtrc bdtri beta betainc betaincinv betaln binom boxcox boxcox1p chdtr chdtrc chdtri
+    cosdg cosm1 cotdg dawsn ellipeinc ellipj ellipk ellipkinc ellipkm1 entr erf erfc erfcinv erfcx
+    erfi erfinv exp1 exp10 expi expit expn exprel fdtr fdtrc fdtri gamma gammainc gammaincc
+    gammainccinv gammaincinv gammaln gammasgn gdtr gdtrc huber i0 i0e i1 i1e inv_boxcox inv_boxcox1p
+    j0 j1 k0 k0e k1 k1e kl_div log_expit log_ndtr loggamma logit lpmv nbdtr nbdtrc nbdtri ndtr ndtri
+    ndtri_exp owens_t pdtr pdtrc pdtri poch pseudo_huber psi radian rel_entr rgamma round shichi
+    sici sindg tandg tklmbda voigt_profile wofz wright_bessel xlog1py xlogy y0 y1 yn zetac
+    """.split()
 _ATOMIC_DTYPES = {"add": "i4 u4 u8 f2 f4 f8".split(), "maximum": "i4 u4 u8 f4 f8".split()}
 
 cuda = SimpleNamespace(is_available=lambda: True)
@@ -116,6 +132,25 @@ def _index(action, key, *values):
         items = key if isinstance(key, tuple) else (key,)
         assert not any(isinstance(x, ndarray | np.ndarray | list) for x in items), error
         raise
+
+
+def _floored(a, b):
+    quotient = np.floor(a / b)
+    return quotient, a - quotient * b
+
+
+def _fmod_in_float64(a, b):
+    return np.where(b == 0, 0, np.fmod(a, b, dtype=float)).astype(np.result_type(a, b))
+
+
+# Where CuPy's kernels differ from NumPy's loops, by the kind of dtype.
+_UNLIKE_NUMPY = {
+    (np.floor_divide, "f"): lambda a, b: _floored(a, b)[0],
+    (np.remainder, "f"): lambda a, b: _floored(a, b)[1],
+    (np.divmod, "f"): _floored,
+    (np.fmod, "i"): _fmod_in_float64,
+    (np.fmod, "u"): _fmod_in_float64,
+}
 
 
 def _at(ufunc, target, key, values):
@@ -195,21 +230,28 @@ class ndarray(NDArrayOperatorsMixin):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-        if ufunc.__name__ in _MISSING_UFUNCS or kwargs.keys() - {"out", "dtype", "casting"}:
+        if ufunc.__name__ not in UFUNCS or kwargs.keys() - {"out", "dtype", "casting"}:
             return NotImplemented
-        if any(hasattr(x, "requires_grad") for x in inputs):
+        if len(kwargs.get("out", ())) > 1:
+            raise ValueError("The 'out' parameter must have exactly one array value")
+        # Only arrays and numbers, even as the index of `at`.
+        known = ndarray | np.ndarray | np.generic | int | float | complex
+        if not all(isinstance(x, known) for x in (*inputs, *kwargs.get("out", ()))):
             return NotImplemented
         if method == "at":
             return _at(ufunc, *inputs)
-        if method != "__call__" or any(isinstance(x, list | tuple) for x in inputs):
+        if method != "__call__":
             return NotImplemented
-        result = _call(ufunc, inputs, kwargs)
+        kind = None if kwargs else np.result_type(*_host(inputs)).kind
+        result = _call(_UNLIKE_NUMPY.get((ufunc, kind), ufunc), inputs, kwargs)
         return kwargs["out"][0] if "out" in kwargs else result
 
     def __array_function__(self, func, types, args, kwargs):
         parameters = SIGNATURES.get(func.__name__)
         if parameters is None or len(args) > len(parameters) or kwargs.keys() - parameters:
             return NotImplemented
+        if func is np.partition:
+            assert not np.isnan(args[0]._values).any(), "CuPy may put a NaN anywhere"
         return _call(func, args, kwargs)
 
 

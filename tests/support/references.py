@@ -1,7 +1,24 @@
 """Plain NumPy forms of the operations that NumPy and SciPy lack, or define a little differently."""
 
+import inspect
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
+import tensorkit as tk
+from tensorkit._core.declarations import Kind, declarations
+
+
+def declared(kind, **traits):
+    """The names of the operations of `kind` that need only an array, and have these traits."""
+    return [
+        name
+        for name in tk.__all__
+        if (found := declarations.get(name)) and found.kind is Kind[kind]
+        if all(bool(getattr(found, trait)) == wanted for trait, wanted in traits.items())
+        if sum(p.default is p.empty for p in inspect.signature(found.function).parameters.values())
+        == 1
+    ]
 
 
 def topk(x, k, axis, largest=True):

@@ -9,55 +9,56 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
-from tensorkit._core.front_door import Operation
+from tensorkit._core.arrays import Array
+from tensorkit._core.declarations import Kind, Operation
+from tensorkit._core.devices import check_one_device, is_array, on_gpu
+from tensorkit.interop.bound_call import BoundCall, as_tuple, blank
 from tensorkit.interop.cupy import functions, images, named
-from tensorkit.interop.signatures import ELEMENTWISE, IMAGES, LANE_FUNCTIONS, PRODUCTS, Call, blank
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for CuPy arrays."""
-    if operation.__name__ in images.GRADIENTS:
-        return images.GRADIENTS[operation.__name__](*args, **kwargs)
-    call = Call(operation, args, kwargs)
-    outs = () if call.out is None else call.out if isinstance(call.out, tuple) else (call.out,)
+    if operation in images.GRADIENTS:
+        return images.GRADIENTS[operation](*args, **kwargs)
+    call = BoundCall(operation, args, kwargs)
+    outs = () if call.out is None else as_tuple(call.out)
     given = [*call.operands.values(), *outs, *map(call.settings.get, ("weight", "bias"))]
     # A setting may be on the host, as a constant. One on the GPU asks for the GPU.
     check_one_device(call.name, [*filter(is_array, given), *filter(on_gpu, call.settings.values())])
     returned = _compute(call)
     if outs:
-        _deliver(returned if isinstance(returned, tuple) else (returned,), outs)
+        _deliver(as_tuple(returned), outs)
     return call.out if outs else returned
 
 
-def _compute(call: Call) -> Any:
+def _compute(call: BoundCall) -> Any:
     operands = call.operands.values()
-    if call.name in ELEMENTWISE:  # Python's numbers take the dtype of the other operand.
-        return named.elementwise(call, [x if np.isscalar(x) else _array(x) for x in operands])
-    arrays = list(map(_array, operands))
-    if call.name == "add_along_axis":  # Refuse the values that the host refuses.
+    if (
+        call.declared.kind is Kind.ELEMENTWISE
+    ):  # Python's numbers take the dtype of the other operand.
+        return named.elementwise(
+            call, [x if np.isscalar(x) else named.uploaded(x) for x in operands]
+        )
+    arrays = list(map(named.uploaded, operands))
+    if "values" in call.operands:  # Refuse the values that the host refuses.
         values = call.operands["values"]
         values = values if np.isscalar(values) else blank(arrays[2], [1])
         call.probe([blank(arrays[0], [1]).copy(), np.zeros(1, int), values], axis=0)
-    if call.name in LANE_FUNCTIONS:
+    if call.declared.kind is Kind.LANE_FUNCTION:
         return functions.run(call, arrays)
-    if call.name in PRODUCTS:
+    if call.declared.kind is Kind.PRODUCT:
         return named.product(call, *arrays)
-    if call.name in IMAGES:
+    if call.declared.kind is Kind.IMAGE:
         for name in call.settings.keys() & {"weight", "bias"}:
             if call.settings[name] is not None:
-                call.settings[name] = _array(call.settings[name])
+                call.settings[name] = named.uploaded(call.settings[name])
         return images.run(call, *arrays)
-    if call.name == "transpose":
+    if call.declared.kind is Kind.PERMUTATION:
         return np.transpose(arrays[0], call.settings["axes"])
     return named.along_axes(call, arrays)
 
 
-def _array(value: Any) -> Any:
-    return value if on_gpu(value) else moved(np.asarray(value), "cuda")
-
-
-def _deliver(results: tuple[Any, ...], outs: tuple[Any, ...]) -> None:
+def _deliver(results: tuple[Array, ...], outs: tuple[Array, ...]) -> None:
     if len(outs) != len(results):
         raise ValueError(f"there are {len(results)} results, but out has {len(outs)}")
     for result, out in zip(results, outs, strict=True):

@@ -9,16 +9,22 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tensorkit._core.front_door import Operation
+from tensorkit._core.declarations import Kind, Operation, Returns
+from tensorkit.interop.bound_call import BoundCall
 from tensorkit.interop.dask import functions, named
-from tensorkit.interop.signatures import ELEMENTWISE, LANE_FUNCTIONS, PRODUCTS, WRITERS, Call
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for Dask arrays."""
-    call = Call(operation, args, kwargs)
-    if call.name in WRITERS:
+    if da.Array is not da.core.Array:
+        raise NotImplementedError(
+            "tensorkit does not take the arrays of Dask's array.query-planning mode; turn that "
+            "setting off before dask.array is imported, or compute() the array first"
+        )
+    call = BoundCall(operation, args, kwargs)
+    if call.declared.returns is Returns.NOTHING:
         raise TypeError(
             f"{call.name} writes to its operands, which a Dask array does not allow; "
             "use tk.map_lanes with a function that returns its results"
@@ -27,17 +33,19 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         raise TypeError(f"{call.name} of a Dask array is lazy, so it cannot write to an array")
     operands = list(call.operands.values())
     call.operands = dict.fromkeys(call.operands)  # Tasks carry the call, and get their own blocks.
-    if call.name in ELEMENTWISE:  # Python's numbers take the dtype of the other operand.
+    if (
+        call.declared.kind is Kind.ELEMENTWISE
+    ):  # Python's numbers take the dtype of the other operand.
         return named.elementwise(call, [x if np.isscalar(x) else _lazy(x) for x in operands])
     arrays = list(map(_lazy, operands))
-    if call.name in LANE_FUNCTIONS:
+    if call.declared.kind is Kind.LANE_FUNCTION:
         return functions.run(call, arrays)
-    if call.name in PRODUCTS:
+    if call.declared.kind is Kind.PRODUCT:
         return named.product(call, *arrays)
-    if call.name == "transpose":
+    if call.declared.kind is Kind.PERMUTATION:
         return da.transpose(*arrays, call.settings["axes"])
     return named.along_axes(call, arrays)
 
 
-def _lazy(value: Any) -> Any:
+def _lazy(value: ArrayLike) -> da.Array:
     return value if isinstance(value, da.Array) else da.from_array(np.asanyarray(value), chunks=-1)

@@ -4,15 +4,13 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit._core.options import current_options, options
-
-Lazy: TypeAlias = Any
 
 # Rechunking keeps the size of the user's blocks, unless they are too small to repay a task.
 _SMALLEST_BLOCK_BYTES = 1 << 20
@@ -42,27 +40,50 @@ def _unnested(block: Any) -> Any:
 
 
 class Result(NamedTuple):
-    """`origins` is from `Call.origins`. Only the sizes of dimensions that are whole matter."""
+    """`origins` is from `BoundCall.origins`. Only the sizes of dimensions that are whole matter."""
 
     origins: Sequence[int | None]
     shape: Sequence[int]
     dtype: DType
 
 
-def is_split(array: Lazy, axes: Sequence[int]) -> bool:
+def is_split(array: da.Array, axes: Sequence[int]) -> bool:
     return any(array.numblocks[axis] > 1 for axis in axes)
 
 
-def whole(array: Lazy, axes: Sequence[int]) -> Lazy:
-    """`array` with one chunk along each of `axes`, and blocks about as large as before."""
-    if any(math.isnan(array.shape[axis]) for axis in axes):
+def is_unknown(array: da.Array, axes: Sequence[int]) -> bool:
+    return any(math.isnan(array.shape[axis]) for axis in axes)
+
+
+def check_broadcast(arrays: Sequence[da.Array], outer: Sequence[int]) -> None:
+    """Refuse arrays of one rank whose blocks cannot be paired along the `outer` axes."""
+    shapes = ", ".join(str(array.shape) for array in arrays)
+    for axis in outer:
+        known = {x.shape[axis] for x in arrays if not is_unknown(x, [axis])} - {1}
+        if len(known) > 1:
+            raise ValueError(f"shapes {shapes} do not broadcast along axis {axis}")
+        counts = {x.numblocks[axis] for x in arrays if x.shape[axis] != 1}
+        if any(is_unknown(x, [axis]) for x in arrays) and len(counts) > 1:
+            raise ValueError(
+                f"the blocks of shapes {shapes} cannot be paired along axis {axis}; "
+                "call compute_chunk_sizes() first"
+            )
+
+
+def check_known(array: da.Array, axes: Sequence[int]) -> None:
+    if is_unknown(array, axes):
         raise ValueError(
             f"the chunk sizes of this array of shape {array.shape} are unknown along an axis "
             "that is needed whole; call its compute_chunk_sizes() first"
         )
+
+
+def whole(array: da.Array, axes: Sequence[int]) -> da.Array:
+    """`array` with one chunk along each of `axes`, and blocks about as large as before."""
+    check_known(array, axes)
     if not is_split(array, axes):
         return array
-    chunks: dict[int, Any] = dict.fromkeys(axes, -1)
+    chunks: dict[int, int | str] = dict.fromkeys(axes, -1)
     if math.isnan(array.size) or array.dtype.hasobject or not array.size:
         return array.rechunk(chunks)
     limit = max(math.prod(array.chunksize) * array.itemsize, _SMALLEST_BLOCK_BYTES)
@@ -72,20 +93,17 @@ def whole(array: Lazy, axes: Sequence[int]) -> Lazy:
 def over_blocks(
     name: str,
     func: Callable[[list[Array]], tuple[Array, ...]],
-    arrays: Sequence[Lazy],
+    arrays: Sequence[da.Array],
     axes: Sequence[int],
     results: Sequence[Result],
-    shared: Sequence[Lazy] = (),
-) -> list[Lazy]:
+    shared: Sequence[da.Array] = (),
+) -> list[da.Array]:
     """The tuple that `func` returns, given a block of each of `arrays` and all of each `shared`.
 
     The arrays have one rank, and broadcast outside `axes`.
     """
     outer = [axis for axis in range(arrays[0].ndim) if axis not in axes]
-    for axis in outer:
-        if len({x.shape[axis] for x in arrays if not math.isnan(x.shape[axis])} - {1}) > 1:
-            shapes = ", ".join(str(array.shape) for array in arrays)
-            raise ValueError(f"shapes {shapes} do not broadcast outside axis {axes[0]}")
+    check_broadcast(arrays, outer)
     indexed = []
     for n, array in enumerate([*arrays, *shared]):
         own = axes if n < len(arrays) else range(array.ndim)
@@ -98,16 +116,20 @@ def over_blocks(
 
 
 def _unless_empty(
-    func: Any, count: int, outer: list[int], results: Sequence[Result], blocks: list[Array]
-) -> Any:
+    func: Callable[[list[Array]], tuple[Array, ...]],
+    count: int,
+    outer: list[int],
+    results: Sequence[Result],
+    blocks: list[Array],
+) -> Sequence[Array]:
     common = np.broadcast_shapes(*([x.shape[i] for i in outer] for x in blocks[:count]))
     if 0 not in common:
         return func(blocks)
-    sizes: dict[Any, int] = dict(zip(outer, common, strict=True))
+    sizes: dict[int | None, int] = dict(zip(outer, common, strict=True))
     return [np.empty(list(map(sizes.get, x.origins, x.shape)), x.dtype) for x in results]
 
 
-def _pick(tuples: Lazy, outer: list[str], position: int, result: Result) -> Lazy:
+def _pick(tuples: da.Array, outer: list[str], position: int, result: Result) -> da.Array:
     index = [str(x) if str(x) in outer else f"new {i}" for i, x in enumerate(result.origins)]
     sizes = {x: size for x, size in zip(index, result.shape, strict=True) if x not in outer}
     meta = np.empty((0,) * len(index), result.dtype)

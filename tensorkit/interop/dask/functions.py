@@ -4,26 +4,34 @@ Every block goes through `map_lanes`: with `apply_along_axis`, each block's firs
 dtype of its own.
 """
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 
-from tensorkit._core.arrays import Array
-from tensorkit.interop.dask.blocks import Lazy, Result, over_blocks, whole
-from tensorkit.interop.signatures import Call, of_one_rank
+from tensorkit._core.arrays import Array, DType
+from tensorkit._core.declarations import Operation, Returns
+from tensorkit.interop.bound_call import (
+    BoundCall,
+    as_tuple,
+    blank,
+    cast_and_check,
+    of_one_rank,
+    trace_without_values,
+)
+from tensorkit.interop.dask.blocks import Result, check_broadcast, is_unknown, over_blocks, whole
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Spec
-from tensorkit.lanes.tracer.gate import Gate
-from tensorkit.lanes.tracer.recording import record
 from tensorkit.ops.apply import map_lanes
 
 
-def run(call: Call, arrays: Sequence[Lazy]) -> Any:
-    args, kwargs = call.settings.get("args", ()), call.settings.get("kwargs") or {}
+def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
+    args, kwargs = call.extras
     if any(map(dask.is_dask_collection, (*args, *kwargs.values()))):
         raise TypeError(
             "a further argument of the function is a Dask array; compute() it first, or pass it "
@@ -32,11 +40,12 @@ def run(call: Call, arrays: Sequence[Lazy]) -> Any:
     arrays = of_one_rank(arrays)
     ndim = arrays[0].ndim
     (axis,) = call.axes(ndim)
+    check_broadcast(arrays, [i for i in range(ndim) if i != axis])
     lanes = [whole(array, [axis]) for array in arrays]
-    if call.name == "explain":
-        return call(dask.compute(*_corner(arrays, axis, lanes[0].chunksize)))
-    func = call.func
-    if call.name == "apply_along_axis":
+    if call.declared.returns is Returns.PLAN:
+        return call(_corner(arrays, axis, lanes[0].chunksize))
+    func, cuts_down = call.func, call.declared.returns is Returns.LIKE_FIRST_LANE
+    if cuts_down:
         if 0 in arrays[0].shape[:axis] + arrays[0].shape[axis + 1 :]:
             raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
         func = partial(_as_numpy_calls_it, func, args, kwargs)
@@ -49,40 +58,54 @@ def run(call: Call, arrays: Sequence[Lazy]) -> Any:
         )
         for shape, dtype in specs
     ]
-    on_blocks = partial(_run_on_blocks, call.name, func, axis, specs)
+    on_blocks = partial(_run_on_blocks, cuts_down, func, axis, specs)
     found = over_blocks(call.name, on_blocks, lanes, [axis], results)
     return tuple(found) if is_tuple else found[0]
 
 
-def _as_numpy_calls_it(func: Callable[..., Any], args: Any, kwargs: Any, lane: Array) -> Any:
+def _as_numpy_calls_it(
+    func: Operation, args: Sequence[object], kwargs: dict[str, object], lane: Array
+) -> Any:
     """The function may write to its lane, but other tasks may read the block."""
     return np.asanyarray(func(lane.copy(), *args, **kwargs))
 
 
-def _traced(func: Any, arrays: Sequence[Lazy], axis: int) -> tuple[Sequence[Spec], bool] | None:
+def _traced(
+    func: Operation, arrays: Sequence[da.Array], axis: int
+) -> tuple[Sequence[Spec], bool] | None:
     """The results, if a trace can tell them without looking at any value."""
     if any(type(array._meta) is not np.ndarray for array in arrays):
         return None
-    blanks = [np.broadcast_to(np.zeros((), x.dtype), x.shape[axis]) for x in arrays]
-    gated = LaneCall(func, blanks, 0).through(Gate())
-    try:
-        recording = record(gated, blanks, results="several", sampled=False)
-    except Exception:
-        return None
-    return recording.results, recording.is_tuple
+    blanks = [blank(x, [x.shape[axis]]) for x in arrays]
+    recording = trace_without_values(LaneCall(func, blanks, 0), "several", writeable=False)
+    return None if recording is None else (recording.results, recording.is_tuple)
 
 
-def _sampled(func: Any, arrays: Sequence[Lazy], axis: int) -> tuple[Sequence[Spec], bool]:
+def _sampled(func: Operation, arrays: Sequence[da.Array], axis: int) -> tuple[Sequence[Spec], bool]:
     """The results for the first lane, which is computed now."""
     ndim = arrays[0].ndim
-    returned = map_lanes(func, *dask.compute(*_corner(arrays, axis, (1,) * ndim)), axis=axis)
-    results = returned if isinstance(returned, tuple) else (returned,)
+    returned = map_lanes(func, *_corner(arrays, axis, (1,) * ndim), axis=axis)
+    results = as_tuple(returned)
     return [(_lane_shape(x, axis, ndim), x.dtype) for x in results], results is returned
 
 
-def _corner(arrays: Sequence[Lazy], axis: int, sizes: Sequence[int]) -> list[Lazy]:
-    index = tuple(slice(None if i == axis else size) for i, size in enumerate(sizes))
-    return [array[index] for array in arrays]
+def _corner(arrays: Sequence[da.Array], axis: int, sizes: Sequence[float]) -> list[Array]:
+    """The first lanes, computed: at most `sizes` along the other axes, where NaN is a block's."""
+    index = [slice(None if i == axis or math.isnan(n) else int(n)) for i, n in enumerate(sizes)]
+    # Dask cannot slice an axis of unknown size, so look along those for a block that has lanes.
+    unknown = [i for i in range(len(sizes)) if any(is_unknown(x, [i]) for x in arrays)]
+    known = tuple(slice(None) if i in unknown else part for i, part in enumerate(index))
+    corners = [array[known] for array in arrays]
+    for block in np.ndindex(*(max(x.numblocks[i] for x in corners) for i in unknown)):
+        found = dask.compute(*(_block(x, dict(zip(unknown, block, strict=True))) for x in corners))
+        if all(x.shape[i] for x in found for i in unknown):
+            break
+    return [x[tuple(index)] for x in found]
+
+
+def _block(array: da.Array, numbers: dict[int, int]) -> da.Array:
+    split = {axis: n for axis, n in numbers.items() if array.numblocks[axis] > 1}
+    return array.blocks[tuple(split.get(axis, slice(None)) for axis in range(array.ndim))]
 
 
 def _lane_shape(result: Array, axis: int, ndim: int) -> tuple[int, ...]:
@@ -90,28 +113,25 @@ def _lane_shape(result: Array, axis: int, ndim: int) -> tuple[int, ...]:
 
 
 def _run_on_blocks(
-    name: str, func: Any, axis: int, specs: Sequence[Spec], blocks: list[Array]
+    cuts_down: bool, func: Operation, axis: int, specs: Sequence[Spec], blocks: list[Array]
 ) -> tuple[Array, ...]:
     returned = map_lanes(func, *blocks, axis=axis)
-    results = returned if isinstance(returned, tuple) else (returned,)
+    results = as_tuple(returned)
     shapes = [_lane_shape(result, axis, blocks[0].ndim) for result in results]
     if shapes != (expected := [shape for shape, _ in specs]):
         raise ValueError(
             f"the function returned shapes {shapes} for one lane and {expected} for another"
         )
-    return tuple(_as_promised(name, x, dtype) for x, (_, dtype) in zip(results, specs, strict=True))
+    return tuple(
+        _as_promised(x, spec[1], cuts_down) for x, spec in zip(results, specs, strict=True)
+    )
 
 
-def _as_promised(name: str, result: Array, dtype: np.dtype[Any]) -> Array:
-    if result.dtype == dtype:
-        return result
-    with np.errstate(all="ignore"):
-        stored = result.astype(dtype)
-    if np.any((stored.astype(result.dtype) != result) & (result == result)):
-        problem = (
-            f"results of dtype {result.dtype} do not fit {dtype}, the dtype of the first lane's"
-        )
-        if name == "map_lanes":
+def _as_promised(result: Array, dtype: DType, cuts_down: bool) -> Array:
+    stored, changed = cast_and_check(result, dtype)
+    if changed:
+        problem = f"results of dtype {result.dtype} do not fit the first lane's, {dtype}"
+        if not cuts_down:
             raise TypeError(f"{problem}; on a Dask array, return one dtype for every lane")
         warnings.warn(f"{problem}, and were cut down as NumPy does", RuntimeWarning, stacklevel=1)
     return stored

@@ -13,31 +13,37 @@ import dask.array as da
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
-from tensorkit.interop.dask.blocks import Lazy, Result, Task, is_split, over_blocks, whole
-from tensorkit.interop.signatures import (
-    FLATTENING,
-    IMAGES,
-    Call,
+from tensorkit._core.axes import Axis
+from tensorkit._core.declarations import Kind, Operation, Pooled
+from tensorkit.interop.bound_call import (
+    BoundCall,
+    as_tuple,
     blank,
     each_result,
     of_one_rank,
     with_lanes_last,
 )
-
-# What Dask can compute chunk by chunk, so that a split lane is never gathered.
-_DASKS_OWN = frozenset(
-    "sum prod mean var std min max any all argmin argmax cumsum cumprod "
-    "nansum nanmean nanvar nanstd nanmin nanmax".split()
+from tensorkit.interop.dask.blocks import (
+    Result,
+    Task,
+    check_broadcast,
+    check_known,
+    is_split,
+    is_unknown,
+    over_blocks,
+    whole,
 )
+from tensorkit.ops.indexing import bincount
+from tensorkit.ops.ordering import rankdata
+
 # NumPy adds these up in sequence down a block's columns, where float32 soon stalls.
-_ADDING = frozenset("sum mean var std nansum nanmean nanvar nanstd".split())
-# Each gives its answer when applied to its own answers for the parts.
-_SELF_COMBINING = frozenset({"logsumexp", "vector_norm"})
+_ADDING = (np.add, Pooled.MEAN, Pooled.VARIANCE, Pooled.DEVIATION)
 
 
-def elementwise(call: Call, operands: Sequence[Any]) -> Lazy:
+def elementwise(call: BoundCall, operands: Sequence[Any]) -> da.Array:
     dtype = call.probe([x if np.isscalar(x) else blank(x, [0]) for x in operands]).dtype
     ndim = max(map(np.ndim, operands))
+    check_broadcast(of_one_rank([x for x in operands if not np.isscalar(x)]), range(ndim))
     indexed = []
     for x in operands:
         indexed += [x, None if np.isscalar(x) else tuple(range(ndim - x.ndim, ndim))]
@@ -45,62 +51,99 @@ def elementwise(call: Call, operands: Sequence[Any]) -> Lazy:
     return da.blockwise(Task(call.name, call), tuple(range(ndim)), *indexed, meta=meta)
 
 
-def along_axes(call: Call, arrays: Sequence[Lazy]) -> Any:
-    if call.name in ("vecdot", "cross"):
+def along_axes(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
+    if call.declared.own_axes:
         return with_lanes_last(_by_whole_lanes, call, arrays)
-    if call.name in FLATTENING and call.settings["axis"] is None:
+    if call.declared.flattens and call.settings["axis"] is None:
+        if arrays[0].ndim > 1:
+            check_known(arrays[0], range(arrays[0].ndim))
         keep = (1,) * arrays[0].ndim if call.settings.get("keepdims") else None
         call.settings["axis"] = 0
         result = along_axes(call, [array.ravel() for array in arrays])
         return result if keep is None else result.reshape(keep)
-    if call.name.endswith("quantile") and arrays[1:] and arrays[1].shape != arrays[0].shape:
-        raise ValueError("for a Dask array, the weights must have the shape of the array")
-    if call.name == "bincount" and not call.settings["minlength"] and arrays[0].size:
-        call.settings["minlength"] = int(arrays[0].max()) + 1
+    if "q" in call.settings and arrays[1:]:
+        if not np.array_equal(arrays[1].shape, arrays[0].shape, equal_nan=True):
+            raise ValueError("for a Dask array, the weights must have the shape of the array")
     arrays = of_one_rank(arrays)
     axes = call.axes(arrays[0].ndim)
-    weighted = call.settings.get("b") is not None or call.settings.get("return_sign")
-    needs_whole = len(arrays) > 1 or weighted or "initial" in call.settings
-    if not needs_whole and (is_split(arrays[0], axes) or math.isnan(arrays[0].size)):
-        if call.name in _DASKS_OWN or call.name in _SELF_COMBINING:
-            return _by_tree(call, _without_empty_chunks(arrays[0]), axes)
-    result = _by_whole_lanes(call, arrays)
-    if call.name == "rankdata" and arrays[0].dtype.kind == "f":
-        return result.astype(np.float64)  # A block that holds a NaN has such ranks anyway.
-    return result
+    if len(arrays) == 1 and _suits_a_tree(call, arrays[0], axes):
+        return _by_tree(call, _without_empty_chunks(arrays[0]), axes)
+    return _SETTLED_IN_ADVANCE.get(call.operation, _by_whole_lanes)(call, arrays)
 
 
-def _without_empty_chunks(array: Lazy) -> Lazy:
+def _suits_a_tree(call: BoundCall, array: da.Array, axes: Sequence[int]) -> bool:
+    declared, settings = call.declared, call.settings
+    has_extras = settings.keys() & {"initial", "mean", "where"} or settings.get("b") is not None
+    if not declared.combine or has_extras or settings.get("return_sign"):
+        return False
+    # A block of unknown size may be empty, and only Dask's totals and means are sure to survive it.
+    is_total = declared.kind is Kind.REDUCTION and declared.combine in (np.add, Pooled.MEAN)
+    if math.isnan(array.size) and not is_total:
+        return is_unknown(array, axes)
+    return is_split(array, axes) or is_unknown(array, axes)
+
+
+def _with_fixed_bins(call: BoundCall, arrays: Sequence[da.Array]) -> da.Array:
+    if not call.settings["minlength"] and arrays[0].size:
+        highest = partial(np.max, initial=0)  # A block may be empty.
+        call.settings["minlength"] = int(da.reduction(arrays[0], highest, highest, dtype=int)) + 1
+    return _by_whole_lanes(call, arrays)
+
+
+def _with_room_for_nan(call: BoundCall, arrays: Sequence[da.Array]) -> da.Array:
+    ranks = _by_whole_lanes(call, arrays)
+    return ranks.astype(np.float64) if arrays[0].dtype.kind == "f" else ranks
+
+
+# The shape or dtype of these results depends on the values, but Dask must be told it beforehand.
+_SETTLED_IN_ADVANCE: dict[Operation, Operation] = {
+    bincount: _with_fixed_bins,
+    rankdata: _with_room_for_nan,
+}
+
+
+def _without_empty_chunks(array: da.Array) -> da.Array:
     """Dask's extremes and scans fail on them, and a boolean index leaves many."""
-    chunks = tuple(tuple(filter(None, sizes)) or (0,) for sizes in array.chunks)
-    return array if math.isnan(array.size) else array.rechunk(chunks)
+    known = [axis for axis in range(array.ndim) if not is_unknown(array, [axis])]
+    return array.rechunk({axis: tuple(filter(None, array.chunks[axis])) or (0,) for axis in known})
 
 
-def _by_tree(call: Call, array: Lazy, axes: tuple[int, ...]) -> Lazy:
+def _by_tree(call: BoundCall, array: da.Array, axes: tuple[int, ...]) -> da.Array:
+    """Reduce or scan chunk by chunk, so that a split lane is never gathered."""
+    declared = call.declared
     sizes = [int(size != 0) for size in array.shape]
     dtype = call.probe([blank(array, sizes)]).dtype
     working = np.dtype(np.float32) if dtype == np.float16 else dtype  # Round only the total.
-    axis = axes[0] if call.name in FLATTENING else axes
-    if call.name in _SELF_COMBINING:
+    axis = axes[0] if call.declared.flattens else axes
+    if declared.combine is Pooled.ITSELF:
         return _self_combined(call, array, axes, working).astype(dtype)
     settings = {name: call.settings[name] for name in call.settings.keys() & {"keepdims", "ddof"}}
     if "correction" in call.settings:
         settings["ddof"] = call.settings["correction"]
     if "ddof" in settings:  # Past the count, NumPy divides by zero where Dask gives NaN.
         settings["ddof"] = min(settings["ddof"], math.prod(array.shape[i] for i in axes))
-    if call.name in _ADDING:
+    if declared.kind is Kind.REDUCTION and declared.combine in _ADDING:
         working = np.promote_types(working, np.float64)
     if "dtype" in call.settings:
         settings["dtype"] = np.promote_types(working, array.dtype) if dtype.kind == "f" else dtype
-    result = getattr(da, call.name)(array, axis=axis, **settings)
-    if call.name.startswith("nan") and array.dtype.kind == "f" and settings.get("ddof", 0) > 1:
-        count = (~da.isnan(array)).sum(axis, keepdims=settings["keepdims"])
+    if declared.kind is Kind.SCAN and is_unknown(array, axes):
+        settings["method"] = "blelloch"  # The default starts from a block's last element.
+    over, name = {"axis": axis, "keepdims": settings.get("keepdims")}, call.name
+    if "ddof" in settings and math.isnan(array.size) and not declared.skips_nan:
+        # An empty block makes Dask's variance NaN, but not its variance of the numbers.
+        result = getattr(da, f"nan{name}")(array, axis=axis, **settings)
+        return da.where((array != array).any(**over), np.nan, result).astype(dtype)
+    result = getattr(da, name)(array, axis=axis, **settings)
+    if declared.skips_nan and array.dtype.kind == "f" and settings.get("ddof", 0) > 1:
+        count = (array == array).sum(**over)
         result = da.where(count > settings["ddof"], result, np.nan)  # Dask's may be infinite.
     return result.astype(dtype)
 
 
-def _self_combined(call: Call, array: Lazy, axes: tuple[int, ...], dtype: DType) -> Lazy:
-    def reduce(block: Array, axis: Any, keepdims: bool, **changes: Any) -> Any:
+def _self_combined(
+    call: BoundCall, array: da.Array, axes: tuple[int, ...], dtype: DType
+) -> da.Array:
+    def reduce(block: Array, axis: Axis, keepdims: bool, **changes: object) -> Any:
         return Task(call.name, partial(call, axis=axis, keepdims=keepdims, **changes))(block)
 
     # The counts of nonzero elements add up.
@@ -110,23 +153,26 @@ def _self_combined(call: Call, array: Lazy, axes: tuple[int, ...], dtype: DType)
     return da.reduction(array, reduce, combine, axes, keepdims, dtype, name=call.name, meta=meta)
 
 
-def _by_whole_lanes(call: Call, arrays: Sequence[Lazy]) -> Any:
+def _by_whole_lanes(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
     ndim = arrays[0].ndim
     axes = call.axes(ndim)
     lone = len(axes) == ndim  # It takes another dimension for an array to have no lanes.
     if lone:
         arrays, axes, ndim = [x[None] for x in arrays], tuple(i + 1 for i in axes), ndim + 1
-    if call.name not in IMAGES:
+    if call.declared.kind is not Kind.IMAGE:
         call.settings["axis"] = axes[0] if len(axes) == 1 else axes
     shared = {name: x for name, x in call.settings.items() if isinstance(x, da.Array)}
     call.settings |= {name: blank(x, x.shape) for name, x in shared.items()}
 
     arrays = [whole(array, axes) for array in arrays]
     blanks = [blank(x, [n if i in axes else 0 for i, n in enumerate(x.shape)]) for x in arrays]
-    if call.name.endswith(("median", "quantile")):  # NumPy's misshape the result for no lanes.
-        blanks = [blank(x, (1,) * ndim) for x in arrays]
+    if call.declared.numpy and call.declared.kind is Kind.REDUCTION and not call.declared.own_axes:
+        # NumPy misshapes a median of no lanes, and the length of a lane does not matter here.
+        blanks = [
+            blank(x, [min(n, 1) if i in axes else 1 for i, n in enumerate(x.shape)]) for x in arrays
+        ]
     returned = call.probe(blanks)
-    probes = returned if isinstance(returned, tuple) else (returned,)
+    probes = as_tuple(returned)
     results = [Result(call.origins(ndim, axes, x.ndim), x.shape, x.dtype) for x in probes]
     func = partial(_run_on_blocks, call, list(shared))
     found = over_blocks(call.name, func, arrays, axes, results, list(shared.values()))
@@ -136,23 +182,25 @@ def _by_whole_lanes(call: Call, arrays: Sequence[Lazy]) -> Any:
     return each_result(lambda _: next(remaining), returned)
 
 
-def _run_on_blocks(call: Call, shared: Sequence[str], blocks: list[Array]) -> tuple[Array, ...]:
+def _run_on_blocks(
+    call: BoundCall, shared: Sequence[str], blocks: list[Array]
+) -> tuple[Array, ...]:
     count = len(call.operands)
     returned = call(blocks[:count], **dict(zip(shared, blocks[count:], strict=True)))
-    if call.name == "bincount":
+    if "minlength" in call.settings:
         needed = returned.shape[call.settings["axis"]]
         if needed > call.settings["minlength"]:
             raise ValueError(
                 f"on a Dask array, minlength is the number of bins, but the label {needed - 1} "
                 f"does not fit {call.settings['minlength']}"
             )
-    return tuple(returned) if isinstance(returned, tuple) else (returned,)
+    return tuple(as_tuple(returned))
 
 
-def product(call: Call, a: Lazy, b: Lazy) -> Lazy:
+def product(call: BoundCall, a: da.Array, b: da.Array) -> da.Array:
     """Products of blocks, added up along the inner dimension by a tree."""
     dtype = call.probe([blank(x, (1,) * x.ndim) for x in (a, b)]).dtype
-    if call.name == "gemm":
+    if "trans_a" in call.settings:
         a, b = a.T if call.settings["trans_a"] else a, b.T if call.settings["trans_b"] else b
         call.settings.update(trans_a=False, trans_b=False)
     left, right = of_one_rank([a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b])
@@ -174,5 +222,5 @@ def product(call: Call, a: Lazy, b: Lazy) -> Lazy:
     return total.astype(dtype)[..., *(0 if x.ndim == 1 else slice(None) for x in (a, b))]
 
 
-def _partial_product(call: Call, dtype: DType, blocks: list[Array]) -> Any:
+def _partial_product(call: BoundCall, dtype: DType, blocks: list[Array]) -> Any:
     return call(blocks, dtype=dtype)[..., None, :]

@@ -1,0 +1,41 @@
+"""pandas: frames and series count as arrays, with a warning where pandas would align them."""
+
+import warnings
+from typing import Any
+
+from tensorkit._core.declarations import Kind, Operation
+from tensorkit.interop.bound_call import BoundCall
+
+
+def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The front door's handler for frames and series."""
+    if sum(map(_is_labelled, (*args, *kwargs.values()))) > 1:
+        _warn_of_unlike_labels(BoundCall(operation, args, kwargs))
+    return operation.__wrapped__(*args, **kwargs)  # type: ignore[attr-defined]
+
+
+def _is_labelled(value: object) -> bool:
+    return hasattr(type(value), "iloc")
+
+
+def _warn_of_unlike_labels(call: BoundCall) -> None:
+    # Indices have nothing to do with the labels of the array that they pick from.
+    given = {} if "indices" in call.operands else call.operands
+    axes = [x.axes for x in given.values() if _is_labelled(x)]
+    if len(axes) < 2:
+        return
+    if call.declared.kind is Kind.PRODUCT:
+        left = axes[0][0 if call.settings.get("trans_a") else -1]
+        pairs = [(left, axes[1][-1 if call.settings.get("trans_b") else 0])]
+    elif call.declared.own_axes and call.settings["axis"] == 0:
+        pairs = [(axes[0][0], axes[1][0])]
+    else:  # Broadcasting pairs the axes from the last.
+        widest = max(axes, key=len)
+        pairs = [pair for own in axes for pair in zip(widest[::-1], own[::-1], strict=False)]
+    if any(len(a) == len(b) > 1 and not a.equals(b) for a, b in pairs):
+        warnings.warn(
+            f"{call.name} pairs its operands by position, but their labels differ; "
+            "align() them first, or pass to_numpy() if that is meant",
+            UserWarning,
+            stacklevel=4,
+        )
