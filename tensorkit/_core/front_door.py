@@ -79,9 +79,6 @@ def declare(
     return decorate
 
 
-front_door = declare(Kind.PERMUTATION)
-
-
 def dispatched(
     func: Callable[_P, _R], small: Operation | None = None, few: int = 0
 ) -> Callable[_P, _R]:

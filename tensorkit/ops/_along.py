@@ -18,8 +18,8 @@ from tensorkit._core.arrays import (
     has_kernel,
     overlap,
     overlaps_itself,
+    suits_engine,
 )
-from tensorkit._core.arrays import suits_engine as suits_engine
 from tensorkit._core.axes import gathered, merged, with_rank
 from tensorkit._core.declarations import Operation
 from tensorkit.lanes.driver.named import NamedCall, recorded, run_named

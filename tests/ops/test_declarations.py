@@ -80,3 +80,12 @@ def test_no_handler_names_an_operation():
     for source in (PACKAGE / "interop").rglob("*.py"):
         nodes = ast.walk(ast.parse(source.read_text()))
         assert not names & {x.value for x in nodes if isinstance(x, ast.Constant)}, source
+
+
+def test_no_folder_imports_a_private_module_of_another():
+    texts = {source: source.read_text() for source in PACKAGE.rglob("*.py")}
+    for private in PACKAGE.glob("*/**/_[a-z]*.py"):
+        folder = ".".join(private.relative_to(PACKAGE.parent).parent.parts)
+        pattern = rf"{folder}(\.| import [^#\n]*\b){private.stem}\b"
+        users = {source.parent for source, text in texts.items() if re.search(pattern, text)}
+        assert users == {private.parent}, private
