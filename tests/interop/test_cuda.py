@@ -1,6 +1,7 @@
 """The GPU code, held to the CPU's results: on a stand-in for CuPy, and on a GPU if there is one."""
 
 import inspect
+import math
 import pickle
 import sys
 import warnings
@@ -58,6 +59,7 @@ def test_every_operation(cupy, name):
         lambda v: np.convolve(v, [1.0, 2, 3], "same")[np.argmax(v)],
         lambda v: np.clip(OTHER[0].T @ v, -1, 1),
         lambda v: np.partition(v, 3)[3],
+        lambda v: math.atan2(v[0], v[1]) + math.asinh(v[2]) + abs(v[3]) ** 1.5,
     ],
 )
 def test_lane_functions(cupy, func):

@@ -74,8 +74,10 @@ def _ufunc(node: Node, *blocks: Array) -> Any:
         a, b = blocks
         rest = a % b
         return np.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+    # CuPy finds a ufunc by name, and those that stand for `math` have C's names, such as atan2.
+    ufunc = getattr(np, ufunc.__name__, ufunc)
     try:
-        return primitives.UFUNC.batched(node, *blocks)
+        return ufunc(*blocks) if node.params[0].nout == 1 else ufunc(*blocks)[output]
     except TypeError as error:  # The operands have the dtypes of one of NumPy's loops.
         raise Untraceable(f"calls {ufunc.__name__}, which CuPy lacks for {node.dtype}") from error
 
