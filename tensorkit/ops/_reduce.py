@@ -35,7 +35,7 @@ _AVERAGES = (Pooled.MEAN, Pooled.VARIANCE, Pooled.DEVIATION)
 _EXTREMES: dict[object, Operation] = {np.fmin: np.min, np.fmax: np.max}
 
 # With these, `initial` can as well join the result as start it.
-_JOINS_INITIAL = frozenset({np.add, np.minimum, np.maximum})
+_JOINS_INITIAL = (np.add, np.minimum, np.maximum)
 
 
 def reduce(
@@ -44,7 +44,7 @@ def reduce(
     axis: Axis,
     out: Array | None,
     keepdims: bool,
-    **options: Any,
+    options: dict[str, Any],
 ) -> Any:
     """A declared reduction: by its lane form wherever that applies, and else by NumPy."""
     array, declared = as_array(a), declarations[operation.__name__]

@@ -34,7 +34,8 @@ def nansum(
     >>> tk.nansum([[1, np.nan], [3, 6]], axis=0)
     array([4., 6.])
     """
-    return reduce(nansum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+    options = {"dtype": dtype, "initial": initial, "where": where}
+    return reduce(nansum, a, axis, out, keepdims, options)
 
 
 @_reduction(np.nanmean, combine=Pooled.MEAN)
@@ -54,7 +55,7 @@ def nanmean(
     >>> tk.nanmean([[1, np.nan], [3, 6]], axis=0)
     array([2., 6.])
     """
-    return reduce(nanmean, a, axis, out, keepdims, dtype=dtype, where=where)
+    return reduce(nanmean, a, axis, out, keepdims, {"dtype": dtype, "where": where})
 
 
 @_reduction(np.nanvar, combine=Pooled.VARIANCE)
@@ -77,8 +78,8 @@ def nanvar(
     >>> tk.nanvar([[1, np.nan], [3, 6]], axis=0)
     array([1., 0.])
     """
-    options = {"ddof": ddof, "where": where, "mean": mean, "correction": correction}
-    return reduce(nanvar, a, axis, out, keepdims, dtype=dtype, **options)
+    options = {"dtype": dtype, "ddof": ddof, "where": where, "mean": mean, "correction": correction}
+    return reduce(nanvar, a, axis, out, keepdims, options)
 
 
 @_reduction(np.nanstd, combine=Pooled.DEVIATION)
@@ -101,8 +102,8 @@ def nanstd(
     >>> tk.nanstd([[1, np.nan], [3, 6]], axis=0)
     array([1., 0.])
     """
-    options = {"ddof": ddof, "where": where, "mean": mean, "correction": correction}
-    return reduce(nanstd, a, axis, out, keepdims, dtype=dtype, **options)
+    options = {"dtype": dtype, "ddof": ddof, "where": where, "mean": mean, "correction": correction}
+    return reduce(nanstd, a, axis, out, keepdims, options)
 
 
 @_reduction(np.nanmin, combine=np.fmin)
@@ -121,7 +122,7 @@ def nanmin(
     >>> tk.nanmin([[1, np.nan], [3, 6]], axis=0)
     array([1., 6.])
     """
-    return reduce(nanmin, a, axis, out, keepdims, initial=initial, where=where)
+    return reduce(nanmin, a, axis, out, keepdims, {"initial": initial, "where": where})
 
 
 @_reduction(np.nanmax, combine=np.fmax)
@@ -140,4 +141,4 @@ def nanmax(
     >>> tk.nanmax([[1, np.nan], [3, 6]], axis=0)
     array([3., 6.])
     """
-    return reduce(nanmax, a, axis, out, keepdims, initial=initial, where=where)
+    return reduce(nanmax, a, axis, out, keepdims, {"initial": initial, "where": where})

@@ -54,7 +54,7 @@ def sum(
     >>> tk.sum([[1, 2], [3, 6]], axis=0)
     array([4, 8])
     """
-    return reduce(sum, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+    return reduce(sum, a, axis, out, keepdims, {"dtype": dtype, "initial": initial, "where": where})
 
 
 @_reduction(np.prod, small=np.ndarray.prod, combine=np.multiply, nan_form=np.nanprod)
@@ -74,7 +74,8 @@ def prod(
     >>> tk.prod([[1, 2], [3, 6]], axis=0)
     array([ 3, 12])
     """
-    return reduce(prod, a, axis, out, keepdims, dtype=dtype, initial=initial, where=where)
+    options = {"dtype": dtype, "initial": initial, "where": where}
+    return reduce(prod, a, axis, out, keepdims, options)
 
 
 @_reduction(np.mean, small=np.ndarray.mean, combine=Pooled.MEAN, nan_form=np.nanmean)
@@ -94,7 +95,7 @@ def mean(
     >>> tk.mean([[1, 2], [3, 6]], axis=0)
     array([2., 4.])
     """
-    return reduce(mean, a, axis, out, keepdims, dtype=dtype, where=where)
+    return reduce(mean, a, axis, out, keepdims, {"dtype": dtype, "where": where})
 
 
 @_reduction(np.var, combine=Pooled.VARIANCE, nan_form=np.nanvar)
@@ -117,8 +118,8 @@ def var(
     >>> tk.var([[1, 2], [3, 6]], axis=0)
     array([1., 4.])
     """
-    options = {"ddof": ddof, "where": where, "mean": mean, "correction": correction}
-    return reduce(var, a, axis, out, keepdims, dtype=dtype, **options)
+    options = {"dtype": dtype, "ddof": ddof, "where": where, "mean": mean, "correction": correction}
+    return reduce(var, a, axis, out, keepdims, options)
 
 
 @_reduction(np.std, combine=Pooled.DEVIATION, nan_form=np.nanstd)
@@ -141,8 +142,8 @@ def std(
     >>> tk.std([[1, 2], [3, 6]], axis=0)
     array([1., 2.])
     """
-    options = {"ddof": ddof, "where": where, "mean": mean, "correction": correction}
-    return reduce(std, a, axis, out, keepdims, dtype=dtype, **options)
+    options = {"dtype": dtype, "ddof": ddof, "where": where, "mean": mean, "correction": correction}
+    return reduce(std, a, axis, out, keepdims, options)
 
 
 @_reduction(np.min, small=np.ndarray.min, combine=np.minimum, nan_form=np.nanmin)
@@ -161,7 +162,7 @@ def min(
     >>> tk.min([[1, 2], [3, 6]], axis=0)
     array([1, 2])
     """
-    return reduce(min, a, axis, out, keepdims, initial=initial, where=where)
+    return reduce(min, a, axis, out, keepdims, {"initial": initial, "where": where})
 
 
 @_reduction(np.max, small=np.ndarray.max, combine=np.maximum, nan_form=np.nanmax)
@@ -180,7 +181,7 @@ def max(
     >>> tk.max([[1, 2], [3, 6]], axis=0)
     array([3, 6])
     """
-    return reduce(max, a, axis, out, keepdims, initial=initial, where=where)
+    return reduce(max, a, axis, out, keepdims, {"initial": initial, "where": where})
 
 
 @_reduction(np.any, combine=np.logical_or, gradient=_BOOLS)
@@ -199,7 +200,7 @@ def any(
     >>> tk.any([[0, 0], [0, 6]], axis=0)
     array([False,  True])
     """
-    return reduce(any, a, axis, out, keepdims, where=where)
+    return reduce(any, a, axis, out, keepdims, {"where": where})
 
 
 @_reduction(np.all, combine=np.logical_and, gradient=_BOOLS)
@@ -218,7 +219,7 @@ def all(
     >>> tk.all([[0, 2], [3, 6]], axis=0)
     array([False,  True])
     """
-    return reduce(all, a, axis, out, keepdims, where=where)
+    return reduce(all, a, axis, out, keepdims, {"where": where})
 
 
 @_position(np.argmin, small=np.ndarray.argmin, nan_form=np.nanargmin)
@@ -232,7 +233,7 @@ def argmin(
     >>> tk.argmin([[1, 7], [3, 6]], axis=0)
     array([0, 1])
     """
-    return reduce(argmin, a, axis, out, keepdims)
+    return reduce(argmin, a, axis, out, keepdims, {})
 
 
 @_position(np.argmax, small=np.ndarray.argmax, nan_form=np.nanargmax)
@@ -246,7 +247,7 @@ def argmax(
     >>> tk.argmax([[1, 7], [3, 6]], axis=0)
     array([1, 0])
     """
-    return reduce(argmax, a, axis, out, keepdims)
+    return reduce(argmax, a, axis, out, keepdims, {})
 
 
 @_reduction(np.vecdot, own_axes=True, ignores_masks=True)
@@ -296,4 +297,4 @@ def vector_norm(
     >>> tk.vector_norm([[3, 4], [5, 12]], axis=1)
     array([ 5., 13.])
     """
-    return reduce(vector_norm, x, axis, None, keepdims, ord=ord)
+    return reduce(vector_norm, x, axis, None, keepdims, {"ord": ord})
