@@ -1,4 +1,4 @@
-"""Creating Tensors, and one step of training a small convolutional network."""
+"""Creating Tensors, and one step of training three small networks."""
 
 import math
 import operator
@@ -15,7 +15,18 @@ WRITES = {
     "x[...] = 1": lambda x: operator.setitem(x, ..., 1),
     "x += 1": lambda x: operator.iadd(x, 1),
 }
-LAYERS = [(32, 3, 3, 3), (64, 32, 3, 3), (10, 64 * 8 * 8)]
+# The shape of a batch, and those of the weights.
+NETWORKS = {
+    "two convolutions, 64 x 3 x 32 x 32": (
+        (64, 3, 32, 32),
+        [(32, 3, 3, 3), (64, 32, 3, 3), (10, 64 * 8 * 8)],
+    ),
+    "two convolutions, 32 x 1 x 8 x 8": (
+        (32, 1, 8, 8),
+        [(32, 1, 3, 3), (64, 32, 3, 3), (10, 64 * 2 * 2)],
+    ),
+    "two dense layers, 32 x 64": ((32, 64), [(128, 64), (10, 128)]),
+}
 RATE = 1e-3
 
 
@@ -45,23 +56,28 @@ def test_zeros_then_write(measure, write, megabytes, library):
     measure("zeros, then a write", f"{write}, {megabytes} MB", library, lambda: apply(zeros()))
 
 
-def problem():
+def problem(network):
+    batch, layers = NETWORKS[network]
     rng = np.random.default_rng(0)
     weights = []
-    for shape in LAYERS:
+    for shape in layers:
         weights.append(rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:])))
         weights.append(np.zeros(shape[0], np.float32))
-    return rng.standard_normal((64, 3, 32, 32), np.float32), rng.integers(0, 10, 64), weights
+    return rng.standard_normal(batch, np.float32), rng.integers(0, 10, batch[0]), weights
 
 
 def scores(functions, x, weights):
-    for weight, bias in (weights[0:2], weights[2:4]):
-        x = functions.max_pool2d(functions.relu(functions.conv2d(x, weight, bias, padding=1)), 2)
-    return x.reshape(len(x), -1) @ weights[4].T + weights[5]
+    for weight, bias in zip(weights[:-2:2], weights[1::2], strict=False):
+        if weight.ndim == 2:
+            x = functions.relu(x @ weight.T + bias)
+        else:
+            x = functions.relu(functions.conv2d(x, weight, bias, padding=1))
+            x = functions.max_pool2d(x, 2)
+    return (x if x.ndim == 2 else x.reshape(len(x), -1)) @ weights[-2].T + weights[-1]
 
 
-def tensorkit_step():
-    images, labels, weights = problem()
+def tensorkit_step(network):
+    images, labels, weights = problem(network)
     images, weights = tk.tensor(images), [tk.tensor(w, requires_grad=True) for w in weights]
 
     def step():
@@ -77,10 +93,10 @@ def tensorkit_step():
     return step
 
 
-def pytorch_step():
+def pytorch_step(network):
     torch = pytest.importorskip("torch")
     functional = torch.nn.functional
-    images, labels, weights = problem()
+    images, labels, weights = problem(network)
     images, labels = torch.tensor(images), torch.tensor(labels)
     weights = [torch.tensor(w, requires_grad=True) for w in weights]
     optimiser = torch.optim.SGD(weights, RATE)
@@ -98,11 +114,13 @@ def pytorch_step():
 STEPS = {"tensorkit": tensorkit_step, "PyTorch": pytorch_step}
 
 
-def test_both_libraries_learn_the_same():
-    ours, theirs = tensorkit_step(), pytorch_step()
+@pytest.mark.parametrize("network", NETWORKS)
+def test_both_libraries_learn_the_same(network):
+    ours, theirs = tensorkit_step(network), pytorch_step(network)
     assert [ours() for _ in range(4)] == pytest.approx([theirs() for _ in range(4)], rel=1e-4)
 
 
 @pytest.mark.parametrize("library", STEPS)
-def test_training_step(measure, library):
-    measure("training step", "two convolutions, 64 x 3 x 32 x 32", library, STEPS[library]())
+@pytest.mark.parametrize("network", NETWORKS)
+def test_training_step(measure, network, library):
+    measure("training step", network, library, STEPS[library](network))

@@ -49,22 +49,26 @@ def absorbing(product: Product[_P]) -> Product[_P]:
     """For a function whose results are sums of terms ``a[i] * b[j]``, such as `matmul`."""
 
     def absorbing_product(a: Array, b: Array, /, *args: _P.args, **kwargs: _P.kwargs) -> Array:
-        if not zeros_absorb():
-            return product(a, b, *args, **kwargs)
-        dtype = np.promote_types(np.promote_types(a.dtype, b.dtype), np.float32)
-
-        def total(x: Array, y: Array) -> Array:
-            return product(x.astype(dtype), y.astype(dtype), *args, **kwargs)
-
-        def count(x: Array, y: Array, is_special: np.ufunc) -> Array:
-            """The sum of those terms of `x` and `y` where `a` or `b` is special."""
-            return (total(x * is_special(a), y) + total(x, y * is_special(b))).round()
-
-        sign_a, sign_b = (np.where(x > 0, 1, np.where(x < 0, -1, 0)) for x in (a, b))
-        balance = count(sign_a, sign_b, np.isinf)
-        n_special = count(a != 0, b != 0, np.isnan) + count(sign_a != 0, sign_b != 0, np.isinf)
-        finite = total(*(np.where(np.isfinite(x), x, 0) for x in (a, b)))
-        summed = np.where(balance == 0, finite, balance * np.inf)
-        return np.where(n_special > abs(balance), np.nan, summed)
+        if zeros_absorb():
+            return _sum_of_terms(lambda x, y: product(x, y, *args, **kwargs), a, b)
+        return product(a, b, *args, **kwargs)
 
     return absorbing_product
+
+
+def _sum_of_terms(product: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    """Add up the finite terms, and count the others, each by a product of its own."""
+    dtype = np.promote_types(np.promote_types(a.dtype, b.dtype), np.float32)
+
+    def total(x: Array, y: Array) -> Array:
+        return product(x.astype(dtype), y.astype(dtype))
+
+    def count(x: Array, y: Array, is_special: np.ufunc) -> Array:
+        return (total(x * is_special(a), y) + total(x, y * is_special(b))).round()
+
+    sign_a, sign_b = (np.where(x > 0, 1, np.where(x < 0, -1, 0)) for x in (a, b))
+    balance = count(sign_a, sign_b, np.isinf)  # Of the positive infinities over the negative.
+    n_special = count(a != 0, b != 0, np.isnan) + count(sign_a != 0, sign_b != 0, np.isinf)
+    finite = total(*(np.where(np.isfinite(x), x, 0) for x in (a, b)))
+    summed = np.where(balance == 0, finite, balance * np.inf)
+    return np.where(n_special > abs(balance), np.nan, summed)

@@ -145,7 +145,8 @@ class Derivation:
             raise Untraceable("does not work along an axis")
         if 0 in first.shape:
             raise Untraceable("has no elements")
-        over = Reduction(first.shape, given.get("axis", parameters["axis"].default))
+        axis = given.get("axis", parameters["axis"].default)
+        over = Reduction(first.shape, tuple(axis) if type(axis) is list else axis)
         self.position = 0 if kind is Kind.REDUCTION else min(over.axes, default=0)
 
         def as_lane(item: Any) -> object:

@@ -4,8 +4,9 @@ import inspect
 import math
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import attrgetter
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -13,13 +14,13 @@ import numpy as np
 from numpy import ndarray
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, has_kernel
-from tensorkit._core.caches import cached
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._core.declarations import Kind, NoGradient, Operation, declarations
 from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
 from tensorkit.autograd.derived import Slot, derive, substituted, writes_first_argument
-from tensorkit.autograd.rules import Pullback, Rule, gradient_of
+from tensorkit.autograd.rules import Pullback, Pullbacks, Rule, gradient_of
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable, record
 from tensorkit.autograd.versions import FOREIGN, MemoryBlock, Saved
@@ -27,6 +28,8 @@ from tensorkit.lanes.tracer.table import has_rule
 from tensorkit.lanes.tracer.trace import Untraceable
 
 _PLAIN = frozenset({int, float, bool, str, slice, type(None)})
+_FLOATS = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind == "f")
+_contents = attrgetter("cell_contents")
 
 
 def _positional_names(func: Operation) -> tuple[str, ...]:
@@ -47,12 +50,14 @@ def _written_parameter(func: Operation, name: str) -> tuple[str, int | None]:
 def _arrays_in(pullbacks: list[Pullback]) -> Iterable[Array]:
     """The arrays that they have closed over."""
     found = {}
-    queue: list[Any] = list(pullbacks)
+    queue: list[Any] = pullbacks[:]
     for value in queue:
-        if type(value) is FunctionType:
-            if value.__closure__:
-                queue += [cell.cell_contents for cell in value.__closure__]
-        elif type(value) in _PLAIN:
+        kind = type(value)
+        if kind is FunctionType:
+            queue += map(_contents, value.__closure__ or ())
+        elif kind is ndarray:
+            found[id(value)] = value
+        elif kind in _PLAIN:
             continue
         elif isinstance(value, tuple | list | dict):
             queue += value.values() if isinstance(value, dict) else value
@@ -65,8 +70,46 @@ def _uploaded(value: Any) -> Any:
     return moved(value, "cuda") if isinstance(value, ndarray) else value
 
 
-def _may_share(a: Array, b: Array) -> bool:
+def _storage_of(array: Array, operands: Sequence[object]) -> MemoryBlock | None:
+    """The memory of the Tensor, or else the array, that `array` is a view of, if there is one."""
+    base, found = array.base, None
+    for operand in operands:
+        other = operand._array if isinstance(operand, Variable) else operand
+        if array is other or (base is not None and is_array(other) and _may_share(array, other)):
+            if isinstance(operand, Variable):
+                return operand._storage
+            found = FOREIGN
+    return found
+
+
+def _may_share(a: Array, b: Any) -> bool:
     return a.base is b or (on_gpu(a) == on_gpu(b) and np.may_share_memory(a, b))
+
+
+def _watch(arrays: Iterable[Array], operands: Sequence[object]) -> list[Saved]:
+    """An array of unknown origin, such as a converted operand, may be the caller's memory."""
+    return [(_storage_of(array, operands) or FOREIGN).watch(array) for array in arrays]
+
+
+def _record(
+    name: str,
+    given: Sequence[object],
+    pullbacks: Pullbacks,
+    n_sources: int,
+    owners: Sequence[object],
+    result: Variable,
+) -> bool:
+    """Put a call on the tape, unless fewer than `n_sources` of its arguments have a pullback."""
+    inputs, needed = [], []
+    for operand, pullback in zip(given, pullbacks, strict=False):
+        if pullback and isinstance(operand, Variable) and operand._source:
+            inputs.append(operand)
+            needed.append(pullback)
+    if len(inputs) < n_sources:
+        return False
+    saved = _watch(_arrays_in(needed), owners)
+    record(name, inputs, [result], lambda grads: [each(grads[0]) for each in needed], saved)
+    return True
 
 
 class TensorCall:
@@ -86,14 +129,16 @@ class TensorCall:
         self.func, self.name = func, name
         self.given_args, self.given_kwargs = args, kwargs
         self.tensors: list[Variable] = []
-        self.foreign: list[Array] = []
+        self.operands: list[Variable | Array] = []  # Those, and the other arrays.
         self.n_sources = 0  # How many of the `tensors` require a gradient.
         self.on_host = True
         self.args = list(map(self._unwrap, args))
         self.kwargs = {key: self._unwrap(arg) for key, arg in kwargs.items()} if kwargs else {}
         self.kind = type(self.tensors[0]) if self.tensors else kind
         if not self.on_host:
-            check_one_device(name, [*(tensor._array for tensor in self.tensors), *self.foreign])
+            check_one_device(
+                name, [x._array if isinstance(x, Variable) else x for x in self.operands]
+            )
 
         self.written, position = _written_parameter(func, name)
         self.position = position if position is not None and position < len(args) else None
@@ -103,6 +148,7 @@ class TensorCall:
     def _unwrap(self, value: Any) -> Any:
         if isinstance(value, Variable):
             self.tensors.append(value)
+            self.operands.append(value)
             self.n_sources += value._source is not None
             value = value._array
         elif type(value) in _PLAIN:
@@ -110,7 +156,7 @@ class TensorCall:
         elif isinstance(value, tuple | list | deque):
             return self._unwrap_items(value)
         elif is_array(value):
-            self.foreign.append(value)
+            self.operands.append(value)
         else:
             return value
         self.on_host &= isinstance(value, ndarray)
@@ -129,6 +175,13 @@ class TensorCall:
         gradient = gradient_of(self.name)
         return not (isinstance(gradient, NoGradient) and gradient.constant)
 
+    def finish(self, result: object) -> Any:
+        """`run`, for a call that writes to nothing and has given `result` already."""
+        returned = self._wrap(result)
+        if self.needs_gradient():
+            self._recorder()(returned)
+        return returned
+
     def run(self) -> Any:
         return self.run_recorded() if self.needs_gradient() else self.run_unrecorded()
 
@@ -141,17 +194,6 @@ class TensorCall:
     def _evaluate(self) -> Any:
         func = partial(self.func, **self.kwargs) if self.kwargs else self.func
         return memory.allocate_with(func, *self.args)
-
-    def _storage_of(self, array: Array) -> MemoryBlock | None:
-        """The memory of the argument that `array` is a view of, if there is one."""
-        is_own = array.base is None
-        for tensor in self.tensors:
-            if array is tensor._array or (not is_own and _may_share(array, tensor._array)):
-                return tensor._storage
-        for other in self.foreign:
-            if array is other or (not is_own and _may_share(array, other)):
-                return FOREIGN
-        return None
 
     def _wrap(self, result: Any) -> Any:
         if is_array(result):
@@ -168,22 +210,24 @@ class TensorCall:
         for target in self.targets:
             if result is (target._array if isinstance(target, Variable) else target):
                 return target
-        storage = self._storage_of(result)
+        storage = _storage_of(result, self.operands)
         if has_kernel(result) or (on_gpu(result) and result.dtype in KERNEL_DTYPES):
             return self.kind._wrap(result, storage)
         if storage:
             storage.expose()
         return result
 
-    def run_recorded(self) -> Any:
+    def _recorder(self) -> Callable[[object], None]:
+        """What puts the call on the tape once it has run. It raises if there is no gradient."""
         rule = gradient_of(self.name)
         if isinstance(rule, NoGradient):
             self._refuse(rule.reason)
-        recorder: Callable[[object], None]
-        if isinstance(rule, Rule) and rule.takes(self.args, self.kwargs):
-            recorder = partial(self._record_by_rule, rule, *rule.arguments(self.args, self.kwargs))
-        else:
-            recorder = self._derived_recorder()
+        if isinstance(rule, Rule) and rule.takes(len(self.args), self.kwargs):
+            return partial(self._record_by_rule, rule, *rule.arguments(self.args, self.kwargs))
+        return self._derived_recorder()
+
+    def run_recorded(self) -> Any:
+        recorder = self._recorder()
         if not self.targets:
             returned = self._wrap(self._evaluate())
             recorder(returned)
@@ -226,12 +270,7 @@ class TensorCall:
                     f"{self.name} has no gradient for a result of type {type(result).__name__} "
                     f"and dtype {getattr(result, 'dtype', 'object')}"
                 )
-        self.tensors += results
         return results
-
-    def _watch(self, arrays: Iterable[Array]) -> list[Saved]:
-        """An array of unknown origin, such as a converted operand, may be the caller's memory."""
-        return [(self._storage_of(array) or FOREIGN).watch(array) for array in arrays]
 
     def _record_by_rule(
         self, rule: Rule, args: list[Any], kwargs: dict[str, Any], returned: object
@@ -250,15 +289,9 @@ class TensorCall:
         except Untraceable:
             return self._derived_recorder()(returned)
         by_keyword = map(self.given_kwargs.get, rule.parameters[len(self.given_args) :])
-        inputs, needed = [], []
-        for operand, pullback in zip((*self.given_args, *by_keyword), pullbacks, strict=False):
-            if pullback and isinstance(operand, Variable) and operand._source:
-                inputs.append(operand)
-                needed.append(pullback)
-        if len(inputs) < self.n_sources:  # One is a setting, or an item of a list.
-            return self._derived_recorder()(returned)
-        saved = self._watch(_arrays_in(needed))
-        record(self.name, inputs, results[:1], lambda grads: _apply(needed, grads[0]), saved)
+        given, owners = (*self.given_args, *by_keyword), (*self.operands, *results)
+        if not _record(self.name, given, pullbacks, self.n_sources, owners, results[0]):
+            self._derived_recorder()(returned)  # One is a setting, or an item of a list.
 
     def _derived_recorder(self) -> Callable[[object], None]:
         """Trace the call before it runs, so that one which is refused has written nothing."""
@@ -286,16 +319,15 @@ class TensorCall:
             return partial(self._record_undefined, inputs, self._undefined_slope(kind, refusal))
         # Nothing is in doubt if a declaration says that the only array is taken lane by lane.
         is_sure = not derivation.along_axis or (
-            kind and len(self.tensors) + len(self.foreign) == 1 and not derivation.recording.guarded
+            kind and len(self.operands) == 1 and not derivation.recording.guarded
         )
 
         def recorder(returned: object) -> None:
             results = self._results(returned)
             if not (is_sure or (len(results) == 1 and derivation.gives(results[0]._array))):
                 self._refuse("there is no rule for it, and its trace gives other values")
-            record(
-                self.name, inputs, results, derivation.pull_back, self._watch(derivation.operands)
-            )
+            saved = _watch(derivation.operands, self.operands)
+            record(self.name, inputs, results, derivation.pull_back, saved)
 
         return recorder
 
@@ -330,9 +362,46 @@ class TensorCall:
         )
 
 
-def _apply(pullbacks: list[Pullback], grad: Any) -> list[Array]:
-    return [pullback(grad) for pullback in pullbacks]
+@cached(SMALL_ENTRIES)
+def _plain_rule(func: Operation, name: str, n_args: int, *keywords: str) -> Rule | None:
+    """The rule for such a call, if it writes to nothing and the rule takes it as it is."""
+    rule, position = gradient_of(name), _written_parameter(func, name)[1]
+    if isinstance(rule, Rule) and (position is None or position >= n_args):
+        return rule if rule.takes(n_args, keywords) and rule.unread.isdisjoint(keywords) else None
+    return None
 
 
-def call(func: Operation, name: str, *args: Any, **kwargs: Any) -> Any:
-    return TensorCall(func, name, args, kwargs).run()
+def call(func: Operation, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """`TensorCall.run`, in far fewer steps for the usual call.
+
+    That has a rule, takes host arrays by position and plain settings, and returns one array.
+    """
+    rule = _plain_rule(func, name, len(args), *kwargs)
+    if not rule or (kwargs and not _PLAIN.issuperset(map(type, kwargs.values()))):
+        return TensorCall(func, name, args, kwargs).run()
+    values, kind, n_sources = [], None, 0
+    for arg in args:
+        if isinstance(arg, Variable):
+            kind = kind or type(arg)
+            n_sources += arg._source is not None
+            arg = arg._array
+        if type(arg) is not ndarray and type(arg) not in _PLAIN:
+            is_setting = type(arg) is tuple and len(values) >= (rule.n_operands or len(args))
+            if not (is_setting and _PLAIN.issuperset(map(type, arg))):
+                return TensorCall(func, name, args, kwargs).run()
+        values.append(arg)
+
+    array = memory.allocate_with(partial(func, **kwargs) if kwargs else func, *values)
+    if isinstance(array, np.floating):
+        array = memory.allocate_with(np.asarray, array)
+    if not (kind and type(array) is ndarray and array.dtype in _FLOATS):
+        return TensorCall(func, name, args, kwargs).finish(array)
+    result = kind._wrap(array, _storage_of(array, args))
+    if n_sources and is_recording():
+        try:
+            pullbacks = rule.pullbacks(array, values, kwargs)
+        except Untraceable:
+            pullbacks = ()
+        if not _record(name, args, pullbacks, n_sources, (*args, result), result):
+            return TensorCall(func, name, args, kwargs).finish(array)
+    return result

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tensorkit._core.arrays import Array, native
+from tensorkit._core.caches import cached
 from tensorkit.autograd.absorbing import absorbing_zeros
 from tensorkit.autograd.layout import new_total
 from tensorkit.autograd.versions import Saved
@@ -33,6 +34,9 @@ _recording = ContextVar("tensorkit_recording", default=True)
 is_recording = _recording.get
 
 _clock = itertools.count()
+
+# A dot product is the quickest test for NaN, but a longer one would wake OpenBLAS's threads.
+_LONGEST_SERIAL_DOT = 10_000
 
 
 @contextmanager
@@ -64,7 +68,7 @@ class Source:
 
     def __init__(self, value: Array, node: "TapeNode | None" = None, index: int = 0) -> None:
         self.shape = value.shape
-        self.dtype = native(value.dtype)
+        self.dtype = value.dtype if value.dtype.isnative else native(value.dtype)
         self.node = node
         self.index = index
         self.leaf: Callable[[], Any] | None = None  # A weak reference.
@@ -72,12 +76,16 @@ class Source:
     def fit(self, grad: Array) -> Array:
         """Sum `grad` over the axes that were broadcast, and give it the value's dtype."""
         if grad.shape != self.shape:
-            added = grad.ndim - len(self.shape)
-            stretched = (added + axis for axis, size in enumerate(self.shape) if size == 1)
-            grad = reductions.sum(grad, axis=(*range(added), *stretched)).reshape(self.shape)
-        if isinstance(grad, np.generic):
-            grad = np.asarray(grad)
+            grad = reductions.sum(grad, _broadcast_axes(self.shape, grad.ndim)).reshape(self.shape)
+        if grad.dtype is self.dtype and self.shape:
+            return grad
+        grad = np.asarray(grad) if isinstance(grad, np.generic) else grad
         return grad.astype(self.dtype, copy=False)
+
+
+@cached()
+def _broadcast_axes(shape: tuple[int, ...], ndim: int) -> tuple[int, ...]:
+    return tuple(axis for axis, size in enumerate((1,) * (ndim - len(shape)) + shape) if size == 1)
 
 
 class TapeNode:
@@ -123,83 +131,64 @@ class TapeNode:
 def _nodes_behind(root: Source) -> list[TapeNode]:
     """Oldest first."""
     found: set[TapeNode] = set()
-    stack: list[Source | None] = [root]
-    while stack:
-        source = stack.pop()
-        if source and source.node and source.node not in found:
-            found.add(source.node)
-            stack += source.node.inputs
+    sources: list[Source | None] = [root]
+    for source in sources:
+        if source and (node := source.node) and node not in found:
+            found.add(node)
+            sources += node.inputs
     return sorted(found, key=attrgetter("time"))
 
 
-class _Total:
-    """The sum of the gradients that have reached one source."""
-
-    __slots__ = ("array", "is_own", "source")
-
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.array: Any = None
-        self.is_own = False  # Else a pullback may have handed the same array to another source.
-
-    def add(self, grad: Array | SparseGradient) -> None:
-        if isinstance(grad, SparseGradient):
-            self._add_part(grad)
-        elif self.array is None:
-            self.array = self.source.fit(grad)
-        else:
-            self.array = self.source.fit(add(self.array, self.source.fit(grad)))
-            self.is_own = True
-
-    def _add_part(self, part: SparseGradient) -> None:
-        """In place, or a loop over an array's rows would cost its size for each of them."""
-        if self.array is None:
-            self.array = new_total(part.values, self.source.shape)
-            self.array[part.key] = part.values
-        else:
-            self.array = self.array if self.is_own else self.array.copy()
-            self.array[part.key] += part.values
-        self.is_own = True
-
-    def result(self) -> Array:
-        return self.source.fit(self.array)
-
-
 def _sweep(root: Source, seed: Array, nodes: Sequence[TapeNode]) -> dict[Source, Array]:
-    waiting: dict[TapeNode | None, dict[Source, _Total]] = defaultdict(dict)
+    totals: dict[TapeNode | None, dict[Source, Array]] = defaultdict(dict)
+    totals[root.node][root] = root.fit(seed)
+    own: set[Source] = set()  # The others' totals may be arrays that a pullback also handed out.
 
-    def deliver(source: Source, grad: Array | SparseGradient) -> None:
-        totals = waiting[source.node]
-        if source not in totals:
-            totals[source] = _Total(source)
-        totals[source].add(grad)
+    def add_sparse(source: Source, total: Array | None, part: SparseGradient) -> Array:
+        """In place, or a loop over an array's rows would cost its size for each of them."""
+        if total is None:
+            total = new_total(part.values, source.shape)
+        elif source not in own:
+            total = total.copy()
+        own.add(source)
+        total[part.key] += part.values
+        return total
 
-    deliver(root, seed)
     for node in reversed(nodes):
         pullback = node.checked_pullback()
-        if node not in waiting:
+        if node not in totals:
             continue
         grads: list[Array | None] = [None] * node.n_results
-        for result, total in waiting.pop(node).items():
-            grads[result.index] = total.result()
+        for result, total in totals.pop(node).items():
+            grads[result.index] = result.fit(total) if result in own else total
         for source, grad in zip(node.inputs, pullback(grads), strict=True):
-            if source and grad is not None:
-                deliver(source, grad)
-    return {leaf: total.result() for leaf, total in waiting[None].items()}
+            if source is None or grad is None:
+                continue
+            known = totals[source.node]
+            if isinstance(grad, SparseGradient):
+                known[source] = add_sparse(source, known.get(source), grad)
+            elif source in known:
+                known[source] = source.fit(add(known[source], source.fit(grad)))
+                own.add(source)
+            else:
+                known[source] = source.fit(grad)
+    return {leaf: leaf.fit(total) if leaf in own else total for leaf, total in totals[None].items()}
 
 
 def _has_nan(grad: Array) -> bool:
-    return bool(grad.size and np.isnan(reductions.max(grad)))
+    is_short = grad.size <= _LONGEST_SERIAL_DOT and type(grad) is np.ndarray
+    witness = np.vdot(grad, grad) if is_short else grad.size and reductions.max(grad)
+    return bool(witness != witness)
 
 
+@np.errstate(all="ignore")
 def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source, Array]:
     """The gradient of each leaf behind `root`, whose own gradient is `seed`."""
     nodes = _nodes_behind(root)
-    with no_grad(), np.errstate(all="ignore"):
-        grads = _sweep(root, seed, nodes)
-        if any(map(_has_nan, grads.values())):
-            with absorbing_zeros():
-                grads = _sweep(root, seed, nodes)
+    grads = _sweep(root, seed, nodes)
+    if any(map(_has_nan, grads.values())):
+        with absorbing_zeros():
+            grads = _sweep(root, seed, nodes)
     if not retain_graph:
         for node in nodes:
             node.release()

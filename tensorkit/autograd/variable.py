@@ -58,13 +58,15 @@ class Variable(BufferExporter):
     def _hold(self, array: Array, storage: MemoryBlock | None = None) -> None:
         self._array = array
         self._is_view = storage is not None
-        self._storage = storage or MemoryBlock()
-        self._storage.n_tensors += 1
+        self._storage = storage = storage or MemoryBlock()
+        storage.n_tensors += 1
         self._source = self._computed = self._grad = None
 
     def __del__(self) -> None:
-        if hasattr(self, "_storage"):
+        try:
             self._storage.n_tensors -= 1
+        except AttributeError:  # Its constructor raised.
+            return
 
     # Gradients
 
@@ -309,14 +311,18 @@ def record(
     and `saved` must `watch` each that something else could write to. Inputs that require no
     gradient, and results that are not floats, are left out of the graph.
     """
+    sources = []
     for operand in inputs:
+        sources.append(operand._source)
         if operand._computed and operand._computed.has_changed():
             raise RuntimeError(
                 f"an operand of {name} was overwritten after it was computed, through detach(), "
                 "NumPy or no_grad, so its gradient is unknown"
             )
-    node = TapeNode(name, [operand._source for operand in inputs], len(results), pullback, saved)
+    node = TapeNode(name, sources, len(results), pullback, saved)
     for index, result in enumerate(results):
-        if result._array.dtype.kind == "f":
-            result._source = Source(result._array, node, index)
-            result._computed = inputs[0]._computed if result._is_view else watch(result)
+        array = result._array
+        if array.dtype.kind == "f":
+            result._source = Source(array, node, index)
+            view = result._is_view
+            result._computed = inputs[0]._computed if view else result._storage.watch_result(array)

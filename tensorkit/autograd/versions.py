@@ -68,11 +68,12 @@ class MemoryBlock:
     `exposed` memory can be written by code that will not say so.
     """
 
-    __slots__ = ("_unhashed", "exposed", "n_tensors")
+    __slots__ = ("_result", "_unhashed", "exposed", "n_tensors")
 
-    def __init__(self, *, exposed: bool = False) -> None:
+    def __init__(self, exposed: bool = False) -> None:
         self.exposed = exposed
         self.n_tensors = 0
+        self._result: Saved | None = None
         self._unhashed: set[weakref.ref[Saved]] = set()
 
     def watch(self, array: Array) -> Saved:
@@ -84,7 +85,15 @@ class MemoryBlock:
             self._unhashed.add(weakref.ref(saved, self._unhashed.discard))
         return saved
 
+    def watch_result(self, array: Array) -> Saved:
+        """`watch` for a new `array` that is all of this memory, which needs no weak reference."""
+        self._result = Saved(array)
+        return self._result
+
     def before_write(self) -> None:
+        if self._result:
+            self._result.take_fingerprint()
+            self._result = None
         for reference in tuple(self._unhashed):
             if saved := reference():
                 saved.take_fingerprint()

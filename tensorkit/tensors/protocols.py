@@ -24,7 +24,7 @@ def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[s
     """The front door's handler for Tensors."""
     declaration = declarations.get(operation.__name__)
     if not declaration or declaration.kind is not Kind.LANE_FUNCTION:
-        return TensorCall(operation, operation.__name__, args, kwargs).run()
+        return call(operation, operation.__name__, *args, **kwargs)
     if not isinstance(declaration.gradient, NoGradient):
         if (result := differentiate_lanes(operation, args, kwargs)) is not NotImplemented:
             return result
@@ -104,7 +104,7 @@ def handle_ufunc(
         kwargs["out"] = out[0]
     name = _name_of(ufunc)
     if method == "__call__":
-        return TensorCall(_our_version(name, inputs, kwargs) or ufunc, name, inputs, kwargs).run()
+        return call(_our_version(name, inputs, kwargs) or ufunc, name, *inputs, **kwargs)
     return call(getattr(ufunc, method), f"{name}.{method}", *inputs, **kwargs)
 
 

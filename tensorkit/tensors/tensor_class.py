@@ -12,11 +12,14 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.declarations import Operation
 from tensorkit._core.devices import check_index, device_of, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
-from tensorkit.autograd.dispatch import TensorCall, call
+from tensorkit.autograd.dispatch import call
+from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable
+from tensorkit.ops import elementwise, linalg
 from tensorkit.tensors.protocols import handle_function, handle_ufunc
 
 # The exponents for which an ndarray's ``**`` calls a quicker ufunc.
@@ -61,6 +64,37 @@ def _method(func: Callable[..., Any]) -> Callable[..., Any]:
     method.__module__, method.__qualname__ = "tensorkit", f"Tensor.{func.__name__}"
     method.__doc__ = f"`numpy.{func.__name__}` of this Tensor."
     return method
+
+
+def _operators(name: str, operation: Operation) -> list[Callable[["Tensor", Any], Any]]:
+    """An operator, its reflection and its form in place.
+
+    Where NumPy's dispatch could only lead to `operation`, they go there at once.
+    """
+    inherited = [getattr(NDArrayOperatorsMixin, f"__{form}{name}__") for form in ("", "r", "i")]
+
+    def forward(self: "Tensor", other: Any) -> Any:
+        if type(self) is Tensor and type(other) in _USUAL_OPERANDS:
+            return call(operation, operation.__name__, self, other)
+        return inherited[0](self, other)
+
+    def reflected(self: "Tensor", other: Any) -> Any:
+        if type(self) is Tensor and type(other) in _USUAL_OPERANDS:
+            # A small call reaches NumPy sooner if it starts with an array.
+            swaps = name in ("add", "mul") and type(other) is float
+            return call(operation, operation.__name__, *((self, other) if swaps else (other, self)))
+        return inherited[1](self, other)
+
+    def in_place(self: "Tensor", other: Any) -> Any:
+        if type(self) is type(other) is Tensor and not is_recording():
+            target, values = self._array, other._array
+            if type(target) is type(values) is np.ndarray:
+                self._storage.before_write()
+                operation(target, values, out=target)
+                return self
+        return inherited[2](self, other)
+
+    return [forward, reflected, in_place]
 
 
 def _attribute(name: str, meaning: str) -> Any:
@@ -153,7 +187,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     # Views and copies
 
     def _apply(self, func: Callable[..., Any], name: str, *args: Any) -> "Tensor":
-        return TensorCall(func, name, (self, *args), {}).run()  # type: ignore[no-any-return]
+        return call(func, name, self, *args)  # type: ignore[no-any-return]
 
     @property
     def T(self) -> "Tensor":
@@ -254,6 +288,12 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     trace = _method(np.trace)
     var = _method(np.var)
 
+    __add__, __radd__, __iadd__ = _operators("add", elementwise.add)
+    __sub__, __rsub__, __isub__ = _operators("sub", elementwise.subtract)
+    __mul__, __rmul__, __imul__ = _operators("mul", elementwise.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv", elementwise.divide)
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul", linalg.matmul)
+
     def __pow__(self, exponent: Any) -> Any:
         is_plain = type(exponent) in (int, float) and self.dtype.kind == "f"
         if is_plain and exponent in _POWERS:
@@ -324,3 +364,6 @@ class Tensor(Variable, NDArrayOperatorsMixin):
         kwargs: dict[str, Any],
     ) -> Any:
         return handle_function(type(self), func, types, args, kwargs)
+
+
+_USUAL_OPERANDS = frozenset({Tensor, np.ndarray, int, float})

@@ -73,7 +73,6 @@ def plan(
     return backward_of(graph, tuple(given), tuple(wanted), shared, zeros_absorb())
 
 
-@np.errstate(all="ignore")
 def pull_back(
     graph: Graph,
     operands: Sequence[Array],
@@ -84,7 +83,7 @@ def pull_back(
     """Put the gradients of the lanes `numbers` (None: all) into `totals`, by operand.
 
     A total with a row for every lane is overwritten there. One that is 1-D, or broadcast over the
-    lanes, is added to. Floating-point errors are not reported: the forward pass has done that.
+    lanes, is added to.
     """
     given = [grad for grad in grads if grad is not None]
     outer = given[0].shape[:-1]

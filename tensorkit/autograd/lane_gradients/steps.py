@@ -91,7 +91,7 @@ _SYNONYMS["pow"] = "power"
 
 
 def _pullbacks(formulas: Sequence[Formula], values: Sequence[Vector]) -> StepPullbacks:
-    return [None if formula is flat else pullback_of(formula, values) for formula in formulas]
+    return [None if formula is flat else pullback_of(values, formula) for formula in formulas]
 
 
 @_rule(primitives.UFUNC)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorkit._core.arrays import Array, has_kernel, suits_engine
+from tensorkit._core.arrays import FEW, Array, has_kernel, suits_engine
 from tensorkit._core.axes import Axis, as_axes, reduced_shape
+from tensorkit._core.caches import cached
 from tensorkit.autograd.absorbing import zeros_absorb
 from tensorkit.lanes.driver.named import run_named
 
@@ -22,15 +23,20 @@ class Reduction:
     def __init__(self, shape: tuple[int, ...], axis: Axis) -> None:
         self.shape = shape
         self.axes = as_axes(axis, len(shape)) if shape else ()
+        self.kept = reduced_shape(shape, self.axes, keepdims=True)
         self.length = math.prod([shape[axis] for axis in self.axes])
         self.others = tuple([axis for axis in range(len(shape)) if axis not in self.axes])
 
     def keep(self, reduced: Array) -> Array:
         """`reduced` as it would be with ``keepdims=True``."""
-        return reduced.reshape(reduced_shape(self.shape, self.axes, keepdims=True))
+        return reduced.reshape(self.kept)
 
     def spread(self, reduced: Array) -> Array:
-        return np.broadcast_to(self.keep(reduced), self.shape)
+        if self.length * reduced.size >= FEW:
+            return np.broadcast_to(self.keep(reduced), self.shape)
+        copies = np.empty_like(reduced, shape=self.shape, order="C")  # Sooner done than a view.
+        copies[...] = self.keep(reduced)
+        return copies
 
     def fused(self, formula: Callable[..., Array], *arrays: Array) -> Array:
         """``formula(*arrays, axes)``, in one pass over each lane if that pays."""
@@ -49,3 +55,10 @@ class Reduction:
         order = self.others + self.axes
         moved = lanes.reshape([self.shape[axis] for axis in order])
         return moved.transpose([order.index(axis) for axis in range(len(order))])
+
+
+_remembered = cached()(Reduction)
+
+
+def reduction(shape: tuple[int, ...], axis: Axis) -> Reduction:
+    return (_remembered if axis is None or type(axis) is int else Reduction)(shape, axis)

@@ -92,7 +92,7 @@ _BY_NAMES: dict[str, Formula | tuple[Formula, ...]] = {
     "floor_divide": (flat, flat),
     "absolute fabs": lambda g, x: np.where(x > 0, g, np.where(x < 0, -g, x)),
     "copysign": (lambda g, y, x1: g * np.sign(x1) * np.sign(y), flat),
-    "relu": lambda g, y: np.where(y <= 0, 0, g),
+    "relu": lambda g, y: g * ~(y <= 0),
     "maximum": _extreme(np.less),
     "minimum": _extreme(np.greater),
     "fmax fmin": (
@@ -160,10 +160,12 @@ def _needs(formula: Formula) -> list[int]:
     return [_POSITIONS[name] for name in code.co_varnames[1 : code.co_argcount]]
 
 
-def pullback_of(formula: Formula, values: Sequence[Array | float]) -> Pullback:
+def pullback_of(values: Sequence[Array | float], formula: Formula) -> Pullback:
     """`values` are the result and the operands. It keeps only those that `formula` names."""
-    needed = [values[position] for position in _needs(formula)]
-    return (lambda g: _evaluate(formula, g, needed)) if needed else formula
+    if not (needs := _needs(formula)):
+        return formula
+    needed = list(map(values.__getitem__, needs))
+    return lambda g: _evaluate(formula, g, needed)
 
 
 def _evaluate(formula: Formula, g: Array, values: Sequence[Array | float]) -> Array:
@@ -179,8 +181,7 @@ def _evaluate(formula: Formula, g: Array, values: Sequence[Array | float]) -> Ar
 
 
 def _rule(formulas: Sequence[Formula], y: Array, *operands: Array | float) -> Pullbacks:
-    values = y, *operands
-    return tuple([pullback_of(formula, values) for formula in formulas])
+    return tuple(map(partial(pullback_of, (y, *operands)), formulas))
 
 
 for _name in FORMULAS.keys() - {"clip"}:

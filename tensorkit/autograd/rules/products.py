@@ -23,13 +23,19 @@ def _rows(stack: Array) -> Array:
 
 def _product_for(operand: Array) -> Callable[[Array, Array], Array]:
     """A `matmul` whose result lies as `operand` does, so that `w.T` needs no transposing copy."""
-    if abs(operand.strides[-2]) >= abs(operand.strides[-1]) or 1 in operand.shape[-2:]:
-        return matmul
-    return lambda a, b: matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
+    *_, down, across = operand.strides
+    return matmul if abs(down) >= abs(across) or 1 in operand.shape[-2:] else _matmul_by_columns
+
+
+def _matmul_by_columns(a: Array, b: Array) -> Array:
+    return matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
 
 
 @defvjp(linalg.matmul, n_operands=2)
 def _matmul(result: Array, x1: Array, x2: Array, out: object = None) -> tuple[Pullback, Pullback]:
+    if x1.ndim == x2.ndim == result.ndim == 2:
+        first, second = _product_for(x1), _product_for(x2)
+        return lambda grad: first(grad, x2.T), lambda grad: second(x1.T, grad)
     # A vector is a row on the left and a column on the right.
     left_is_vector, right_is_vector, right_is_stack = x1.ndim == 1, x2.ndim == 1, x2.ndim > 2
     left = x1[None] if left_is_vector else x1

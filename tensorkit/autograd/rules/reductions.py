@@ -13,7 +13,7 @@ from tensorkit._core.arrays import Array
 from tensorkit._core.axes import Axis
 from tensorkit._core.devices import device_of, moved, on_gpu
 from tensorkit.autograd.absorbing import times
-from tensorkit.autograd.rules.axes import Reduction
+from tensorkit.autograd.rules.axes import reduction
 from tensorkit.autograd.rules.elementwise import Formula
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.ops import reductions, softmax
@@ -30,7 +30,7 @@ def _like_sum(
     out: Array | None = None,
     keepdims: bool = False,
 ) -> Pullback:
-    over = Reduction(a.shape, axis)
+    over = reduction(a.shape, axis)
     if not averages:
         return over.spread
     count = np.float64(max(over.length, 1))  # It may not fit a float16.
@@ -86,7 +86,7 @@ def _of_log_softmax(y: Array, grad: Array, axes: Axis) -> Array:
 
 
 def _like_softmax(formula: Formula, y: Array, x: Array, axis: Axis = None) -> Pullback:
-    over = Reduction(x.shape, axis)
+    over = reduction(x.shape, axis)
     return lambda grad: over.fused(formula, y, grad)
 
 
@@ -105,7 +105,7 @@ def _logsumexp(
 ) -> Pullbacks:
     logarithm = result[0] if isinstance(result, tuple) else result
     weights = cast(Array, b if b is None or on_gpu(b) else moved(np.array(b), device_of(a)))
-    over = Reduction(np.broadcast_shapes(np.shape(a), np.shape(weights)), axis)
+    over = reduction(np.broadcast_shapes(np.shape(a), np.shape(weights)), axis)
 
     def of_weights(grad: Array) -> Array:
         shift = over.keep(np.where(np.isfinite(logarithm), logarithm, 0))

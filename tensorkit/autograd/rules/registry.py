@@ -14,7 +14,7 @@ argument's; the tape undoes broadcasting and fixes the dtype.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -60,9 +60,9 @@ class Rule:
         self.takes_more = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
-    def takes(self, args: list[Any], kwargs: dict[str, Any]) -> bool:
-        fits = len(args) <= len(self.parameters) or self.takes_more
-        return fits and (self.takes_any_keyword or kwargs.keys() <= self.keywords)
+    def takes(self, n_args: int, keywords: Iterable[str]) -> bool:
+        fits = n_args <= len(self.parameters) or self.takes_more
+        return fits and (self.takes_any_keyword or self.keywords.issuperset(keywords))
 
     def arguments(
         self, args: list[Any], kwargs: dict[str, Any]
