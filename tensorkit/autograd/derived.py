@@ -86,7 +86,7 @@ def _trace_blind(
     return _trace(func, arguments, blanks, sampled=False)
 
 
-_cached_trace = cached()(_trace_blind)
+_cached_trace = cached(64)(_trace_blind)
 
 
 def _evaluate(graph: Graph, operands: Sequence[Array]) -> list[Array]:
@@ -143,8 +143,8 @@ class Derivation:
         first = given.pop(next(iter(parameters)), None)
         if "axis" not in parameters or not (isinstance(first, Slot) or is_array(first)):
             raise Untraceable("does not work along an axis")
-        if 0 in first.shape:
-            raise Untraceable("has no elements")
+        if 0 in first.shape or np.shape(given.get("where", True)) not in ((), first.shape):
+            raise Untraceable("has no elements, or a mask that is broadcast")
         axis = given.get("axis", parameters["axis"].default)
         over = Reduction(first.shape, tuple(axis) if type(axis) is list else axis)
         self.position = 0 if kind is Kind.REDUCTION else min(over.axes, default=0)
@@ -194,9 +194,11 @@ class Derivation:
         found, *flags = _evaluate(self.recording.graph, [*lanes, *self.recording.constants])
         if result.size != found.size:
             return False
-        tolerance = 2 * float(np.finfo(np.result_type(result.dtype, 1.0)).eps) ** 0.5
+        dtypes = [x.dtype for x in (result, *self.operands) if x.dtype.kind == "f"]
+        tolerance = 2 * max(float(np.finfo(dtype).eps) for dtype in dtypes) ** 0.5
+        scale = float(np.where(np.isfinite(found), abs(found), 0).max() if found.size else 0)
         expected = self._result_lanes(result, found.shape[:-1])
-        agrees = np.allclose(found, expected, tolerance, tolerance * _scale(found), equal_nan=True)
+        agrees = np.allclose(found, expected, tolerance, tolerance * scale, equal_nan=True)
         return bool(agrees and (not self.recording.guarded or flags[-1].all()))
 
     def pull_back(self, grads: Sequence[Array | None]) -> list[Array]:
@@ -246,7 +248,3 @@ def _is_fixed(value: object) -> bool:
 def _wide(dtype: DType) -> DType:
     """Sums of many half-precision gradients would stop growing."""
     return np.promote_types(dtype, np.float32) if dtype.kind == "f" else native(dtype)
-
-
-def _scale(values: Array) -> float:
-    return float(np.where(np.isfinite(values), abs(values), 0).max())

@@ -319,7 +319,9 @@ class TensorCall:
             return partial(self._record_undefined, inputs, self._undefined_slope(kind, refusal))
         # Nothing is in doubt if a declaration says that the only array is taken lane by lane.
         is_sure = not derivation.along_axis or (
-            kind and len(self.operands) == 1 and not derivation.recording.guarded
+            kind
+            and len(self.operands) - len(self.targets) == 1
+            and not derivation.recording.guarded
         )
 
         def recorder(returned: object) -> None:

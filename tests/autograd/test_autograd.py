@@ -209,6 +209,26 @@ def test_a_function_that_only_looks_lane_wise_is_refused():
         np.linalg.norm(leaf([[1.0, 5], [2, 3]]), 1, (0, 1))
 
 
+def test_a_broadcast_mask_is_not_taken_for_one_along_the_lanes():
+    with pytest.raises(RuntimeError, match="when given axis, where"):
+        np.sum(leaf(np.zeros((2, 2))), axis=0, where=np.array([True, False]))
+
+
+def test_half_precision_gets_a_derived_gradient():
+    x = tk.tensor([[0.1, 0.3], [0.7, 1.9]], "f2", requires_grad=True)
+    (np.quantile(x, np.array([0.25]), axis=1) + np.max(x, 1, out=tk.zeros(2))).sum().backward()
+    same(x.grad, np.array([[0.75, 1.25]] * 2, "f2"))
+
+
+def test_operators_in_place_under_no_grad_are_noticed():
+    x = leaf()
+    loss = (x * x).sum()
+    with tk.no_grad():
+        x -= tk.ones(3)
+    with pytest.raises(RuntimeError, match="overwritten"):
+        loss.backward()
+
+
 def test_the_constants_of_a_derived_gradient_may_change():
     x, weights = leaf(), np.array([1.0, 1, 2])
     y = np.average(x, weights=weights)

@@ -105,7 +105,7 @@ class _Sweep:
             self.terms[arg].append(term.astype(source.dtype))
 
 
-@cached()
+@cached(64)
 def backward_of(
     graph: Graph,
     given: tuple[DType | None, ...],

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, DType, native
 from tensorkit._core.caches import cached
+from tensorkit._core.devices import apply_at
 from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
 from tensorkit.autograd.absorbing import absorbing, zeros_absorb
@@ -188,7 +189,7 @@ def _run_some(
                 _add_lanes(total.reshape(-1), grad)
             else:
                 rows = (i * (size > 1) for i, size in zip(index, total.shape, strict=False))
-                np.add.at(total, tuple(rows), grad)
+                apply_at(np.add, total, tuple(rows), grad)
         _add_products(matrices, found[len(vectors) :])
 
 

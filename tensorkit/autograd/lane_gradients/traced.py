@@ -76,8 +76,7 @@ class CapturingCall(LaneCall):
         self, number: int, results: str, most_nodes: int = MAX_NODES, *, depth: bool = False
     ) -> Recording:
         self._captured = {}
-        with no_grad():  # The rehearsal calls the function itself.
-            recording = super().record(number, results, MAX_NODES, depth=depth)
+        recording = super().record(number, results, MAX_NODES, depth=depth)
         # The backward pass reads these again, and the caller may have changed them by then.
         constants = [memory.allocate_with(array.copy) for array in recording.constants]
         once, rest, hoisted = backward.hoist(recording.graph, [*self.lanes, *constants])
@@ -96,7 +95,8 @@ def trace(call: CapturingCall, results: Results) -> list[Branch] | str:
     # Lanes on Tensors are slow, so many more traces pay than do for arrays.
     most_traces = min(max(call.count // _LANES_PER_TRACE, _FEWEST_TRACES), _MOST_TRACES)
     round_ = Round(call, results, range(call.count), dry=True, most_traces=most_traces)
-    round_.run()
+    with no_grad():  # It also calls the function itself, to check the trace.
+        round_.run()
     if round_.refusal:
         return round_.reason
     try:
