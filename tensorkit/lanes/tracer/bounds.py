@@ -32,6 +32,8 @@ _RISING_UFUNCS = (
     np.add, np.maximum, np.minimum, np.fmax, np.fmin, np.exp, np.tanh, np.floor, np.ceil, np.trunc,
     np.rint, np.sign, *_CONNECTIVES,
 )  # fmt: skip
+# The methods of SciPy's distributions.
+_ELEMENTWISE_CALLS = {"cdf", "isf", "logcdf", "logsf", "ppf", "sf"}
 # Whether a ufunc rises with each operand, or else falls.
 _SLOPES = {
     np.negative: (False,),
@@ -143,6 +145,7 @@ class _Bounds:
         self.ranges: dict[int, _Range] = {}
         self.doubts: list[tuple[int, Value]] = []  # With the node that each is about.
         self._current = 0
+        self._calls: dict[int, list[Any]] = {}  # Batched calls, made again at their corners.
 
     def doubt(self, flags: Any, about: int | None = None) -> None:
         flag = any_true(cast(lift(flags).value, BOOL))
@@ -175,26 +178,32 @@ class _Bounds:
         for arg in node.args:
             if self.nodes[arg].dtype == BOOL and not is_connective:
                 self.settled(arg)
+        if node.op is steps.PICK and node.args[0] in self._calls:
+            value = self.range_of(index).value
+            found = [_again(node, [call]) for call in self._calls[node.args[0]]]
+            self.ranges[index] = _Range(value, *self._of_smooth(value, found))
         if self.ranges.keys().isdisjoint(node.args):
             return
         value, operands = self.range_of(index).value, [self.range_of(arg) for arg in node.args]
-        if node.dtype.kind in "cO":
-            found = self._of_unknown(operands)
+        ends: tuple[Any, ...] = ()
+        if node.op is steps.CALL and node.name in _ELEMENTWISE_CALLS and not decides(node):
+            self._calls[index] = [_again(node, corner) for corner in _corners(operands)]
+        elif node.dtype.kind in "cO":
+            self._of_unknown(operands)
         elif node.op is steps.UFUNC:
-            found = self._of_ufunc(node, value, operands)
+            ends = self._of_ufunc(node, value, operands)
         else:
-            found = self._of_step(node, value, operands)
-        if found:
-            self.ranges[index] = _Range(value, *found)
+            ends = self._of_step(node, value, operands)
+        if ends:
+            self.ranges[index] = _Range(value, *ends)
             if node.dtype.kind in "iu" or (node.op is steps.UFUNC and node.params[0] in STEPS):
                 self.settled(index)
 
-    def _of_unknown(self, operands: Sequence[_Range]) -> tuple[()]:
+    def _of_unknown(self, operands: Sequence[_Range]) -> None:
         """Any step is right if its operands are."""
         for x in operands:
             if not x.is_point:
                 self.doubt(x.is_open)
-        return ()
 
     def _of_ufunc(self, node: Node, value: Any, operands: Sequence[_Range]) -> tuple[Any, ...]:
         ufunc, (a, *_), b = node.params[0], operands, operands[-1]
@@ -220,11 +229,12 @@ class _Bounds:
         if ufunc in SAWS:
             self._doubt_other_tooth(ufunc, operands)
         found = [_again(node, corner) for corner in _corners(operands)]
-        if ufunc in (np.multiply, np.divide):
-            return _hull(found)
-        # Over so short a range, a smooth function has its extremes at the ends, or near our value.
+        return _hull(found) if ufunc in (np.multiply, np.divide) else self._of_smooth(value, found)
+
+    def _of_smooth(self, value: Any, found: Sequence[Any]) -> tuple[Any, Any]:
+        """Over so short a range, a function has its extremes at the ends, or next to our value."""
         low, high = _hull([*found, value])
-        if node.dtype.kind == "f":
+        if value.dtype.kind == "f":  # The range may cross the edge of the function's domain.
             self.doubt((low != low) & reduce(np.logical_or, [x == x for x in (*found, value)]))
         return low, high
 
