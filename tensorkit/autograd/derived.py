@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, DType, native
 from tensorkit._core.caches import cached
-from tensorkit._core.declarations import Kind, Operation
+from tensorkit._core.declarations import Operation
 from tensorkit._core.devices import is_array, moved, on_gpu
 from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
@@ -107,8 +107,8 @@ def _evaluate(graph: Graph, operands: Sequence[Array]) -> list[Array]:
 class Derivation:
     """A call of `func`, traced with respect to the arrays `wanted`, which its `Slot`s stand for.
 
-    With `kind` it works along its `axis`, and is traced once for all lanes. Otherwise each operand
-    is one lane. It raises `Untraceable` if the call has no gradient in that way.
+    If it works `along_axis`, it is traced once for all lanes. Otherwise each operand is one lane.
+    It raises `Untraceable` if the call has no gradient in that way.
     """
 
     def __init__(
@@ -117,23 +117,23 @@ class Derivation:
         args: Sequence[object],
         kwargs: dict[str, object],
         wanted: Sequence[Array],
-        kind: Kind | None = None,
+        along_axis: bool = False,
     ) -> None:
         self.operands, self.wanted = list(wanted), tuple(range(len(wanted)))
         self.axes = [Reduction(array.shape, None) for array in wanted]
-        self.along_axis = kind is not None
+        self.along_axis = along_axis
         self.position = 0  # Of a lane's result, among the axes of the whole result.
-        if kind is None:
+        if along_axis:
+            self.recording = self._trace_along_axis(func, args, kwargs)
+        else:
             samples = [moved(lanes[0], "cpu") for lanes in self._lanes()]
             self.recording = _trace(func, (args, tuple(kwargs.items())), samples, sampled=True)
-        else:
-            self.recording = self._trace_along_axis(func, args, kwargs, kind)
         graph, results = self.recording.graph, self.recording.results
         self.graph = Graph(graph.nodes, graph.outputs[: len(results)])
         self._backward(tuple([dtype if dtype.kind in "fc" else None for _, dtype in results]))
 
     def _trace_along_axis(
-        self, func: Operation, args: Sequence[object], kwargs: dict[str, object], kind: Kind
+        self, func: Operation, args: Sequence[object], kwargs: dict[str, object]
     ) -> Recording:
         try:
             parameters = _signature(func).parameters
@@ -147,12 +147,13 @@ class Derivation:
             raise Untraceable("has no elements, or a mask that is broadcast")
         axis = given.get("axis", parameters["axis"].default)
         over = Reduction(first.shape, tuple(axis) if type(axis) is list else axis)
-        self.position = 0 if kind is Kind.REDUCTION else min(over.axes, default=0)
+        # The results for several quantiles lead, where those of a scan or a sort replace the axis.
+        self.position = 0 if "q" in given else min(over.axes, default=0)
 
         def as_lane(item: Any) -> object:
             """An array of the first one's shape has lanes too. Any other serves every lane."""
-            has_lanes = item is first or len(over.shape) > 1
-            if not (has_lanes and getattr(item, "shape", None) == over.shape):
+            may_be_cut = item is first or len(over.shape) > 1
+            if not (may_be_cut and getattr(item, "shape", None) == over.shape):
                 return item
             if isinstance(item, Slot):
                 self.axes[item.number] = over
@@ -222,14 +223,14 @@ def derive(
     args: Sequence[object],
     kwargs: dict[str, object],
     wanted: Sequence[Array],
-    kind: Kind | None,
+    has_lanes: bool,
 ) -> Derivation:
-    """`kind` is that of the operation's declaration. Raises `Untraceable` with the reason."""
+    """`has_lanes` if it is declared to work along an axis. Raises `Untraceable` with the reason."""
     if not (isinstance(func, np.ufunc) or has_rule(func)):
         raise Untraceable("is not in the operation table")
-    if kind in (Kind.REDUCTION, Kind.SCAN, Kind.WHOLE_LANE):
+    if has_lanes:
         with suppress(Untraceable):
-            return Derivation(func, args, kwargs, wanted, kind)
+            return Derivation(func, args, kwargs, wanted, along_axis=True)
     try:
         return Derivation(func, args, kwargs, wanted)
     except Untraceable:
@@ -237,7 +238,7 @@ def derive(
         # lane in place of the axis, and `gives` finds out those that do not.
         if wanted[0].ndim > 1 and "overwrite_input" not in kwargs:
             with suppress(Untraceable):
-                return Derivation(func, args, kwargs, wanted, Kind.WHOLE_LANE)
+                return Derivation(func, args, kwargs, wanted, along_axis=True)
         raise
 
 

@@ -28,6 +28,7 @@ from tensorkit.lanes.tracer.table import has_rule
 from tensorkit.lanes.tracer.trace import Untraceable
 
 _PLAIN = frozenset({int, float, bool, str, slice, type(None)})
+_ALONG_AN_AXIS = (Kind.REDUCTION, Kind.SCAN, Kind.WHOLE_LANE)
 _FLOATS = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind == "f")
 _contents = attrgetter("cell_contents")
 
@@ -312,17 +313,18 @@ class TensorCall:
         args, kwargs = substituted(args, slot), {k: substituted(v, slot) for k, v in kwargs.items()}
         wanted = [tensor._array for tensor in inputs]
         declared = declarations.get(self.name)
-        func, kind = (declared.numpy or self.func, declared.kind) if declared else (self.func, None)
+        func = (declared and declared.numpy) or self.func
+        has_lanes = declared is not None and declared.kind in _ALONG_AN_AXIS
         try:
-            derivation = derive(func, args, kwargs, wanted, kind)
+            derivation = derive(func, args, kwargs, wanted, has_lanes)
         except Untraceable as refusal:
-            return partial(self._record_undefined, inputs, self._undefined_slope(kind, refusal))
+            # Traces leave out the reductions of too few values, which are NaN or constant.
+            if has_lanes and not (np.isfinite(result := self._rehearse()).any() and wanted[0].size):
+                return partial(self._record_slope, inputs, math.nan if result.size else 0)
+            self._refuse(f"there is no rule for it, and traced as a lane function it {refusal}")
         # Nothing is in doubt if a declaration says that the only array is taken lane by lane.
-        is_sure = not derivation.along_axis or (
-            kind
-            and len(self.operands) - len(self.targets) == 1
-            and not derivation.recording.guarded
-        )
+        is_alone = len(self.operands) - len(self.targets) == 1 and not derivation.recording.guarded
+        is_sure = not derivation.along_axis or (has_lanes and is_alone)
 
         def recorder(returned: object) -> None:
             results = self._results(returned)
@@ -333,15 +335,7 @@ class TensorCall:
 
         return recorder
 
-    def _undefined_slope(self, kind: Kind | None, refusal: Untraceable) -> float:
-        """Traces leave out the reductions of too few values, whose results are NaN or constant."""
-        if kind in (Kind.REDUCTION, Kind.SCAN, Kind.WHOLE_LANE):
-            result = self._rehearse()
-            if not self.tensors[0]._array.size or not np.isfinite(result).any():
-                return math.nan if result.size else 0
-        self._refuse(f"there is no rule for it, and traced as a lane function it {refusal}")
-
-    def _record_undefined(self, inputs: list[Variable], slope: float, returned: object) -> None:
+    def _record_slope(self, inputs: list[Variable], slope: float, returned: object) -> None:
         grads = [np.full_like(tensor._array, slope) for tensor in inputs]
         record(self.name, inputs, self._results(returned), lambda _: [g.copy() for g in grads], [])
 

@@ -275,7 +275,7 @@ for axis in (None, 0, -1, (0, 2)):
     for name in ("ptp", "average", "nanprod"):
         named(name, (2, 3, 4), axis=axis)
     named("percentile", (2, 3, 4), q=30, axis=axis)
-    named("nanpercentile", with_values(np.nan, (1, 1, 1), 3, 3, 3), q=80, axis=axis)
+    named("nanpercentile", with_values(np.nan, (1, 1, 1), 3, 3, 3), q=[10, 50, 80], axis=axis)
     case("sum", lambda x, axis=axis: np.sum(x, axis, where=x > 0), (2, 3, 4))
 case("mean", lambda x: np.mean(x, where=x > 0), (9,))
 for name in "nancumsum nancumprod gradient trapezoid".split():
