@@ -19,6 +19,8 @@ from support.lane_families import FUSED
 import tensorkit as tk
 from tensorkit.autograd.lane_gradients import backward, steps
 from tensorkit.lanes.graph import primitives
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node, Primitive
+from tensorkit.lanes.tracer.trace import Untraceable
 
 RAMP = np.linspace(0.5, 2, 12)
 
@@ -378,6 +380,17 @@ def test_a_lane_that_is_left_out_does_not_spoil_a_shared_matrix(engine):
     with tk.options(engine=engine):
         tk.map_lanes(lambda v: np.where(v[0] > 0, w @ v, 0), x).sum().backward()
     same(w.grad, np.array([[1.0, 2], [1, 2]]))
+
+
+def test_a_step_that_hides_floats_behind_a_flag_does_not_drop_their_gradient():
+    loop, final, double = Primitive("loop", None), Primitive("final", None), np.dtype(float)
+    nodes = [
+        Node(INPUT, (), 0, double, 3),
+        Node(loop, (0,), None, np.dtype(bool), 1),
+        Node(final, (1,), 0, double, 3),
+    ]
+    with pytest.raises(Untraceable, match="uses final"):
+        backward.plan(Graph(nodes, [2]), [np.ones((2, 3))], [double], [0])
 
 
 def test_a_step_with_no_derivative_goes_lane_by_lane(monkeypatch):

@@ -59,7 +59,7 @@ class _Sweep:
                 args = tuple(self.values[arg].index for arg in node.args)
                 self.values.append(trace.add(node._replace(args=args)))
                 varies = any(self.active[arg] for arg in node.args)
-                self.active.append(varies and node.dtype.kind not in "biu")
+                self.active.append(varies and not steps.ends_gradient(node))
         # The gradient of each node so far. One of length 1 stands for that in every element.
         self.terms: dict[int, list[Vector]] = defaultdict(list)
         # Reads of single elements are kept apart, or a Python loop would cost its length squared.

@@ -24,6 +24,13 @@ StepPullbacks: TypeAlias = Sequence[Callable[[Vector], Vector] | None]
 StepRule: TypeAlias = Callable[..., StepPullbacks]
 
 _STEP_RULES: dict[Primitive, StepRule] = {}
+_WITHOUT_RULES = (
+    primitives.ARGSORT,
+    primitives.PICK,
+    primitives.SEARCH,
+    order_primitives.LONGEST_RUN,
+    order_primitives.TOP,
+)
 
 
 def _rule(primitive: Primitive) -> Callable[[StepRule], StepRule]:
@@ -40,6 +47,12 @@ def step_pullbacks(node: Node, y: Vector, operands: Sequence[Vector]) -> StepPul
     if node.op not in _STEP_RULES or node.dtype.kind != "f":
         raise no_rule(node)
     return _STEP_RULES[node.op](node, y, *operands)
+
+
+def ends_gradient(node: Node) -> bool:
+    """Whether it gives only whole numbers. A step unknown here may hide floats, as a loop does."""
+    is_known = node.op in _STEP_RULES or node.op in _WITHOUT_RULES
+    return is_known and node.dtype.kind in "biu"
 
 
 def vector_of(value: Value) -> Vector:
