@@ -24,8 +24,14 @@ from setuptools.errors import CompileError, LinkError
 
 KERNELS = Path("tensorkit/_kernels")
 SIMD = Path("tensorkit/_simd")
-# The module that each folder of micro-kernels is linked into.
-MICRO_KERNELS = {"fill": "fill", "lanes.simd": "lanes", "gemm": "gemm"}
+# The micro-kernels that are linked into each module.
+MICRO_KERNELS = {
+    "fill": "fill/*.c",
+    "lanes.simd": "lanes/*.c",
+    "gemm.transfer": "gemm/*.c",
+    "conv.depthwise": "conv/windows.c",
+    "conv.winograd": "conv/winograd.c",
+}
 # Cython's support code, for memoryviews above all, is compiled once into this module.
 SUPPORT = "tensorkit._kernels._cython_support"
 
@@ -76,7 +82,7 @@ def instruction_sets() -> dict[str, list[str]]:
 
 
 class BuildKernels(build_ext):
-    """Links the modules of `MICRO_KERNELS` with every instruction set's build of their folder."""
+    """Links the modules of `MICRO_KERNELS` with every instruction set's build of their C."""
 
     def build_extensions(self) -> None:
         openmp = ["-fopenmp"] if "serial" not in MODES and self.has_openmp() else []
@@ -89,7 +95,7 @@ class BuildKernels(build_ext):
             jobs = [
                 (extension, pool.submit(self.compile_for_isa, source, isa, flags))
                 for extension in self.extensions
-                for source in simd_files(extension.name, "*.c")
+                for source in simd_files(extension.name)
                 for isa, flags in instruction_sets().items()
             ]
             for extension, job in jobs:
@@ -118,9 +124,9 @@ class BuildKernels(build_ext):
         return True
 
 
-def simd_files(module: str, pattern: str) -> list[str]:
-    folder = MICRO_KERNELS.get(module.removeprefix("tensorkit._kernels."))
-    return sorted(map(str, (SIMD / folder).glob(pattern))) if folder else []
+def simd_files(module: str) -> list[str]:
+    pattern = MICRO_KERNELS.get(module.removeprefix("tensorkit._kernels."))
+    return sorted(map(str, SIMD.glob(pattern))) if pattern else []
 
 
 def extension(source: Path) -> Extension:
@@ -128,7 +134,7 @@ def extension(source: Path) -> Extension:
     return Extension(
         name,
         [str(source)],
-        depends=[*map(str, SIMD.rglob("*.h")), *simd_files(name, "*.c")],
+        depends=[*map(str, SIMD.rglob("*.h")), *simd_files(name)],
         include_dirs=[np.get_include(), str(SIMD)],
         define_macros=MACROS,
     )

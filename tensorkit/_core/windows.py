@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import Array, as_array, behaved, has_kernel
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
+from tensorkit._kernels.tasks import call_in_slices
 
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -19,8 +20,8 @@ PairLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 # Kernels add a few coordinates together, and the sum must fit an index.
 _LARGEST_EXTENT = sys.maxsize // 4
 
-# Elements handled between two checks for Ctrl-C.
-_WORK_PER_SLICE = 1 << 27
+# A strided pixel may cost as much as this many streamed elements. Slices for Ctrl-C allow for it.
+_DEAREST_PIXEL = 16
 
 # The image rows of a band stay in cache, and its patch rows are long enough to be prefetched.
 _WORK_PER_BAND = 1 << 19
@@ -130,19 +131,13 @@ def new_result(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return memory.empty(shape, dtype)
 
 
-def run_in_slices(kernel: Callable[..., None], n_tasks: int, work: int, *args: Any) -> None:
-    """Call ``kernel(*args, first, last, n_threads)`` over tasks that touch `work` elements in all.
-
-    Python notices Ctrl-C between the calls.
-    """
-    n_threads = max(min(threads_for(work), n_tasks), 1)
-    step = max(n_tasks * _WORK_PER_SLICE // max(work, 1), n_threads)
-    for first in range(0, n_tasks, step):
-        kernel(*args, first, min(first + step, n_tasks), n_threads)
+def run_in_slices(kernel: Callable[..., None], n_tasks: int, work: int, *args: object) -> None:
+    """Call ``kernel(*args, first, last, n_threads)`` over tasks that touch `work` elements."""
+    call_in_slices(kernel, args, n_tasks, _DEAREST_PIXEL * work, threads_for(work))
 
 
 def run_in_bands(
-    kernel: Callable[..., None], n_planes: int, n_rows: int, work: int, *args: Any
+    kernel: Callable[..., None], n_planes: int, n_rows: int, work: int, *args: object
 ) -> None:
     """`run_in_slices` with planes cut into bands of rows, whose number follows `args`."""
     bands, n_threads = work // (n_planes * _WORK_PER_BAND) + 1, threads_for(work)

@@ -37,6 +37,7 @@ cache_sizes = tuple([
     max(reported_cache(level), 0) or typical
     for level, typical in ((1, 32 << 10), (2, 512 << 10), (3, 8 << 20))
 ])
+L1_BYTES, L2_BYTES = cache_sizes[0], min(max(cache_sizes[1], 256 << 10), 2 << 20)
 
 cdef int _isa = count_supported_isas() - 1
 

@@ -10,6 +10,7 @@ cdef enum:
     CACHE_LINE = 64
     AMPLE_TASKS = 8  # For each thread, so that none waits long for the last.
     STACK_SCRATCH = 16 << 10
+    WORK_PER_CLAIM = 1 << 14  # A thread takes this much at a time, which dwarfs the cost of asking.
     WORK_PER_SLICE = 1 << 30  # For each thread, between two checks for Ctrl-C.
 
 ctypedef struct Span:
@@ -17,7 +18,7 @@ ctypedef struct Span:
 
 ctypedef struct Slices:
     Py_ssize_t start, stop  # The tasks of the current slice.
-    Py_ssize_t count, per_slice
+    Py_ssize_t count, per_slice, claim
     int n_threads
 
 ctypedef struct Scratch:  # Thread `t` owns `stride` bytes from ``data + t * stride``.
@@ -44,7 +45,8 @@ cdef inline int thread_count(threads_for, double work) except -1:
 cdef inline Slices slices_of(Py_ssize_t count, double task_work, int n_threads) noexcept:
     n_threads = max(min(n_threads, count), 1)
     cdef Py_ssize_t per_thread = <Py_ssize_t>(WORK_PER_SLICE / (task_work + 1)) + 1
-    return Slices(0, 0, count, per_thread * n_threads, n_threads)
+    cdef Py_ssize_t claim = <Py_ssize_t>(WORK_PER_CLAIM / (task_work + 1)) + 1
+    return Slices(0, 0, count, per_thread * n_threads, claim, n_threads)
 
 
 cdef inline bint next_slice(Slices *slices) except -1:
@@ -53,6 +55,14 @@ cdef inline bint next_slice(Slices *slices) except -1:
         PyErr_CheckSignals()
     slices.start, slices.stop = slices.stop, min(slices.stop + slices.per_slice, slices.count)
     return slices.start < slices.stop
+
+
+cdef inline Span whole_slice(const Slices *slices) noexcept nogil:
+    return Span(slices.start, slices.stop - slices.start)
+
+
+cdef inline Span claimed(const Slices *slices, Py_ssize_t first) noexcept nogil:
+    return Span(first, min(slices.claim, slices.stop - first))
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:

@@ -4,9 +4,6 @@ from cython.parallel cimport prange, threadid
 
 from tensorkit._kernels.memory cimport new_bytes
 
-cdef enum:
-    WORK_PER_CLAIM = 1 << 14  # A thread takes this much at a time, which dwarfs the cost of asking.
-
 
 cdef object reserve_scratch(Scratch *scratch, int n_threads, Py_ssize_t n_bytes):
     """Give each thread `n_bytes` of whole cache lines, which last while the result is held."""
@@ -20,25 +17,28 @@ cdef object reserve_scratch(Scratch *scratch, int n_threads, Py_ssize_t n_bytes)
 
 
 cdef int run_tasks(Tasks tasks, int n_threads) except -1:
-    cdef double task_work = tasks.work / max(tasks.count, 1)
-    cdef Slices slices = slices_of(tasks.count, task_work, n_threads)
-    cdef Py_ssize_t first, claim = <Py_ssize_t>(WORK_PER_CLAIM / (task_work + 1)) + 1
+    cdef Slices slices = slices_of(tasks.count, tasks.work / max(tasks.count, 1), n_threads)
+    cdef Py_ssize_t first, claim = slices.claim
     cdef Scratch scratch
     _owner = reserve_scratch(&scratch, slices.n_threads, tasks.scratch_bytes)
     while next_slice(&slices):
         if slices.n_threads == 1:  # Entering OpenMP takes longer than a small product.
-            first = slices.start
             with nogil:
-                tasks.run(tasks.job, Span(first, slices.stop - first), 0, scratch.data)
+                tasks.run(tasks.job, whole_slice(&slices), 0, scratch.data)
             continue
         for first in prange(
             slices.start, slices.stop, claim,
             nogil=True, schedule="dynamic", num_threads=slices.n_threads,
         ):
             tasks.run(
-                tasks.job,
-                Span(first, min(claim, slices.stop - first)),
-                threadid(),
+                tasks.job, claimed(&slices, first), threadid(),
                 scratch.data + threadid() * scratch.stride,
             )
     return 0
+
+
+def call_in_slices(kernel, tuple args, Py_ssize_t count, double work, int n_threads):
+    """Call ``kernel(*args, first, last, n_threads)`` on each slice of `count` tasks."""
+    cdef Slices slices = slices_of(count, work / max(count, 1), n_threads)
+    while next_slice(&slices):
+        kernel(*args, slices.start, slices.stop, slices.n_threads)

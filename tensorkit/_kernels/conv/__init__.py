@@ -1,24 +1,13 @@
-"""The kernels for images: patches, pooling and convolution."""
+"""Kernels that slide a `Window` of _core/windows.py over NCHW images of any strides.
 
-from tensorkit._kernels.gemm import convolve, copy_pixels, correlate, try_pool
-from tensorkit._kernels.patches import (
-    avg_pool_gradient,
-    col2im,
-    im2col,
-    im2row,
-    max_pool_gradient,
-    pool,
-)
+Those that take `first` and `last` run that range of their tasks. A task owns its part of the result
+and adds in a fixed order, so the thread count changes nothing.
+"""
 
-__all__ = [
-    "avg_pool_gradient",
-    "col2im",
-    "convolve",
-    "copy_pixels",
-    "correlate",
-    "im2col",
-    "im2row",
-    "max_pool_gradient",
-    "pool",
-    "try_pool",
-]
+# ruff: noqa: F401
+from tensorkit._kernels.conv.col2im import col2im
+from tensorkit._kernels.conv.convolution import convolve, correlate
+from tensorkit._kernels.conv.depthwise import try_pool
+from tensorkit._kernels.conv.im2col import im2col, im2row
+from tensorkit._kernels.conv.images import copy_pixels
+from tensorkit._kernels.conv.pool import avg_pool_gradient, max_pool_gradient, pool

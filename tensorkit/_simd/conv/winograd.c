@@ -2,7 +2,7 @@
  * times less accuracy than the customary 0, +-1 and +-2, in as many operations. */
 #include "winograd.h"
 
-#include "shape.h"
+#include "gemm/shape.h"
 
 #define NEAR 0.625f
 #define FAR 1.5f

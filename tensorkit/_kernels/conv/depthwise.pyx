@@ -1,8 +1,52 @@
-# Depthwise convolution, its weight gradient, and pooling, with vectors across channels.
-#
-# A task transposes a block of a few channels, with its padding, so that each pixel is a cache line.
-# It reduces the windows, and transposes the results back. The constants were tuned with
-# benchmarks/bench_conv.py and bench_patches.py.
+"""Depthwise convolution, its weight gradient, and pooling, with vectors across channels.
+
+A task transposes a block of a few channels, with its padding, so that each pixel is a cache line.
+It reduces the windows, and transposes the results back. The constants were tuned with
+benchmarks/bench_conv.py and bench_patches.py.
+"""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY
+from libc.string cimport memcpy, memset
+
+from tensorkit._kernels.conv.geometry cimport Slide, reach
+from tensorkit._kernels.conv.images cimport (
+    LOAD, STORE, Direction, Images, Planes, describe, output_size, plane_of, transfer_pixels,
+)
+from tensorkit._kernels.gemm.packing cimport Operand, matrix_operand, moved, transfer_matrix
+from tensorkit._kernels.gemm.simd cimport ACCUMULATE_F32, Axis, Block, BlockProduct, Copy, Kernels
+from tensorkit._kernels.gemm.transfer cimport accumulator_of
+from tensorkit._kernels.memory cimport new_bytes
+from tensorkit._kernels.runtime cimport L2_BYTES, active_isa
+from tensorkit._kernels.tasks cimport (
+    Span, Tasks, ceil_div, round_up, run_tasks, share, take_share, thread_count,
+)
+
+cnp.import_array()
+
+cdef extern from "conv/windows.h" nogil:
+    """
+    DECLARE_ISA_TABLES(windows)
+    """
+    enum: PIXEL_BYTES
+
+    ctypedef enum Reduction:
+        WEIGHTED_SUM
+        AVERAGE
+        MAXIMUM
+
+    ctypedef struct Windows:
+        Reduction reduction
+        char *out
+        const char *pixels
+        Py_ssize_t rows, columns, row_stride, column_stride, taps
+        const ptrdiff_t *offsets
+        const char *weights
+
+    ctypedef struct windows_table:
+        void (*reduce[2])(const Windows *) noexcept nogil
+
+    const windows_table *windows_tables[]
 
 cdef enum:
     MOST_WINDOW_PIXELS = 4096  # A block holds at least one window, and must stay in L2.
@@ -27,29 +71,29 @@ cdef double LOWEST_F64 = -INFINITY
 
 cdef inline Span _pixels_under(const Slide *slide, Span positions) noexcept nogil:
     """Counted from the start of the padding."""
-    return Span(positions.start * slide.stride, (positions.size - 1) * slide.stride + _span(slide))
+    return Span(positions.start * slide.stride, (positions.size - 1) * slide.stride + reach(slide))
 
 
-cdef bint _suits_channels(const Convolution *conv) noexcept nogil:
+cdef bint suits_channels(const Convolution *conv) noexcept nogil:
     cdef const Slide *down = &conv.x.down
     cdef const Slide *across = &conv.x.across
     cdef Py_ssize_t panel = PIXEL_BYTES // conv.y.format.kernels.itemsize
     return (
         conv.channels == conv.outputs == 1 and conv.y.format.kind == b"f"
-        and 4 * conv.groups >= 3 * _round_up(conv.groups, panel)
-        and down.stride <= _span(down) and across.stride <= _span(across)
-        and <double>_span(down) * _span(across) <= MOST_WINDOW_PIXELS
+        and 4 * conv.groups >= 3 * round_up(conv.groups, panel)
+        and down.stride <= reach(down) and across.stride <= reach(across)
+        and <double>reach(down) * reach(across) <= MOST_WINDOW_PIXELS
     )
 
 
 cdef inline double _work_by_channels(const Convolution *conv) noexcept nogil:
-    return _output_size(conv) * (2 + conv.x.down.stride * conv.x.across.stride + conv.taps / 4.0)
+    return output_size(conv) * (2 + conv.x.down.stride * conv.x.across.stride + conv.taps / 4.0)
 
 
 cdef inline Py_ssize_t _count_blocks(const Slide *slide, Py_ssize_t pixels) noexcept nogil:
     """How many blocks of about `pixels` hold the positions. At most half of one is overlap."""
-    cdef Py_ssize_t overlap = _span(slide) - slide.stride
-    return _ceil_div(slide.positions, max(max(pixels - overlap, overlap) // slide.stride, 1))
+    cdef Py_ssize_t overlap = reach(slide) - slide.stride
+    return ceil_div(slide.positions, max(max(pixels - overlap, overlap) // slide.stride, 1))
 
 
 cdef void _plan_channels(Channels *plan, const Convolution *conv) noexcept nogil:
@@ -58,15 +102,15 @@ cdef void _plan_channels(Channels *plan, const Convolution *conv) noexcept nogil
     plan.convolution, plan.pixels = conv, conv.x
     plan.pixels.down.stride = plan.pixels.across.stride = 1
     plan.panel = PIXEL_BYTES // conv.y.format.kernels.itemsize
-    plan.panels = _ceil_div(conv.groups, plan.panel)
+    plan.panels = ceil_div(conv.groups, plan.panel)
 
     cdef Py_ssize_t staged = L2_BYTES // 2 // PIXEL_BYTES  # Long runs gain more than L1 would.
-    cdef Py_ssize_t height = min(_pixels_under(down, Span(0, down.positions)).size, 2 * _span(down))
+    cdef Py_ssize_t height = min(_pixels_under(down, Span(0, down.positions)).size, 2 * reach(down))
     plan.column_blocks = _count_blocks(across, staged // height)
-    cdef Span xs = _share(across.positions, 1, plan.column_blocks, 0)
+    cdef Span xs = share(across.positions, 1, plan.column_blocks, 0)
     cdef Py_ssize_t width = _pixels_under(across, xs).size
     plan.row_blocks = _count_blocks(down, staged // width)
-    cdef Span ys = _share(down.positions, 1, plan.row_blocks, 0)
+    cdef Span ys = share(down.positions, 1, plan.row_blocks, 0)
 
     plan.row_stride = width * PIXEL_BYTES
     plan.results_offset = _pixels_under(down, ys).size * plan.row_stride
@@ -81,7 +125,7 @@ cdef void _stage_weights(const Convolution *conv, Span channels, char *weights) 
     cdef Py_ssize_t size = kernels.itemsize
     cdef char *biases = weights + conv.taps * PIXEL_BYTES
     cdef Copy copy = Copy(
-        weights, _moved(conv.weight, channels.start, 0).data, Axis(1, 0, 0),
+        weights, moved(conv.weight, channels.start, 0).data, Axis(1, 0, 0),
         Axis(conv.taps, PIXEL_BYTES, size), Axis(channels.size, size, conv.weight.row_stride),
     )
     kernels.copy(&copy)
@@ -95,8 +139,8 @@ cdef void _stage_pixels(
 ) noexcept nogil:
     """Load what the windows at `ys` and `xs` cover."""
     cdef const Images *x = &plan.convolution.x
-    _transfer_pixels(
-        &plan.pixels, _plane(x, image, channels.start), channels.size,
+    transfer_pixels(
+        &plan.pixels, plane_of(x, image, channels.start), channels.size,
         -x.down.before, -x.across.before, _pixels_under(&x.down, ys), _pixels_under(&x.across, xs),
         Planes(pixels, x.format.kernels.itemsize, plan.row_stride, PIXEL_BYTES), LOAD,
     )
@@ -106,8 +150,8 @@ cdef void _transfer_results(
     const Images *y, Py_ssize_t image, Span channels, Span ys, Span xs, char *pixels,
     Direction direction,
 ) noexcept nogil:
-    _transfer_pixels(
-        y, _plane(y, image, channels.start), channels.size, 0, 0, ys, xs,
+    transfer_pixels(
+        y, plane_of(y, image, channels.start), channels.size, 0, 0, ys, xs,
         Planes(pixels, y.format.kernels.itemsize, xs.size * PIXEL_BYTES, PIXEL_BYTES), direction,
     )
 
@@ -149,9 +193,9 @@ cdef void _reduce_blocks(const void *job, Span tasks, int thread, char *scratch)
     cdef Span xs, ys, channels
     for task in range(tasks.start, tasks.start + tasks.size):
         image = task
-        xs = _take_share(&image, conv.x.across.positions, 1, plan.column_blocks)
-        ys = _take_share(&image, conv.x.down.positions, 1, plan.row_blocks)
-        channels = _take_share(&image, conv.groups, plan.panel, plan.panels)
+        xs = take_share(&image, conv.x.across.positions, 1, plan.column_blocks)
+        ys = take_share(&image, conv.x.down.positions, 1, plan.row_blocks)
+        channels = take_share(&image, conv.groups, plan.panel, plan.panels)
         _reduce_block(plan, image, channels, ys, xs, scratch)
 
 
@@ -167,7 +211,7 @@ cdef int _reduce_by_channels(const Convolution *conv, Reduction reduction, threa
             else <char *>&LOWEST_F64
         )
 
-    table = _new_bytes(conv.taps * sizeof(ptrdiff_t))
+    table = new_bytes(conv.taps * sizeof(ptrdiff_t))
     plan.offsets = <ptrdiff_t *>table.data
     _fill_grid(
         <ptrdiff_t *>table.data, down.taps, across.taps,
@@ -177,7 +221,24 @@ cdef int _reduce_by_channels(const Convolution *conv, Reduction reduction, threa
     cdef double work = _work_by_channels(conv)
     cdef Py_ssize_t count = conv.x.count * plan.panels * plan.row_blocks * plan.column_blocks
     cdef Tasks tasks = Tasks(_reduce_blocks, &plan, count, plan.scratch_bytes, work)
-    return _run_tasks(tasks, _thread_count(threads_for, work))
+    return run_tasks(tasks, thread_count(threads_for, work))
+
+
+cdef int convolve_by_channels(const Convolution *conv, threads_for) except -1:
+    return _reduce_by_channels(conv, WEIGHTED_SUM, threads_for)
+
+
+def try_pool(cnp.ndarray x, cnp.ndarray y, bint average, window, threads_for):
+    """Fill `y`, which is not empty, with each window's maximum or average.
+
+    Declines, with False, unless `y` holds floats, in enough channels to fill the vectors, and
+    the windows leave no gaps.
+    """
+    cdef Convolution conv = describe(x, y, accumulator_of(y), window, y.shape[1])
+    if not suits_channels(&conv):
+        return False
+    _reduce_by_channels(&conv, AVERAGE if average else MAXIMUM, threads_for)
+    return True
 
 
 cdef void _correlate_block(
@@ -215,22 +276,22 @@ cdef void _correlate_panels(const void *data, Span tasks, int thread, char *scra
     cdef const ChannelGradient *job = <const ChannelGradient *>data
     cdef const Channels *plan = &job.blocks
     cdef const Convolution *conv = plan.convolution
-    cdef Operand weight = _matrix_operand(conv.weight, job.weights)
+    cdef Operand weight = matrix_operand(conv.weight, job.weights)
     cdef Block totals = Block(scratch + job.totals_offset, PIXEL_BYTES // plan.panel, PIXEL_BYTES)
     cdef Py_ssize_t task, block, image
     cdef Span xs, ys, channels
     for task in range(tasks.start, tasks.start + tasks.size):
-        channels = _share(conv.groups, plan.panel, plan.panels, task)
+        channels = share(conv.groups, plan.panel, plan.panels, task)
         memset(scratch, 0, job.table_offset)
         for block in range(conv.x.count * plan.row_blocks * plan.column_blocks):
             image = block
-            xs = _take_share(&image, conv.x.across.positions, 1, plan.column_blocks)
-            ys = _take_share(&image, conv.x.down.positions, 1, plan.row_blocks)
+            xs = take_share(&image, conv.x.across.positions, 1, plan.column_blocks)
+            ys = take_share(&image, conv.x.down.positions, 1, plan.row_blocks)
             _correlate_block(job, image, channels, ys, xs, scratch)
-        _transfer_matrix(&weight, conv.weight.data, channels, Span(0, conv.taps), totals, True)
+        transfer_matrix(&weight, 0, channels, Span(0, conv.taps), totals, True)
 
 
-cdef int _correlate_by_channels(const Convolution *conv, Format weights, threads_for) except -1:
+cdef int correlate_by_channels(const Convolution *conv, Format weights, threads_for) except -1:
     cdef ChannelGradient job
     _plan_channels(&job.blocks, conv)
     job.weights, job.totals_offset = weights, job.blocks.scratch_bytes
@@ -238,4 +299,4 @@ cdef int _correlate_by_channels(const Convolution *conv, Format weights, threads
     cdef Py_ssize_t scratch_bytes = job.table_offset + job.blocks.positions * sizeof(ptrdiff_t)
     cdef double work = _work_by_channels(conv)
     cdef Tasks tasks = Tasks(_correlate_panels, &job, job.blocks.panels, scratch_bytes, work)
-    return _run_tasks(tasks, _thread_count(threads_for, work))
+    return run_tasks(tasks, thread_count(threads_for, work))

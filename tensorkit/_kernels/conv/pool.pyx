@@ -1,5 +1,19 @@
-# Pooling. Every window holds a pixel and has no dilation. A row of windows is reduced down its
-# columns into a line of scratch, and then along that line, so the cost is KH + KW, not KH * KW.
+"""Pooling and its gradients. Every window holds a pixel and has no dilation.
+
+A row of windows is reduced down its columns into a line of scratch, and then along that line, so
+the cost is KH + KW, not KH * KW.
+"""
+
+from cython cimport floating
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
+
+from tensorkit._kernels.conv.col2im cimport add_row
+from tensorkit._kernels.conv.geometry cimport (
+    Range, Slide, Task, landing, pixel_at, pixels_inside, slide_of, task_of, up_to,
+)
+from tensorkit._kernels.tasks cimport Scratch, reserve_scratch
 
 ctypedef fused number:
     int8_t
@@ -14,7 +28,7 @@ ctypedef fused number:
     double
 
 cdef enum:
-    LINE_GAP = 128  # Elements between the lines of two threads, which must not share a cache line.
+    LINE_GAP = 512  # Bytes between the lines of two threads, which keeps their prefetchers apart.
 
 
 cdef inline number _merge(number a, number b, bint average) noexcept nogil:
@@ -65,14 +79,14 @@ cdef void _reduce_strided_rows(
 
 
 cdef inline void _reduce_each_window(
-    number *out, const number *line, const Axis *across, Py_ssize_t start, Py_ssize_t stop,
+    number *out, const number *line, const Slide *across, Py_ssize_t start, Py_ssize_t stop,
     bint average,
 ) noexcept nogil:
     cdef Py_ssize_t position, pixel
     cdef Range pixels
     cdef number value
     for position in range(start, stop):
-        pixels = _pixels_inside(across, position)
+        pixels = pixels_inside(across, position)
         value = line[pixels.start]
         for pixel in range(pixels.start + 1, pixels.stop):
             value = _merge(value, line[pixel], average)
@@ -80,7 +94,7 @@ cdef inline void _reduce_each_window(
 
 
 cdef void _pool_band(
-    const number[:, :, :, :] x, number[:, :, :, ::1] out, number *line, Axis down, Axis across,
+    const number[:, :, :, :] x, number[:, :, :, ::1] out, number *line, Slide down, Slide across,
     Task task, bint average,
 ) noexcept nogil:
     cdef Py_ssize_t itemsize = sizeof(number), row, i
@@ -88,15 +102,15 @@ cdef void _pool_band(
     cdef number *result
     cdef Range pixels
     # Windows that touch no padding are reduced side by side, if there are enough for a vector.
-    cdef Range whole = _landing(
-        -across.padding, across.stride, _up_to(across.positions),
-        _up_to(across.size - across.taps + 1),
+    cdef Range whole = landing(
+        -across.before, across.stride, up_to(across.positions),
+        up_to(across.size - across.taps + 1),
     )
     if whole.stop - whole.start < 4:
-        whole = _up_to(0)
+        whole = up_to(0)
     for row in range(task.rows.start, task.rows.stop):
         result = &out[task.image, task.channel, row, 0]
-        pixels = _pixels_inside(&down, row)
+        pixels = pixels_inside(&down, row)
         _reduce_strided_rows(
             line, &x[task.image, task.channel, pixels.start, 0], pixels.stop - pixels.start,
             x.strides[2] // itemsize, x.strides[3] // itemsize, across.size, average,
@@ -104,7 +118,7 @@ cdef void _pool_band(
         _reduce_each_window(result, line, &across, 0, whole.start, average)
         if whole.stop:
             _reduce_strided_rows(
-                result + whole.start, line + _pixel(&across, whole.start, 0), across.taps, 1,
+                result + whole.start, line + pixel_at(&across, whole.start, 0), across.taps, 1,
                 across.stride, whole.stop - whole.start, average,
             )
         _reduce_each_window(result, line, &across, whole.stop, across.positions, average)
@@ -119,14 +133,15 @@ def pool(
     Py_ssize_t first, Py_ssize_t last, int n_threads,
 ):
     """Fill `out` with each window's maximum or, for floats, average. A task is a band of `out`."""
-    cdef Axis down = _axis(window, 0, x.shape[2], out.shape[2])
-    cdef Axis across = _axis(window, 1, x.shape[3], out.shape[3])
-    cdef number[:, ::1] lines = empty((n_threads, across.size + LINE_GAP), out.base.dtype)
+    cdef Slide down = slide_of(window, 0, x.shape[2], out.shape[2])
+    cdef Slide across = slide_of(window, 1, x.shape[3], out.shape[3])
+    cdef Scratch lines
+    _owner = reserve_scratch(&lines, n_threads, across.size * sizeof(number) + LINE_GAP)
     cdef Py_ssize_t task
     for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
         _pool_band(
-            x, out, &lines[threadid(), 0], down, across,
-            _task(task, x.shape[1], bands, down.positions), average,
+            x, out, <number *>(lines.data + threadid() * lines.stride), down, across,
+            task_of(task, x.shape[1], bands, down.positions), average,
         )
 
 
@@ -155,7 +170,7 @@ cdef inline Py_ssize_t _first_maximum(
 
 cdef void _max_pool_gradient_plane(
     const floating[:, :, :, :] grad, const floating[:, :, :, :] x, floating[:, :, :, ::1] out,
-    Axis down, Axis across, Py_ssize_t image, Py_ssize_t channel,
+    Slide down, Slide across, Py_ssize_t image, Py_ssize_t channel,
 ) noexcept nogil:
     cdef Py_ssize_t itemsize = sizeof(floating), row, column, height, width, found
     cdef Py_ssize_t row_step = x.strides[2] // itemsize, step = x.strides[3] // itemsize
@@ -164,10 +179,10 @@ cdef void _max_pool_gradient_plane(
     cdef Range rows, columns
     memset(plane, 0, down.size * across.size * itemsize)
     for row in range(down.positions):
-        rows = _pixels_inside(&down, row)
+        rows = pixels_inside(&down, row)
         height = rows.stop - rows.start
         for column in range(across.positions):
-            columns = _pixels_inside(&across, column)
+            columns = pixels_inside(&across, column)
             width = columns.stop - columns.start
             corner = &x[image, channel, rows.start, columns.start]
             if height == width == 2:
@@ -186,16 +201,16 @@ def max_pool_gradient(
     window, Py_ssize_t first, Py_ssize_t last, int n_threads,
 ):
     """Fill `out` with the gradient with respect to `x`. A task is one of the N * C planes."""
-    cdef Axis down = _axis(window, 0, x.shape[2], grad.shape[2])
-    cdef Axis across = _axis(window, 1, x.shape[3], grad.shape[3])
+    cdef Slide down = slide_of(window, 0, x.shape[2], grad.shape[2])
+    cdef Slide across = slide_of(window, 1, x.shape[3], grad.shape[3])
     cdef Py_ssize_t task
     for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
         _max_pool_gradient_plane(grad, x, out, down, across, task // x.shape[1], task % x.shape[1])
 
 
 cdef void _avg_pool_gradient_plane(
-    const floating[:, :, :, :] grad, floating[:, :, :, ::1] out, floating *line, Axis down,
-    Axis across, Py_ssize_t image, Py_ssize_t channel,
+    const floating[:, :, :, :] grad, floating[:, :, :, ::1] out, floating *line, Slide down,
+    Slide across, Py_ssize_t image, Py_ssize_t channel,
 ) noexcept nogil:
     cdef floating area = <floating>down.taps * across.taps, share
     cdef Py_ssize_t row, column, pixel
@@ -205,12 +220,12 @@ cdef void _avg_pool_gradient_plane(
         memset(line, 0, across.size * sizeof(floating))
         for column in range(across.positions):
             share = grad[image, channel, row, column] / area
-            pixels = _pixels_inside(&across, column)
+            pixels = pixels_inside(&across, column)
             for pixel in range(pixels.start, pixels.stop):
                 line[pixel] += share
-        pixels = _pixels_inside(&down, row)
+        pixels = pixels_inside(&down, row)
         for pixel in range(pixels.start, pixels.stop):
-            _add_row(&out[image, channel, pixel, 0], 1, line, 1, across.size)
+            add_row(&out[image, channel, pixel, 0], 1, line, 1, across.size)
 
 
 def avg_pool_gradient(
@@ -218,12 +233,13 @@ def avg_pool_gradient(
     Py_ssize_t last, int n_threads,
 ):
     """Fill `out` with the gradient with respect to the images. A task is one of their planes."""
-    cdef Axis down = _axis(window, 0, out.shape[2], grad.shape[2])
-    cdef Axis across = _axis(window, 1, out.shape[3], grad.shape[3])
-    cdef floating[:, ::1] lines = empty((n_threads, across.size + LINE_GAP), out.base.dtype)
+    cdef Slide down = slide_of(window, 0, out.shape[2], grad.shape[2])
+    cdef Slide across = slide_of(window, 1, out.shape[3], grad.shape[3])
+    cdef Scratch lines
+    _owner = reserve_scratch(&lines, n_threads, across.size * sizeof(floating) + LINE_GAP)
     cdef Py_ssize_t task
     for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
         _avg_pool_gradient_plane(
-            grad, out, &lines[threadid(), 0], down, across, task // out.shape[1],
-            task % out.shape[1],
+            grad, out, <floating *>(lines.data + threadid() * lines.stride), down, across,
+            task // out.shape[1], task % out.shape[1],
         )

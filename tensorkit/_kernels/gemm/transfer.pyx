@@ -1,4 +1,22 @@
-# Moving elements between an array as the user holds it and a block in the accumulator's type.
+"""Moving elements between an array as the user holds it and a block in the accumulator's type."""
+
+cimport numpy as cnp
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from tensorkit._kernels.gemm.simd cimport Axis
+from tensorkit._kernels.runtime cimport active_isa
+
+cdef extern from "gemm/gemm.h" nogil:
+    """
+    DECLARE_ISA_TABLES(gemm)
+    """
+    ctypedef struct gemm_table:
+        Kernels kernels[4]
+        void (*widen_halves)(float *, const uint16_t *, Py_ssize_t) noexcept nogil
+        void (*narrow_floats)(uint16_t *, const float *, Py_ssize_t) noexcept nogil
+
+    const gemm_table *gemm_tables[]
 
 cdef enum:
     CONVERTED_AT_ONCE = 256
@@ -15,27 +33,12 @@ ctypedef fused stored:
     float
     double
 
-ctypedef struct Format:
-    const Kernels *kernels
-    Accumulator accumulator
-    char kind  # NumPy's: "i", "u" or "f".
-    Py_ssize_t itemsize
-    bint swapped, aligned
-    bint direct  # The micro-kernels can use the array as it is.
-
-ctypedef union Run:
+ctypedef union Elements:
     double aligned[CONVERTED_AT_ONCE]
     char data[8 * CONVERTED_AT_ONCE]
 
 
-cdef inline Accumulator _accumulator_of(cnp.ndarray result) noexcept:
-    cdef bint wide = cnp.PyArray_ITEMSIZE(result) == 8
-    if cnp.PyArray_ISFLOAT(result):
-        return ACCUMULATE_F64 if wide else ACCUMULATE_F32
-    return ACCUMULATE_U64 if wide else ACCUMULATE_U32
-
-
-cdef inline Format _format_of(cnp.ndarray array, Accumulator accumulator) noexcept:
+cdef Format format_of(cnp.ndarray array, Accumulator accumulator) noexcept:
     cdef Format format
     format.kernels = &gemm_tables[active_isa()].kernels[<int>accumulator]
     format.accumulator = accumulator
@@ -45,7 +48,7 @@ cdef inline Format _format_of(cnp.ndarray array, Accumulator accumulator) noexce
     format.aligned = cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_ALIGNED)
     format.direct = (
         format.aligned and not format.swapped
-        and format.itemsize >= 4 and _accumulator_of(array) == accumulator
+        and format.itemsize >= 4 and accumulator_of(array) == accumulator
     )
     return format
 
@@ -143,7 +146,7 @@ cdef void _narrow(const Format *format, char *target, char *source, Py_ssize_t n
 
 
 cdef void _load_run(const Format *format, char *block, char *array, Axis axis) noexcept nogil:
-    cdef Run gathered, widened
+    cdef Elements gathered, widened
     cdef Py_ssize_t size = format.itemsize, wide = format.kernels.itemsize
     if format.swapped or not format.aligned or axis.source_stride != size:
         _move_items(
@@ -158,7 +161,7 @@ cdef void _load_run(const Format *format, char *block, char *array, Axis axis) n
 
 
 cdef void _store_run(const Format *format, char *array, char *block, Axis axis) noexcept nogil:
-    cdef Run gathered, narrowed
+    cdef Elements gathered, narrowed
     cdef Py_ssize_t size = format.itemsize, wide = format.kernels.itemsize
     if size < wide:
         if axis.source_stride != wide:
@@ -203,7 +206,7 @@ cdef inline Axis _reversed(Axis axis) noexcept nogil:
     return Axis(axis.size, axis.source_stride, axis.target_stride)
 
 
-cdef inline void _order_axes(Copy *copy, Py_ssize_t target_size, Py_ssize_t size) noexcept nogil:
+cdef void order_axes(Copy *copy, Py_ssize_t target_size, Py_ssize_t size) noexcept nogil:
     """Put the axes where `Kernels.copy` is fastest. `size` is that of the source's elements."""
     if copy.inner.target_stride != target_size or copy.inner.size == 1:
         if copy.middle.size > 1 and (
@@ -222,16 +225,16 @@ cdef inline void _order_axes(Copy *copy, Py_ssize_t target_size, Py_ssize_t size
         copy.outer, copy.middle = copy.middle, copy.outer
 
 
-cdef void _transfer(const Format *format, Copy copy, bint storing) noexcept nogil:
+cdef void transfer(const Format *format, Copy copy, bint storing) noexcept nogil:
     """Load the block `copy.target` from the array `copy.source`, or store it there."""
     if storing:
         copy = Copy(
             <char *>copy.source, copy.target,
             _reversed(copy.outer), _reversed(copy.middle), _reversed(copy.inner),
         )
-        _order_axes(&copy, format.itemsize, format.kernels.itemsize)
+        order_axes(&copy, format.itemsize, format.kernels.itemsize)
     else:
-        _order_axes(&copy, format.kernels.itemsize, format.itemsize)
+        order_axes(&copy, format.kernels.itemsize, format.itemsize)
     if format.direct:
         format.kernels.copy(&copy)
     else:

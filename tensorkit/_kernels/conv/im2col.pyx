@@ -1,4 +1,15 @@
-# im2col and im2row only move values, so they need one version per item size.
+"""im2col and im2row. They only move values, so they need one version per item size."""
+
+from cython.parallel cimport prange
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from tensorkit._kernels.conv.geometry cimport (
+    CHUNK_BYTES, Range, Slide, Task, landing, pixel_at, positions_inside, slide_of, taps_inside,
+    task_of, up_to,
+)
+
+from tensorkit._kernels.memory import empty
 
 ctypedef fused bits:
     uint8_t
@@ -65,12 +76,12 @@ cdef inline void _zero_columns(
 
 
 cdef inline void _copy_tap(
-    const bits[:, :, :, :] x, bits *out, const Axis *down, const Axis *across, Task task,
+    const bits[:, :, :, :] x, bits *out, const Slide *down, const Slide *across, Task task,
     Py_ssize_t i, Py_ssize_t j,
 ) noexcept nogil:
     """Fill the task's rows of `out`, the plane of what tap (i, j) sees from each position."""
-    cdef Range rows = _landing(_pixel(down, 0, i), down.stride, task.rows, _up_to(down.size))
-    cdef Range columns = _positions_inside(across, j)
+    cdef Range rows = landing(pixel_at(down, 0, i), down.stride, task.rows, up_to(down.size))
+    cdef Range columns = positions_inside(across, j)
     cdef Py_ssize_t width = across.positions, row_bytes = width * sizeof(bits)
     cdef Py_ssize_t n_rows = rows.stop - rows.start, n = columns.stop - columns.start, row
     cdef Py_ssize_t row_step = down.stride * (x.strides[2] // <Py_ssize_t>sizeof(bits))
@@ -78,9 +89,8 @@ cdef inline void _copy_tap(
     cdef const bits *source
     cdef bits *target = out + rows.start * width + columns.start
     if n_rows and n:
-        source = &x[
-            task.image, task.channel, _pixel(down, rows.start, i), _pixel(across, columns.start, j)
-        ]
+        row = pixel_at(down, rows.start, i)
+        source = &x[task.image, task.channel, row, pixel_at(across, columns.start, j)]
         if step == 1 and row_step == width:  # One shifted copy; what wraps round is zeroed below.
             memcpy(target, source, (n_rows - 1) * row_bytes + n * sizeof(bits))
         else:
@@ -95,7 +105,7 @@ cdef inline void _copy_tap(
 
 
 cdef void _im2col_band(
-    const bits[:, :, :, :] x, bits[:, :, :, :, :, ::1] out, Axis down, Axis across, Task task
+    const bits[:, :, :, :] x, bits[:, :, :, :, :, ::1] out, Slide down, Slide across, Task task
 ) noexcept nogil:
     cdef Py_ssize_t i, j
     for i in range(down.taps):
@@ -108,40 +118,40 @@ def im2col(
     Py_ssize_t first, Py_ssize_t last, int n_threads,
 ):
     """Fill `out`, of shape (N, C, KH, KW, OH, OW). A task is a band of OH."""
-    cdef Axis down = _axis(window, 0, x.shape[2], out.shape[4])
-    cdef Axis across = _axis(window, 1, x.shape[3], out.shape[5])
+    cdef Slide down = slide_of(window, 0, x.shape[2], out.shape[4])
+    cdef Slide across = slide_of(window, 1, x.shape[3], out.shape[5])
     cdef Py_ssize_t task
     for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
-        _im2col_band(x, out, down, across, _task(task, x.shape[1], bands, down.positions))
+        _im2col_band(x, out, down, across, task_of(task, x.shape[1], bands, down.positions))
 
 
 cdef inline void _copy_clipped_patch(
-    const bits[:, :, :, :] x, bits *out, const Axis *down, const Axis *across, Py_ssize_t image,
+    const bits[:, :, :, :] x, bits *out, const Slide *down, const Slide *across, Py_ssize_t image,
     Range channels, Py_ssize_t row, Py_ssize_t column,
 ) noexcept nogil:
-    cdef Range vertical = _taps_inside(down, row), horizontal = _taps_inside(across, column)
+    cdef Range vertical = taps_inside(down, row), horizontal = taps_inside(across, column)
     cdef Py_ssize_t taps = down.taps * across.taps, channel, i, j
     memset(out + channels.start * taps, 0, (channels.stop - channels.start) * taps * sizeof(bits))
     for i in range(vertical.start, vertical.stop):
         for j in range(horizontal.start, horizontal.stop):
             for channel in range(channels.start, channels.stop):
                 out[channel * taps + i * across.taps + j] = x[
-                    image, channel, _pixel(down, row, i), _pixel(across, column, j)
+                    image, channel, pixel_at(down, row, i), pixel_at(across, column, j)
                 ]
 
 
 cdef inline void _copy_patches(
-    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, const Py_ssize_t *offsets, const Axis *down,
-    const Axis *across, Py_ssize_t image, Range channels, Py_ssize_t row,
+    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, const Py_ssize_t *offsets, const Slide *down,
+    const Slide *across, Py_ssize_t image, Range channels, Py_ssize_t row,
 ) noexcept nogil:
-    cdef Py_ssize_t taps = down.taps * across.taps, top = _pixel(down, row, 0), left, column, k
-    cdef bint rows_inside = top >= 0 and _pixel(down, row, down.taps - 1) < down.size
+    cdef Py_ssize_t taps = down.taps * across.taps, top = pixel_at(down, row, 0), left, column, k
+    cdef bint rows_inside = top >= 0 and pixel_at(down, row, down.taps - 1) < down.size
     cdef const bits *corner
     cdef bits *patch
     for column in range(across.positions):
         patch = &out[image, row, column, 0]
-        left = _pixel(across, column, 0)
-        if rows_inside and left >= 0 and _pixel(across, column, across.taps - 1) < across.size:
+        left = pixel_at(across, column, 0)
+        if rows_inside and left >= 0 and pixel_at(across, column, across.taps - 1) < across.size:
             corner = &x[image, channels.start, top, left]
             patch += channels.start * taps
             for k in range((channels.stop - channels.start) * taps):
@@ -151,11 +161,11 @@ cdef inline void _copy_patches(
 
 
 cdef void _im2row_band(
-    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, const Py_ssize_t[::1] offsets, Axis down,
-    Axis across, Task task,
+    const bits[:, :, :, :] x, bits[:, :, :, ::1] out, const Py_ssize_t[::1] offsets, Slide down,
+    Slide across, Task task,
 ) noexcept nogil:
     cdef Py_ssize_t block = offsets.shape[0] // (down.taps * across.taps), row
-    cdef Range channels = _up_to(0)
+    cdef Range channels = up_to(0)
     while channels.stop < x.shape[1]:
         channels = Range(channels.stop, min(channels.stop + block, x.shape[1]))
         for row in range(task.rows.start, task.rows.stop):
@@ -167,8 +177,8 @@ def im2row(
     Py_ssize_t last, int n_threads,
 ):
     """Fill `out`, of shape (N, OH, OW, C * KH * KW). A task is a band of OH, for all channels."""
-    cdef Axis down = _axis(window, 0, x.shape[2], out.shape[1])
-    cdef Axis across = _axis(window, 1, x.shape[3], out.shape[2])
+    cdef Slide down = slide_of(window, 0, x.shape[2], out.shape[1])
+    cdef Slide across = slide_of(window, 1, x.shape[3], out.shape[2])
     cdef Py_ssize_t taps = down.taps * across.taps, task, k
     cdef Py_ssize_t block = max(min(PATCH_BLOCK // taps, MOST_CHANNELS), 1)
     # Where each element of a block of channels lies, counted from the patch's corner.
@@ -180,4 +190,4 @@ def im2row(
             + k % across.taps * across.dilation * x.strides[3]
         ) // <Py_ssize_t>sizeof(bits)
     for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
-        _im2row_band(x, out, offsets, down, across, _task(task, 1, bands, down.positions))
+        _im2row_band(x, out, offsets, down, across, task_of(task, 1, bands, down.positions))

@@ -1,10 +1,26 @@
-# Convolution by shifts, for layers with too few outputs to repay packing every patch.
-#
-# A block of the image is staged with its padding, one plane for each channel and each phase of the
-# stride. With the rows of a plane end to end, a row of the patch matrix is that plane, shifted: the
-# tiles read it in place, and vectors stay full however narrow the image is. The sums that straddle
-# two rows are dropped when the block is stored. Small groups are taken several at a time. The
-# constants were tuned with benchmarks/bench_conv.py.
+"""Direct convolution, by shifts, for layers with too few outputs to repay packing every patch.
+
+A block of the image is staged with its padding, one plane for each channel and each phase of the
+stride. With the rows of a plane end to end, a row of the patch matrix is that plane, shifted: the
+tiles read it in place, and vectors stay full however narrow the image is. The sums that straddle
+two rows are dropped when the block is stored. Small groups are taken several at a time. The
+constants were tuned with benchmarks/bench_conv.py.
+"""
+
+from libc.string cimport memset
+
+from tensorkit._kernels.conv.geometry cimport Slide, reach
+from tensorkit._kernels.conv.images cimport (
+    LOAD_OVER_ZEROS, STORE, Images, Planes, output_size, plane_of, transfer_pixels,
+)
+from tensorkit._kernels.gemm.packing cimport moved
+from tensorkit._kernels.gemm.simd cimport SHIFTED_STEP, Block, BlockProduct, Kernels
+from tensorkit._kernels.memory cimport new_bytes
+from tensorkit._kernels.runtime cimport L1_BYTES, L2_BYTES
+from tensorkit._kernels.tasks cimport (
+    AMPLE_TASKS, WORK_PER_SLICE, Span, Tasks, ceil_div, round_up, run_tasks, spread, take_share,
+    thread_count,
+)
 
 cdef enum:
     SHIFTED_COLUMNS = 256
@@ -27,11 +43,11 @@ ctypedef struct Region:  # Of the result. The outputs are counted within a group
 
 cdef inline Py_ssize_t _halo(const Slide *slide) noexcept nogil:
     """How far a phase's plane extends past the outputs."""
-    return (_span(slide) - 1) // slide.stride
+    return (reach(slide) - 1) // slide.stride
 
 
 cdef inline Py_ssize_t _phases(const Slide *slide) noexcept nogil:
-    return min(slide.stride, _span(slide))
+    return min(slide.stride, reach(slide))
 
 
 cdef inline Py_ssize_t _shared_padding(const Slide *across) noexcept nogil:
@@ -52,7 +68,7 @@ cdef bint _suits_shifts(
         return True
     cdef double copying = 16 if across.stride <= 2 else 40
     cdef double staged = _phases(down) * _phases(across) * (rows + _halo(down)) * width
-    cdef double computed = _round_up((rows - 1) * width + columns, conv.x.format.kernels.lanes)
+    cdef double computed = round_up((rows - 1) * width + columns, conv.x.format.kernels.lanes)
     cdef double slowdown = 1.05 + 5.0 / (conv.channels * conv.taps)  # Unaligned loads, and stores.
     return (
         computed * conv.outputs * slowdown + staged / conv.taps * copying
@@ -65,11 +81,11 @@ cdef bint _plan_shifts(Shifts *plan, const Convolution *conv) noexcept nogil:
     cdef const Slide *down = &conv.x.down
     cdef const Slide *across = &conv.x.across
     plan.convolution = conv
-    plan.column_blocks = _ceil_div(across.positions, SHIFTED_COLUMNS)
-    plan.output_blocks = _ceil_div(conv.outputs, SHIFTED_OUTPUTS)
+    plan.column_blocks = ceil_div(across.positions, SHIFTED_COLUMNS)
+    plan.output_blocks = ceil_div(conv.outputs, SHIFTED_OUTPUTS)
     cdef Py_ssize_t size = conv.x.format.kernels.itemsize
-    cdef Py_ssize_t outputs = _ceil_div(conv.outputs, plan.output_blocks)
-    cdef Py_ssize_t columns = _ceil_div(across.positions, plan.column_blocks)
+    cdef Py_ssize_t outputs = ceil_div(conv.outputs, plan.output_blocks)
+    cdef Py_ssize_t columns = ceil_div(across.positions, plan.column_blocks)
     cdef Py_ssize_t shared = _shared_padding(across) if plan.column_blocks == 1 else 0
     cdef Py_ssize_t width = columns + _halo(across) - shared
 
@@ -82,21 +98,21 @@ cdef bint _plan_shifts(Shifts *plan, const Convolution *conv) noexcept nogil:
     most_rows = max(min(most_rows, WORK_PER_SLICE / row_work, down.positions), 1)
     if phases * (most_rows + _halo(down)) * width * size > MOST_SHIFTED_BYTES:
         return False
-    plan.row_blocks = _ceil_div(down.positions, <Py_ssize_t>most_rows)
-    cdef Py_ssize_t rows = _ceil_div(down.positions, plan.row_blocks)
+    plan.row_blocks = ceil_div(down.positions, <Py_ssize_t>most_rows)
+    cdef Py_ssize_t rows = ceil_div(down.positions, plan.row_blocks)
     if not _suits_shifts(conv, rows, columns, width):
         return False
 
     plan.row_stride = width * size
-    plan.plane_stride = _spread((rows + _halo(down)) * plan.row_stride + shared * size)
-    plan.sums_stride = _spread(_round_up(rows * plan.row_stride, SHIFTED_STEP))
+    plan.plane_stride = spread((rows + _halo(down)) * plan.row_stride + shared * size)
+    plan.sums_stride = spread(round_up(rows * plan.row_stride, SHIFTED_STEP))
     cdef Py_ssize_t channel_bytes = <Py_ssize_t>phases * plan.plane_stride, groups = 1
     plan.channels = max(min(SHIFTED_DEPTH // conv.taps, L2_BYTES // 4 // channel_bytes), 1)
-    plan.channels = _ceil_div(conv.channels, _ceil_div(conv.channels, plan.channels))
+    plan.channels = ceil_div(conv.channels, ceil_div(conv.channels, plan.channels))
     cdef Py_ssize_t group_bytes = plan.channels * channel_bytes + outputs * plan.sums_stride
     if plan.channels == conv.channels and plan.output_blocks == 1:
         groups = min(max(L1_BYTES // 2 // group_bytes, 1), conv.groups)
-    plan.group_blocks = _ceil_div(conv.groups, groups)
+    plan.group_blocks = ceil_div(conv.groups, groups)
     plan.phase_stride = groups * plan.channels * plan.plane_stride
     plan.sums_offset = <Py_ssize_t>phases * plan.phase_stride + SHIFTED_STEP
     plan.scratch_bytes = groups * group_bytes + SHIFTED_STEP
@@ -115,8 +131,8 @@ cdef void _stage_phases(
     cdef Py_ssize_t i, j
     for i in range(_phases(&x.down)):
         for j in range(_phases(&x.across)):
-            _transfer_pixels(
-                x, _plane(x, region.image, channels.start), channels.size,
+            transfer_pixels(
+                x, plane_of(x, region.image, channels.start), channels.size,
                 i - x.down.before, j - x.across.before, ys, xs, planes, LOAD_OVER_ZEROS,
             )
             planes.data += plan.phase_stride
@@ -139,7 +155,7 @@ cdef void _multiply_shifts(
         block.beta = kernels.one
     for group in range(region.groups.start, region.groups.start + region.groups.size):
         output = group * conv.outputs + region.outputs.start
-        block.a = _moved(conv.weight, output, channels.start * conv.taps)
+        block.a = moved(conv.weight, output, channels.start * conv.taps)
         if conv.bias != NULL and not channels.start:
             block.bias = conv.bias + output * size
         kernels.multiply_shifted(&block, plan.offsets)
@@ -161,12 +177,13 @@ cdef void _convolve_region(const Shifts *plan, const Region *region, char *scrat
         )
         _multiply_shifts(plan, region, channels, scratch)
         channels.start += channels.size
+    cdef Py_ssize_t first_output = groups.start * conv.outputs + region.outputs.start
     cdef Planes sums = Planes(
         scratch + plan.sums_offset, plan.sums_stride, plan.row_stride,
         conv.x.format.kernels.itemsize,
     )
-    _transfer_pixels(
-        &conv.y, _plane(&conv.y, region.image, groups.start * conv.outputs + region.outputs.start),
+    transfer_pixels(
+        &conv.y, plane_of(&conv.y, region.image, first_output),
         groups.size * region.outputs.size, 0, 0, region.ys, region.xs, sums, STORE,
     )
 
@@ -178,10 +195,10 @@ cdef void _convolve_regions(const void *job, Span tasks, int thread, char *scrat
     cdef Region region
     for task in range(tasks.start, tasks.start + tasks.size):
         region.image = task
-        region.xs = _take_share(&region.image, conv.x.across.positions, 1, plan.column_blocks)
-        region.ys = _take_share(&region.image, conv.x.down.positions, 1, plan.row_blocks)
-        region.outputs = _take_share(&region.image, conv.outputs, 1, plan.output_blocks)
-        region.groups = _take_share(&region.image, conv.groups, 1, plan.group_blocks)
+        region.xs = take_share(&region.image, conv.x.across.positions, 1, plan.column_blocks)
+        region.ys = take_share(&region.image, conv.x.down.positions, 1, plan.row_blocks)
+        region.outputs = take_share(&region.image, conv.outputs, 1, plan.output_blocks)
+        region.groups = take_share(&region.image, conv.groups, 1, plan.group_blocks)
         _convolve_region(plan, &region, scratch)
 
 
@@ -201,14 +218,17 @@ cdef void _fill_offsets(const Shifts *plan, ptrdiff_t *offsets) noexcept nogil:
         offsets[tap] = offsets[tap - conv.taps] + plan.plane_stride
 
 
-cdef int _convolve_by_shifts(Shifts *plan, threads_for) except -1:
-    cdef const Convolution *conv = plan.convolution
-    table = _new_bytes(plan.channels * conv.taps * sizeof(ptrdiff_t))
-    _fill_offsets(plan, <ptrdiff_t *>table.data)
+cdef bint try_shifts(const Convolution *conv, threads_for) except -1:
+    """Convolve, unless packing patches would be faster."""
+    cdef Shifts plan
+    if not _plan_shifts(&plan, conv):
+        return False
+    table = new_bytes(plan.channels * conv.taps * sizeof(ptrdiff_t))
+    _fill_offsets(&plan, <ptrdiff_t *>table.data)
     plan.offsets = <ptrdiff_t *>table.data
 
-    cdef double work = _output_size(conv) * (2 + conv.channels * conv.taps / 4.0)
-    cdef int n_threads = _thread_count(threads_for, work)
+    cdef double work = output_size(conv) * (2 + conv.channels * conv.taps / 4.0)
+    cdef int n_threads = thread_count(threads_for, work)
     cdef Py_ssize_t count = conv.x.count * plan.group_blocks * plan.row_blocks * plan.column_blocks
     # Blocks of outputs each stage the same planes, so they are cut only to share out evenly.
     while (
@@ -219,4 +239,5 @@ cdef int _convolve_by_shifts(Shifts *plan, threads_for) except -1:
     ):
         plan.output_blocks += 1
     count *= plan.output_blocks
-    return _run_tasks(Tasks(_convolve_regions, plan, count, plan.scratch_bytes, work), n_threads)
+    run_tasks(Tasks(_convolve_regions, &plan, count, plan.scratch_bytes, work), n_threads)
+    return True

@@ -1,8 +1,8 @@
 /* This instruction set's table of window reductions. */
 #include "windows.h"
 
-#include "gemm.h"
-#include "shape.h"
+#include "gemm/gemm.h"
+#include "gemm/shape.h"
 
 enum {
     PIXEL_VECTORS = PIXEL_BYTES / VECTOR_BYTES,

@@ -1,57 +1,55 @@
-# The patch matrix of a batch of images, as an operand that is read while it is packed.
-#
-# Row (channel, i, j) holds the pixel under tap (i, j) of the kernel, for every image and position.
-# With a 1 x 1 kernel it is the images themselves, so results are stored through it too.
+"""Moving pixels between images and blocks, and the patch matrix that GEMM reads as it packs.
 
-ctypedef enum Direction:
-    LOAD
-    LOAD_OVER_ZEROS  # The block is already zero where the padding goes.
-    STORE
+Its row (channel, i, j) holds the pixel under tap (i, j), for every image and position.
+With a 1 x 1 kernel it is the images themselves, so results are stored through it too.
+"""
 
-ctypedef struct Slide:  # A window's geometry along one axis of the image.
-    Py_ssize_t size, pixel_stride  # Of the image.
-    Py_ssize_t taps, stride, dilation
-    Py_ssize_t before  # Padding. Negative, it crops.
-    Py_ssize_t positions
+cimport numpy as cnp
+from libc.stdint cimport uint64_t
 
-ctypedef struct Images:
-    char *data
-    Format format
-    Py_ssize_t count, image_stride, channel_stride
-    Slide down, across
-    const char *padding  # One element of the accumulator's type.
+from tensorkit._kernels.conv.geometry cimport Range, landing, slide_of, up_to
+from tensorkit._kernels.gemm.packing cimport matrix_operand, moved, transposed
+from tensorkit._kernels.gemm.simd cimport Axis, Copy, Kernels
+from tensorkit._kernels.gemm.transfer cimport accumulator_of, format_of, order_axes, transfer
+from tensorkit._kernels.tasks cimport Tasks, run_tasks, thread_count
 
-ctypedef struct Planes:  # A block with three axes: channels, rows and columns of pixels.
-    char *data
-    Py_ssize_t channel_stride, row_stride, column_stride
+cnp.import_array()
 
 cdef uint64_t ZERO = 0
 
 
-cdef inline Py_ssize_t _span(const Slide *slide) noexcept nogil:
-    return (slide.taps - 1) * slide.dilation + 1
-
-
 cdef inline Slide _each_pixel(cnp.ndarray array, int axis) noexcept:
-    return Slide(array.shape[axis], array.strides[axis], 1, 1, 1, 0, array.shape[axis])
+    return Slide(array.shape[axis], array.shape[axis], 1, 1, 1, 0)
 
 
 cdef Images _images_of(cnp.ndarray array, Accumulator accumulator) noexcept:
     """An NCHW array under a 1 x 1 window."""
     return Images(
-        array.data, _format_of(array, accumulator), array.shape[0], array.strides[0],
-        array.strides[1], _each_pixel(array, 2), _each_pixel(array, 3), <char *>&ZERO,
+        array.data, format_of(array, accumulator), array.shape[0],
+        array.strides[0], array.strides[1], array.strides[2], array.strides[3],
+        _each_pixel(array, 2), _each_pixel(array, 3), <char *>&ZERO,
     )
+
+
+cdef Convolution describe(
+    cnp.ndarray x, cnp.ndarray y, Accumulator accumulator, window, Py_ssize_t groups
+):
+    """Without weights or a bias."""
+    cdef Convolution conv
+    conv.x, conv.y = _images_of(x, accumulator), _images_of(y, accumulator)
+    conv.x.down = slide_of(window, 0, x.shape[2], y.shape[2])
+    conv.x.across = slide_of(window, 1, x.shape[3], y.shape[3])
+    conv.groups, conv.channels, conv.outputs = groups, x.shape[1] // groups, y.shape[1] // groups
+    conv.taps = conv.x.down.taps * conv.x.across.taps
+    conv.weight, conv.bias = Block(NULL, 0, 0), NULL
+    return conv
 
 
 cdef inline Span _inside(const Slide *slide, Py_ssize_t offset, Span positions) noexcept nogil:
     """Those `positions` whose pixel ``position * stride + offset`` is not padding."""
-    cdef Py_ssize_t start = -offset, stop = slide.size - offset
-    if slide.stride > 1:
-        start = _ceil_div(max(start, 0), slide.stride)
-        stop = _ceil_div(max(stop, 0), slide.stride)
-    start = min(max(start, positions.start), positions.start + positions.size)
-    return Span(start, max(min(stop, positions.start + positions.size) - start, 0))
+    cdef Range among = Range(positions.start, positions.start + positions.size)
+    cdef Range found = landing(offset, slide.stride, among, up_to(slide.size))
+    return Span(found.start, found.stop - found.start)
 
 
 cdef void _pad(
@@ -66,7 +64,7 @@ cdef void _pad(
         Axis(columns.size, planes.column_stride, 0),
     )
     if rows.size > 0 and columns.size > 0:
-        _order_axes(&copy, kernels.itemsize, kernels.itemsize)
+        order_axes(&copy, kernels.itemsize, kernels.itemsize)
         kernels.copy(&copy)
 
 
@@ -84,7 +82,7 @@ cdef void _pad_around(
         _pad(images, planes, channels, rows, Span(right, width - right))
 
 
-cdef void _transfer_pixels(
+cdef void transfer_pixels(
     const Images *images, char *data, Py_ssize_t channels, Py_ssize_t top, Py_ssize_t left,
     Span rows, Span columns, Planes planes, Direction direction,
 ) noexcept nogil:
@@ -102,16 +100,16 @@ cdef void _transfer_pixels(
             Span(above, ys.size), Span(beside, xs.size),
         )
     if ys.size and xs.size:
-        _transfer(
+        transfer(
             &images.format,
             Copy(
                 planes.data + above * planes.row_stride + beside * planes.column_stride,
                 data
-                + (ys.start * down.stride + top) * down.pixel_stride
-                + (xs.start * across.stride + left) * across.pixel_stride,
+                + (ys.start * down.stride + top) * images.row_stride
+                + (xs.start * across.stride + left) * images.column_stride,
                 Axis(channels, planes.channel_stride, images.channel_stride),
-                Axis(ys.size, planes.row_stride, down.stride * down.pixel_stride),
-                Axis(xs.size, planes.column_stride, across.stride * across.pixel_stride),
+                Axis(ys.size, planes.row_stride, down.stride * images.row_stride),
+                Axis(xs.size, planes.column_stride, across.stride * images.column_stride),
             ),
             direction == STORE,
         )
@@ -130,7 +128,7 @@ cdef void _transfer_taps(
     )
     for row in range(min(patch_rows.size, taps)):
         planes.data = block.data + row * block.row_stride
-        _transfer_pixels(
+        transfer_pixels(
             images, image + channel * images.channel_stride, channels + (row < longer),
             i * images.down.dilation - images.down.before,
             j * images.across.dilation - images.across.before,
@@ -144,10 +142,11 @@ cdef void _transfer_taps(
 
 
 cdef void _transfer_patches(
-    const Operand *operand, char *data, Span rows, Span columns, Block block, bint storing
+    const Operand *operand, Py_ssize_t offset, Span rows, Span columns, Block block, bint storing
 ) noexcept nogil:
     cdef const Images *images = <const Images *>operand.layout
     cdef Py_ssize_t height = images.down.positions, width = images.across.positions
+    cdef char *data = images.data + offset
     cdef Py_ssize_t image, line
     cdef Span ys, xs
     while columns.size:  # Cut into rectangles: part of a line, or whole lines of one image.
@@ -156,14 +155,14 @@ cdef void _transfer_patches(
         xs.size = min(width - xs.start, columns.size)
         ys.size = min(height - ys.start, columns.size // width) if xs.size == width else 1
         _transfer_taps(images, data + image * images.image_stride, rows, ys, xs, block, storing)
-        block = _moved(block, 0, ys.size * xs.size)
+        block = moved(block, 0, ys.size * xs.size)
         columns = Span(columns.start + ys.size * xs.size, columns.size - ys.size * xs.size)
 
 
-cdef void _transfer_transposed_patches(
-    const Operand *operand, char *data, Span rows, Span columns, Block block, bint storing
+cdef void transfer_transposed_patches(
+    const Operand *operand, Py_ssize_t offset, Span rows, Span columns, Block block, bint storing
 ) noexcept nogil:
-    _transfer_patches(operand, data, columns, rows, _transposed(block), storing)
+    _transfer_patches(operand, offset, columns, rows, transposed(block), storing)
 
 
 cdef inline bint _is_each_pixel(const Slide *slide) noexcept nogil:
@@ -172,14 +171,41 @@ cdef inline bint _is_each_pixel(const Slide *slide) noexcept nogil:
     )
 
 
-cdef Operand _patch_operand(const Images *images, bint spans_batch) noexcept nogil:
+cdef Operand patch_operand(const Images *images, bint spans_batch) noexcept nogil:
     """The patches of one image or, side by side, of all. A plain matrix if they are one."""
     cdef const Slide *across = &images.across
-    cdef Block matrix = Block(images.data, images.channel_stride, across.pixel_stride)
+    cdef Block matrix = Block(images.data, images.channel_stride, images.column_stride)
     if (
         (images.count == 1 or not spans_batch)
         and _is_each_pixel(&images.down) and _is_each_pixel(across)
-        and (images.down.size == 1 or images.down.pixel_stride == across.size * across.pixel_stride)
+        and (images.down.size == 1 or images.row_stride == across.size * images.column_stride)
     ):
-        return _matrix_operand(matrix, images.format)
+        return matrix_operand(matrix, images.format)
     return Operand(matrix, images.format, _transfer_patches, images)
+
+
+cdef void _copy_lines(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
+    """Fill y with what the 1 x 1 window sees of x. A task is a line of pixels in all channels."""
+    cdef const Convolution *conv = <const Convolution *>job
+    cdef const Images *x = &conv.x
+    cdef const Images *y = &conv.y
+    cdef Planes line = Planes(NULL, y.channel_stride, y.row_stride, y.column_stride)
+    cdef Py_ssize_t task, image, row
+    for task in range(tasks.start, tasks.start + tasks.size):
+        image, row = task // y.down.size, task % y.down.size
+        line.data = plane_of(y, image, 0) + row * line.row_stride
+        transfer_pixels(
+            x, plane_of(x, image, 0), conv.channels, -x.down.before, -x.across.before,
+            Span(row, 1), Span(0, y.across.size), line, LOAD,
+        )
+
+
+def copy_pixels(cnp.ndarray x, cnp.ndarray y, window, threads_for):
+    """Fill `y` with what a 1 x 1 `window` sees of `x`, transposing in registers where it can.
+
+    Both are aligned, native and of one dtype of 4 or 8 bytes, and `y` is not empty.
+    """
+    cdef Convolution conv = describe(x, y, accumulator_of(y), window, 1)
+    cdef double work = 2 * output_size(&conv)
+    cdef Tasks tasks = Tasks(_copy_lines, &conv, y.shape[0] * y.shape[2], 0, work)
+    run_tasks(tasks, thread_count(threads_for, work))

@@ -1,28 +1,11 @@
-# col2im. Signed integers add as unsigned ones do.
+"""col2im, which adds patches back into images. Signed integers add as unsigned ones do."""
 
-ctypedef fused addend:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
-    float
-    double
+from cython.parallel cimport prange
+from libc.string cimport memset
 
-
-cdef inline void _add_row(
-    addend *out, Py_ssize_t out_step, const addend *row, Py_ssize_t step, Py_ssize_t n
-) noexcept nogil:
-    # Rows are often too short for the compiler's own loop, with its checks for overlap.
-    cdef Py_ssize_t i = 0, k, chunk = CHUNK_BYTES // sizeof(addend)
-    cdef addend sums[CHUNK_BYTES]
-    if out_step == 1 and step == 1:
-        while i + chunk <= n:
-            for k in range(chunk):
-                sums[k] = out[i + k] + row[i + k]
-            memcpy(out + i, sums, CHUNK_BYTES)
-            i += chunk
-    for k in range(i, n):
-        out[out_step * k] += row[step * k]
+from tensorkit._kernels.conv.geometry cimport (
+    Range, Slide, Task, landing, pixel_at, positions_inside, slide_of, task_of, up_to,
+)
 
 
 cdef inline void _add_two_rows(
@@ -42,7 +25,7 @@ cdef inline void _add_two_rows(
 
 
 cdef inline void _add_tap(
-    const addend[:, :, :, :, :, :] cols, addend *plane, const Axis *down, const Axis *across,
+    const addend[:, :, :, :, :, :] cols, addend *plane, const Slide *down, const Slide *across,
     Task task, Py_ssize_t i, Py_ssize_t j, Range rows, Range columns, bint with_next,
 ) noexcept nogil:
     """Add what tap (i, j), and maybe (i, j + 1), saw from the positions `rows` x `columns`."""
@@ -52,7 +35,7 @@ cdef inline void _add_tap(
         return
     cdef const addend *source = &cols[task.image, task.channel, i, j, rows.start, columns.start]
     cdef addend *target = (
-        plane + _pixel(down, rows.start, i) * across.size + _pixel(across, columns.start, j)
+        plane + pixel_at(down, rows.start, i) * across.size + pixel_at(across, columns.start, j)
     )
     cdef Py_ssize_t target_step = down.stride * across.size, next_tap = cols.strides[3] // itemsize
     cdef Py_ssize_t source_step = cols.strides[4] // itemsize, row
@@ -63,11 +46,12 @@ cdef inline void _add_tap(
                 source + row * source_step + next_tap, n,
             )
         else:
-            _add_row(target + row * target_step, stride, source + row * source_step, step, n)
+            add_row(target + row * target_step, stride, source + row * source_step, step, n)
 
 
 cdef void _col2im_band(
-    const addend[:, :, :, :, :, :] cols, addend[:, :, :, ::1] out, Axis down, Axis across, Task task
+    const addend[:, :, :, :, :, :] cols, addend[:, :, :, ::1] out, Slide down, Slide across,
+    Task task,
 ) noexcept nogil:
     cdef addend *plane = &out[task.image, task.channel, 0, 0]
     # At stride 2, neighbouring taps interleave into whole vectors.
@@ -81,12 +65,12 @@ cdef void _col2im_band(
         (task.rows.stop - task.rows.start) * across.size * sizeof(addend),
     )
     for i in range(down.taps):
-        rows = _landing(_pixel(&down, 0, i), down.stride, _up_to(down.positions), task.rows)
+        rows = landing(pixel_at(&down, 0, i), down.stride, up_to(down.positions), task.rows)
         j = 0
         while j < across.taps:
-            even = _positions_inside(&across, j)
+            even = positions_inside(&across, j)
             if in_pairs and j + 1 < across.taps:
-                odd = _positions_inside(&across, j + 1)
+                odd = positions_inside(&across, j + 1)
                 both = Range(even.start, odd.stop)
                 _add_tap(cols, plane, &down, &across, task, i, j, rows, both, True)
                 even.start, odd.stop = both.stop, both.start
@@ -103,8 +87,8 @@ def col2im(
     Py_ssize_t first, Py_ssize_t last, int n_threads,
 ):
     """Fill `out` from `cols`, of shape (N, C, KH, KW, OH, OW). A task is a band of `out`."""
-    cdef Axis down = _axis(window, 0, out.shape[2], cols.shape[4])
-    cdef Axis across = _axis(window, 1, out.shape[3], cols.shape[5])
+    cdef Slide down = slide_of(window, 0, out.shape[2], cols.shape[4])
+    cdef Slide across = slide_of(window, 1, out.shape[3], cols.shape[5])
     cdef Py_ssize_t task
     for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
-        _col2im_band(cols, out, down, across, _task(task, out.shape[1], bands, down.size))
+        _col2im_band(cols, out, down, across, task_of(task, out.shape[1], bands, down.size))

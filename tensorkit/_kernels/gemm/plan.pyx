@@ -1,15 +1,23 @@
-# A batch of products, and the plan that cuts it into tasks and cache blocks.
-#
-# Whatever decides the order of additions (dot products or tiles, the depth of a block, parts)
-# follows from shapes and strides alone. Only the cuts across c depend on the number of threads.
-# The constants were tuned with benchmarks/bench_gemm.py.
+"""A batch of products, and the plan that cuts it into tasks and cache blocks.
+
+Whatever decides the order of additions (dot products or tiles, the depth of a block, parts)
+follows from shapes and strides alone. Only the cuts across c depend on the number of threads.
+The constants were tuned with benchmarks/bench_gemm.py.
+"""
+
+from libc.stdlib cimport labs
+
+from tensorkit._kernels.gemm.packing cimport (
+    has_contiguous_columns, has_contiguous_rows, is_direct, staging_bytes, transposed,
+)
+from tensorkit._kernels.gemm.simd cimport Block
+from tensorkit._kernels.runtime cimport L1_BYTES, L2_BYTES
+from tensorkit._kernels.tasks cimport AMPLE_TASKS, ceil_div, round_up, share
 
 cdef enum:
-    MOST_BATCH_AXES = 64
     FEW_ROWS = 16  # Up to here, packing b costs more than it saves.
     MANY_ROWS = 192  # From here, packing b costs next to nothing.
     LARGE_BLOCK_BYTES = 2 << 20
-    PACKED_ROWS = 48  # Of a, at a time.
     PAGE = 4096
     STREAMS = 8  # Pages of a large b, not packed, that the prefetchers can follow at once.
     STREAMED_BYTES = 16 << 10
@@ -19,48 +27,7 @@ cdef enum:
     MOST_STAGED_ROWS = 512
     MOST_PARTIAL_SUMS = 1 << 19  # Elements, in all the parts.
     SHALLOWEST_PART = 1024  # Of an inner dimension that is cut up.
-    LAST_PIECES = 4  # Into which each of the last blocks is cut.
     SMALLEST_SYMMETRIC = 48  # Rows, and depth. Below, mirroring costs as much as it saves.
-
-ctypedef struct BatchAxis:
-    Py_ssize_t size, a_stride, b_stride, c_stride, bias_stride
-
-# c = alpha * (bias[:, None] + a @ b) + beta * c, as for `BlockProduct`.
-ctypedef struct Product:
-    Operand a, b, c
-    Py_ssize_t rows, depth, columns
-    const char *alpha
-    const char *beta
-    const char *bias
-    int n_axes
-    BatchAxis axes[MOST_BATCH_AXES]
-
-ctypedef struct Plan:
-    const Product *product
-    const Kernels *kernels
-    bint by_dots, streamed, pack_a, pack_b, stage_c
-    bint symmetric  # Only the upper triangle of c is computed, and then mirrored.
-    Py_ssize_t block_depth, row_blocks, column_blocks
-    Py_ssize_t whole_blocks  # The blocks after these are each cut into LAST_PIECES tasks.
-    Py_ssize_t cached_panels  # How many of b's fit half of L2.
-    # A long inner dimension is cut into parts, and each has its own c.
-    Py_ssize_t parts, part_stride
-    # Where the scratch holds each buffer; the packed b comes first.
-    Py_ssize_t staging_offset, a_offset, c_offset, scratch_bytes
-
-
-cdef inline Py_ssize_t _batch_size(const Product *product) noexcept nogil:
-    cdef Py_ssize_t size = 1
-    cdef int axis
-    for axis in range(product.n_axes):
-        size *= product.axes[axis].size
-    return size
-
-
-cdef inline double _work(const Product *product) noexcept nogil:
-    cdef double m = product.rows, k = product.depth, n = product.columns
-    cdef double arithmetic = m * k * n * product.c.format.kernels.itemsize / 20
-    return _batch_size(product) * (arithmetic + (m * k + k * n + m * n) / 2 + 50)
 
 
 cdef void _transpose(Product *product) noexcept nogil:
@@ -69,9 +36,9 @@ cdef void _transpose(Product *product) noexcept nogil:
     cdef BatchAxis *batch = product.axes
     product.a, product.b = product.b, product.a
     product.rows, product.columns = product.columns, product.rows
-    product.a.matrix = _transposed(product.a.matrix)
-    product.b.matrix = _transposed(product.b.matrix)
-    product.c.matrix = _transposed(product.c.matrix)
+    product.a.matrix = transposed(product.a.matrix)
+    product.b.matrix = transposed(product.b.matrix)
+    product.c.matrix = transposed(product.c.matrix)
     for axis in range(product.n_axes):
         batch[axis].a_stride, batch[axis].b_stride = batch[axis].b_stride, batch[axis].a_stride
 
@@ -106,7 +73,7 @@ cdef inline bint _is_narrow(const Product *product, Py_ssize_t lines) noexcept n
     return lines >= 64 and product.depth <= 2 * product.c.format.kernels.lanes
 
 
-cdef void _orient(Product *product) noexcept nogil:
+cdef void orient(Product *product) noexcept nogil:
     """Rewrite a product of plain matrices so that its vectors run along contiguous memory."""
     cdef bint transpose
     if product.n_axes:
@@ -115,27 +82,27 @@ cdef void _orient(Product *product) noexcept nogil:
         _fold_batch_into_rows(product)
         _transpose(product)
     cdef Py_ssize_t rows = product.rows, columns = product.columns
-    if columns < rows and columns <= FEW_ROWS and _has_contiguous_rows(&product.a):
+    if columns < rows and columns <= FEW_ROWS and has_contiguous_rows(&product.a):
         transpose = _suits_dots(product, columns) or (columns == 1 and _is_narrow(product, rows))
-    elif columns < rows and columns <= FEW_ROWS and _has_contiguous_columns(&product.a):
+    elif columns < rows and columns <= FEW_ROWS and has_contiguous_columns(&product.a):
         transpose = columns < product.c.format.kernels.lanes or product.depth > 4 * rows
     else:
-        transpose = rows > FEW_ROWS and not _has_contiguous_rows(&product.c) and (
-            _has_contiguous_columns(&product.c)
+        transpose = rows > FEW_ROWS and not has_contiguous_rows(&product.c) and (
+            has_contiguous_columns(&product.c)
         )
     if transpose:
         _transpose(product)
 
 
-cdef Py_ssize_t _count_parts(const Product *product) noexcept nogil:
+cdef Py_ssize_t count_parts(const Product *product) noexcept nogil:
     """Into how many parts to cut the inner dimension, so that a small c still has many tasks."""
     # With few rows, parts also let each thread read whole rows of b, one after another.
-    cdef bint streams_b = product.rows <= FEW_ROWS and _has_contiguous_rows(&product.b)
+    cdef bint streams_b = product.rows <= FEW_ROWS and has_contiguous_rows(&product.b)
     cdef Py_ssize_t shallowest = SHALLOWEST_PART // 4 if streams_b else SHALLOWEST_PART
     if product.depth < 2 * shallowest or product.bias != NULL:
         return 1
-    cdef Py_ssize_t batch = _batch_size(product), parts = 1
-    cdef double size = <double>batch * product.rows * product.columns, work = _work(product)
+    cdef Py_ssize_t batch = batch_size(product), parts = 1
+    cdef double size = <double>batch * product.rows * product.columns, work = work_of(product)
     cdef double least_work = max(1 << 16, (100 if streams_b else 1000) * size)
     if batch >= 32 or (product.depth < 4 * max(product.rows, product.columns) and not streams_b):
         return 1
@@ -150,14 +117,14 @@ cdef Py_ssize_t _count_parts(const Product *product) noexcept nogil:
 
 cdef bint _is_symmetric(const Product *p) noexcept nogil:
     """Whether b is a itself, transposed, and nothing is added to their product."""
-    cdef Block a = p.a.matrix, b = _transposed(p.b.matrix)
+    cdef Block a = p.a.matrix, b = transposed(p.b.matrix)
     cdef int axis
     for axis in range(p.n_axes):
         if p.axes[axis].a_stride != p.axes[axis].b_stride:
             return False
     return (
         a.data == b.data and a.row_stride == b.row_stride and a.column_stride == b.column_stride
-        and p.rows == p.columns and _is_direct(&p.a) and _is_direct(&p.b)
+        and p.rows == p.columns and is_direct(&p.a) and is_direct(&p.b)
         and p.beta == NULL and p.bias == NULL
     )
 
@@ -165,27 +132,27 @@ cdef bint _is_symmetric(const Product *p) noexcept nogil:
 cdef void _choose_packing(Plan *plan) noexcept nogil:
     cdef const Product *p = plan.product
     cdef double depth = p.depth // plan.parts
-    cdef Py_ssize_t size = plan.kernels.itemsize, b_stride = _magnitude(p.b.matrix.row_stride)
+    cdef Py_ssize_t size = plan.kernels.itemsize, b_stride = labs(p.b.matrix.row_stride)
     plan.streamed = False
     if p.columns == 1:
-        plan.by_dots = _suits_dots(p, 1 if _has_contiguous_rows(&p.a) else p.rows)
+        plan.by_dots = _suits_dots(p, 1 if has_contiguous_rows(&p.a) else p.rows)
     else:
         plan.by_dots = (
-            _suits_dots(p, p.rows) and _has_contiguous_columns(&p.b)
+            _suits_dots(p, p.rows) and has_contiguous_columns(&p.b)
             and not _is_narrow(p, p.columns)
         )
     if plan.by_dots:
-        plan.pack_a = not (_is_direct(&p.a) and _has_contiguous_rows(&p.a))
-        plan.pack_b = not (_is_direct(&p.b) and _has_contiguous_columns(&p.b))
-        plan.stage_c = not _is_direct(&p.c)
+        plan.pack_a = not (is_direct(&p.a) and has_contiguous_rows(&p.a))
+        plan.pack_b = not (is_direct(&p.b) and has_contiguous_columns(&p.b))
+        plan.stage_c = not is_direct(&p.c)
         return
     # Tiles read a at any strides, but a wide one between columns defeats the caches.
-    plan.pack_a = not _is_direct(&p.a) or (
-        not _has_contiguous_rows(&p.a) and p.columns > plan.kernels.tile_columns
-        and depth * _magnitude(p.a.matrix.column_stride) > L2_BYTES
+    plan.pack_a = not is_direct(&p.a) or (
+        not has_contiguous_rows(&p.a) and p.columns > plan.kernels.tile_columns
+        and depth * labs(p.a.matrix.column_stride) > L2_BYTES
     )
-    plan.pack_b = not (_is_direct(&p.b) and _has_contiguous_rows(&p.b))
-    plan.stage_c = not (_is_direct(&p.c) and _has_contiguous_rows(&p.c))
+    plan.pack_b = not (is_direct(&p.b) and has_contiguous_rows(&p.b))
+    plan.stage_c = not (is_direct(&p.c) and has_contiguous_rows(&p.c))
     if not plan.pack_b and b_stride > plan.kernels.tile_columns * size:
         if p.rows > FEW_ROWS:
             plan.pack_b = depth * b_stride > L1_BYTES
@@ -201,28 +168,27 @@ cdef Py_ssize_t _choose_depth(Plan *plan) noexcept nogil:
     """Set the depth of a block, and return the most columns that one may have."""
     cdef const Product *p = plan.product
     cdef Py_ssize_t size = plan.kernels.itemsize, width = plan.kernels.tile_columns
-    cdef Py_ssize_t depth = _ceil_div(p.depth, plan.parts)
+    if p.depth <= 16 and p.columns <= width:  # The divisions below would show in so small a b.
+        plan.block_depth = max(p.depth, 1)
+        return width
+    cdef Py_ssize_t depth = ceil_div(p.depth, plan.parts)
     cdef Py_ssize_t b_elements = L2_BYTES // 2 // size
     cdef Py_ssize_t deepest = L1_BYTES // 8 // size  # A strip of a stays in L1.
     if plan.streamed:
-        plan.block_depth = STREAMS * PAGE // min(_magnitude(p.b.matrix.row_stride), PAGE)
+        plan.block_depth = STREAMS * PAGE // min(labs(p.b.matrix.row_stride), PAGE)
         return STREAMED_BYTES // size
     if plan.by_dots:
         deepest = DOT_BYTES // size
     elif p.rows < MANY_ROWS:  # Reading b costs the most, and wide blocks read it in long runs.
-        deepest = min(max(b_elements // _round_up(p.columns, width), deepest // 4), deepest)
+        deepest = min(max(b_elements // round_up(p.columns, width), deepest // 4), deepest)
     elif plan.pack_a:  # Each block of columns packs a again, so they are few and wait in L3.
         b_elements, deepest = LARGE_BLOCK_BYTES // size, deepest // 2
     if depth > deepest:
-        depth = _round_up(_ceil_div(depth, _ceil_div(depth, deepest)), 16)
+        depth = round_up(ceil_div(depth, ceil_div(depth, deepest)), 16)
     plan.block_depth = max(depth, 1)
     if plan.by_dots and not plan.pack_b:
         return 256
-    return _round_up(min(b_elements // plan.block_depth, 4096), width)
-
-
-cdef inline Py_ssize_t _count_result_blocks(const Plan *plan) noexcept nogil:
-    return _batch_size(plan.product) * plan.parts * plan.row_blocks * plan.column_blocks
+    return round_up(min(b_elements // plan.block_depth, 4096), width)
 
 
 cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexcept nogil:
@@ -245,12 +211,12 @@ cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexce
         ample_columns = most_columns
     else:  # A shallow product is bound by writing c, which is fastest in long runs.
         ample_columns = max(ample_columns, 8192 // (p.depth + 1))
-    plan.row_blocks = _ceil_div(p.rows, most_rows)
-    plan.column_blocks = _ceil_div(p.columns, most_columns)
+    plan.row_blocks = ceil_div(p.rows, most_rows)
+    plan.column_blocks = ceil_div(p.columns, most_columns)
     if plan.symmetric and n_threads > 1 and plan.parts == 1:  # Its blocks differ in cost.
         n_threads *= 2
     while n_threads > 1:
-        n_tasks = _count_result_blocks(plan)
+        n_tasks = count_result_blocks(plan)
         rows, columns = p.rows // (plan.row_blocks + 1), p.columns // (plan.column_blocks + 1)
         if n_tasks >= AMPLE_TASKS * n_threads or (rows < height and columns < width):
             return
@@ -262,31 +228,27 @@ cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexce
             plan.row_blocks += 1
 
 
-cdef inline Py_ssize_t _panel_stride(const Plan *plan) noexcept nogil:
-    return _spread(plan.block_depth * plan.kernels.tile_columns * plan.kernels.itemsize)
-
-
 cdef void _lay_out_scratch(Plan *plan) noexcept nogil:
     cdef const Product *p = plan.product
     cdef Py_ssize_t size = plan.kernels.itemsize, width = plan.kernels.tile_columns
-    cdef Py_ssize_t rows = _share(p.rows, plan.kernels.tile_rows, plan.row_blocks, 0).size
-    cdef Py_ssize_t columns = _share(p.columns, width, plan.column_blocks, 0).size
-    cdef Py_ssize_t line = _spread(plan.block_depth * size), used = 0
+    cdef Py_ssize_t rows = share(p.rows, plan.kernels.tile_rows, plan.row_blocks, 0).size
+    cdef Py_ssize_t columns = share(p.columns, width, plan.column_blocks, 0).size
+    cdef Py_ssize_t line = spread(plan.block_depth * size), used = 0
     if plan.pack_b:
-        used = columns * line if plan.by_dots else _ceil_div(columns, width) * _panel_stride(plan)
+        used = columns * line if plan.by_dots else ceil_div(columns, width) * panel_bytes(plan)
     plan.staging_offset = used
     if plan.pack_b and not plan.by_dots:
-        used += _staging_bytes(&p.b, columns)
+        used += staging_bytes(&p.b, columns)
     plan.a_offset = used
     if plan.pack_a:
         used += min(rows, PACKED_ROWS) * line
     plan.c_offset = used
     if plan.stage_c:
-        used += rows * _spread(columns * size)
+        used += rows * spread(columns * size)
     plan.scratch_bytes = used
 
 
-cdef void _make_plan(
+cdef void make_plan(
     Plan *plan, const Product *product, Py_ssize_t parts, int n_threads
 ) noexcept nogil:
     plan.product, plan.kernels, plan.parts = product, product.c.format.kernels, parts
@@ -298,8 +260,8 @@ cdef void _make_plan(
     )
     _cut_result(plan, _choose_depth(plan), n_threads)
     # Threads finish closer together if the last tasks are short.
-    plan.whole_blocks = _count_result_blocks(plan)
+    plan.whole_blocks = count_result_blocks(plan)
     if n_threads > 1 and product.rows // plan.row_blocks >= LAST_PIECES * MANY_ROWS:
         plan.whole_blocks -= min(n_threads, plan.whole_blocks)
-    plan.cached_panels = max(L2_BYTES // 2 // _panel_stride(plan), 1)
+    plan.cached_panels = max(L2_BYTES // 2 // panel_bytes(plan), 1) if plan.pack_b else 0
     _lay_out_scratch(plan)

@@ -1,10 +1,52 @@
-# Winograd's F(4 x 4, 3 x 3) convolution, which takes a quarter of the multiplications.
-#
-# A band is a run of tiles along one row of an image. A task transforms the inputs of a few bands.
-# Then, for each panel of output channels, it transforms the kernels, multiplies (tiles x channels)
-# by (channels x panel) at each of the 36 points, and transforms the result back. Transforming the
-# kernels again in every task costs less than fetching them, at four times their size, from memory.
-# The constants were tuned with benchmarks/bench_conv.py.
+"""Winograd's F(4 x 4, 3 x 3) convolution, which takes a quarter of the multiplications.
+
+A band is a run of tiles along one row of an image. A task transforms the inputs of a few bands.
+Then, for each panel of output channels, it transforms the kernels, multiplies (tiles x channels)
+by (channels x panel) at each of the 36 points, and transforms the result back. Transforming the
+kernels again in every task costs less than fetching them, at four times their size, from memory.
+The constants were tuned with benchmarks/bench_conv.py.
+"""
+
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy, memset
+
+from tensorkit._kernels.conv.geometry cimport Slide
+from tensorkit._kernels.conv.images cimport (
+    LOAD, STORE, Images, Planes, output_size, plane_of, transfer_pixels,
+)
+from tensorkit._kernels.gemm.packing cimport copy_to_panels, moved, transposed
+from tensorkit._kernels.gemm.simd cimport ACCUMULATE_F32, Block, BlockProduct, Kernels
+from tensorkit._kernels.memory cimport new_bytes
+from tensorkit._kernels.runtime cimport active_isa
+from tensorkit._kernels.tasks cimport (
+    AMPLE_TASKS, Span, Tasks, ceil_div, round_up, run_tasks, spread, take_share, thread_count,
+)
+
+cdef extern from "conv/winograd.h" nogil:
+    """
+    DECLARE_ISA_TABLES(winograd)
+    """
+    enum:
+        WINOGRAD_OUTPUTS
+        WINOGRAD_INPUTS
+        WINOGRAD_POINTS
+
+    ctypedef struct Spectra:
+        char *data
+        Py_ssize_t point_stride, item_stride
+
+    ctypedef struct winograd_table:
+        void (*transform_kernels)(Spectra, const char *, Py_ssize_t) noexcept nogil
+        void (*transform_inputs)(Spectra, const char *, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*transform_outputs)(
+            char *, Py_ssize_t, Spectra, const char *, Py_ssize_t
+        ) noexcept nogil
+        void (*add_squares_by_pixel)(float *, const char *, Py_ssize_t) noexcept nogil
+        void (*add_squares_by_channel)(float *, const char *, Py_ssize_t) noexcept nogil
+        int32_t (*raise_peak)(int32_t, const char *, Py_ssize_t) noexcept nogil
+
+    const winograd_table *winograd_tables[]
 
 cdef enum:
     WINOGRAD_FEWEST_CHANNELS = 16
@@ -55,17 +97,17 @@ cdef bint _suits_winograd(const Convolution *conv) noexcept nogil:
         return False
     cdef double tiles = <double>conv.x.count * _tiles(down) * _tiles(across)
     cdef double positions = <double>conv.x.count * down.positions * across.positions
-    cdef Py_ssize_t outputs = _round_up(conv.outputs, conv.y.format.kernels.tile_columns)
+    cdef Py_ssize_t outputs = round_up(conv.outputs, conv.y.format.kernels.tile_columns)
     # Transforming a kernel costs about as much as using it on six tiles.
     return WINOGRAD_POINTS * (tiles + 6) * outputs < 9 * positions * conv.outputs
 
 
 cdef inline Py_ssize_t _tiles(const Slide *slide) noexcept nogil:
-    return _ceil_div(slide.positions, WINOGRAD_OUTPUTS)
+    return ceil_div(slide.positions, WINOGRAD_OUTPUTS)
 
 
 cdef inline Band _band(const Winograd *plan, Py_ssize_t index) noexcept nogil:
-    cdef Span tiles = _take_share(&index, plan.tiles_across, 1, plan.bands_across)
+    cdef Span tiles = take_share(&index, plan.tiles_across, 1, plan.bands_across)
     return Band(
         index // plan.tiles_down,
         index % plan.tiles_down * WINOGRAD_OUTPUTS,
@@ -92,13 +134,13 @@ cdef Py_ssize_t _transform_inputs(
         band = _band(plan, index)
         width = band.tiles * WINOGRAD_OUTPUTS + 2
         rows = Planes(scratch, sizeof(float), width * plan.pixel, plan.pixel)
-        for panel in range(_ceil_div(conv.channels, plan.panel)):
+        for panel in range(ceil_div(conv.channels, plan.panel)):
             first = panel * plan.panel
             channels = min(conv.channels - first, plan.panel)
             if channels < plan.panel:
                 memset(scratch, 0, WINOGRAD_INPUTS * rows.row_stride)
-            _transfer_pixels(
-                &conv.x, _plane(&conv.x, band.image, group * conv.channels + first), channels,
+            transfer_pixels(
+                &conv.x, plane_of(&conv.x, band.image, group * conv.channels + first), channels,
                 -conv.x.down.before, -conv.x.across.before,
                 Span(band.top, WINOGRAD_INPUTS), Span(band.left, width), rows, LOAD,
             )
@@ -119,7 +161,7 @@ cdef Py_ssize_t _transform_inputs(
 cdef void _transform_kernels(
     const Winograd *plan, Span outputs, Span channels, char *scratch, Peaks *peaks
 ) noexcept nogil:
-    cdef Block weight = _moved(plan.convolution.weight, outputs.start, 9 * channels.start)
+    cdef Block weight = moved(plan.convolution.weight, outputs.start, 9 * channels.start)
     cdef Py_ssize_t done = 0, count
     cdef float squares[WINOGRAD_DEPTH]
     memset(squares, 0, plan.pixel)
@@ -127,8 +169,8 @@ cdef void _transform_kernels(
         memset(scratch, 0, 9 * KERNELS_AT_ONCE * plan.pixel)
     while done < channels.size:
         count = min(channels.size - done, KERNELS_AT_ONCE)
-        _copy_to_panels(
-            plan.kernels, _transposed(_moved(weight, 0, 9 * done)), 9 * count, outputs.size,
+        copy_to_panels(
+            plan.kernels, transposed(moved(weight, 0, 9 * done)), 9 * count, outputs.size,
             scratch, 0,
         )
         plan.transforms.add_squares_by_channel(squares, scratch, 9 * count)
@@ -188,8 +230,8 @@ cdef void _transform_outputs(
             peaks.outputs = plan.transforms.raise_peak(
                 peaks.outputs, scratch + row * rows.row_stride, xs.size * plan.panel
             )
-        _transfer_pixels(
-            y, _plane(y, band.image, outputs.start), outputs.size, 0, 0, ys, xs, rows, STORE
+        transfer_pixels(
+            y, plane_of(y, band.image, outputs.start), outputs.size, 0, 0, ys, xs, rows, STORE
         )
         tiles += band.tiles
 
@@ -198,17 +240,17 @@ cdef void _convolve_bands(const void *job, Span tasks, int thread, char *scratch
     cdef const Winograd *plan = <const Winograd *>job
     cdef const Convolution *conv = plan.convolution
     cdef Py_ssize_t task, group, tiles, panel
-    cdef Span bands, share, outputs, channels
+    cdef Span bands, assigned, outputs, channels
     cdef Peaks met = plan.peaks[thread]
     cdef Peaks *peaks = &met
     for task in range(tasks.start, tasks.start + tasks.size):
         group = task
-        share = _take_share(&group, conv.outputs, plan.panel, plan.output_blocks)
-        bands = _take_share(&group, plan.bands, 1, plan.band_blocks)
+        assigned = take_share(&group, conv.outputs, plan.panel, plan.output_blocks)
+        bands = take_share(&group, plan.bands, 1, plan.band_blocks)
         tiles = _transform_inputs(plan, bands, group, scratch, peaks)
-        for panel in range(_ceil_div(share.size, plan.panel)):
-            outputs.start = group * conv.outputs + share.start + panel * plan.panel
-            outputs.size = min(share.size - panel * plan.panel, plan.panel)
+        for panel in range(ceil_div(assigned.size, plan.panel)):
+            outputs.start = group * conv.outputs + assigned.start + panel * plan.panel
+            outputs.size = min(assigned.size - panel * plan.panel, plan.panel)
             channels.start = 0
             while channels.start < conv.channels:
                 channels.size = min(conv.channels - channels.start, plan.depth)
@@ -226,15 +268,15 @@ cdef void _plan_winograd(Winograd *plan, const Convolution *conv, int n_threads)
     plan.pixel = plan.panel * sizeof(float)
     plan.depth = min(WINOGRAD_DEPTH, conv.channels)
     plan.tiles_down, plan.tiles_across = _tiles(&conv.x.down), _tiles(&conv.x.across)
-    plan.bands_across = _ceil_div(plan.tiles_across, TILES_PER_BAND)
+    plan.bands_across = ceil_div(plan.tiles_across, TILES_PER_BAND)
     plan.bands = conv.x.count * plan.tiles_down * plan.bands_across
 
-    cdef Py_ssize_t band_tiles = _ceil_div(plan.tiles_across, plan.bands_across), n_tasks, tiles
-    plan.band_blocks = _ceil_div(plan.bands, max(TILES_PER_TASK // band_tiles, 1))
+    cdef Py_ssize_t band_tiles = ceil_div(plan.tiles_across, plan.bands_across), n_tasks, tiles
+    plan.band_blocks = ceil_div(plan.bands, max(TILES_PER_TASK // band_tiles, 1))
     plan.output_blocks = 1
     while True:
         n_tasks = conv.groups * plan.band_blocks * plan.output_blocks
-        tiles = _ceil_div(plan.bands, plan.band_blocks) * band_tiles
+        tiles = ceil_div(plan.bands, plan.band_blocks) * band_tiles
         if n_tasks % n_threads == 0 or n_tasks >= AMPLE_TASKS * n_threads:
             break
         # Cutting the bands repeats the kernels' transforms, and cutting the outputs the tiles'.
@@ -247,10 +289,10 @@ cdef void _plan_winograd(Winograd *plan, const Convolution *conv, int n_threads)
         else:
             break
 
-    plan.inputs.item_stride = _spread(_round_up(conv.channels, plan.panel) * sizeof(float))
-    plan.inputs.point_stride = _spread(tiles * plan.inputs.item_stride)
-    plan.weights = Spectra(NULL, _spread(plan.depth * plan.pixel), plan.pixel)
-    plan.sums = Spectra(NULL, _spread(tiles * plan.pixel), plan.pixel)
+    plan.inputs.item_stride = spread(round_up(conv.channels, plan.panel) * sizeof(float))
+    plan.inputs.point_stride = spread(tiles * plan.inputs.item_stride)
+    plan.weights = Spectra(NULL, spread(plan.depth * plan.pixel), plan.pixel)
+    plan.sums = Spectra(NULL, spread(tiles * plan.pixel), plan.pixel)
     plan.bias_offset = plan.pixel * max(
         WINOGRAD_INPUTS * (band_tiles * WINOGRAD_OUTPUTS + 2), 9 * KERNELS_AT_ONCE
     )
@@ -273,7 +315,7 @@ cdef bint _is_trustworthy(Peaks peaks, Py_ssize_t channels) noexcept nogil:
     """
     cdef double inputs = _as_float(peaks.inputs), weights = _as_float(peaks.weights)
     cdef double outputs = _as_float(peaks.outputs)
-    cdef double bound = sqrt(inputs * weights * _ceil_div(channels, WINOGRAD_DEPTH))
+    cdef double bound = sqrt(inputs * weights * ceil_div(channels, WINOGRAD_DEPTH))
     return (
         outputs < INFINITY  # The transforms spread NaN and infinity over a whole tile.
         and (peaks.sums == 0 or min(inputs, weights) >= SMALLEST_PEAK)
@@ -282,16 +324,18 @@ cdef bint _is_trustworthy(Peaks peaks, Py_ssize_t channels) noexcept nogil:
     )
 
 
-cdef bint _try_winograd(const Convolution *conv, threads_for) except -1:
-    """Convolve, and say whether the result can be trusted."""
-    cdef double work = 0.6 * _output_size(conv) * conv.channels
-    cdef int n_threads = _thread_count(threads_for, work), thread
+cdef bint try_winograd(const Convolution *conv, threads_for) except -1:
+    """Convolve, if that suits the layer, and say whether there is a result to be trusted."""
+    if not _suits_winograd(conv):
+        return False
+    cdef double work = 0.6 * output_size(conv) * conv.channels
+    cdef int n_threads = thread_count(threads_for, work), thread
     cdef Winograd plan
     _plan_winograd(&plan, conv, n_threads)
-    found = _new_bytes(n_threads * sizeof(Peaks))
+    found = new_bytes(n_threads * sizeof(Peaks))
     plan.peaks = <Peaks *>memset(found.data, 0, n_threads * sizeof(Peaks))
     cdef Py_ssize_t count = conv.groups * plan.band_blocks * plan.output_blocks
-    _run_tasks(Tasks(_convolve_bands, &plan, count, plan.scratch_bytes, work), n_threads)
+    run_tasks(Tasks(_convolve_bands, &plan, count, plan.scratch_bytes, work), n_threads)
 
     cdef Peaks peaks = Peaks(0, 0, 0, 0)
     for thread in range(n_threads):

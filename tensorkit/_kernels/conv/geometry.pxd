@@ -1,30 +1,34 @@
 # Where a window's taps fall. Padding is never stored: loops are clipped to the image instead.
 
-ctypedef struct Axis:
+cdef enum:
+    CHUNK_BYTES = 16  # A vector that every instruction set has.
+
+ctypedef struct Slide:  # A window's geometry along one axis of the image.
     Py_ssize_t size  # Of the image.
     Py_ssize_t positions  # Of the window.
-    Py_ssize_t taps
-    Py_ssize_t stride
-    Py_ssize_t dilation
-    Py_ssize_t padding
+    Py_ssize_t taps, stride, dilation
+    Py_ssize_t before  # Padding. Negative, it crops.
 
 ctypedef struct Range:
-    Py_ssize_t start
-    Py_ssize_t stop
+    Py_ssize_t start, stop
 
 ctypedef struct Task:  # A band of rows of one channel of one image.
-    Py_ssize_t image
-    Py_ssize_t channel
+    Py_ssize_t image, channel
     Range rows
 
 
-cdef Axis _axis(window, int axis, Py_ssize_t size, Py_ssize_t positions):
+cdef inline Slide slide_of(window, int axis, Py_ssize_t size, Py_ssize_t positions):
     kernel, stride, dilation, before, _ = window
-    return Axis(size, positions, kernel[axis], stride[axis], dilation[axis], before[axis])
+    return Slide(size, positions, kernel[axis], stride[axis], dilation[axis], before[axis])
 
 
-cdef inline Py_ssize_t _pixel(const Axis *axis, Py_ssize_t position, Py_ssize_t tap) noexcept nogil:
-    return position * axis.stride + tap * axis.dilation - axis.padding
+cdef inline Py_ssize_t reach(const Slide *slide) noexcept nogil:
+    """The pixels from the first tap to the last."""
+    return (slide.taps - 1) * slide.dilation + 1
+
+
+cdef inline Py_ssize_t pixel_at(const Slide *axis, Py_ssize_t at, Py_ssize_t tap) noexcept nogil:
+    return at * axis.stride + tap * axis.dilation - axis.before
 
 
 cdef inline Py_ssize_t _steps_to_cover(Py_ssize_t distance, Py_ssize_t step) noexcept nogil:
@@ -35,7 +39,7 @@ cdef inline Py_ssize_t _steps_to_cover(Py_ssize_t distance, Py_ssize_t step) noe
     return (distance + step - 1) // step
 
 
-cdef inline Range _landing(
+cdef inline Range landing(
     Py_ssize_t origin, Py_ssize_t step, Range among, Range within
 ) noexcept nogil:
     """The `i` of `among` for which ``origin + i * step`` lies `within`."""
@@ -45,25 +49,25 @@ cdef inline Range _landing(
     return found
 
 
-cdef inline Range _up_to(Py_ssize_t stop) noexcept nogil:
+cdef inline Range up_to(Py_ssize_t stop) noexcept nogil:
     return Range(0, stop)
 
 
-cdef inline Range _positions_inside(const Axis *axis, Py_ssize_t tap) noexcept nogil:
-    return _landing(_pixel(axis, 0, tap), axis.stride, _up_to(axis.positions), _up_to(axis.size))
+cdef inline Range positions_inside(const Slide *axis, Py_ssize_t tap) noexcept nogil:
+    return landing(pixel_at(axis, 0, tap), axis.stride, up_to(axis.positions), up_to(axis.size))
 
 
-cdef inline Range _taps_inside(const Axis *axis, Py_ssize_t position) noexcept nogil:
-    return _landing(_pixel(axis, position, 0), axis.dilation, _up_to(axis.taps), _up_to(axis.size))
+cdef inline Range taps_inside(const Slide *axis, Py_ssize_t position) noexcept nogil:
+    return landing(pixel_at(axis, position, 0), axis.dilation, up_to(axis.taps), up_to(axis.size))
 
 
-cdef inline Range _pixels_inside(const Axis *axis, Py_ssize_t position) noexcept nogil:
+cdef inline Range pixels_inside(const Slide *axis, Py_ssize_t position) noexcept nogil:
     """The pixels under a window that has no dilation."""
-    cdef Py_ssize_t start = position * axis.stride - axis.padding
+    cdef Py_ssize_t start = position * axis.stride - axis.before
     return Range(max(start, 0), min(start + axis.taps, axis.size))
 
 
-cdef inline Task _task(
+cdef inline Task task_of(
     Py_ssize_t index, Py_ssize_t channels, Py_ssize_t bands, Py_ssize_t rows
 ) noexcept nogil:
     cdef Task task
