@@ -1,10 +1,11 @@
-"""The choice of instruction set, and the report of what was chosen."""
+"""The choice of instruction set and buffer cache size, and the report of what was chosen."""
 
 import os
 import platform
 
 import numpy as np
 
+from tensorkit._core import cgroups
 from tensorkit._core.threads import get_num_threads
 from tensorkit._kernels import memory, runtime
 
@@ -12,6 +13,7 @@ __version__ = "0.1.0"
 
 if _forced_isa := os.environ.get("TENSORKIT_ISA"):
     runtime.set_isa(_forced_isa)
+memory.fit_cache_to(cgroups.memory_limit())
 
 
 def show_config() -> None:

@@ -1,16 +1,14 @@
 """The one place that decides how many threads a kernel gets."""
 
-import math
 import os
 
+from tensorkit._core import cgroups
 from tensorkit._core.caches import cached
 from tensorkit._core.options import checked_thread_count, current_options
 from tensorkit._kernels import runtime
 
 # Waking a thread takes about as long as streaming this many elements.
 _ELEMENTS_PER_THREAD = 1 << 16
-
-_CGROUP = "/sys/fs/cgroup"
 
 
 def _count_from_environment() -> int | None:
@@ -22,24 +20,7 @@ def _count_from_environment() -> int | None:
 
 
 _chosen = _count_from_environment()
-
-
-def _cgroup_setting(name: str) -> list[str]:
-    try:
-        with open(f"{_CGROUP}/{name}") as file:
-            return file.read().split()
-    except OSError:
-        return []
-
-
-@cached()
-def _cpu_quota() -> float:
-    """How many CPUs' worth of time the container allows, under cgroup v2 or v1."""
-    version_1 = _cgroup_setting("cpu/cpu.cfs_quota_us") + _cgroup_setting("cpu/cpu.cfs_period_us")
-    match _cgroup_setting("cpu.max") or version_1:
-        case [quota, period] if quota.isdigit():
-            return math.ceil(int(quota) / int(period))
-    return math.inf
+_cpu_quota = cached()(cgroups.cpu_quota)
 
 
 def set_num_threads(n: int) -> None:
@@ -67,7 +48,8 @@ def get_num_threads() -> int:
 
     The first of these that is set decides: `options`, `set_num_threads`,
     ``TENSORKIT_NUM_THREADS``, OpenMP's limit (``OMP_NUM_THREADS``, threadpoolctl, else the CPU
-    affinity). The last is capped by the container's CPU quota. A build without OpenMP returns 1.
+    affinity). The last is capped by the CPU quota of a container or service. A build without
+    OpenMP returns 1.
 
     Examples
     --------

@@ -14,8 +14,11 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 from cpython.ref cimport Py_INCREF
+from libc.stdio cimport FILE, fclose, fopen, fscanf
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memmove, strcpy
+from posix.resource cimport RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit, rlimit
+from posix.unistd cimport _SC_PAGESIZE, sysconf
 
 import numpy as np
 
@@ -69,6 +72,7 @@ cdef enum:
     SMALLEST_CACHED = 64 << 10  # malloc already reuses anything smaller.
     CACHE_SLOTS = 64
     CACHE_BYTES = 512 << 20
+    CACHE_SHARE = 8  # Under a memory limit, the cache keeps at most one part in this many.
 
 cache_limit = CACHE_BYTES
 
@@ -80,6 +84,8 @@ cdef PyThread_type_lock _lock = PyThread_allocate_lock()
 cdef void *_cached[CACHE_SLOTS]  # Oldest first.
 cdef int _n_cached = 0
 cdef size_t _cached_bytes = 0
+cdef size_t _ceiling = CACHE_BYTES  # What the container allows the cache.
+cdef size_t _budget = CACHE_BYTES  # What the process's own limits allowed too, when last read.
 
 
 cdef inline Header *_header(void *data) noexcept nogil:
@@ -135,6 +141,32 @@ cdef bint _empty_cache() noexcept nogil:
     return held
 
 
+cdef size_t _room_under(int resource, const char *statm_field) noexcept nogil:
+    """The bytes that a resource limit would leave if the cache were empty. 0 if that is unknown."""
+    cdef rlimit limit
+    cdef size_t pages = 0
+    if getrlimit(resource, &limit) != 0 or limit.rlim_cur == RLIM_INFINITY:
+        return <size_t>-1
+    cdef FILE *statm = fopen("/proc/self/statm", "r")
+    if statm == NULL:
+        return 0
+    cdef bint known = fscanf(statm, statm_field, &pages) == 1
+    fclose(statm)
+    cdef size_t allowed = limit.rlim_cur + _cached_bytes
+    return allowed - min(pages * sysconf(_SC_PAGESIZE), allowed) if known else 0
+
+
+cdef void _update_budget() noexcept nogil:
+    """NumPy cannot empty our cache when it runs short, and a limit may be set at any time.
+
+    This takes system calls, so it is done only where they are lost among page faults or copying.
+    """
+    global _budget
+    cdef size_t address_space = _room_under(RLIMIT_AS, "%zu")
+    cdef size_t data = _room_under(RLIMIT_DATA, "%*u %*u %*u %*u %*u %zu")
+    _budget = min(_ceiling, min(address_space, data) // CACHE_SHARE)
+
+
 cdef void *_reuse(size_t size) noexcept nogil:
     """Take the newest cached buffer that wastes at most an eighth, or make way for a new one."""
     cdef void *data = NULL
@@ -146,7 +178,8 @@ cdef void *_reuse(size_t size) noexcept nogil:
             allow(data, size)
             break
     else:
-        _shrink_cache(CACHE_BYTES - min(size, <size_t>CACHE_BYTES), CACHE_SLOTS)
+        _update_budget()
+        _shrink_cache(_budget - min(size, _budget), CACHE_SLOTS)
     _unlock_cache()
     return data
 
@@ -174,15 +207,21 @@ cdef void _free(void *context, void *data, size_t size) noexcept nogil:
     if data == NULL:
         return
     cdef size_t capacity = _header(data).capacity
-    if not SMALLEST_CACHED <= capacity <= CACHE_BYTES:
+    if capacity < SMALLEST_CACHED:
         free(_header(data).block)
         return
-    forbid(data, capacity)
     _lock_cache()
-    _shrink_cache(CACHE_BYTES - capacity, CACHE_SLOTS - 1)
-    _cached[_n_cached] = data
-    _n_cached += 1
-    _cached_bytes += capacity
+    if capacity >= HUGE_PAGE:
+        _update_budget()
+    if capacity > _budget:
+        _shrink_cache(_budget, CACHE_SLOTS)
+        free(_header(data).block)
+    else:
+        forbid(data, capacity)
+        _shrink_cache(_budget - capacity, CACHE_SLOTS - 1)
+        _cached[_n_cached] = data
+        _n_cached += 1
+        _cached_bytes += capacity
     _unlock_cache()
 
 
@@ -221,6 +260,13 @@ def allocate_with(create, *args):
 def empty(shape, dtype):
     """``np.empty``, on a 64-byte boundary. Kernels take their results and scratch from here."""
     return allocate_with(np.empty, shape, dtype)
+
+
+def fit_cache_to(double container_bytes):
+    """Keep the cache to its share of a container's memory limit, which may be infinite."""
+    global _ceiling, _budget, cache_limit
+    _ceiling = _budget = <size_t>min(container_bytes / CACHE_SHARE, <double>CACHE_BYTES)
+    cache_limit = _ceiling
 
 
 def cached_bytes():

@@ -13,7 +13,6 @@ from numpy.testing import assert_array_equal
 from support import ints, isolated, linux_only, same
 
 import tensorkit as tk
-from tensorkit._core import threads
 from tensorkit._kernels import runtime
 
 needs_openmp = pytest.mark.skipif(not runtime.has_openmp, reason="built without OpenMP")
@@ -64,24 +63,6 @@ def test_which_thread_setting_wins():
         thread.start()
         thread.join()
     assert [*seen, tk.get_num_threads()] == [5, 3, 3]
-
-
-@pytest.mark.parametrize(
-    "files, cpus",
-    [
-        ({}, np.inf),
-        ({"cpu.max": "max 100000\n"}, np.inf),
-        ({"cpu.max": "150000 100000\n"}, 2),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, np.inf),
-        ({"cpu/cpu.cfs_quota_us": "20000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-    ],
-)
-def test_a_containers_cpu_quota_is_rounded_up(files, cpus, tmp_path, monkeypatch):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(threads, "_CGROUP", tmp_path)
-    assert threads._cpu_quota.__wrapped__() == cpus
 
 
 def test_bad_settings_are_refused():

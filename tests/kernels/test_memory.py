@@ -18,16 +18,17 @@ EXACT_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_ARENA_MAX": "1", "MAL
 
 
 @contextmanager
-def room_for(size):
-    """Let the address space grow by only `size` bytes."""
+def room_for(size, kind=resource.RLIMIT_AS):
+    """Let the address space, or its data, grow by only `size` bytes."""
     with open("/proc/self/statm") as statm:
-        used = int(statm.read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
-    limits = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (used + size, limits[1]))
+        pages = int(statm.read().split()[0 if kind == resource.RLIMIT_AS else 5])
+    used = pages * os.sysconf("SC_PAGE_SIZE")
+    limits = resource.getrlimit(kind)
+    resource.setrlimit(kind, (used + size, limits[1]))
     try:
         yield
     finally:
-        resource.setrlimit(resource.RLIMIT_AS, limits)
+        resource.setrlimit(kind, limits)
 
 
 def plug_large_holes():
@@ -75,6 +76,28 @@ def test_the_cache_gives_way_before_an_allocation_fails():
     assert memory.cached_bytes() >= 200 << 20
     with room_for(10 << 20):
         assert tk.empty(100 << 20, "u1").size == 100 << 20
+
+
+@caps_memory
+@pytest.mark.parametrize("kind", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+@isolated()
+def test_freed_results_do_not_starve_numpy_under_a_limit(kind):
+    x = np.ones((12_500, 1000))
+    tk.apply_along_axis(lambda v: v * 2, 1, x[:2000])
+    with room_for(400 << 20, kind):
+        results = [tk.apply_along_axis(lambda v: v * 2, 1, x) for _ in range(3)]
+        del results
+        assert len([np.ones(x.shape) for _ in range(3)]) == 3
+        tk.empty(20 << 20, "u1")
+        assert 20 << 20 <= memory.cached_bytes() <= 60 << 20
+
+
+@isolated()
+def test_the_cache_keeps_to_its_share_of_a_container():
+    memory.fit_cache_to(80 << 20)
+    results = [tk.empty(size << 20, "u1") for size in (4, 4, 4, 11)]
+    del results
+    assert (memory.cached_bytes(), memory.cache_limit) == (8 << 20, 10 << 20)
 
 
 @linux_only
