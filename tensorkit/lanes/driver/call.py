@@ -79,7 +79,9 @@ class LaneCall:
         func = self.func
         root = func, tuple(self.args), self.kwargs
         code = func.__code__ if type(func) is FunctionType else func
-        kinds = [(type(x), x.dtype, x.shape[-1], x.flags.writeable) for x in self.lanes]
+        kinds = [
+            (type(x), x.dtype, x.shape[-1], x.flags.aligned, x.flags.writeable) for x in self.lanes
+        ]
         traces = reuse.recent_traces((type(self), id(code), results, depth, *kinds))
         for kept in tuple(traces):  # Another thread may add one.
             recording, captured = kept.recording, kept.captured(root)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.options import current_options
+from tensorkit.lanes.driver import doubts
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.engines import fused
@@ -75,6 +76,7 @@ class Round:
         self.retired: list[tuple[str, Array | None]] = []
         # Lanes left over, in groups that left a trace at the same guard, by their first lane.
         self._pending: list[tuple[int, Array]] = []
+        self._mended: list[tuple[int, Array]] = []  # Lanes in doubt, by the number of their trace.
         self._errors = float_errors.FloatErrors()
         self._alerts: dict[str, None] = {}
         self._wrote_directly = False
@@ -116,9 +118,11 @@ class Round:
         self._new_arrays, self._new_lanes = [], []
 
     def lanes_by_engine(self) -> Iterator[tuple[str, int]]:
-        for engine, numbers in self.retired:
+        for trace, (engine, numbers) in enumerate(self.retired):
             taken = self.done - self.lanes.start if numbers is None else np.sum(numbers < self.done)
-            yield engine, int(taken)
+            mended = sum(int(np.sum(n < self.done)) for by, n in self._mended if by == trace)
+            yield engine, int(taken) - mended
+            yield "loop", mended
 
     def report(self) -> None:
         """Issue the warnings. One that is an error becomes the `refusal`."""
@@ -244,14 +248,14 @@ class Round:
         self, recording: Recording, lanes: list[Array], outs: list[Array], numbers: range
     ) -> Array | None:
         if not recording.written:
-            return self._execute(recording, lanes, outs, ())[0]
+            return self._execute(recording, lanes, outs, numbers)[0]
         targets = [lanes[position] for position in recording.written]
         if self._cannot_fail(recording):
             self._wrote_directly = True
-            return self._execute(recording, lanes, outs + targets, recording.written)[0]
+            return self._execute(recording, lanes, outs + targets, numbers, recording.written)[0]
         # Not from the buffer cache, which would keep one of each size that a block has had.
         staged = [np.empty_like(target) for target in targets]
-        holds = self._execute(recording, lanes, outs + staged, ())[0]
+        holds = self._execute(recording, lanes, outs + staged, numbers)[0]
         self._new_arrays += [(*pair, holds, numbers) for pair in zip(targets, staged, strict=True)]
         return holds
 
@@ -272,7 +276,8 @@ class Round:
             part = slice(start, start + step)
             wanted = len(recording.results) + len(recording.written)
             outs = _new_outputs(recording, numbers[part].shape, wanted)
-            held, flags = self._execute(recording, self.call.lanes_at(numbers[part]), outs, ())
+            lanes = self.call.lanes_at(numbers[part])
+            held, flags = self._execute(recording, lanes, outs, numbers[part])
             if depths is not None:
                 depths[part] = flags[-1][:, 0]
             if held is None:
@@ -298,17 +303,23 @@ class Round:
         recording: Recording,
         lanes: Sequence[Array],
         outs: Sequence[Array],
-        in_place: Sequence[int],
+        numbers: range | Array,
+        in_place: Sequence[int] = (),
     ) -> tuple[Array | None, list[Array]]:
-        """Fill `outs` and note any warnings.
+        """Fill `outs` for the `lanes` with these `numbers`, and note any warnings.
 
         Returns where the guards hold (None: everywhere), and the outputs in between.
         """
         graph, outer = recording.graph, lanes[0].shape[:-1]
+        if recording.doubt is not None:
+            graph = doubts.with_output(graph, recording.doubt)
         flags = [np.empty((*outer, 1), graph.nodes[i].dtype) for i in graph.outputs[len(outs) :]]
         operands, fuse = [*lanes, *recording.constants], self.engine != "batched"
         errors = execute(graph, operands, [*outs, *flags], fuse=fuse, in_place=in_place)
+        in_doubt = None if recording.doubt is None else flags.pop()[..., 0]
         holds = flags.pop()[..., 0] if recording.guarded else None
+        if in_doubt is not None:
+            self._mend(recording, numbers, outs, in_doubt if holds is None else in_doubt & holds)
         if holds is not None and holds.all():
             holds = None
         if holds is not None and errors.matter():
@@ -319,6 +330,16 @@ class Round:
             if (raised if holds is None else raised[holds]).any():
                 self._alerts[message] = None
         return holds, flags
+
+    def _mend(
+        self, recording: Recording, numbers: range | Array, outs: Sequence[Array], in_doubt: Array
+    ) -> None:
+        rows = np.flatnonzero(in_doubt)
+        if rows.size:
+            chosen = rows + numbers.start if isinstance(numbers, range) else numbers[rows]
+            self._mended.append((len(self.retired), chosen))
+            if not self.dry:
+                doubts.mend(self.call, chosen, outs, in_doubt, recording.is_tuple)
 
     def _errors_in(
         self, recording: Recording, lanes: Sequence[Array], numbers: Array

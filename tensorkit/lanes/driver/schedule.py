@@ -81,6 +81,8 @@ def explain(call: LaneCall, results: Results) -> Plan:
             refused = refused or round_.reason
             unfused = unfused or round_.unfused
             program = program or (str(pruned(round_.first.graph)[0]) if round_.first else "")
+    if lanes["loop"] and not refused:
+        refused = "some lanes decide on a value that is within rounding of its threshold"
     slowest = max((engine for engine in ENGINES if lanes[engine]), key=ENGINES.index)
     return Plan(slowest, lanes, refused or unfused, program)
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit._core.caches import cached
+from tensorkit.lanes.graph.decisions import exact_where_deciding
 from tensorkit.lanes.graph.nodes import Graph
+from tensorkit.lanes.tracer.bounds import guard_decisions
 from tensorkit.lanes.tracer.gate import RefusedCode
 from tensorkit.lanes.tracer.guards import combined
 from tensorkit.lanes.tracer.library import real_type
@@ -44,6 +46,7 @@ class Recording:
     alerts: Sequence[str]
     guarded: bool
     has_depth: bool
+    doubt: int | None  # The node that is true for lanes whose results may depend on rounding.
     batched_calls: dict[Any, str]
     settings: dict[Callable[[], Any], Any] | None
 
@@ -88,13 +91,14 @@ def record(
         written = [i for i, storage in enumerate(storages) if storage.written]
         outputs = [value.value for value in values] + [storages[i].contents() for i in written]
         outputs += [combined(np.logical_or, flags) for flags in trace.alerts.values()]
+        doubt = guard_decisions(trace, outputs, mendable=not written)
         if has_depth := depth and len(trace.guards) > 1:
             outputs.append(_depth(trace.guards[:-1][:MAX_BRANCHES]))
         if trace.guards:
             outputs.append(combined(np.logical_and, trace.guards))
         positions = [trace.index_of(output) for output in outputs]
     return Recording(
-        _interned(Graph(trace.nodes, positions)),
+        _interned(exact_where_deciding(Graph(trace.nodes, positions))),
         trace.operands[len(lanes) :],
         [(value.shape, value.dtype) for value in values],
         is_tuple,
@@ -102,6 +106,7 @@ def record(
         list(trace.alerts),
         bool(trace.guards),
         has_depth,
+        None if doubt is None else doubt.index,
         trace.batched_calls,
         trace.settings if trace.reusable else None,
     )

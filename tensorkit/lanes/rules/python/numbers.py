@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorkit._kernels.lanes import libm
 from tensorkit.lanes.rules.numpy.elementwise import OPERATORS
+from tensorkit.lanes.tracer.estimates import close
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged
@@ -200,7 +201,7 @@ def _hypot(*coordinates: Any) -> Any:
     numbers = [_as_numpy(x, FLOAT) for x in coordinates]
     with quietly():
         length = reduce(np.hypot, numbers) if len(numbers) > 1 else abs(numbers[0])
-        return _checked(length, numbers, "hypot")
+        return _checked(close(length, 2 * len(numbers) - 2), numbers, "hypot")
 
 
 @rule(math.dist)
