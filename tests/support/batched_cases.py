@@ -182,7 +182,11 @@ def plain_cases(spelling):
         counts = [SAMPLES]
     else:
         given = [parameters[each] for each in names if each in parameters]
-        counts = range(sum(each.default is each.empty for each in given), len(given) + 1)
+        counts = (
+            [2]
+            if name == "spearmanr"
+            else range(sum(each.default is each.empty for each in given), len(given) + 1)
+        )
     for rank in form.ranks:
         axis = {"axis": 0} if form.lanes == "axis" and rank > 1 else {}
         yield from (Case(spelling, needed | axis, rank, count) for count in counts)

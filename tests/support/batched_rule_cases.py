@@ -12,11 +12,13 @@ from scipy.spatial import distance
 from tensorkit.lanes.rules.numpy.elementwise import BINARY_UFUNCS
 from tensorkit.lanes.rules.scipy.curves import CURVES
 from tensorkit.lanes.rules.scipy.objects import DISTRIBUTION_METHODS, DISTRIBUTIONS
+from tensorkit.lanes.rules.scipy.peaks import PEAK_SETTINGS
 
 _rng = np.random.default_rng(3)
 KNOTS = np.cumsum(_rng.uniform(0.5, 1, 12))
 REPEATED_KNOTS = np.array([0, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9, 10.0])
 POINTS = np.r_[KNOTS[:4], np.linspace(KNOTS[0], KNOTS[-1], 8)]
+TIMES = np.cumsum(np.random.default_rng(4).uniform(0.5, 1, 36))
 BEYOND = np.linspace(-1, 12, 12)
 MATRIX = _rng.standard_normal((12, 12)) + 4 * np.eye(12)
 TREE = spatial.KDTree(_rng.standard_normal((50, 3)))
@@ -33,6 +35,13 @@ CASES = {
     "solve": (lambda v: np.linalg.solve(v[:9].reshape(3, 3), v[9:12]),),
     "solve for columns": (lambda v: np.linalg.solve(v[:9].reshape(3, 3), v[12:24].reshape(3, 4)),),
     "solve by a fixed matrix": (lambda v: np.linalg.solve(MATRIX, v[:12]),),
+    "eigvals": (lambda v: np.linalg.eigvals(v[:4].reshape(2, 2)),),
+    "roots": (lambda v: np.roots(v[:3] + 1), "mixed", "mixed float32", "gaps", "complex"),
+    "roots with zeros": (lambda v: np.roots(np.r_[v[:2], 1, v[3:5], 1, v[6]]), "small integers"),
+    "poly": (lambda v: np.poly(v[:5]), *REAL),
+    "lstsq": (lambda v: np.linalg.lstsq(v[:24].reshape(12, 2), v[24:]), "finite", "tiny"),
+    "lstsq of two": (lambda v: np.linalg.lstsq(v[:18].reshape(6, 3), MATRIX[:6, :2]), "finite"),
+    "normal fit": (lambda v: stats.norm.fit(v), *REAL),
     "packbits": (lambda v: np.packbits(v.reshape(3, 12) > 1, 1, bitorder="little"), *REAL),
     "unpackbits": (lambda v: np.unpackbits(v[:3], count=12), "uint8"),
     "real and imag": (lambda v: ((v * 1j).imag, np.real(v[0] * (1 + 1j))),),
@@ -100,3 +109,38 @@ for _name, _settings in CURVES.items():
         for _value in CURVE_VALUES.get(_setting) or _allowed.choices:
             _given = {_setting: _value} | ({"bounds_error": False} if _name == "interp1d" else {})
             CASES[f"{_name} {_setting}={_value}"] = partial(_curve, _kind, _given, BEYOND), "finite"
+
+
+def _on_valid(kind, settings, v):
+    valid = v == v
+    curve = kind(TIMES[valid], v[valid], **settings)
+    inner = curve(TIMES[valid][1:] - 0.1)
+    return inner, curve(2.5), curve(TIMES[:12].reshape(3, 4) * 4 - 3)
+
+
+for _name, _given in [
+    ("PchipInterpolator", {}),
+    ("PchipInterpolator", {"extrapolate": False}),
+    *(("CubicSpline", {"bc_type": ends}) for ends in CURVES["CubicSpline"]["bc_type"].choices),
+    ("make_interp_spline", {}),
+    ("make_interp_spline", {"bc_type": "natural"}),
+    ("interp1d", {"kind": "cubic", "fill_value": "extrapolate"}),
+    ("interp1d", {"kind": 3, "fill_value": (0, 9.0), "bounds_error": False}),
+]:
+    _case = partial(_on_valid, getattr(interpolate, _name), _given)
+    CASES[f"{_name} on valid points {_given}"] = _case, "mixed", "mixed float32", "gaps"
+
+
+def _peaks(settings, v):
+    places, properties = signal.find_peaks(v, **settings)
+    return places, *(properties[name] for name in sorted(properties.keys()))
+
+
+PEAK_VALUES = {
+    "height": (1, 2.5), "threshold": 0.5, "prominence": (1, None), "plateau_size": 2,
+    "distance": 4.5, "wlen": 5,
+}  # fmt: skip
+
+for _setting in PEAK_SETTINGS:
+    _given = {"prominence": 0, _setting: PEAK_VALUES[_setting]}
+    CASES[f"peaks by {_setting}"] = partial(_peaks, _given), "mixed", "extreme", "small integers"

@@ -67,6 +67,10 @@ def words(text: str, otherwise: Allowed | None = None) -> OneOf:
     return OneOf(text.split(), otherwise)
 
 
+def two_limits(item: Any) -> bool:
+    return type(item) in (list, tuple) and len(item) == 2 and all(map(OneOf([None], number), item))
+
+
 @dataclass(frozen=True)
 class Form:
     """How a family of functions is batched. For `same_bits` and `shared`, see `call_batched`.

@@ -19,6 +19,7 @@ from tensorkit.lanes.rules.forms import (
     has_extremes,
     narrow_floats_alone,
     number,
+    two_limits,
     vector,
     words,
 )
@@ -90,6 +91,8 @@ _statistics(
     ),
 )
 
+_statistics("trimboth", Form("a", {"proportiontocut": number}, same_bits=True))
+
 # These omit NaN in ways of their own.
 _statistics("gstd", _SAMPLE.but(omits=None))
 _statistics("describe", _SAMPLE.but(omits=None, shared=[0]).allowing(nan_policy=words("raise")))
@@ -115,12 +118,8 @@ def _empty_alone(settings: Settings, a: Array) -> Array:
     return alone_where(~any_in_lane(inside))
 
 
-def _two_limits(item: Any) -> bool:
-    return type(item) in (list, tuple) and len(item) == 2 and all(map(OneOf([None], number), item))
-
-
 _TRIMMED = _SAMPLE.but(ranks=[1], accepts=_trims_floats, groups=_empty_alone).allowing(
-    limits=_two_limits, lowerlimit=number, upperlimit=number, inclusive=vector
+    limits=two_limits, lowerlimit=number, upperlimit=number, inclusive=vector
 )
 _statistics("tmean tmin tmax", _TRIMMED.but(same_bits=True))
 _statistics("tvar tstd tsem", _TRIMMED)
@@ -131,6 +130,7 @@ _statistics("ttest_1samp", _TEST.allowing(popmean=number))
 _statistics("ttest_ind", _TEST.but(data="a b").allowing(equal_var=flag, trim=number))
 _statistics("ttest_rel", _TEST.but(data="a b", omits="pairs"))
 _statistics("pearsonr", _TEST.but(data="x y", omits=None))
+_statistics("spearmanrho", _TEST.but(data="x y", omits="pairs"))
 _statistics("brunnermunzel", _TEST.but(data="x y").allowing(distribution=words("normal")))
 _statistics(
     "bartlett f_oneway fligner kruskal levene",
@@ -150,6 +150,11 @@ _statistics(
 _LOOPED = _TEST.but(data="x y", groups=narrow_floats_alone, same_bits=True)
 _statistics("shapiro", _LOOPED.but(data="x"))
 _statistics("ranksums", _LOOPED)
+_statistics("pointbiserialr", _LOOPED.but(omits="pairs"))
+_statistics(
+    "kendalltau",
+    _LOOPED.but(omits="pairs").allowing(variant=words("c"), method=words("asymptotic")),
+)
 _statistics("linregress", _LOOPED.but(omits="pairs", same_bits=False))
 
 

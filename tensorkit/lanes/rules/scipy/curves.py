@@ -9,11 +9,29 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched, call_now, operand_of
-from tensorkit.lanes.rules.forms import Allowed, Bound, OneOf, bind, flag, kept, number, words
+from tensorkit.lanes.rules.forms import (
+    Allowed,
+    Bound,
+    OneOf,
+    Settings,
+    alone_where,
+    any_in_lane,
+    bind,
+    flag,
+    has_extremes,
+    kept,
+    number,
+    words,
+)
+from tensorkit.lanes.rules.operands import paired
+from tensorkit.lanes.rules.scipy import cubics
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.lanes.tracer.values import lift
 from tensorkit.lanes.tracer.vectors import FLOAT, INT
+
+Slopes = Callable[[Array, Array], Array]
 
 # Below this, no slope overflows unless the knots are absurdly close.
 _LARGEST_VALUE = 1e150
@@ -45,12 +63,82 @@ def _curve(name: str, /, *args: Any, **kwargs: Any) -> Any:
     if len(bound.data) != 2 or any(each.ndim != 1 or each.dtype.kind == "c" for each in bound.data):
         return NotImplemented
     x, y = (each.copy() for each in bound.data)
-    if not x.is_constant:
+    slopes = _slopes_of(name, bound.settings)
+    if not (x.is_constant or slopes):
         return NotImplemented
     # With these guards SciPy raises for all lanes or for none, even if the curve is never called.
-    require(abs(y.astype(FLOAT)) < _LARGEST_VALUE, "draws a curve through NaN or infinity")
+    require((abs(y.astype(FLOAT)) < _LARGEST_VALUE).all(), "draws a curve through NaN or infinity")
+    if slopes and not x.is_constant:
+        x, y = paired(x, y)
+        require(x.size >= (2 if name.startswith(("Cubic", "Pchip")) else 4), "has too few knots")
+        knots = x.astype(FLOAT)
+        require(np.isfinite(knots).all() & (np.diff(knots) > 0).all(), "has knots out of order")
+        call_now(kind, bound.without_data(), *(operand_of(each).sample() for each in (x, y)))
+        on_knots = partial(_on_own_knots, kind, bound.without_data(), bound.settings, slopes, x, y)
+        return _as_curve(on_knots)
     call_now(kind, bound.without_data(), kept(x), operand_of(y).sample())
-    return partial(_on_fixed_knots, bound, kept(x), y)
+    return _as_curve(partial(_on_fixed_knots, bound, kept(x), y))
+
+
+def _as_curve(at_points: Callable[[Any], Any]) -> Callable[..., Any]:
+    def curve(*args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1 or kwargs:
+            raise Untraceable("asks a curve for more than its values")
+        return at_points(*args)
+
+    return curve
+
+
+def _slopes_of(name: str, settings: Settings) -> Slopes | None:
+    """How the curve's slopes are found, if it is a cubic."""
+    if name == "PchipInterpolator":
+        return cubics.monotone_slopes
+    if settings.get("k", 3) != 3 or settings.get("kind", 3) not in ("cubic", 3):
+        return None
+    return partial(cubics.spline_slopes, settings.get("bc_type") or "not-a-knot")
+
+
+def _outside(settings: Settings) -> Array | None:
+    """The values below and above the knots, unless the curve is extended."""
+    if "fill_value" not in settings:
+        return None if settings.get("extrapolate") in (None, True) else np.full(2, np.nan)
+    if settings["fill_value"] == "extrapolate":
+        return None
+    return np.broadcast_to(np.array(settings["fill_value"], FLOAT), 2)
+
+
+def _on_own_knots(
+    kind: Any, build: Callable[..., Any], settings: Settings, slopes: Slopes, *operands: Any
+) -> Any:
+    """`operands` are the knots, the values and the points. Each may be ragged."""
+    fills = _outside(settings)
+    refuses = fills is not None and settings.get("bounds_error", False) in (None, True)
+
+    def as_rows(*blocks: Array) -> list[Array]:
+        return [block.reshape(len(block), -1).astype(FLOAT) for block in blocks]
+
+    def groups(*blocks: Array) -> Array:
+        x, y, points = as_rows(*blocks)
+        odd = has_extremes(np.diff(y) / np.diff(x), x, points) | (x.shape[1] < 4)
+        return alone_where(
+            odd | (refuses & any_in_lane((points < x[:, :1]) | (points > x[:, -1:])))
+        )
+
+    def for_block(*blocks: Array) -> Array:
+        x, y, points = as_rows(*blocks)
+        found = cubics.evaluate(x, y, slopes(np.diff(x), np.diff(y) / np.diff(x)), points)
+        if fills is not None:
+            found = np.select([points < x[:, :1], points > x[:, -1:]], list(fills), found)
+        return found.reshape(blocks[2].shape)
+
+    points = lift(operands[2])
+    if points.is_constant and not points.size:  # As in a lane without gaps to fill.
+        return lift(np.empty(points.shape))
+    if points.dtype.kind == "c":
+        raise Untraceable("asks a curve for its values at complex points")
+    return call_batched(
+        kind, operands, lambda x, y, at: build(x, y)(at), for_block, groups=groups, follows=2
+    )
 
 
 def _on_fixed_knots(bound: Bound, knots: Array, y: Any, points: Any) -> Any:
@@ -67,7 +155,7 @@ def _on_fixed_knots(bound: Bound, knots: Array, y: Any, points: Any) -> Any:
     return call_batched(bound.func, [y], for_lane, for_block)
 
 
-def _is_numpys_interp(settings: Mapping[str, Any], knots: Array, y: Any) -> bool:
+def _is_numpys_interp(settings: Settings, knots: Array, y: Any) -> bool:
     """When `interp1d` has other code for a vector, which differs at the knots."""
     if settings.get("kind") != "linear" or settings["fill_value"] == "extrapolate":
         return False
@@ -87,4 +175,4 @@ def _interp(
 
 
 for _name in CURVES:
-    rule(f"scipy.interpolate:{_name}", last=True)(partial(_curve, _name))
+    rule(f"scipy.interpolate:{_name}", last=True, ragged=True)(partial(_curve, _name))
