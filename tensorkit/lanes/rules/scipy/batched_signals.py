@@ -44,7 +44,8 @@ batch(
 def _window_fits(settings: Settings, x: Any) -> bool:
     """Past one reflection, the N-d code may read outside a lane, and is not the 1-D code."""
     masks = [settings.get(name) for name in ("footprint", "structure", "weights")]
-    sizes = [np.shape(mask) for mask in masks if mask is not None] or [settings.get("size") or 1]
+    sizes = [np.shape(mask) for mask in masks if mask is not None]
+    sizes += [] if settings.get("size") is None else [settings["size"]]
     return all(
         np.size(size) in (1, x.ndim) and np.all(np.less_equal(size, x.shape)) for size in sizes
     )
@@ -56,7 +57,7 @@ def _ranks_alike(settings: Settings, x: Any) -> bool:
         settings["footprint"] is not None or (settings["cval"] and x.dtype != float)
     ):
         return False
-    return _window_fits(settings, x) and not np.isnan(settings["cval"])
+    return _window_fits(settings, x) and x.dtype != np.float16 and not np.isnan(settings["cval"])
 
 
 def _unordered_alone(settings: Settings, x: Array) -> Array:

@@ -31,9 +31,9 @@ _VECTORS = Form("x y", ranks=[1], lanes="stack", ragged="fixed")
 
 def _distance_of_cdfs(power: int, settings: Settings, u: Array, v: Array) -> Array:
     """Between equal values the step has no width, so their order does not matter."""
-    values = np.concatenate([u, v], 1, dtype=float)
-    order = values.argsort()
-    widths = np.diff(np.take_along_axis(values, order, 1))
+    values = np.concatenate([np.sort(u), np.sort(v)], 1, dtype=float)
+    order = values.argsort(kind="stable")  # It only has to merge the two.
+    widths = np.diff(np.sort(values))
     from_u = (order[:, :-1] < u.shape[1]).cumsum(1)
     from_v = np.arange(1, values.shape[1]) - from_u
     gaps = np.abs(from_u / u.shape[1] - from_v / v.shape[1])
