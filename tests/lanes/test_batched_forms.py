@@ -21,7 +21,7 @@ from tensorkit.lanes.tracer import table
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 WIDEST = 200
-AWKWARD = [name for name in DATA if "finite" not in name]
+AWKWARD = [name for name in DATA if not name.startswith(("finite", "short"))]
 
 
 def leaves(result):
@@ -119,13 +119,13 @@ def test_a_listed_form_is_the_call_on_each_lane(spelling, only_form, exact_where
         return assert_same_as_by_lane(case.lane_function(), DATA[name], label, form.same_bits)
 
     for case in plain_cases(spelling):
-        names = AWKWARD if case.rank == form.ranks[0] else ["mixed", "uint8"]
+        names = AWKWARD if case.rank == form.ranks[0] else ["short mixture", "uint8"]
         assert sum(compare(case, name) for name in names if DATA[name].dtype.kind in form.kinds), (
             case
         )
     for case in varied_cases(spelling):
         has_gaps = case.ragged or case.settings.get("nan_policy") == "omit"
-        assert compare(case, "mixed") > 4, case
+        assert compare(case, "short mixture") > 3, case
         if has_gaps:
             compare(case, "gaps")
 

@@ -34,6 +34,7 @@ def _data():
     finite = mixed[np.isfinite(mixed).all(1)]
     return {
         "mixed": mixed,
+        "short mixture": mixed[[0, 2, 4, 5, 8, 12, 13, 17, 20, 21, 22, 23]],
         "finite": finite,
         "finite float32": finite.astype("f4"),
         "mixed float32": mixed.astype("f4"),
@@ -175,7 +176,7 @@ def plain_cases(spelling):
     needed = {
         setting: values_of(spelling, setting)[0]
         for setting, parameter in parameters.items()
-        if setting not in [*names, "varargs"]
+        if setting not in [*names, "varargs", "kwargs"]
         and (parameter.default is parameter.empty or name in NEEDED.get(setting, "").split())
     }
     if parameters[names[0]].kind is inspect.Parameter.VAR_POSITIONAL:

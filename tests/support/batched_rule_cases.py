@@ -49,6 +49,7 @@ CASES = {
     "medfilt": (lambda v: signal.medfilt(v, 25), *FINITE),
     "cdist": (lambda v: distance.cdist(v[:12].reshape(4, 3), MATRIX[:, :3], "cosine"), *REAL),
     "frozen with arrays": (lambda v: BELLS.cdf(v[0]), *REAL),
+    "density of valid points": (lambda v: stats.t.logpdf(v[v == v], 3, scale=2), "gaps"),
     "query": (lambda v: TREE.query(v[:3]), *REAL),
     "query for several": (lambda v: TREE.query(v[:12].reshape(4, 3), k=[1, 3], p=1), *REAL),
     "normal density": (lambda v: (CLOUD.pdf(v[:3]), CLOUD.logpdf(v.reshape(12, 3))), *REAL),

@@ -51,7 +51,8 @@ def array(item: Any) -> bool:
     return type(item) is np.ndarray and item.dtype.kind in "biuf"
 
 
-class OneOf(NamedTuple):
+@dataclass(frozen=True)
+class OneOf:
     """Allows the `choices`, and whatever `otherwise` does."""
 
     choices: Sequence[object]
@@ -131,8 +132,7 @@ def batch(module: str, names: str, form: Form) -> None:
 
 
 def any_in_lane(flags: Array) -> Array:
-    found: Array = flags.any(axis=tuple(range(1, flags.ndim)))
-    return found
+    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
 
 
 def alone_where(lanes: Array, otherwise: Array | int = 0) -> Array:
@@ -187,7 +187,8 @@ def bind(
     except TypeError as error:
         raise_if_from_signal(error)
         raise Untraceable(f"calls {name_of(func)} with other arguments: {error}") from None
-    names, arrays = [], []
+    names: list[str] = []
+    arrays: list[Any] = []
     for name in data.split():
         if given.get(name) is not None:
             variadic = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
@@ -218,7 +219,7 @@ def kept(item: Any) -> Any:
 
 def call_in_form(module: str, name: str, form: Form, /, *args: Any, **kwargs: Any) -> Any:
     func = getattr(sys.modules[module], name)
-    allowed = {"axis": OneOf([None], number), **form.settings}
+    allowed: dict[str, Allowed] = {"axis": OneOf([None], number), **form.settings}
     bound = bind(func, form.data, allowed, args, kwargs)
     data, settings, rank = bound.data, bound.settings, bound.data[0].ndim
     if rank not in form.ranks or any(x.ndim != rank for x in data):

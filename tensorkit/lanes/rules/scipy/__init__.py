@@ -14,6 +14,7 @@ from tensorkit.lanes.rules.numpy import batched, batched_algebra  # noqa: F401
 from tensorkit.lanes.rules.scipy import (  # noqa: F401
     batched_signals,
     batched_statistics,
+    block_matrices,
     block_statistics,
     curves,
     objects,

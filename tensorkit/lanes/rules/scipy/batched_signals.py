@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.forms import (
+    Allowed,
     Form,
     OneOf,
     Settings,
@@ -66,7 +67,11 @@ def _unordered_alone(settings: Settings, x: Array) -> Array:
     return alone_where(any_in_lane(unordered))
 
 
-_EDGES = {"mode": words("reflect constant nearest mirror wrap"), "cval": number, "origin": number}
+_EDGES: dict[str, Allowed] = {
+    "mode": words("reflect constant nearest mirror wrap"),
+    "cval": number,
+    "origin": number,
+}
 _GAUSSIAN = dict.fromkeys(["sigma", "order", "truncate", "radius"], number)
 _LINES = Form("input", _EDGES | _GAUSSIAN, ragged="same", same_bits=True)
 _BOXES = _LINES.but(lanes="axes").allowing(size=vector, sigma=vector)

@@ -13,6 +13,7 @@ from tensorkit.lanes.rules.forms import kept, number, vector
 from tensorkit.lanes.rules.operands import common_shape
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.library import varies
+from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import TracedArray, lift
@@ -56,18 +57,22 @@ def _distribution_method(name: str, instance: Any, /, *args: Any, **kwargs: Any)
     fixed = [None if i in varying else kept(x) for i, x in enumerate(everything)]
     if not everything or any(lift(x).dtype.kind == "c" for x in everything):
         return NotImplemented
-    shape = common_shape(*map(lift, everything))
+    operands = [lift(everything[i]) for i in varying]
+    if Ragged not in map(type, operands):
+        shape = common_shape(*map(lift, everything))
+        operands = [np.broadcast_to(x.copy(), shape) if shape else x for x in operands]
+    elif varying != [0] or not all(map(number, fixed[1:])):
+        return NotImplemented
 
     def call(*arrays: Array) -> Any:
         supplied = dict(zip(varying, arrays, strict=True))
         merged = [supplied.get(i, x) for i, x in enumerate(fixed)]
         return method(*merged[:positional], **dict(zip(keywords, merged[positional:], strict=True)))
 
-    operands = [lift(everything[i]) for i in varying]
-    operands = [np.broadcast_to(x.copy(), shape) if shape else x for x in operands]
     # NumPy has shortcuts for a single exponent, which round in their own way.
     same_bits = varying == [0] or not real.numargs
-    return call_batched(getattr(type(real), name), operands, call, call, same_bits=same_bits)
+    func = getattr(type(real), name)
+    return call_batched(func, operands, call, call, same_bits=same_bits, follows=0)
 
 
 for _name in DISTRIBUTION_METHODS:
@@ -77,6 +82,7 @@ for _name in DISTRIBUTION_METHODS:
             f"scipy.stats._distn_infrastructure:{kind}.{_name}"
             for kind in ("rv_continuous_frozen", "rv_discrete_frozen")
         ),
+        ragged=True,
     )(partial(_distribution_method, _name))
 
 
