@@ -439,4 +439,10 @@ BATCHED = [
     lambda v: CURVE(v) + LINE(v[0]),
     lambda v: interpolate.interp1d(T, v, kind="cubic")(GRID[3:-3]),
     lambda v: interpolate.CubicSpline(T, v)(2.5),
+    lambda v: interpolate.PchipInterpolator(T[v.argmax() != T], v[v.argmax() != T])(GRID),
+    lambda v: stats.kstat(v[v.argmax() != T], 3),
+    lambda v: stats.wasserstein_distance(v, W),
+    lambda v: signal.find_peaks(v, distance=3, prominence=0.5)[0].sum(),
+    lambda v: distance.pdist(v.reshape(4, 3), "chebyshev"),
+    lambda v: np.poly(v[:3]),
 ]  # fmt: skip

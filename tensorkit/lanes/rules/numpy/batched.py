@@ -36,7 +36,7 @@ def _one_spacing(spacings: tuple[Any, ...]) -> bool:
 
 def _empty_slices_alone(settings: Settings, a: Array) -> Array:
     """The first slice decides the dtype of all, and one with nothing but NaN has another."""
-    return alone_where(any_in_lane(np.isnan(a).all(settings["axis"], keepdims=True)))
+    return alone_where(any_in_lane(np.isnan(np.fmax.reduce(a, settings["axis"]))))
 
 
 _ALONG = Form("a", ranks=(1, 2, 3), same_bits=True)
