@@ -73,7 +73,8 @@ VALUES = {
 
 # Where a setting's name means something else in one function.
 OWN_VALUES = {
-    "decimate": {"q": [2], "n": [2]},
+    "decimate": {"q": [2], "n": [2], "zero_phase": [False, True]},
+    "differential_entropy": {"window_length": [1, 3, None]},
     "gaussian_filter": {"order": [1]},
     "gaussian_filter1d": {"order": [1]},
     "spline_filter1d": {"order": [2]},
@@ -88,6 +89,8 @@ NEEDED = {
     "nperseg": "coherence csd spectrogram stft welch",
     "order": "moment",
     "padlen": "filtfilt sosfiltfilt",
+    "window_length": "differential_entropy",
+    "zero_phase": "decimate",
     "size": "grey_closing grey_dilation grey_erosion grey_opening maximum_filter median_filter "
     "minimum_filter percentile_filter rank_filter",
 }

@@ -67,7 +67,8 @@ _statistics(
     "lmoment",
     _SAMPLE.but(data="sample", leading=True, ranks=[1]).allowing(order=vector, standardize=flag),
 )
-_statistics("kstat kstatvar", _SAMPLE.but(data="data").allowing(n=OneOf([1, 2, 3, 4])))
+_statistics("kstat", _SAMPLE.but(data="data").allowing(n=OneOf([1, 3, 4])))
+_statistics("kstatvar", _SAMPLE.but(data="data").allowing(n=OneOf([1])))
 _statistics(
     "gmean hmean pmean",
     _SAMPLE.but(data="a weights", omits="pairs").allowing(p=number, dtype=is_dtype),
