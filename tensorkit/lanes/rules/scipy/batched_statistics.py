@@ -30,6 +30,9 @@ _WITH_NAN, _WITH_TIES = 1, 2
 # SciPy's own limits: for the exact distributions of the two tests, and for trying every sign.
 _LARGEST_EXACT_U, _LARGEST_EXACT_W, _LARGEST_PERMUTED_W = 8, 50, 13
 
+# Its fourth power, many times over, fits an int64.
+_LARGEST_SAFE_SUM = 2**14
+
 
 def _nan_apart(
     otherwise: Callable[..., Array | int] | None, settings: Settings, *blocks: Array
@@ -67,8 +70,6 @@ _statistics(
     "lmoment",
     _SAMPLE.but(data="sample", leading=True, ranks=[1]).allowing(order=vector, standardize=flag),
 )
-_statistics("kstat", _SAMPLE.but(data="data").allowing(n=OneOf([1, 3, 4])))
-_statistics("kstatvar", _SAMPLE.but(data="data").allowing(n=OneOf([1])))
 _statistics(
     "gmean hmean pmean",
     _SAMPLE.but(data="a weights", omits="pairs").allowing(p=number, dtype=is_dtype),
@@ -101,6 +102,19 @@ _SCORES = _SAMPLE.but(omits=None, ragged="same")
 _statistics("zscore gzscore", _SCORES)
 _statistics("zmap", _SCORES.but(data="scores compare"))
 _statistics("rankdata", _SCORES.but(same_bits=True).allowing(method=words("min max dense ordinal")))
+
+
+def _wrapping_alone(settings: Settings, data: Array) -> Array | int:
+    """Sums of integers' powers may wrap, and NumPy warns of that only for a scalar."""
+    if data.dtype.kind == "f":
+        return 0
+    large = any_in_lane(abs(data.astype(float)) * data[0].size > _LARGEST_SAFE_SUM)
+    return alone_where(large | (data.dtype.kind == "u"))
+
+
+_CUMULANT = _SAMPLE.but(data="data", groups=_wrapping_alone)
+_statistics("kstat", _CUMULANT.allowing(n=OneOf([1, 3, 4])))
+_statistics("kstatvar", _CUMULANT.allowing(n=OneOf([1])))
 
 
 def _limits(settings: Settings) -> tuple[Any, Any]:
