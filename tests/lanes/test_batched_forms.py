@@ -111,12 +111,14 @@ def test_a_listed_form_is_the_call_on_each_lane(spelling, only_form, exact_where
     if func is None or form.lanes not in ("stack", *parameters_of(spelling)):
         pytest.skip("this version of the library does not have the form")
     only_form(func)
+    defaults = {name: parameter.default for name, parameter in parameters_of(spelling).items()}
 
     def compare(case, name):
         if name == "extreme" and spelling.endswith(("svd", "pinv")):
             return 0  # LAPACK never returns from a matrix with an infinity.
         label = f"{case} on {name}"
-        return assert_same_as_by_lane(case.lane_function(), DATA[name], label, form.same_bits)
+        exact = form.has_same_bits(defaults | case.settings)
+        return assert_same_as_by_lane(case.lane_function(), DATA[name], label, exact)
 
     for case in plain_cases(spelling):
         names = AWKWARD if case.rank == form.ranks[0] else ["short mixture", "uint8"]

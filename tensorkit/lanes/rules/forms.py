@@ -74,7 +74,7 @@ def two_limits(item: Any) -> bool:
 
 @dataclass(frozen=True)
 class Form:
-    """How a family of functions is batched. For `same_bits` and `shared`, see `call_batched`.
+    """How a family of functions is batched. For `shared` and `same_bits`, see `call_batched`.
 
     data, ranks, kinds
         The parameters that may differ by lane, their common rank, and their kinds of dtype.
@@ -94,6 +94,9 @@ class Form:
         "same" length. Otherwise each length is a path of its own.
     leading
         Whether a result may have dimensions before those of the data, as for several quantiles.
+    same_bits
+        It may depend on the settings. A form that raises a scalar to a power does not have them:
+        NumPy computes the powers of an array in another way.
     omits
         Whether ``nan_policy="omit"`` is the call without the NaNs, of "each" sample or in "pairs".
     """
@@ -109,8 +112,11 @@ class Form:
     ragged: Literal["fixed", "same"] | None = None
     leading: bool = False
     omits: Literal["each", "pairs"] | None = None
-    same_bits: bool = False
+    same_bits: bool | Callable[[Settings], bool] = False
     shared: Sequence[int] = ()
+
+    def has_same_bits(self, settings: Settings) -> bool:
+        return self.same_bits(settings) if callable(self.same_bits) else self.same_bits
 
     def but(self, **changes: Any) -> "Form":
         return replace(self, **changes)
@@ -254,7 +260,7 @@ def call_in_form(module: str, name: str, form: Form, /, *args: Any, **kwargs: An
         spread(call),
         spread(for_block),
         groups=spread(partial(form.groups, in_block)) if form.groups else None,
-        same_bits=form.same_bits,
+        same_bits=form.has_same_bits(settings),
         shared=form.shared,
         follows=0 if form.ragged == "same" else None,
     )

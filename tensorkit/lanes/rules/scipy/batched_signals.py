@@ -33,7 +33,7 @@ batch(
 batch("scipy.fftpack", "fft ifft rfft irfft dct idct dst idst", _TRANSFORM)
 
 _INTEGRAL = Form("y x", {"dx": number, "initial": number}, kinds="biufc")
-batch("scipy.integrate", "trapezoid", _INTEGRAL.but(ragged="fixed"))
+batch("scipy.integrate", "trapezoid", _INTEGRAL.but(ragged="fixed", same_bits=True))
 batch("scipy.integrate", "simpson", _INTEGRAL.but(ragged="fixed", groups=narrow_floats_alone))
 batch(
     "scipy.integrate",
@@ -135,7 +135,7 @@ batch(
 batch(
     "scipy.signal",
     "resample",
-    _SIGNAL.but(ragged="fixed", same_bits=False).allowing(num=number, window=_window),
+    _SIGNAL.but(ragged="fixed").allowing(num=number, window=_window),
 )
 
 _RATES = _SIGNAL.allowing(up=number, down=number, cval=number)
@@ -146,7 +146,9 @@ batch(
     _RATES.allowing(window=_window, padtype=words("line mean edge")),
 )
 
-_SPECTRUM = _SIGNAL.but(groups=_fits_a_line, shared=[0], same_bits=False).allowing(
+_SPECTRUM = _SIGNAL.but(
+    groups=_fits_a_line, shared=[0], same_bits=lambda settings: settings["detrend"] != "linear"
+).allowing(
     **dict.fromkeys(["fs", "nperseg", "noverlap", "nfft"], number),
     window=_window,
     detrend=OneOf([False, "constant", "linear"]),
@@ -172,17 +174,21 @@ batch(
 batch(
     "scipy.signal",
     "fftconvolve oaconvolve",
-    Form("in1 in2", {"mode": words("same valid")}, kinds="biufc", lanes="axes"),
+    Form("in1 in2", {"mode": words("same valid")}, kinds="biufc", lanes="axes", same_bits=True),
 )
 
 _FIT = Form("x", groups=extremes_alone, ragged="same")
 batch(
-    "scipy.signal", "detrend", _FIT.but(data="data").allowing(type=words("constant c l"), bp=vector)
+    "scipy.signal",
+    "detrend",
+    _FIT.but(
+        data="data", same_bits=lambda settings: settings["type"] in ("constant", "c")
+    ).allowing(type=words("constant c l"), bp=vector),
 )
 batch(
     "scipy.signal",
     "savgol_filter",
-    _FIT.allowing(
+    _FIT.but(same_bits=lambda settings: settings["mode"] != "interp").allowing(
         **dict.fromkeys(["window_length", "polyorder", "deriv", "delta", "cval"], number),
         mode=words("mirror constant nearest wrap"),
     ),

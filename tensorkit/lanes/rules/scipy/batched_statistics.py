@@ -65,15 +65,16 @@ _SCALES = words("normal", number)
 
 _statistics("skew kurtosis variation", _SAMPLE.allowing(fisher=flag))
 _statistics("sem trim_mean", _SAMPLE.but(same_bits=True).allowing(proportiontocut=number))
-_statistics("moment", _SAMPLE.but(leading=True).allowing(order=vector, center=number))
+_statistics(
+    "moment", _SAMPLE.but(leading=True, same_bits=True).allowing(order=vector, center=number)
+)
 _statistics(
     "lmoment",
     _SAMPLE.but(data="sample", leading=True, ranks=[1]).allowing(order=vector, standardize=flag),
 )
-_statistics(
-    "gmean hmean pmean",
-    _SAMPLE.but(data="a weights", omits="pairs").allowing(p=number, dtype=is_dtype),
-)
+_MEAN = _SAMPLE.but(data="a weights", omits="pairs").allowing(p=number, dtype=is_dtype)
+_statistics("gmean hmean", _MEAN.but(same_bits=True))
+_statistics("pmean", _MEAN)
 _statistics(
     "iqr",
     _SAMPLE.but(data="x", same_bits=True).allowing(
@@ -85,7 +86,9 @@ _statistics(
     "circmean circstd circvar",
     _SAMPLE.but(data="samples").allowing(high=number, low=number, normalize=flag),
 )
-_statistics("entropy", _SAMPLE.but(data="pk qk", omits="pairs").allowing(base=number))
+_statistics(
+    "entropy", _SAMPLE.but(data="pk qk", omits="pairs", same_bits=True).allowing(base=number)
+)
 _statistics(
     "differential_entropy",
     _SAMPLE.but(data="values").allowing(
@@ -98,10 +101,10 @@ _statistics("trimboth", Form("a", {"proportiontocut": number}, same_bits=True))
 # These omit NaN in ways of their own.
 _statistics("gstd", _SAMPLE.but(omits=None))
 _statistics("describe", _SAMPLE.but(omits=None, shared=[0]).allowing(nan_policy=words("raise")))
-_SCORES = _SAMPLE.but(omits=None, ragged="same")
+_SCORES = _SAMPLE.but(omits=None, ragged="same", same_bits=True)
 _statistics("zscore gzscore", _SCORES)
 _statistics("zmap", _SCORES.but(data="scores compare"))
-_statistics("rankdata", _SCORES.but(same_bits=True).allowing(method=words("min max dense ordinal")))
+_statistics("rankdata", _SCORES.allowing(method=words("min max dense ordinal")))
 
 
 def _wrapping_alone(settings: Settings, data: Array) -> Array | int:
@@ -141,22 +144,26 @@ _statistics("tvar tstd tsem", _TRIMMED)
 
 _statistics("skewtest kurtosistest normaltest", _TEST)
 _statistics("jarque_bera", _TEST.but(data="x"))
-_statistics("ttest_1samp", _TEST.allowing(popmean=number))
-_statistics("ttest_ind", _TEST.but(data="a b").allowing(equal_var=flag, trim=number))
-_statistics("ttest_rel", _TEST.but(data="a b", omits="pairs"))
-_statistics("pearsonr", _TEST.but(data="x y", omits=None))
-_statistics("spearmanrho", _TEST.but(data="x y", omits="pairs"))
-_statistics("brunnermunzel", _TEST.but(data="x y").allowing(distribution=words("normal")))
+_statistics("ttest_1samp", _TEST.but(same_bits=True).allowing(popmean=number))
 _statistics(
-    "bartlett f_oneway fligner kruskal levene",
-    _TEST.but(data="samples").allowing(
-        center=words("mean trimmed"), proportiontocut=number, equal_var=flag
-    ),
+    "ttest_ind",
+    _TEST.but(
+        data="a b", same_bits=lambda settings: settings["equal_var"] and not settings["trim"]
+    ).allowing(equal_var=flag, trim=number),
 )
+_statistics("ttest_rel", _TEST.but(data="a b", omits="pairs", same_bits=True))
+_statistics("pearsonr", _TEST.but(data="x y", omits=None, same_bits=True))
+_statistics("spearmanrho", _TEST.but(data="x y", omits="pairs", same_bits=True))
+_statistics("brunnermunzel", _TEST.but(data="x y").allowing(distribution=words("normal")))
+_GROUPS = _TEST.but(data="samples").allowing(
+    center=words("mean trimmed"), proportiontocut=number, equal_var=flag
+)
+_statistics("bartlett levene", _GROUPS.but(same_bits=True))
+_statistics("f_oneway fligner kruskal", _GROUPS)
 _statistics("friedmanchisquare", _TEST.but(data="samples", omits="pairs"))
 _statistics(
     "chisquare power_divergence",
-    _TEST.but(data="f_obs f_exp", omits="pairs").allowing(
+    _TEST.but(data="f_obs f_exp", omits="pairs", same_bits=True).allowing(
         sum_check=flag, lambda_=words("pearson log-likelihood cressie-read", number)
     ),
 )
