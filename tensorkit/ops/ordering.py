@@ -31,8 +31,8 @@ from tensorkit.ops import reductions
 from tensorkit.ops._along import delivered, kernel_array, run_rule
 
 __all__ = [
-    "argsort", "kthvalue", "median", "mode", "nanmedian", "nanquantile", "quantile", "rankdata",
-    "sort", "topk",
+    "argsort", "kthvalue", "median", "mode", "nanmedian", "nanpercentile", "nanquantile",
+    "percentile", "quantile", "rankdata", "sort", "topk",
 ]  # fmt: skip
 
 # NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
@@ -268,6 +268,51 @@ def nanquantile(
     array([2., 1.])
     """
     return _quantile(np.nanquantile, a, q, axis, out, method, keepdims, weights)
+
+
+@declare(Kind.REDUCTION, np.percentile, ignores_masks=True)
+def percentile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Any:
+    """Take percentiles along axes, as `numpy.percentile` does, and keep the input.
+
+    Examples
+    --------
+    >>> tk.percentile([[0, 4, 8], [1, 1, 3]], [25, 100], axis=1)
+    array([[2., 1.],
+           [8., 3.]])
+    """
+    return _quantile(np.percentile, a, q, axis, out, method, keepdims, weights)
+
+
+@declare(Kind.REDUCTION, np.nanpercentile, ignores_masks=True, skips_nan=True)
+def nanpercentile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Any:
+    """Take percentiles of the numbers along axes, as `numpy.nanpercentile` does.
+
+    Examples
+    --------
+    >>> tk.nanpercentile([[0, np.nan, 8], [1, 1, 3]], 25, axis=1)
+    array([2., 1.])
+    """
+    return _quantile(np.nanpercentile, a, q, axis, out, method, keepdims, weights)
 
 
 def _quantile(

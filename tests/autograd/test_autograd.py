@@ -272,7 +272,6 @@ WRITES = {
     "ufunc.at": lambda t: np.add.at(t, (0, 0), 1),
     "np.copyto": lambda t: np.copyto(t, 50),
     "np.put_along_axis": lambda t: np.put_along_axis(t, np.zeros((len(t), 1), int), 50, 1),
-    "overwrite_input": lambda t: np.percentile(t, 50, overwrite_input=True),
     "callback": lambda t: np.apply_over_axes(lambda a, axis: a.fill(50) or a, t, 0),
     "lane function": lambda t: tk.apply_along_axis(lambda v: v.fill(50) or 0, 0, t),
     "dim_apply2": lambda t: tk.dim_apply2(lambda out, v: out.fill(50), t, np.ones(t.shape)),

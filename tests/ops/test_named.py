@@ -102,6 +102,8 @@ OVER_ANY_AXES = {
     "quantile": pair("quantile", q=0.3),
     "quantiles": pair("quantile", q=LEVELS, keepdims=True),
     "nanquantile": pair("nanquantile", q=0.8),
+    "percentiles": pair("percentile", q=[0, 12.5, 50, 100]),
+    "nanpercentile": pair("nanpercentile", q=80),
     "mode": pair("mode", reference=scipy_mode),
 }
 OVER_ONE_AXIS_OR_ALL = {

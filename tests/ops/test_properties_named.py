@@ -162,10 +162,11 @@ def test_medians(name, draw):
     check(draw, getattr(tk, name), reference, x, **axes)
 
 
-@holds("quantile nanquantile")
+@holds("quantile nanquantile percentile nanpercentile")
 def test_quantiles(name, draw):
     x, axes = draw_order_statistic(draw, name)
     level = one_of(0.5, 0.0, 1.0, 0.25, 1 / 3, 0.999) | st.floats(0, 1)
+    level = level.map(lambda q: 100 * q) | st.integers(0, 100) if "percent" in name else level
     q = draw(level | st.lists(level, min_size=1, max_size=12))
     method = draw(one_of(*QUANTILE_METHODS))
     check(draw, getattr(tk, name), near(getattr(np, name)), x, q, method=method, **axes)

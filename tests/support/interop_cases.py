@@ -82,6 +82,8 @@ CASES = dict(_cases()) | {
     "quantiles": _along("quantile", CUBE, q=[0.1, 0.9], axis=1),
     "quantiles of everything": _along("quantile", CUBE, q=[0.1, 0.9]),
     "nanquantile": _along("nanquantile", HOLES, q=[0.2, 0.5], axis=1, keepdims=True),
+    "percentiles": _along("percentile", CUBE, q=[10, 90], axis=1),
+    "nanpercentile": _along("nanpercentile", HOLES, q=30, axis=1),
     "topk": _along("topk", TIES, k=3, axis=1),
     "kthvalue": _along("kthvalue", CUBE, k=2, axis=1),
     "one lane": _along("sort", CUBE[0, :, 0]),
