@@ -5,7 +5,7 @@ import pytest
 
 import tensorkit as tk
 
-LANES = [f"lanes.{name}" for name in ("graph", "tracer", "rules", "engines", "driver")]
+LANES = [f"lanes.{name}" for name in ("graph", "tracer", "rules", "flow", "engines", "driver")]
 LAYERS = ["_kernels", "_core", *LANES, "ops", "autograd", "tensors", "interop"]
 PACKAGE = Path(tk.__file__).parent
 

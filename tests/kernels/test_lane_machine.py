@@ -15,7 +15,7 @@ from tensorkit.lanes.engines import assembler
 
 
 def place(operand=-1, slot=0, extent=4, itemsize=8, start=0, step=1, length=4, chunking=0):
-    return operand, slot, extent, itemsize, False, start, step, length, chunking
+    return operand, slot, extent, itemsize, False, False, start, step, length, chunking
 
 
 def program(name, *places):

@@ -101,6 +101,8 @@ cdef class Run:
             bound.base, offset = self.walker.count, offsets[place.slot]
             unit = place.itemsize * (self.tile_lanes if place.across else 1)
             bound.view.lane = place.itemsize * (1 if place.across else place.extent)
+            if place.shared:
+                unit, bound.view.lane = place.itemsize, 0
         else:
             array = self.walker.operands + place.operand
             if place.chunking == STREAMED:

@@ -14,6 +14,7 @@ ctypedef struct Place:
     Py_ssize_t slot
     Py_ssize_t extent, itemsize
     bint across  # In scratch: whether neighbouring lanes, not elements, are contiguous.
+    bint shared  # In scratch: whether all the lanes of a tile have the same elements.
     Py_ssize_t start, step, length
     Chunking chunking
 

@@ -65,7 +65,7 @@ cdef class Program:
 
 cdef int _read_place(Place *place, tuple fields) except -1:
     (
-        place.operand, place.slot, place.extent, place.itemsize, place.across,
+        place.operand, place.slot, place.extent, place.itemsize, place.across, place.shared,
         place.start, place.step, place.length, place.chunking,
     ) = fields
     return 0

@@ -14,8 +14,6 @@
     TERNARY_KERNEL(subtract_divide_##T, T, T, (w - x) / y)                               \
     BINARY_KERNEL(maximum_##T, T, T, larger_##T(x, y))                                   \
     BINARY_KERNEL(minimum_##T, T, T, smaller_##T(x, y))                                  \
-    BINARY_KERNEL(less_##T, u8, T, x < y)                                                \
-    BINARY_KERNEL(less_equal_##T, u8, T, x <= y)                                         \
     BINARY_KERNEL(equal_##T, u8, T, x == y)                                              \
     BINARY_KERNEL(not_equal_##T, u8, T, x != y)                                          \
     UNARY_KERNEL(isnan_##T, u8, T, x != x)                                               \
@@ -29,7 +27,6 @@
     KERNEL(subtract_multiply_##T, "eee", size, size, size, size),                             \
     KERNEL(subtract_divide_##T, "eee", size, size, size, size),                               \
     KERNEL(maximum_##T, "ee", size, size, size), KERNEL(minimum_##T, "ee", size, size, size), \
-    KERNEL(less_##T, "ee", 1, size, size), KERNEL(less_equal_##T, "ee", 1, size, size),       \
     KERNEL(equal_##T, "ee", 1, size, size), KERNEL(not_equal_##T, "ee", 1, size, size),       \
     KERNEL(isnan_##T, "e", 1, size), KERNEL(negative_##T, "e", size, size),                   \
     KERNEL(absolute_##T, "e", size, size), KERNEL(sqrt_##T, "e", size, size)

@@ -43,7 +43,7 @@ typedef struct {
 } kernel_entry;
 
 /* Each family is an array that ends with a nameless entry. All ISAs list the same kernels. */
-enum { MAX_FAMILIES = 12 };
+enum { MAX_FAMILIES = 16 };
 typedef struct {
     const kernel_entry *families[MAX_FAMILIES];
 } lanes_table;

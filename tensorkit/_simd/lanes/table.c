@@ -1,8 +1,8 @@
 #include "kernel.h"
 
 #define EACH_FAMILY(X)                                                        \
-    X(arithmetic) X(casts) X(copies) X(counts) X(filters) X(gathers) X(order) \
-    X(reductions) X(transcendentals)
+    X(arithmetic) X(casts) X(comparisons) X(copies) X(counts) X(elements)     \
+    X(filters) X(gathers) X(integers) X(order) X(reductions) X(transcendentals)
 
 #define DECLARE(family) extern const kernel_entry ISA_NAME(family)[];
 #define LIST(family) ISA_NAME(family),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -11,17 +12,29 @@ import numpy as np
 from tensorkit._core.arrays import Array, has_kernel, overlap, overlaps_itself
 from tensorkit.lanes.driver import reuse
 from tensorkit.lanes.driver.results import Spec
+from tensorkit.lanes.driver.styles import Style
+from tensorkit.lanes.engines.execute import execute
 from tensorkit.lanes.engines.layout import as_lanes, gathered
+from tensorkit.lanes.flow.interpreter import interpret
 from tensorkit.lanes.graph import float_errors
+from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.graph.primitives import CALL, UFUNC
+from tensorkit.lanes.tracer.control import Control
 from tensorkit.lanes.tracer.failures import log_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, record, split_results
 from tensorkit.lanes.tracer.table import name_of
-from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable
+from tensorkit.lanes.tracer.trace import (
+    MAX_NODES,
+    NoSource,
+    Untraceable,
+    WantsMerging,
+    current_trace,
+)
 from tensorkit.lanes.tracer.values import Traced
 
 _LONGEST_REHEARSAL = 4096
+_MERGED_NODES = 8000  # However few the lanes: each pass over the body of a loop leaves its nodes.
 
 
 def _refuse_unused_failures(recording: Recording, catches: bool) -> None:
@@ -35,6 +48,22 @@ def _refuse_unused_failures(recording: Recording, catches: bool) -> None:
         checks = node.op is CALL and (catches or "linalg" in name_of(node.params))
         if checks or (raising and node.op is UFUNC and node.quiet != float_errors.ALL):
             raise Untraceable(f"does not use the value of {node.name}, which may raise")
+
+
+def _evaluate(n_lanes: int, graph: Graph, operands: Sequence[Array]) -> Array:
+    """The one output of `graph`, for one lane of each of the first `n_lanes` operands."""
+    node = graph.nodes[graph.outputs[0]]
+    out = np.empty((1, node.length), node.dtype)
+    execute(graph, [*(lane[None] for lane in operands[:n_lanes]), *operands[n_lanes:]], [out])
+    return out[0]
+
+
+def _fails(recording: Recording, sample: list[Array]) -> bool:
+    """A merged trace is made without asking whether the traced lane passes its guards."""
+    if not recording.guarded:
+        return False
+    guard = Graph(recording.graph.nodes, recording.graph.outputs[-1:])
+    return not _evaluate(len(sample), guard, [*sample, *recording.constants])[0]
 
 
 class LaneCall:
@@ -56,6 +85,9 @@ class LaneCall:
         self.count = math.prod(self.outer)
         self.catches = False  # Whether a trace has met code with an exception handler.
         self.bounded = False  # Whether to refuse a trace that needs far more memory than the loop.
+        self.style = Style.PLAIN  # Of the next trace.
+        self.may_unroll = True  # Whether to try a plain trace where a merged one fails.
+        self.missing_source = ""
         self._recordings = 0
 
     def index_of(self, numbers: Any) -> Any:
@@ -73,39 +105,94 @@ class LaneCall:
         self, number: int, results: str, most_nodes: int = MAX_NODES, *, depth: bool = False
     ) -> Recording:
         """A trace of the function on one lane. Any exception means that it cannot be traced."""
+        attempt = partial(self.record_as, number, results, most_nodes, depth)
+        if self.style is Style.IMPATIENT:
+            try:
+                return attempt(Style.IMPATIENT)
+            except WantsMerging:
+                self.style = Style.MERGED
+        if self.style is Style.PLAIN:
+            return attempt(Style.PLAIN)
+        try:
+            return attempt(Style.MERGED)
+        except NoSource as error:
+            self.style, self.missing_source = Style.PLAIN, str(error)
+            return attempt(Style.PLAIN)
+        except Exception as error:
+            raise_if_from_signal(error)
+            if (recording := self.record_unmerged(number, results, most_nodes, depth)) is None:
+                raise
+            return recording
+
+    def record_unmerged(
+        self, number: int, results: str, most_nodes: int, depth: bool
+    ) -> Recording | None:
+        """A plain trace, for what the interpreter cannot do. If it fails, no other is tried."""
+        try:
+            return (
+                self.record_as(number, results, most_nodes, depth, Style.PLAIN)
+                if self.may_unroll
+                else None
+            )
+        except Exception as error:
+            raise_if_from_signal(error)
+            self.may_unroll = False
+            return None
+
+    def record_as(
+        self, number: int, results: str, most_nodes: int, depth: bool, style: Style
+    ) -> Recording:
         self._recordings += 1
-        if self._recordings > reuse.TRACES_PER_KEY:  # It has more paths than could be kept.
-            return self._trace(number, results, most_nodes, depth, Gate(self.capture))
+        if self._recordings > 2 * reuse.TRACES_PER_KEY:  # It has more paths than could be kept.
+            return self._trace(number, results, most_nodes, depth, style, Gate(self.capture))
         func = self.func
         root = func, tuple(self.args), self.kwargs
         code = func.__code__ if type(func) is FunctionType else func
         kinds = [
             (type(x), x.dtype, x.shape[-1], x.flags.aligned, x.flags.writeable) for x in self.lanes
         ]
-        traces = reuse.recent_traces((type(self), id(code), results, depth, *kinds))
+        key = type(self), id(code), results, depth, style is Style.CAREFUL, *kinds
+        traces = reuse.recent_traces(key)
         for kept in tuple(traces):  # Another thread may add one.
-            recording, captured = kept.recording, kept.captured(root)
-            if captured is None or len(recording.graph.nodes) > most_nodes:
+            recording, merging = kept.recording, kept.recording.merging
+            if style is Style.PLAIN if merging else len(recording.graph.nodes) > most_nodes:
+                continue
+            if (captured := kept.captured(root)) is None:
                 continue
             if recording.written and self._is_entangled(recording, captured):
                 continue
-            if not recording.guarded or kept.holds_for(self._sample(number)):
+            suits_any = not recording.guarded or (merging and not merging.follows_sample)
+            if suits_any or kept.holds_for(self._sample(number)):
                 return recording
         gate = Gate(self.capture, root)
-        recording = self._trace(number, results, most_nodes, depth, gate)
+        recording = self._trace(number, results, most_nodes, depth, style, gate)
         reuse.keep(traces, recording, gate.reads)
         return recording
+
+    def why_fails(self, number: int, results: str) -> str:
+        """Which guard of a merged trace a lane fails, and where that is in the function."""
+        recording = self.record_as(number, results, MAX_NODES, False, Style.CAREFUL)
+        assert recording.merging is not None
+        operands = [*self._sample(number), *recording.constants]
+        for index, reason in recording.merging.failures:
+            if _evaluate(len(self.lanes), Graph(recording.graph.nodes, [index]), operands)[0]:
+                return reason
+        return ""
 
     def _sample(self, number: int) -> list[Array]:
         return [lanes[self.index_of(number)] for lanes in self.lanes]
 
     def _trace(
-        self, number: int, results: str, most_nodes: int, depth: bool, gate: Gate
+        self, number: int, results: str, most_nodes: int, depth: bool, style: Style, gate: Gate
     ) -> Recording:
         sample = self._sample(number)
         for lane in sample:
             if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
                 raise Untraceable(f"is given lanes of dtype {lane.dtype}")
+        control = None
+        if style in (Style.MERGED, Style.CAREFUL):
+            control = Control(style is Style.CAREFUL, partial(_evaluate, len(sample)))
+            most_nodes = max(most_nodes, _MERGED_NODES)
         with gate, self._noting_handlers(gate):
             recording = record(
                 self.through(gate),
@@ -115,6 +202,8 @@ class LaneCall:
                 most_nodes=most_nodes,
                 depth=depth,
                 bounded=self.bounded,
+                control=control,
+                impatient=style is Style.IMPATIENT,
             )
         if recording.written and gate.catches:
             raise Untraceable("both writes to its lane and handles exceptions")
@@ -122,7 +211,8 @@ class LaneCall:
         if self._is_entangled(recording, gate.arrays):
             raise Untraceable("writes to memory that other lanes may read")
         # A long lane costs too much, unless the rules had to guess at a version of SciPy.
-        if max(map(len, sample)) <= _LONGEST_REHEARSAL or gate.calls_scipy:
+        is_cheap = max(map(len, sample)) <= _LONGEST_REHEARSAL or gate.calls_scipy
+        if is_cheap and not (control and (control.has_loops or _fails(recording, sample))):
             self._rehearse(sample, recording, results)
         return recording
 
@@ -158,7 +248,10 @@ class LaneCall:
 
         def gated(*lanes: Any) -> Any:
             kwargs = {name: gate.admit(item) for name, item in self.kwargs.items()}
-            return gate.admit(self.func)(*lanes, *map(gate.admit, self.args), **kwargs)
+            func, args = gate.admit(self.func), (*lanes, *map(gate.admit, self.args))
+            if current_trace().control:
+                return interpret(gate, func, args, kwargs)
+            return func(*args, **kwargs)
 
         return gated
 

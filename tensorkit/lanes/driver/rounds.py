@@ -1,6 +1,7 @@
 """One round: trace, run, and retrace for the lanes that took another branch."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,11 +11,13 @@ from tensorkit._core.options import current_options
 from tensorkit.lanes.driver import doubts
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Results
+from tensorkit.lanes.driver.styles import Style
 from tensorkit.lanes.engines import fused
 from tensorkit.lanes.engines.execute import execute, outgrows_numpy, pruned
 from tensorkit.lanes.engines.footprint import bytes_of
 from tensorkit.lanes.engines.layout import blocks_between, gathered, in_block
 from tensorkit.lanes.graph import float_errors
+from tensorkit.lanes.graph.loops import has_loops
 from tensorkit.lanes.graph.primitives import CALL
 from tensorkit.lanes.tracer.failures import describe_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
@@ -26,6 +29,8 @@ FEWEST_LANES = 64
 TRACE_COST = 160
 
 _TRIAL_TRACES = 3
+_FEW_LANES = 16
+_LOOP_WEIGHT = 8
 _MOST_FORCED_TRACES = 1000
 # Few lanes do not repay the unrolling of a long Python loop.
 _STEPS_PER_LANE = 8
@@ -80,6 +85,7 @@ class Round:
         self._errors = float_errors.FloatErrors()
         self._alerts: dict[str, None] = {}
         self._wrote_directly = False
+        self._unrolls = self._has_failed_most = False
         # Target, contents, where, and which lanes the target has.
         self._new_arrays: list[tuple[Array, Array, Array | None, range]] = []
         self._new_lanes: list[tuple[Array, Array, Array]] = []  # Target, contents, their numbers.
@@ -98,7 +104,9 @@ class Round:
             raise_if_from_signal(error)
             self.refusal, self.bug = type(error), describe_bug(error)
             if self.dry or self.engine != "auto":
-                self.reason = describe_refusal(error)
+                self.reason = self.reason or describe_refusal(error)
+                self.reason += self.call.missing_source and f" (and it {self.call.missing_source})"
+            self.call.may_unroll &= not self._unrolls
         if (self._errors or self._alerts) and self.done > self.lanes.start and not self.dry:
             self.report()
 
@@ -139,19 +147,20 @@ class Round:
 
     def _check_retracing_pays(self) -> None:
         left = (self.lanes.stop if self.narrowed else self.call.count) - self.done
+        # A call of a function that loops costs as much as many of one that does not.
+        weight = _LOOP_WEIGHT if self.first and has_loops(self.first.graph) else 1
         if self.most_traces:
             hopeless = self.traces >= self.most_traces
         elif self.traces < _TRIAL_TRACES:
-            hopeless = self.call.count < FEWEST_LANES * self.traces
+            hopeless = weight * self.call.count < FEWEST_LANES * self.traces
         else:
             recent = [len(n) for _, n in self.retired[-_TRIAL_TRACES:] if n is not None]
             pending = sum(len(numbers) for _, numbers in self._pending)
             to_come = max(len(self._pending), self.traces / 4, pending / max(recent))
-            hopeless = to_come * TRACE_COST > left
+            hopeless = to_come * TRACE_COST > weight * left
         if hopeless:
             raise Untraceable(
-                f"takes too many different paths for so few lanes ({self.traces} were traced); "
-                "replace branches on the data by np.where"
+                f"takes too many different paths for so few lanes ({self.traces} were traced)"
             )
 
     def _trace_and_run(self, numbers: Array | None) -> None:
@@ -159,9 +168,29 @@ class Round:
         if self.engine == "auto":
             most_nodes = min(most_nodes, max(_SHORT_GRAPH, _STEPS_PER_LANE * self.call.count))
         self.traces += 1
-        recording = self.call.record(
-            self.done, self.results.wanted, most_nodes, depth=self.traces >= _TRIAL_TRACES
-        )
+        call, depth = self.call, self.traces >= _TRIAL_TRACES
+        if numbers is not None and call.style is Style.IMPATIENT:
+            call.style = Style.MERGED  # One trace may hold for all the lanes that are left.
+        settings = self.done, self.results.wanted, most_nodes, depth
+        recording = call.record_unmerged(*settings) if self._unrolls else None
+        recording = recording or call.record(*settings[:3], depth=depth)
+        while not self._run_trace(recording, numbers):
+            # Where the interpreter has failed most lanes, it may be at fault and not they.
+            retry = recording.merging and not self._unrolls and self._has_failed_most
+            unmerged = call.record_unmerged(*settings) if retry else None
+            if unmerged is None:
+                raise self._refusal_of_first_lane(recording)
+            recording, self._unrolls, self.first = unmerged, True, None
+
+    def _refusal_of_first_lane(self, recording: Recording) -> NeedsPython:
+        if not recording.merging:
+            return NeedsPython("branches on a value that depends on rounding")
+        if self.dry or self.engine != "auto":
+            self.reason = self.call.why_fails(self.done, self.results.wanted)
+        return NeedsPython("takes a path that cannot be traced")
+
+    def _run_trace(self, recording: Recording, numbers: Array | None) -> bool:
+        """Returns whether the trace holds for the first of the lanes."""
         self.first = self.first or recording
         engine = self._engine_for(recording)
         start, specs = self.lanes.start, (recording.results, recording.is_tuple)
@@ -174,7 +203,7 @@ class Round:
             holds, depths = self._run_all(recording), None
             if holds is None:
                 self.retired.append((engine, None))
-                return
+                return True
             retired, left = np.flatnonzero(holds), np.flatnonzero(~holds)
             retired += start
             left += start
@@ -182,12 +211,16 @@ class Round:
             holds, depths = self._run_some(recording, numbers)
             retired, left = numbers[holds], numbers[~holds]
         if not holds.flat[0]:
-            raise NeedsPython("branches on a value that depends on rounding")
+            self._has_failed_most = left.size > max(
+                retired.size, min(_FEW_LANES, len(self.lanes) - 1)
+            )
+            return False
         self.retired.append((engine, retired))
         if left.size:
             groups = [left] if depths is None else _grouped(left, depths[~holds])
             for group in groups:
                 heapq.heappush(self._pending, (int(group[0]), group))
+        return True
 
     def _narrow(self, recording: Recording, numbers: Array | None, in_place: bool) -> Array | None:
         """End the round where its memory would run out, and return the `numbers` before that."""
@@ -260,7 +293,9 @@ class Round:
         return holds
 
     def _cannot_fail(self, recording: Recording) -> bool:
-        may_stop = recording.guarded or self.unfused or float_errors.may_raise()
+        may_stop = (
+            recording.guarded or _has_masks(recording) or self.unfused or float_errors.may_raise()
+        )
         return not (self.dry or may_stop or self.engine == "batched")
 
     def _gathered_lanes(self, recording: Recording) -> int:
@@ -322,9 +357,11 @@ class Round:
             self._mend(recording, numbers, outs, in_doubt if holds is None else in_doubt & holds)
         if holds is not None and holds.all():
             holds = None
-        if holds is not None and errors.matter():
-            # The errors may come from lanes that this trace does not hold for.
-            errors = self._errors_in(recording, lanes, np.flatnonzero(holds))
+        if (holds is not None or _has_masks(recording)) and errors.matter():
+            # The errors may come from lanes that this trace does not hold for, or from arms that
+            # they do not take.
+            survivors = np.arange(math.prod(outer)) if holds is None else np.flatnonzero(holds)
+            errors = self._errors_in(self._careful(recording), lanes, survivors)
         self._errors.merge(errors)
         for message, raised in zip(recording.alerts, flags, strict=False):
             if (raised if holds is None else raised[holds]).any():
@@ -341,6 +378,11 @@ class Round:
             if not self.dry:
                 doubts.mend(self.call, chosen, outs, in_doubt, recording.is_tuple)
 
+    def _careful(self, recording: Recording) -> Recording:
+        if not _has_masks(recording):
+            return recording
+        return self.call.record_as(self.done, self.results.wanted, MAX_NODES, False, Style.CAREFUL)
+
     def _errors_in(
         self, recording: Recording, lanes: Sequence[Array], numbers: Array
     ) -> float_errors.FloatErrors:
@@ -352,6 +394,10 @@ class Round:
             scratch = _new_outputs(recording, part.shape, len(graph.outputs))
             errors.merge(execute(graph, operands, scratch, fuse=fuse))
         return errors
+
+
+def _has_masks(recording: Recording) -> bool:
+    return recording.merging is not None and recording.merging.has_masks
 
 
 def _lane_bytes(lanes: Array) -> int:

@@ -19,12 +19,15 @@ from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.plan import ENGINES, Plan
 from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.driver.rounds import FEWEST_LANES, TRACE_COST, Round
+from tensorkit.lanes.driver.styles import Style, count_loops
 from tensorkit.lanes.engines.execute import pruned
 from tensorkit.lanes.tracer.failures import log_bug
 from tensorkit.lanes.tracer.trace import NeedsPython
 
 # A call of the function costs about as much as its arithmetic on this many elements.
 _ELEMENTS_PER_CALL = 1024
+# A trace of a loop takes as long as Python does for this many iterations, times `FEWEST_LANES`.
+_STEPS_PER_CALL = 256
 # After a round that did not pay, the loop runs for this many times what the round cost.
 _PATIENCE = 16
 _NARROWEST_ROUND = 4096
@@ -92,7 +95,10 @@ def _why_not_trace(call: LaneCall, engine: str) -> str | None:
         return 'the option engine="loop" is set'
     if engine == "auto" and call.count < FEWEST_LANES:
         elements = sum(map(_size, call.lanes))
-        if call.count + elements // _ELEMENTS_PER_CALL < FEWEST_LANES:
+        calls = call.count + elements // _ELEMENTS_PER_CALL
+        if loops := count_loops(call.func):  # They are likely to go over the lane, and be nested.
+            calls += elements * (elements // call.count if loops > 1 else 1) // _STEPS_PER_CALL
+        if calls < FEWEST_LANES:
             return "there are too few lanes to repay a trace"
     return None
 
@@ -100,7 +106,7 @@ def _why_not_trace(call: LaneCall, engine: str) -> str | None:
 def _rounds(call: LaneCall, results: Results, *, dry: bool) -> Iterator[tuple[Round, range]]:
     """Each round when it has run, and the lanes that the loop must take before the next."""
     start, width, pause = 0, call.count, 0
-    call.bounded = current_options().engine == "auto"
+    call.bounded, call.style = current_options().engine == "auto", Style.IMPATIENT
     while start < call.count:
         lanes = range(start, min(start + width, call.count))
         round_ = Round(call, results, lanes, dry=dry, may_narrow=True)

@@ -22,8 +22,13 @@ class Buffer:
     itemsize: int
     across: bool
     chunking: Chunking
+    shared: bool = False  # Whether all the lanes of a tile have the same elements.
     operand: int = -1
     slot: int = -1
+
+    @property
+    def layout(self) -> tuple[int, int, bool, bool]:
+        return self.extent, self.itemsize, self.across, self.shared
 
 
 class Place(NamedTuple):
@@ -79,11 +84,12 @@ class Assembler:
         self.calls: list[RoutineCall] = []
         self.name = ""
         self.quiet = 0
+        self.shared = False  # Whether new buffers are.
 
     def new(self, dtype: DType, length: int, *, across: bool | None = None) -> Place:
         chunking = Chunking.STREAMED if length == self.chunk else Chunking.WHOLE
         across = self.across if across is None else across
-        return Place(Buffer(length, dtype.itemsize, across, chunking), dtype, length)
+        return Place(Buffer(length, dtype.itemsize, across, chunking, self.shared), dtype, length)
 
     def call(
         self,
@@ -140,7 +146,18 @@ class Assembler:
 
 def _encoded(places: Sequence[Place]) -> Sequence[tuple[int, ...]]:
     return [
-        (b.operand, b.slot, b.extent, b.itemsize, b.across, start, step, length, b.chunking)
+        (
+            b.operand,
+            b.slot,
+            b.extent,
+            b.itemsize,
+            b.across,
+            b.shared,
+            start,
+            step,
+            length,
+            b.chunking,
+        )
         for b, _, length, start, step in places
     ]
 
@@ -179,10 +196,6 @@ def _assign_slots(calls: Sequence[RoutineCall]) -> list[int]:
 def _can_overwrite(result: Place, buffer: Buffer, call: RoutineCall) -> bool:
     """Whether each element of `result` would replace just the element that it is made from."""
     new = result.buffer
-    alike = (buffer.extent, buffer.itemsize, buffer.across) == (
-        new.extent,
-        new.itemsize,
-        new.across,
-    )
+    alike = buffer.layout == new.layout
     uses = [place for place in call.places if place.buffer in (buffer, new)]
     return alike and all(place.is_whole for place in uses)

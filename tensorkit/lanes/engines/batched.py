@@ -14,7 +14,7 @@ from tensorkit._core.progress import advance
 from tensorkit._kernels import memory
 from tensorkit.lanes.engines import fused
 from tensorkit.lanes.engines.footprint import TEMPORARY_BYTES, bytes_of, peak_bytes
-from tensorkit.lanes.engines.instructions import name_in_warnings
+from tensorkit.lanes.engines.instructions import has_instruction, name_in_warnings
 from tensorkit.lanes.engines.layout import blocks
 from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.graph.nodes import INPUT, Graph
@@ -38,7 +38,7 @@ def _schedule(graph: Graph, fuse: bool) -> list[_Step]:
     levels: list[int] = []
     for node in graph.nodes:
         level = max((levels[arg] for arg in node.args), default=0)
-        fusable = fuse and node.op is not INPUT and fused.has_instruction(graph, node)
+        fusable = fuse and node.op is not INPUT and has_instruction(graph, node)
         levels.append(level + (level % 2 != fusable))
     exported = {*graph.outputs}
     for node, level in zip(graph.nodes, levels, strict=True):

@@ -14,6 +14,7 @@ from tensorkit.lanes.engines import batched, footprint, fused, streaming
 from tensorkit.lanes.engines.layout import blocks, in_block
 from tensorkit.lanes.engines.tiling import Runner
 from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.loops import has_loops, without_idle_state
 from tensorkit.lanes.graph.nodes import Graph
 
 # An update in place goes through a buffer of this size, which stays in the cache.
@@ -25,7 +26,7 @@ PlannedRun = Callable[[Sequence[Array], Sequence[Array]], FloatErrors]
 @cached()
 def pruned(graph: Graph) -> tuple[Graph, list[int]]:
     """`graph` without its unused nodes, and which of its operands that leaves."""
-    live, sources = graph.extract(graph.outputs)
+    live, sources = without_idle_state(graph).extract(graph.outputs)
     return live, [graph.nodes[source].params for source in sources]
 
 
@@ -35,7 +36,7 @@ def outgrows_numpy(graph: Graph) -> bool:
 
     They take like steps together, so the rounds of a Python loop may all be under way at once.
     """
-    if sum(map(footprint.bytes_of, graph.nodes)) <= footprint.TEMPORARY_BYTES:
+    if sum(map(footprint.bytes_of, graph.nodes)) <= footprint.TEMPORARY_BYTES or has_loops(graph):
         return False
     fuses = fused.first_unfused(graph) is None
     held = streaming.temporary_bytes(graph) if fuses else batched.temporary_bytes(graph, True)

@@ -5,24 +5,16 @@ from collections.abc import Sequence
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
 from tensorkit._core.caches import cached
 from tensorkit._core.plans import per_layout
-from tensorkit.lanes.engines import streaming
-from tensorkit.lanes.engines.instructions import INSTRUCTIONS, with_borrowed_loops
+from tensorkit.lanes.engines import looping, streaming
+from tensorkit.lanes.engines.instructions import has_instruction, with_borrowed_loops
 from tensorkit.lanes.engines.tiling import Runner, choose_tiling, shape_of
 from tensorkit.lanes.graph.decisions import exact_where_deciding
 from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.loops import has_loops
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 
 _DTYPES = frozenset(KERNEL_DTYPES)
 _LONGEST_TILED = 1 << 26  # Ctrl-C is noticed between tiles.
-
-
-def has_instruction(graph: Graph, node: Node) -> bool:
-    args = [graph.nodes[arg] for arg in node.args]
-    return (
-        node.op in INSTRUCTIONS
-        and all(each.dtype in _DTYPES and each.length for each in (node, *args))
-        and INSTRUCTIONS[node.op].exists(node, *args)
-    )
 
 
 @cached()
@@ -36,6 +28,8 @@ def first_unfused(graph: Graph) -> Node | None:
 def prepare(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> Runner:
     """A runner for any arrays that lie as these do."""
     graph = with_borrowed_loops(exact_where_deciding(graph))
+    if has_loops(graph):
+        return looping.prepare(graph, operands, outs)
     if shape_of(graph).longest < _LONGEST_TILED:
         tiling = choose_tiling(graph, [*operands, *outs])
         if not streaming.pays(graph, tiling):

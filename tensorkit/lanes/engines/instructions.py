@@ -6,17 +6,19 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorkit._core.arrays import DType
+from tensorkit._core.arrays import KERNEL_DTYPES, DType
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._kernels import correlation  # noqa: F401
 from tensorkit._kernels.lanes import borrow_loop, routines
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.graph import float_errors, primitives
 from tensorkit.lanes.graph.decisions import APPROXIMATE
+from tensorkit.lanes.graph.loops import with_bodies
 from tensorkit.lanes.graph.nodes import Graph, Node, Primitive
 
 _L = TypeVar("_L", bound=Callable[..., Place])
 
+_DTYPES = frozenset(KERNEL_DTYPES)
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _INT64, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 
@@ -52,6 +54,15 @@ def instruction(
     return declare
 
 
+def has_instruction(graph: Graph, node: Node) -> bool:
+    args = [graph.nodes[arg] for arg in node.args]
+    return (
+        node.op in INSTRUCTIONS
+        and all(each.dtype in _DTYPES and each.length for each in (node, *args))
+        and INSTRUCTIONS[node.op].exists(node, *args)
+    )
+
+
 def name_in_warnings(node: Node) -> str:
     """NumPy names the method of a ufunc there, and users filter warnings by their text."""
     return {primitives.REDUCE: "reduce", primitives.SCAN: "accumulate"}.get(node.op, node.name)
@@ -77,6 +88,11 @@ def _narrowed(asm: Assembler, x: Place, dtype: DType) -> Place:
 
 
 _MIRRORED = {np.greater: np.less, np.greater_equal: np.less_equal}
+_ON_FLAGS = {
+    np.bitwise_and: np.logical_and,
+    np.bitwise_or: np.logical_or,
+    np.invert: np.logical_not,
+}
 _ROUNDED_ONCE = (np.add, np.subtract, np.multiply, np.divide, np.square, np.sqrt)
 _COMPARING = (np.minimum, np.maximum, np.less, np.less_equal, np.equal, np.not_equal, np.isnan)
 
@@ -104,7 +120,7 @@ def with_borrowed_loops(graph: Graph) -> Graph:
         node._replace(op=_BORROWED_UFUNC) if node.exact and node.op is primitives.UFUNC else node
         for node in graph.nodes
     ]
-    return Graph(nodes, graph.outputs)
+    return with_bodies(Graph(nodes, graph.outputs), with_borrowed_loops)
 
 
 @instruction(_BORROWED_UFUNC)
@@ -127,8 +143,13 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
         ufunc, operands = _MIRRORED[ufunc], args[::-1]
     elif ufunc is np.square:
         ufunc, operands = np.multiply, args * 2
+    elif dtype == np.bool:
+        ufunc = _ON_FLAGS.get(ufunc, ufunc)
     name = f"{ufunc.__name__}_{type_code(dtype)}"
-    if name not in routines or getattr(np, ufunc.__name__, None) is not ufunc:
+    if node.length == 1 and f"scalar_{name}" in routines:
+        name = f"scalar_{name}"
+    is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+    if name not in routines or not is_numpys or args[-1].dtype != dtype:
         return _borrow_ufunc(asm, node, *args)
     quiet = float_errors.ALL if ufunc in (*_COMPARING, np.tanh) else 0
     return asm.call(name, asm.new(node.dtype, node.length), *operands, quiet=quiet)
@@ -165,7 +186,8 @@ def _short_or_nothing(node: Node, x: Node, *others: Node) -> bool | None:
 
 @instruction(primitives.TAKE, order=_short_or_nothing)
 def _take(asm: Assembler, node: Node, x: Place, indices: Place) -> Place:
-    return asm.call(f"take_{node.dtype.itemsize}", asm.new(node.dtype, node.length), x, indices)
+    name = "take_one" if node.length == 1 else "take"
+    return asm.call(f"{name}_{node.dtype.itemsize}", asm.new(node.dtype, node.length), x, indices)
 
 
 def _puts_exactly(node: Node, *args: Node) -> bool:
@@ -177,7 +199,8 @@ def _put(asm: Assembler, node: Node, x: Place, indices: Place, values: Place) ->
     if values.length == 1:
         values = values.section(0, indices.length, 0)
     if not node.params:
-        return asm.call(f"put_{node.dtype.itemsize}", asm.copied(x), indices, values)
+        name = "put_one" if indices.length == 1 else "put"
+        return asm.call(f"{name}_{node.dtype.itemsize}", asm.copied(x), indices, values)
     dtype = summed_as(node.dtype)
     totals, values = asm.copied(asm.cast(x, dtype)), asm.cast(values, dtype)
     return asm.cast(asm.call(f"add_at_{type_code(dtype)}", totals, indices, values), node.dtype)

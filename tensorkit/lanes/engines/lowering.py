@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from tensorkit._core.caches import cached
 from tensorkit._kernels.lanes import Chunking, Program, routines
-from tensorkit.lanes.engines import folding, ordering  # noqa: F401
+from tensorkit.lanes.engines import loops, ordering  # noqa: F401
 from tensorkit.lanes.engines.assembler import (
     Assembler,
     Blame,
     Buffer,
     Place,
     RoutineCall,
-    type_code,
 )
-from tensorkit.lanes.engines.instructions import INSTRUCTIONS, name_in_warnings
-from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
+from tensorkit.lanes.engines.steps import lower_steps
+from tensorkit.lanes.graph.loops import has_loops
+from tensorkit.lanes.graph.nodes import Graph, Node
 from tensorkit.lanes.graph.primitives import SLICE
 
 # A copy into scratch costs more than reading distant rows this often (bench_apply.py).
@@ -37,6 +37,7 @@ class Access(Enum):
     STRIDED = 2  # Through a copy in scratch, but for single elements.
     UNALIGNED = 3  # Through a copy.
     SWAPPED = 4  # Through a copy that reverses its bytes.
+    SHARED = 5  # In place, and steps on such arrays alone are made once for the tile.
 
 
 class Lowered(NamedTuple):
@@ -55,27 +56,16 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
     """
     asm = Assembler(across, chunk)
     nodes, n_inputs = graph.nodes, len(access) - len(graph.outputs)
-    folds, absorbed = folding.fold(graph)
-    steps = [folds.get(index, node) for index, node in enumerate(nodes) if index not in absorbed]
-    readers = Counter(arg for step in steps for arg in set(step.args))
-    readers.update(graph.outputs)
     picked_from = _read_only_in_part(nodes, graph.outputs)
 
-    places: dict[int, Place] = {}
-    for index, node in enumerate(nodes):
-        asm.name, asm.quiet = name_in_warnings(node), node.quiet
-        if node.op is INPUT:
-            sparse = index in picked_from
-            places[index] = _load(asm, node, access[node.params], readers[index], sparse)
-        elif index in folds:
-            places[index] = _call_fold(asm, node, folds[index], places)
-        elif index not in absorbed:
-            places[index] = INSTRUCTIONS[node.op].lower(asm, node, *[places[a] for a in node.args])
+    def load(index: int, node: Node, readers: int) -> Place:
+        return _load(asm, node, access[node.params], readers, index in picked_from)
 
+    places = lower_steps(asm, graph, load)
     uses = Counter(place.buffer for call in asm.calls for place in call.places[1:])
     for operand, index in enumerate(graph.outputs, n_inputs):
         _store(asm, places[index], operand, access[operand], uses[places[index].buffer] > 0)
-    for operand, index in enumerate(graph.outputs, n_inputs):
+    for operand, index in enumerate(() if has_loops(graph) else graph.outputs, n_inputs):
         if access[operand] is Access.DIRECT and places[index].buffer.operand == operand:
             asm.start_in_output(places[index].buffer)
     program, scratch_bytes = asm.assemble(n_inputs, len(access))
@@ -87,20 +77,6 @@ def _work(call: RoutineCall) -> int:
     name = call.routine.name
     cost = next((cost for starts, cost in _COSTS.items() if name.startswith(starts)), 1)
     return max(x.length for x in call.places) * (cost if name in routines else _BORROWED_COST)
-
-
-def _call_fold(asm: Assembler, node: Node, fold: folding.Fold, places: dict[int, Place]) -> Place:
-    operands = [places[arg] for arg in fold.args]
-    dtype = node.dtype if fold.dtype is None else fold.dtype
-    result = asm.call(
-        f"{fold.kernel}_{type_code(dtype)}",
-        asm.new(dtype, node.length),
-        *operands,
-        param=operands[0].buffer.operand >= 0,
-        quiet=fold.quiet,
-        invalid_in=fold.invalid_in,
-    )
-    return asm.cast(result, node.dtype)
 
 
 def _read_only_in_part(nodes: Sequence[Node], outputs: Sequence[int]) -> set[int]:
@@ -122,6 +98,9 @@ def _array_place(asm: Assembler, like: Node | Place, operand: int, partial: bool
 
 def _load(asm: Assembler, node: Node, access: Access, readers: int, sparse: bool) -> Place:
     array = _array_place(asm, node, node.params)
+    if access is Access.SHARED:
+        array.buffer.shared = True
+        return array
     if access is Access.SWAPPED:
         return asm.call(f"swap_{node.dtype.itemsize}", asm.new(node.dtype, node.length), array)
     if access is Access.UNALIGNED:
@@ -144,4 +123,4 @@ def _store(asm: Assembler, value: Place, operand: int, access: Access, is_read: 
 
 def _can_become(buffer: Buffer, value: Place, across: bool) -> bool:
     """Whether a value can be computed in the output array instead of in its scratch buffer."""
-    return buffer.operand < 0 and value.is_whole and buffer.across == across
+    return buffer.operand < 0 and value.is_whole and buffer.across == across and not buffer.shared

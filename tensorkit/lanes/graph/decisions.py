@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tensorkit._core.caches import cached
+from tensorkit.lanes.graph.loops import has_loops, with_bodies
 from tensorkit.lanes.graph.nodes import Graph, Node
 from tensorkit.lanes.graph.order_primitives import PARTITION, RANK
 from tensorkit.lanes.graph.primitives import CALL, CORRELATE, UFUNC, is_numpys_correlation
@@ -73,6 +74,8 @@ def exact_where_deciding(graph: Graph, outputs: tuple[int, ...] = ()) -> Graph:
     It must see a graph before it is cut into parts, which keep the marks: in ``e == e.max()``, the
     part that finds the maximum decides nothing itself. For `outputs` see `deciding`.
     """
+    if has_loops(graph):  # What one iteration hands on may decide something in the next.
+        graph = with_bodies(graph, lambda body: exact_where_deciding(body, body.outputs))
     if not any(has_exact_form(graph.nodes, node) for node in graph.nodes):
         return graph
     nodes = list(graph.nodes)

@@ -10,15 +10,16 @@ from tensorkit.lanes.tracer.foreign import ReadOnlyList
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.ragged import Ragged, same_count
+from tensorkit.lanes.tracer.ranges import range_of
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant
 from tensorkit.lanes.tracer.values import (
     Shape,
     Traced,
     TracedArray,
-    TracedScalar,
     array_of,
     is_python_number,
     lift,
+    result_of,
 )
 from tensorkit.lanes.tracer.vectors import cast, selected
 
@@ -65,9 +66,18 @@ def require_fits(x: Any, dtype: DType) -> None:
     """NumPy raises where it would wrap a single number to store it as an integer."""
     if dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
         limits = np.iinfo(dtype)
-        wide = TracedScalar(cast(x.value, np.dtype(np.float64)))
+        if x.dtype.kind in "iu":
+            least, most = range_of(x.value)
+            require(least >= limits.min or x >= x.dtype.type(limits.min), _misfit(dtype))
+            require(most <= limits.max or x <= x.dtype.type(limits.max), _misfit(dtype))
+            return
+        wide = result_of(cast(x.value, np.dtype(np.float64)), x.shape)
         fits = (wide > max(limits.min - 1, -(2**63))) & (wide < limits.max + 1)
-        require(fits, f"stores a number that does not fit {dtype}")
+        require(fits, _misfit(dtype))
+
+
+def _misfit(dtype: DType) -> str:
+    return f"stores a number that does not fit {dtype}"
 
 
 def converted(x: Any, dtype: DType, shape: Shape = ()) -> Value:
@@ -102,8 +112,7 @@ def maybe_view(x: Any, shape: Shape) -> Any:
 
 
 def possibly_shared(x: Any, result: Any) -> Any:
-    """`result`, a copy that stands for what may be a view of `x`. Neither can be written now."""
-    for array in (x, result):
-        if isinstance(array, TracedArray) and not array.storage.locked:
-            array.storage.locked = "an array that may share memory with another; copy it first"
+    """`result`, a copy that stands for what may be a view of `x`."""
+    if isinstance(result, TracedArray):
+        result.storage.stand_for(x.storage.shared() if isinstance(x, TracedArray) else ())
     return result

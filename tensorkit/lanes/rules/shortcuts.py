@@ -13,7 +13,7 @@ from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import Node
 from tensorkit.lanes.graph.primitives import UFUNC
-from tensorkit.lanes.rules.numpy.elementwise import OPERATORS, OVERFLOWING, loop_dtypes
+from tensorkit.lanes.rules.numpy.elementwise import COMPARISONS, OPERATORS, OVERFLOWING, loop_dtypes
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import SHORTCUTS
@@ -21,8 +21,7 @@ from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
 from tensorkit.lanes.tracer.vectors import FLOAT, cast
 
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-_ON_PYTHON_FLOATS = (np.add, np.subtract, np.multiply, np.negative, np.absolute, *_COMPARISONS)
+_ON_PYTHON_FLOATS = (np.add, np.subtract, np.multiply, np.negative, np.absolute, *COMPARISONS)
 _SMALL = 2**31
 
 

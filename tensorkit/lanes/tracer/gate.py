@@ -13,6 +13,7 @@ from functools import partial
 from types import (
     BuiltinMethodType,
     CellType,
+    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodDescriptorType,
@@ -44,14 +45,6 @@ from tensorkit.lanes.tracer.values import Traced, TracedArray
 _LONGEST_EAGER_TUPLE = 64
 
 
-class RefusedCode(Untraceable):
-    """Raised before a function runs, so the traceback does not show where the trouble is."""
-
-    def __init__(self, reason: str, location: tuple[str, int]) -> None:
-        super().__init__(reason)
-        self.location = location
-
-
 class Gate:
     """`capture` may turn objects of its own, such as Tensors, into traced values.
 
@@ -67,6 +60,8 @@ class Gate:
         self.arrays: list[Array] = []
         self.catches = False  # Whether any of the code that ran has an exception handler.
         self.calls_scipy = False
+        # If set, it is given each clone and its original, and what it returns is called instead.
+        self.interpreted: Callable[[FunctionType, FunctionType], Any] | None = None
         self._capture = capture
         self._admitted: dict[int, tuple[Any, Any]] = {}
 
@@ -134,25 +129,38 @@ class Gate:
             )
         if library.is_library_function(real):
             self.calls_scipy |= (getattr(real, "__module__", None) or "").startswith("scipy")
-            return _LibraryFunction(real, self)
+            return LibraryFunction(real, self)
         if type(real) is FunctionType and not library.is_from_library(real):
-            return _PythonFunction(real, self.admit, partial(self._clone, real))
+            return PythonFunction(real, self.admit, partial(self._clone, real))
         return (_Class if type(real) in (type, ABCMeta) else _Callable)(real, self.admit)
 
-    def _clone(self, real: FunctionType) -> FunctionType:
-        admit, filename = self.admit, real.__code__.co_filename
-        code, catches, identifies_bools, objection = vet(real.__code__, filename)
-        if objection:
-            raise RefusedCode(objection[0], (filename, objection[1]))
-        self.catches |= catches
-        if identifies_bools:
-            current_trace().note(identity_tests=True)
+    def _clone(self, real: FunctionType) -> Any:
+        admit = self.admit
+        code = real.__code__ if self.interpreted else self._vetted(real.__code__)
         defaults = real.__defaults__ and tuple(map(admit, real.__defaults__))
         cells = real.__closure__ and tuple(_admit_cell(cell, admit) for cell in real.__closure__)
         clone = FunctionType(code, _Globals(real, self), real.__name__, defaults, cells)
         if real.__kwdefaults__:
             clone.__kwdefaults__ = {key: admit(item) for key, item in real.__kwdefaults__.items()}
-        return clone
+        return self.interpreted(clone, real) if self.interpreted else clone
+
+    def _vetted(self, original: CodeType) -> CodeType:
+        code, catches, identifies_bools, objection = vet(original, original.co_filename)
+        if objection:
+            current_trace().prefer_merging(objection[0])  # The line may never be reached.
+            refusal = Untraceable(objection[0])
+            refusal.places = [(original.co_filename, objection[1])]
+            raise refusal
+        self.catches |= catches
+        if identifies_bools:
+            current_trace().note(identity_tests=True)
+        return code
+
+    def imported(self, name: str, is_innermost: bool, level: int) -> Any:
+        if level or name not in sys.modules:
+            raise Untraceable(f"imports {name}; import it before the call")
+        self.reads.is_complete = False
+        return self.admit(sys.modules[name if is_innermost else name.split(".")[0]])
 
 
 def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -190,7 +198,7 @@ class _Callable(Foreign):
         return True
 
 
-class _LibraryFunction(_Namespace, _Callable):
+class LibraryFunction(_Namespace, _Callable):
     __slots__ = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -220,13 +228,10 @@ class _Globals(dict[str, Any]):
 
 
 def _import(gate: Gate, name: str, scope: Any, local_scope: Any, members: Any, level: int) -> Any:
-    if level or name not in sys.modules:
-        raise Untraceable(f"imports {name}; import it before the call")
-    gate.reads.is_complete = False
-    return gate.admit(sys.modules[name if members else name.split(".")[0]])
+    return gate.imported(name, bool(members), level)
 
 
-class _PythonFunction(_Callable):
+class PythonFunction(_Callable):
     """Cloned when it is first called: it may never be, and its closure may hold itself."""
 
     __slots__ = ("__clone__", "__make_clone__")
@@ -235,9 +240,13 @@ class _PythonFunction(_Callable):
         super().__init__(real, admit)
         self.__clone__, self.__make_clone__ = None, clone
 
+    @staticmethod
+    def clone(func: "PythonFunction") -> Any:
+        func.__clone__ = func.__clone__ or func.__make_clone__()
+        return func.__clone__
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        clone = self.__clone__ = self.__clone__ or self.__make_clone__()
-        return clone(*args, **kwargs)
+        return PythonFunction.clone(self)(*args, **kwargs)
 
 
 def _admit_cell(cell: CellType, admit: Callable[[Any], Any]) -> CellType:

@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from tensorkit.lanes.tracer.control import Place
+from tensorkit.lanes.tracer.location import located
+from tensorkit.lanes.tracer.masks import both, known, negated, same
 from tensorkit.lanes.tracer.trace import (
+    FEW_BRANCHES,
     MAX_BRANCHES,
     NeedsPython,
+    Undecided,
     Untraceable,
     Value,
     constant,
     current_trace,
 )
 from tensorkit.lanes.tracer.vectors import BOOL, all_true, any_true, cast, elementwise
+
+_RECENT = 32  # A guard is compared with so many before it, since a loop's body often repeats one.
 
 
 def require(condition: Any, otherwise: str) -> None:
@@ -23,29 +30,80 @@ def require(condition: Any, otherwise: str) -> None:
     Use it for whatever would raise, or change type, on other data.
     """
     trace = current_trace()
-    holds = all_true(_flags(condition))
-    if (trace.sampled or holds.constant is not None) and not trace.actual(holds)[0]:
+    holds, control = all_true(_flags(condition)), trace.control
+    is_known = holds.constant is not None or (trace.sampled and not control)
+    if is_known and not trace.actual(holds)[0]:
         raise NeedsPython(otherwise)
-    if holds.constant is None:
+    if holds.constant is None and control:
+        _fail(both(control.mask, negated(holds)), otherwise, control.places)
+    elif holds.constant is None:
         trace.guards.append(holds)
+
+
+def abandon(error: Exception) -> None:
+    """Leave to Python the lanes on the current path, whose trace `error` has ended."""
+    control = current_trace().control
+    assert control is not None and control.mask is not None
+    places = getattr(error, "places", ()) or tuple(control.places)
+    control.last_failure = what_happened(error), places
+    _fail(control.mask, *control.last_failure)
+
+
+def _fail(lanes: Value, what: str, places: Sequence[Place]) -> None:
+    trace = current_trace()
+    assert trace.control is not None
+    holds = negated(lanes)
+    if known(holds) or any(same(holds, guard) for guard in trace.guards[-_RECENT:]):
+        return
+    trace.guards.append(holds)
+    if trace.control.careful:
+        trace.control.failures.append((lanes, located(what, places)))
+
+
+def last_failure(kind: type[Untraceable]) -> Untraceable:
+    """The refusal to raise when no lane is left on any path."""
+    control = current_trace().control
+    assert control is not None
+    what, places = control.last_failure
+    refusal = kind(what or "never returns")
+    refusal.places = places
+    return refusal
+
+
+def what_happened(error: Exception) -> str:
+    return (
+        str(error) if isinstance(error, Untraceable) else f"raises {type(error).__name__}: {error}"
+    )
 
 
 def alert(condition: Any, message: str) -> None:
     """Issue one `RuntimeWarning` if `condition` is true anywhere in any lane."""
     trace = current_trace()
     if not trace.muted:
-        trace.alerts.setdefault(message, []).append(any_true(_flags(condition)))
+        raised = both(trace.control and trace.control.mask, any_true(_flags(condition)))
+        trace.alerts.setdefault(message, []).append(raised)
 
 
 def combined(ufunc: np.ufunc, flags: Sequence[Value]) -> Value:
     return reduce(lambda a, b: elementwise(ufunc, a, b, dtype=BOOL), flags)
 
 
-def decide(value: Value) -> bool:
-    """The truth of a scalar in the traced lane; the graph holds for lanes that agree."""
+def decide(value: Value, splitting: bool = False) -> bool:
+    """The truth of a scalar in the traced lane; the graph holds for lanes that agree.
+
+    Where branches are merged, the call that asks may instead be made for both answers. That is
+    best if lanes are likely to disagree, which `splitting` says, and the only way inside a loop.
+    """
     truth = cast(value, BOOL)
     if truth.constant is not None:
         return bool(truth.constant[0])
+    if control := current_trace().control:
+        if truth.index in control.assumed:
+            return control.assumed[truth.index]
+        if control.splits_left and (
+            splitting or control.mask or control.loops or control.has_loops
+        ):
+            raise Undecided(truth)
     outcome = bool(current_trace().actual(truth)[0])
     _branch_on(truth if outcome else elementwise(np.logical_not, truth, dtype=BOOL))
     return outcome
@@ -65,13 +123,15 @@ def pin(value: Value) -> Any:
 def _flags(condition: Any) -> Value:
     if isinstance(condition, bool | np.bool | np.ndarray):
         return constant(np.array(condition))
-    return cast(condition.value, BOOL)
+    return cast(condition if type(condition) is Value else condition.value, BOOL)
 
 
 def _branch_on(holds: Value) -> None:
     trace = current_trace()
     if all(holds.index != guard.index for guard in trace.guards):
         trace.branches += 1
+        if trace.branches > FEW_BRANCHES:
+            trace.prefer_merging("branches on the data")
         if trace.branches > MAX_BRANCHES:
-            raise Untraceable(f"branches on the data more than {MAX_BRANCHES} times; try np.where")
+            raise Untraceable(f"branches on the data more than {MAX_BRANCHES} times")
         trace.guards.append(holds)

@@ -13,7 +13,7 @@ import numpy as np
 from tensorkit.lanes.tracer import table
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign, ReadOnlyList, is_immutable
-from tensorkit.lanes.tracer.trace import Untraceable, current_trace
+from tensorkit.lanes.tracer.trace import FEW_ITERATIONS, Untraceable, current_trace
 from tensorkit.lanes.tracer.values import Record, Traced, TracedArray, TracedScalar, lift
 
 # Given constants, the functions of these modules just compute...
@@ -90,6 +90,8 @@ def _is_memory_order(argument: Any) -> bool:
 
 def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Apply the function's rule, or really call it if it is pure and given only constants."""
+    if func is range and (varies(args) or range(*args)[FEW_ITERATIONS:]):
+        current_trace().prefer_merging("makes a long range")
     if func in TRANSPARENT:
         return func(*args, **kwargs)
     if func in table.ALIASING or varies(args) or varies([*kwargs.values()]) or not _is_pure(func):
@@ -126,18 +128,23 @@ def _call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if func in (np.ravel, np.reshape) and any(map(_is_memory_order, (*args, *kwargs.values()))):
         raise Untraceable('reads an array in its memory order; give order="C" or "F"')
     lent: list[TracedArray] = []
-    result = muting(func)(*reveal(args, lent), **{k: reveal(v, lent) for k, v in kwargs.items()})
+    # Where branches are merged, a warning is left to the lanes that get here, and so to Python.
+    call = _filtering("error", muting(func)) if current_trace().control else muting(func)
+    result = call(*reveal(args, lent), **{k: reveal(v, lent) for k, v in kwargs.items()})
     return _adopt(result, lent)
 
 
 def muting(func: Callable[..., Any]) -> Callable[..., Any]:
     """`func`, with its warnings ignored if the lane function ignores them at this point."""
+    return _filtering("ignore", func) if current_trace().muted else func
 
-    def muted(*args: Any, **kwargs: Any) -> Any:
-        with warnings.catch_warnings(action="ignore"):
+
+def _filtering(action: Any, func: Callable[..., Any]) -> Callable[..., Any]:
+    def filtered(*args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings(action=action):
             return func(*args, **kwargs)
 
-    return muted if current_trace().muted else func
+    return filtered
 
 
 def reveal(x: Any, lent: list[TracedArray] | None = None) -> Any:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorkit.lanes.graph.float_errors import PACKAGE
-
-Place = tuple[str, int]
+from tensorkit.lanes.tracer.control import Place
+from tensorkit.lanes.tracer.trace import current_trace
 
 _STANDARD_LIBRARY = str(Path(os.__file__).parent)
 
@@ -26,6 +26,8 @@ def located(what: str, places: Sequence[Place]) -> str:
 
 def current_places() -> list[Place]:
     """The calls that are under way inside the trace, outermost first."""
+    if control := current_trace().control:
+        return list(control.places)
     places = []
     frame: Any = sys._getframe(1)
     while frame and frame.f_globals.get("__name__") != "tensorkit.lanes.tracer.recording":

@@ -84,8 +84,11 @@ def same_count(*arrays: Any) -> Any:
 
 def first_of(vector: Any, count: Any) -> Any:
     """A copy of ``vector[:count]``, for an int64 count from 0 to the length of `vector`."""
+    count = TracedScalar(lift(count).value)
     if not (len(vector) and count > 0):
         return lift(np.empty(0, vector.dtype))
+    if count.is_constant:
+        return vector[: count.pinned()].copy()
     return Ragged(np.where(np.arange(len(vector)) < count, vector, vector[0]).value, count)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from tensorkit._core.caches import cached
 from tensorkit.lanes.graph.decisions import exact_where_deciding
 from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.bounds import guard_decisions
-from tensorkit.lanes.tracer.gate import RefusedCode
-from tensorkit.lanes.tracer.guards import combined
+from tensorkit.lanes.tracer.control import Control
+from tensorkit.lanes.tracer.guards import combined, what_happened
 from tensorkit.lanes.tracer.library import real_type
 from tensorkit.lanes.tracer.location import located
 from tensorkit.lanes.tracer.storage import Storage
@@ -24,6 +24,14 @@ from tensorkit.lanes.tracer.values import Shape, TracedArray, lift
 from tensorkit.lanes.tracer.vectors import BOOL, cast, elementwise
 
 _COUNT = np.dtype(np.uint8)
+
+
+class Merging(NamedTuple):
+    """What there is to know of a trace whose branches were merged."""
+
+    has_masks: bool  # If so, its floating-point errors may come from arms that no lane takes.
+    follows_sample: bool  # Whether another lane might have given another trace.
+    failures: Sequence[tuple[int, str]]  # If careful: nodes that flag the lanes that fail, and why.
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class Recording:
     doubt: int | None  # The node that is true for lanes whose results may depend on rounding.
     batched_calls: dict[Any, str]
     settings: dict[Callable[[], Any], Any] | None
+    merging: Merging | None
 
 
 def split_results(returned: Any, wanted: str) -> tuple[Sequence[Any], bool]:
@@ -73,13 +82,22 @@ def record(
     most_nodes: int = MAX_NODES,
     depth: bool = False,
     bounded: bool = False,
+    control: Control | None = None,
+    impatient: bool = False,
 ) -> Recording:
     """Call `func` on stand-ins for `lanes`. Any exception means that it cannot be traced.
 
     `results` is "one", "several" (a tuple is that many results), "none", or "any": several or none.
-    For `sampled` and `bounded` see `Trace`, and for `depth` see `Recording`.
+    For `depth` see `Recording`, and for the other settings see `Trace`.
     """
-    with Trace(lanes, sampled=sampled, most_nodes=most_nodes, bounded=bounded) as trace:
+    with Trace(
+        lanes,
+        sampled=sampled,
+        most_nodes=most_nodes,
+        bounded=bounded,
+        control=control,
+        impatient=impatient,
+    ) as trace:
         storages = [
             Storage(value, None if writeable and writeable[i] else "a read-only lane")
             for i, value in enumerate(trace.lanes)
@@ -97,6 +115,9 @@ def record(
         if trace.guards:
             outputs.append(combined(np.logical_and, trace.guards))
         positions = [trace.index_of(output) for output in outputs]
+        failures = (
+            [(trace.index_of(lanes), why) for lanes, why in control.failures] if control else []
+        )
     return Recording(
         _interned(exact_where_deciding(Graph(trace.nodes, positions))),
         trace.operands[len(lanes) :],
@@ -109,6 +130,7 @@ def record(
         None if doubt is None else doubt.index,
         trace.batched_calls,
         trace.settings if trace.reusable else None,
+        Merging(control.has_masks, trace.branches > 0, failures) if control else None,
     )
 
 
@@ -129,7 +151,4 @@ def describe_refusal(error: Exception) -> str:
     places = [
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
-    if isinstance(error, RefusedCode):
-        places.append(error.location)
-    what = error if isinstance(error, Untraceable) else f"raises {type(error).__name__}: {error}"
-    return located(str(what), places)
+    return located(what_happened(error), [*places, *getattr(error, "places", ())])

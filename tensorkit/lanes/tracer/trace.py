@@ -8,11 +8,16 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, DType, behaved, native
 from tensorkit.lanes.graph import float_errors
-from tensorkit.lanes.graph.nodes import INPUT, Node, Primitive
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node, Primitive
+from tensorkit.lanes.graph.primitives import CALL
+from tensorkit.lanes.tracer.control import Control, Place
 from tensorkit.lanes.tracer.sample import Sample
 
 MAX_NODES = 20_000
 MAX_BRANCHES = 64
+# Past these, an impatient trace gives way to one that merges branches and rolls loops.
+_FEW_NODES = 512
+FEW_BRANCHES, FEW_ITERATIONS = 3, 16
 # Where NumPy has a view, a graph may need a table of positions, and a copy of what they pick.
 MAX_POSITIONS = 1 << 20
 # NumPy frees each constant after its use. A trace holds them all, up to this beside the largest.
@@ -22,17 +27,50 @@ _CONSTANT_BYTES = 16 << 20
 class Untraceable(Exception):
     """The function does something that a graph cannot stand for. The message says what."""
 
+    places: Sequence[Place] = ()  # Where, if the traceback does not show it.
+
 
 class NeedsPython(Untraceable):
     """The traced lane fails a requirement, so no other rule for the call may be tried."""
 
 
+class WantsMerging(NeedsPython):
+    """An impatient trace has met what interpreting the function's source does better."""
+
+
+class NoSource(NeedsPython):
+    """A function cannot be interpreted."""
+
+
+class CannotRoll(NeedsPython):
+    """The body of a loop does what is possible only if the loop is unrolled."""
+
+
+class Undecided(NeedsPython):
+    """A call asks for the truth of `flag`. It is made again, for each answer under its mask."""
+
+    def __init__(self, flag: "Value") -> None:
+        super().__init__("asks for the truth of a value that differs by lane")
+        self.flag = flag
+
+
 class Value:
-    """A flat vector: a node of the graph, or a constant, which becomes one when it is used."""
+    """A flat vector: a node of the graph, or a constant, which becomes one when it is used.
 
-    __slots__ = ("constant", "dtype", "index", "length")
+    Its `carrier`, if it has one, holds the same numbers in another dtype.
+    """
 
-    def __init__(self, index: int, dtype: DType, length: int, constant: Array | None = None):
+    __slots__ = ("carrier", "constant", "dtype", "index", "length")
+
+    def __init__(
+        self,
+        index: int,
+        dtype: DType,
+        length: int,
+        constant: Array | None = None,
+        carrier: "Value | None" = None,
+    ) -> None:
+        self.carrier = carrier
         self.index = index
         self.dtype = dtype
         self.length = length
@@ -50,7 +88,8 @@ class Trace:
 
     `operands` are the lanes, then the constants. With `sampled` false the lanes only give dtypes
     and lengths, and the function cannot branch on them. With `bounded`, what would take far more
-    memory than a call of the function is refused.
+    memory than a call of the function is refused. With a `control`, branches are merged. An
+    `impatient` trace raises `WantsMerging` where that would be better.
     """
 
     def __init__(
@@ -60,14 +99,20 @@ class Trace:
         sampled: bool = True,
         most_nodes: int = MAX_NODES,
         bounded: bool = False,
+        control: Control | None = None,
+        impatient: bool = False,
     ) -> None:
+        self.control = control
+        self.impatient = impatient
+        self.constants: dict[int, Array] = {}  # By node, as are the `ranges` of integers.
+        self.ranges: dict[int, tuple[int, int]] = {}
         self.nodes: list[Node] = []
         self.operands: list[Array] = []
         self.guards: list[Value] = []
         self.alerts: dict[str, list[Value]] = {}
         self.ragged: dict[int, Any] = {}  # Arrays whose length differs by lane, by their id.
         self.sampled = sampled
-        self.most_nodes = most_nodes
+        self.most_nodes = min(most_nodes, _FEW_NODES) if impatient else most_nodes
         self.bounded = bounded
         self.room = _CONSTANT_BYTES  # Left for constants.
         self._largest_constant = 0
@@ -100,6 +145,12 @@ class Trace:
     def _met_error(self, kind: str, flags: int) -> None:
         """An error among constants is not in the graph, so a reuse would not report it."""
         self.reusable = False
+        if self.control and flags & ~self.quiet:  # Only some lanes may be here to meet it.
+            raise NeedsPython(f"meets a floating-point error ({kind}) among constants")
+
+    def prefer_merging(self, why: str) -> None:
+        if self.impatient:
+            raise WantsMerging(why)
 
     def setting(self, getter: Callable[[], Any]) -> Any:
         """Read some state of a library. The trace is good only while that stays the same."""
@@ -111,6 +162,7 @@ class Trace:
         self._python_bools |= python_bools
         self._identity_tests |= identity_tests
         if self._python_bools and self._identity_tests:
+            self.prefer_merging("compares with `is`")
             raise Untraceable("compares with `is True` or `is False`; test the truth instead")
 
     def add_operand(self, flat: Array) -> Value:
@@ -127,6 +179,7 @@ class Trace:
             if key not in self._known:
                 self._make_room(flat.nbytes)
                 self._known[key] = self.add_operand(flat).index
+                self.constants[self._known[key]] = flat
             value.index = self._known[key]
         return value.index
 
@@ -147,10 +200,26 @@ class Trace:
             self._known[key] = self.index_of(constant(np.array(number, dtype)))
         return self._known[key]
 
+    def value_at(self, index: int) -> Value:
+        node = self.nodes[index]
+        return Value(index, node.dtype, node.length, self.constants.get(index))
+
+    def _under_control(self, control: Control, node: Node) -> Node:
+        if node.quiet and (loud := node._replace(quiet=0)) in self._known:
+            return loud  # Its errors are reported anyway.
+        if node.op is CALL:  # It may raise or warn for any lane that it is given.
+            self.follow_sample()
+            return node
+        return control.shielded(self, node) if control.mask else node
+
     def add(self, node: Node) -> Value:
+        if self.control:
+            node = self._under_control(self.control, node)
         index = self._known.setdefault(node, len(self.nodes))
         if index == len(self.nodes):
             if index >= self.most_nodes:
+                del self._known[node]
+                self.prefer_merging("takes many steps")
                 raise Untraceable(
                     f"takes more than {self.most_nodes} steps; replace Python loops by NumPy calls"
                 )
@@ -168,8 +237,27 @@ class Trace:
             return value.constant
         if not self.sampled:
             raise Untraceable("depends on the data, and there is none")
-        row: Array = self._sample.block(value.index)[0]
-        return row
+        self.follow_sample()
+        return self._evaluate(value)
+
+    def _evaluate(self, value: Value) -> Array:
+        if not self.control:
+            return self._sample.block(value.index)[0]  # type: ignore[no-any-return]
+        if self.control.has_loops:
+            return self.control.evaluate(Graph(self.nodes, [value.index]), self.operands)
+        with np.errstate(all="ignore"):
+            return self._sample.block(value.index)[0]  # type: ignore[no-any-return]
+
+    def follow_sample(self) -> None:
+        """Before using the traced lane's values: make the graph hold only for lanes on its path."""
+        control = self.control
+        if control and control.loops:
+            raise CannotRoll("needs a length or a value from the data inside a loop")
+        if control and control.mask:
+            self.branches += 1
+            if not self._evaluate(control.mask)[0]:
+                raise NeedsPython("takes a path that needs a trace of its own")
+            self.guards.append(control.mask)
 
 
 _current: ContextVar[Trace] = ContextVar("tensorkit_trace")

@@ -12,7 +12,14 @@ from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.tracer import guards
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, apply
-from tensorkit.lanes.tracer.trace import MAX_NODES, Untraceable, Value, constant, current_trace
+from tensorkit.lanes.tracer.trace import (
+    FEW_ITERATIONS,
+    MAX_NODES,
+    Untraceable,
+    Value,
+    constant,
+    current_trace,
+)
 
 Shape = tuple[int, ...]
 
@@ -233,8 +240,10 @@ class TracedArray(Traced):
         return self._shape[0]
 
     def __iter__(self) -> Iterator[Any]:
+        if type(self.size) is not int or self.shape[:1] > (FEW_ITERATIONS,):
+            current_trace().prefer_merging("loops over an array")
         if len(self) > MAX_NODES:
-            raise Untraceable(f"loops over more than {MAX_NODES} elements; use NumPy calls")
+            raise Untraceable(f"loops over more than {MAX_NODES} elements")
         if self.ndim == 1 and self.positions is None:
             return (result_of(self.storage.element(i), ()) for i in range(len(self)))
         return (self[i] for i in range(len(self)))

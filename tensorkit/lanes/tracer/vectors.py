@@ -18,6 +18,8 @@ _MOST_RUNS = 6
 def cast(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
+    if x.carrier and (dtype == x.carrier.dtype or (dtype.kind == "f" and x.carrier.dtype != INT)):
+        return cast(x.carrier, dtype)
     if dtype.kind not in "biufc" or (x.dtype.kind == "c" and dtype.kind in "iuf"):
         raise Untraceable(f"converts {x.dtype} to {dtype}")
     if not dtype.isnative:
@@ -29,6 +31,16 @@ def elementwise(ufunc: np.ufunc, *args: Value, dtype: DType, output: int = 0) ->
     """`args` have the dtypes of one of the ufunc's loops, and one length or else length 1."""
     lengths = [arg.length for arg in args]
     return emit(UFUNC, args, dtype, min(lengths) and max(lengths), (ufunc, output))
+
+
+def shifted(origin: Value, steps: Value, stride: int = 1) -> Value:
+    """``origin + steps * stride``, in int64."""
+    if stride != 1:
+        steps = elementwise(np.multiply, steps, constant(np.array(stride)), dtype=INT)
+    for x, y in ((origin, steps), (steps, origin)):
+        if x.constant is not None and x.length == 1 and not x.constant[0]:
+            return y
+    return elementwise(np.add, origin, steps, dtype=INT)
 
 
 def any_true(flags: Value) -> Value:

@@ -6,6 +6,7 @@ from tensorkit.lanes.rules.numpy import (  # noqa: F401
     convolution,
     counting,
     creation,
+    elements,
     elementwise,
     fitting,
     indexing,

@@ -24,6 +24,7 @@ from tensorkit.lanes.rules.operands import (
     promotion_type,
 )
 from tensorkit.lanes.tracer.guards import alert, require
+from tensorkit.lanes.tracer.ranges import is_within, limits, range_after, range_of
 from tensorkit.lanes.tracer.table import apply, is_member, rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit, quietly
 from tensorkit.lanes.tracer.values import (
@@ -64,6 +65,7 @@ OPERATORS: dict[Any, np.ufunc] = {
 }
 
 OVERFLOWING = (np.add, np.subtract, np.multiply)
+COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 BINARY_UFUNCS = {
     each
     for each in vars(np).values()
@@ -74,24 +76,48 @@ BINARY_UFUNCS = {
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     if all(map(is_python_number, operands)):
         return NotImplemented
+    if ufunc in COMPARISONS and all(_is_signed_or_narrow(x) for x in operands):
+        # NumPy compares with a Python int by its value, even one that the other dtype cannot hold.
+        operands = tuple(TracedScalar(x.value) if is_python_number(x) else x for x in operands)
     result = call_ufunc(ufunc, *operands)
     if type(result) is TracedScalar and result.dtype.kind in "iu" and ufunc in OVERFLOWING:
-        _report_overflow(ufunc, operands, result.dtype)
+        _report_overflow(ufunc, operands, result.value)
     return result
 
 
-def _report_overflow(ufunc: np.ufunc, operands: Sequence[Any], dtype: DType) -> None:
+def _is_signed_or_narrow(x: Any) -> bool:
+    return isinstance(x, Traced) and np.can_cast(x.dtype, np.int64)
+
+
+def _report_overflow(ufunc: np.ufunc, operands: Sequence[Any], result: Value) -> None:
     """Operators on integer scalars report it, though ufuncs do not."""
-    trace = current_trace()
+    trace, dtype = current_trace(), result.dtype
     action = "ignore" if trace.quiet & float_errors.BITS["over"] else trace.errstate["over"]
-    if action == "ignore" or (action == "warn" and dtype.itemsize == 8):
+    if action == "ignore":
         return
-    estimate, limits = call_ufunc(ufunc, *operands, dtype=FLOAT), np.iinfo(dtype)
-    overflows = (estimate < limits.min) | (estimate >= limits.max + 1)
+    a, b = (converted(as_operand(x), dtype) for x in operands)
+    if is_within(range_after(ufunc, range_of(a), range_of(b)) or limits(dtype), limits(dtype)):
+        return
+    with quietly():
+        overflows = _has_wrapped(ufunc, *map(TracedScalar, (a, b, result)))
     if action == "warn":
         alert(overflows, f"overflow encountered in scalar {ufunc.__name__}")
     else:
         require(~overflows, "overflows an integer")
+
+
+def _has_wrapped(ufunc: np.ufunc, a: Any, b: Any, result: Any) -> Any:
+    if a.is_constant and ufunc is not np.subtract:
+        a, b = b, a
+    least, most = range_of(b.value)
+    if ufunc is not np.multiply:
+        went_back = result < a if ufunc is np.add else result > a
+        return went_back if least >= 0 else went_back != (b < 0)
+    if least == most > 0:
+        low, high = limits(a.dtype)
+        return (a > high // most) | (a < -(-low // most))
+    gap = np.multiply(a, b, dtype=FLOAT) - result.astype(FLOAT)
+    return abs(gap) > 2.0 ** (8 * a.dtype.itemsize - 1)
 
 
 for _operator, _ufunc in OPERATORS.items():

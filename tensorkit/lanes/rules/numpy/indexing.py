@@ -10,6 +10,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.graph.primitives import PUT, SEARCH, TAKE
 from tensorkit.lanes.rules.numpy.creation import new_array, stored
+from tensorkit.lanes.rules.numpy.elements import int64_of, is_whole_number
 from tensorkit.lanes.rules.operands import (
     as_operand,
     common_dtype,
@@ -21,6 +22,7 @@ from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.ragged import compressed, first_of
+from tensorkit.lanes.tracer.ranges import range_of, range_of_difference
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, emit
@@ -77,9 +79,21 @@ def slice_bounds(key: slice, length: Any) -> tuple[Any, Any]:
     return bounds[0], bounds[1]
 
 
+def _most_in(key: slice) -> float:
+    """A bound on the length of a slice, which keeps a window in a loop from costing a whole lane."""
+    start = 0 if key.start is None else key.start
+    if key.stop is None and type(start) is int and start < 0:
+        return -start
+    if not (is_whole_number(start) and is_whole_number(key.stop)):
+        return math.inf
+    start, stop = int64_of(start), int64_of(key.stop)
+    counts_from_end = range_of(stop)[0] < 0 <= range_of(start)[1]
+    return math.inf if counts_from_end else max(range_of_difference(stop, start)[1], 0)
+
+
 def varying_slice(x: Any, padded: Any, length: Any, key: slice) -> Any:
     """``x[key]``, where `x` is ``padded[:length]`` and the bounds or `length` differ by lane."""
-    steps = np.arange(padded.size)
+    steps = np.arange(min(padded.size, _most_in(key)))
     if key.start is None and key.stop is None and key.step == -1:
         return possibly_shared(x, first_of(gather(padded, length - 1 - steps), length))
     step = 1 if key.step is None else operator.index(key.step)
@@ -87,7 +101,7 @@ def varying_slice(x: Any, padded: Any, length: Any, key: slice) -> Any:
         return NotImplemented
     start, stop = slice_bounds(key, length)
     if key.start is None or (type(key.start) is int and key.start >= 0):
-        moved = padded[key.start :]
+        moved = padded[key.start :][: len(steps)]
     else:
         moved = gather(padded, steps + start)
     count = stop - start if step == 1 else (stop - start + step - 1) // step

@@ -10,22 +10,32 @@ from typing import Any
 import numpy as np
 
 from tensorkit._kernels.lanes import libm
-from tensorkit.lanes.rules.numpy.elementwise import OPERATORS
+from tensorkit.lanes.rules.numpy.elementwise import COMPARISONS, OPERATORS, OVERFLOWING
 from tensorkit.lanes.tracer.estimates import close
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.ranges import Range, is_within, range_after, range_of
 from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.trace import Untraceable, quietly
-from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number, lift
+from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, quietly
+from tensorkit.lanes.tracer.values import (
+    Traced,
+    TracedArray,
+    TracedScalar,
+    is_python_number,
+    lift,
+    result_of,
+)
 from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, elementwise
 
-# Below this, int64 and float64 agree with Python's unbounded integers on every operation.
-_EXACT = 2.0**53
+# Below 2**53, int64 and float64 agree with Python's unbounded integers on every operation. Ints are
+# held to half that, so that small steps need no check: the rest of the way takes 2**48 of them.
+LARGEST_INT, _SMALL_STEP = 2**52, 16
+_TOO_LARGE = "makes a Python int of NaN, or beyond 2**52"
 
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.divmod)
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
-_GROWING = (np.add, np.subtract, np.multiply, np.power)
+_PLAIN = (*OVERFLOWING, *COMPARISONS, np.divide)
 
 
 def as_python(x: Any) -> Any:
@@ -42,36 +52,57 @@ def _as_numpy(x: Any, dtype: Any) -> Any:
 
 def _require_exact(estimate: Any) -> None:
     size = abs(estimate if type(estimate) is int else _as_numpy(estimate, FLOAT))
-    require(size < _EXACT, "makes a Python int of NaN, or beyond 2**53")
+    require(size < LARGEST_INT, _TOO_LARGE)
+
+
+def _is_exact(known: Range | None) -> bool:
+    return known is not None and is_within(known, (1 - LARGEST_INT, LARGEST_INT - 1))
+
+
+def _require_growth_exact(ufunc: np.ufunc, operands: list[Value], result: Value) -> None:
+    ranges = list(map(range_of, operands))
+    if _is_exact(range_after(ufunc, *ranges)):
+        return
+    smallest = min(max(map(abs, each)) for each in ranges)
+    if ufunc in (np.add, np.subtract) and smallest <= _SMALL_STEP:
+        return
+    if ufunc is np.power or (ufunc is np.multiply and smallest > 2**62 // (2 * LARGEST_INT)):
+        result = elementwise(ufunc, *(cast(x, FLOAT) for x in operands), dtype=FLOAT)
+    require(abs(TracedScalar(result)) < LARGEST_INT, _TOO_LARGE)
 
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     if not all(map(is_python_number, operands)) or complex in map(type, operands):
         return NotImplemented
-    for number in operands:
-        if type(number) is int:
-            _require_exact(number)
-    kinds = {lift(number).dtype.kind for number in operands}
+    if any(type(number) is int and abs(number) >= LARGEST_INT for number in operands):
+        require(False, _TOO_LARGE)
+    values = [x.value if type(x) is TracedScalar else constant(np.array(x)) for x in operands]
+    kinds = {value.dtype.kind for value in values}
     dtype = FLOAT if "f" in kinds else BOOL if kinds == {"b"} and ufunc in _BITWISE else INT
-    if ufunc is np.power and dtype == INT and operands[1] < 0:
+    if ufunc is np.divide or (ufunc is np.power and dtype == INT and operands[1] < 0):
         dtype = FLOAT
-    numbers = [_as_numpy(number, dtype) for number in operands]
     with quietly():
+        values = [cast(value, dtype) for value in values]
+        numbers: list[Any] = list(map(TracedScalar, values))
         if ufunc in _DIVISIONS:
             require(numbers[1] != 0, "divides a Python number by zero")
         if ufunc in (np.left_shift, np.right_shift):
             require((numbers[1] >= 0) & (numbers[1] < 64), "shifts by too much")
-            _require_exact(
-                np.ldexp(_as_numpy(numbers[0], FLOAT), numbers[1] * (ufunc is np.left_shift))
-            )
+            if ufunc is np.left_shift:
+                _require_exact(np.ldexp(_as_numpy(numbers[0], FLOAT), numbers[1]))
         if ufunc is np.power and dtype == FLOAT:
             if not isinstance(operands[1], Traced) and operands[1] == 2:
                 return _checked(np.square(numbers[0]), numbers[:1], "pow")
             return _call_libm("pow", *numbers)
-        if ufunc in _GROWING and dtype == INT:
-            _require_exact(ufunc(*(_as_numpy(number, FLOAT) for number in numbers)))
-        result = ufunc(*numbers)
-    return tuple(map(as_python, result)) if ufunc.nout > 1 else as_python(result)
+        if ufunc not in _PLAIN:
+            result = ufunc(*numbers)
+            if ufunc is np.power:
+                _require_growth_exact(ufunc, values, lift(result).value)
+            return tuple(map(as_python, result)) if ufunc.nout > 1 else as_python(result)
+        value = elementwise(ufunc, *values, dtype=BOOL if ufunc in COMPARISONS else dtype)
+        if ufunc in OVERFLOWING and dtype == INT:
+            _require_growth_exact(ufunc, values, value)
+    return as_python(result_of(value, ()))
 
 
 for _operator, _ufunc in OPERATORS.items():
@@ -87,7 +118,9 @@ def to_float(x: Any = 0.0) -> Any:
 def to_int(x: Any = 0) -> Any:
     if not isinstance(x, Traced):
         return int(x)
-    if x.dtype.itemsize == 8 or x.dtype.kind == "f":
+    if type(x) is TracedScalar and x.real_type is int:
+        return x
+    if x.dtype.kind not in "biu" or not _is_exact(range_of(x.value)):
         _require_exact(x)
     with quietly():
         return as_python(_as_numpy(x, INT))
@@ -118,9 +151,14 @@ def _tolist(x: Any) -> Any:
         raise Untraceable(f"makes a list of {x.dtype} numbers")
     if x.ndim != 1:
         return [_tolist(row) for row in x] if x.shape else item(x)
+    return list(map(as_python, python_elements(x)))
+
+
+def python_elements(x: Any) -> Any:
+    """A real vector in the dtype that holds the Python numbers of its elements."""
     if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
-        require(abs(x.astype(FLOAT)) < _EXACT, "makes a Python int beyond 2**53")
-    return list(map(as_python, x.astype({"b": BOOL, "f": FLOAT}.get(x.dtype.kind, INT))))
+        require((abs(x.astype(FLOAT)) < LARGEST_INT).all(), _TOO_LARGE)
+    return x.astype({"b": BOOL, "f": FLOAT}.get(x.dtype.kind, INT))
 
 
 @rule(round)
@@ -139,7 +177,7 @@ def _round(x: Any, ndigits: Any = None) -> Any:
     with quietly():
         scaled = _as_numpy(x, FLOAT) * 10.0 ** operator.index(ndigits)
         nearest = np.rint(scaled)
-        unclear = (abs(scaled - nearest) == 0.5) | (abs(scaled) >= _EXACT / 4)
+        unclear = (abs(scaled - nearest) == 0.5) | (abs(scaled) >= LARGEST_INT / 2)
         require(~unclear, "rounds a tie to decimal places; use np.round")
         return as_python(nearest / 10.0**ndigits)
 

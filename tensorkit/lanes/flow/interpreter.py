@@ -1,0 +1,283 @@
+"""Running the statements and the functions of a syntax tree."""
+
+import ast
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from tensorkit.lanes.flow import numbers
+from tensorkit.lanes.flow.conversion import adopted, new_container, plain
+from tensorkit.lanes.flow.expressions import BINARY, OPERATORS, Expressions
+from tensorkit.lanes.flow.forms import is_tuple
+from tensorkit.lanes.flow.iteration import Take, for_each, repeat_while
+from tensorkit.lanes.flow.operations import Operations
+from tensorkit.lanes.flow.paths import PathEnded, Paths, Target
+from tensorkit.lanes.flow.scopes import Scope, signature_of
+from tensorkit.lanes.flow.source import Definition, definition_of
+from tensorkit.lanes.flow.state import UNBOUND, Cell, Function, Mixed, Stream
+from tensorkit.lanes.tracer.gate import Gate
+from tensorkit.lanes.tracer.guards import last_failure
+from tensorkit.lanes.tracer.trace import NoSource, Untraceable, current_trace
+from tensorkit.lanes.tracer.values import TracedScalar
+
+_DEEPEST_RECURSION = 10  # Where the data decides it. Lanes that go deeper are left to Python.
+
+
+def interpret(gate: Gate, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """``func(*args, **kwargs)`` on stand-ins, with its branches merged and its loops rolled."""
+    paths = Paths(current_trace())
+    interpreter = Interpreter(paths, gate)
+    gate.interpreted = interpreter.interpreted
+    paths.state[Cell()] = tuple(args)  # The caller has a name for each.
+    try:
+        result = interpreter.do.call(func, *args, **kwargs)
+        return plain(paths, _as_numpy(paths, result), for_numpy=True)
+    except PathEnded:
+        raise last_failure(Untraceable) from None
+    except Exception as error:
+        vars(error).setdefault("places", paths.control.places)
+        raise
+    finally:
+        gate.interpreted = None
+
+
+def _as_numpy(paths: Paths, result: Any) -> Any:
+    """A result goes into an array, where Python's numbers and NumPy's are the same."""
+    if type(result) is Mixed:
+        return paths.split(result, partial(_as_numpy, paths))
+    if type(result) is tuple or is_tuple(result):
+        return tuple(_as_numpy(paths, item) for item in result)
+    return TracedScalar(numbers.value_of(result)) if numbers.number_type(result) else result
+
+
+class Interpreter(Expressions):
+    def __init__(self, paths: Paths, gate: Gate) -> None:
+        super().__init__(paths, Operations(paths, self.interpreted))
+        self.gate = gate
+        self.running: list[Definition] = []
+
+    def interpreted(self, func: FunctionType, original: FunctionType | None = None) -> Function:
+        """`func` is one of the prelude's, or the gate's clone of `original`."""
+        definition = definition_of(original or func)
+        if definition is None:
+            raise NoSource(f"calls {func.__name__}, whose source is missing or has been edited")
+        return _Closure(self, definition, None, func, func.__defaults__, func.__kwdefaults__)
+
+    def block(self, statements: Sequence[ast.stmt], scope: Scope) -> None:
+        places, filename = self.paths.control.places, scope.root.__code__.co_filename
+        for statement in statements:
+            places.append((filename, statement.lineno))
+            self.visit(statement, scope)
+            places.pop()  # An exception leaves it there, to say where it came from.
+
+    def Expr(self, node: ast.Expr, scope: Scope) -> None:
+        self.visit(node.value, scope)
+
+    def Pass(self, node: ast.stmt, scope: Scope) -> None:
+        pass
+
+    Global = Nonlocal = Pass
+
+    def Assign(self, node: ast.Assign, scope: Scope) -> None:
+        value = self.visit(node.value, scope)
+        for target in node.targets:
+            self.assign(target, value, scope)
+
+    def AnnAssign(self, node: ast.AnnAssign, scope: Scope) -> None:
+        if node.value:
+            self.assign(node.target, self.visit(node.value, scope), scope)
+
+    def AugAssign(self, node: ast.AugAssign, scope: Scope) -> None:
+        kind, target = type(node.op), node.target
+        update = partial(self.do.in_place, OPERATORS[kind], getattr(operator, f"i{BINARY[kind]}"))
+        if isinstance(target, ast.Subscript):
+            owner, key = self.visit(target.value, scope), self.visit(target.slice, scope)
+            old = self.do.get_item(owner, key)
+            self.do.set_item(owner, key, update(old, self.visit(node.value, scope)))
+        elif isinstance(target, ast.Name):
+            old = self.Name(target, scope)
+            self.bind(target.id, update(old, self.visit(node.value, scope)), scope)
+        else:
+            self.assign(target, None, scope)
+
+    def Delete(self, node: ast.Delete, scope: Scope) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Subscript):
+                self.do.delete_item(
+                    self.visit(target.value, scope), self.visit(target.slice, scope)
+                )
+            elif isinstance(target, ast.Name):
+                self.Name(target, scope)
+                self.bind(target.id, UNBOUND, scope)
+            else:
+                raise Untraceable("deletes an attribute")
+
+    def If(self, node: ast.If, scope: Scope) -> None:
+        arms = (partial(self.block, arm, scope) for arm in (node.body, node.orelse))
+        self.paths.branch(self.test(node.test, scope), *arms)
+
+    def _loop(self, node: ast.For | ast.While, scope: Scope, repeat: Callable[[Any], None]) -> None:
+        """`repeat` is given the function that runs the body once."""
+        broken = Target()
+
+        def body() -> None:
+            scope.loops.append((broken, continued := Target()))
+            try:
+                self.paths.region(continued, partial(self.block, node.body, scope))
+            finally:
+                scope.loops.pop()
+
+        def whole() -> None:
+            repeat(body)
+            self.block(node.orelse, scope)
+
+        self.paths.region(broken, whole)
+
+    def For(self, node: ast.For, scope: Scope) -> None:
+        source = self.visit(node.iter, scope)
+
+        def take(body: Callable[[], None], item: Any) -> None:
+            self.assign(node.target, item, scope)
+            body()
+
+        self._loop(node, scope, lambda body: for_each(self.paths, source, partial(take, body)))
+
+    def While(self, node: ast.While, scope: Scope) -> None:
+        test = partial(self.test, node.test, scope)
+        self._loop(node, scope, partial(repeat_while, self.paths, test))
+
+    def Break(self, node: ast.Break, scope: Scope) -> None:
+        self.paths.leave(scope.loops[-1][0])
+
+    def Continue(self, node: ast.Continue, scope: Scope) -> None:
+        self.paths.leave(scope.loops[-1][1])
+
+    def Return(self, node: ast.Return, scope: Scope) -> None:
+        self.finish(node.value and self.visit(node.value, scope), scope)
+
+    def finish(self, result: Any, scope: Scope) -> None:
+        self.paths.state[scope.result] = result
+        if not scope.is_captured:  # An array that only they name can be merged as a new one.
+            self.paths.forget(list(scope.cells.values()), len(self.paths.pending))
+        self.paths.leave(scope.end)
+
+    def Raise(self, node: ast.Raise, scope: Scope) -> None:
+        what = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
+        raise Untraceable(f"raises {ast.unparse(what) if what else 'an exception'}")
+
+    def Assert(self, node: ast.Assert, scope: Scope) -> None:
+        def fail() -> None:
+            raise Untraceable("fails an assertion")
+
+        if __debug__:
+            self.paths.branch(self.test(node.test, scope), lambda: None, fail)
+
+    def Try(self, node: ast.Try, scope: Scope) -> None:
+        """No handler is traced: a lane that would raise is left to Python."""
+        if node.finalbody:
+            raise Untraceable("uses finally")
+        self.gate.catches = True
+        self.block([*node.body, *node.orelse], scope)
+
+    def With(self, node: ast.With, scope: Scope, position: int = 0) -> None:
+        if position == len(node.items):
+            return self.block(node.body, scope)
+        item, trace = node.items[position], self.paths.trace
+        before = trace.catching, trace.muted, trace.quiet
+        try:
+            with self.visit(item.context_expr, scope) as value:
+                if item.optional_vars:
+                    self.assign(item.optional_vars, value, scope)
+                self.With(node, scope, position + 1)
+        finally:
+            trace.catching, trace.muted, trace.quiet = before
+
+    def Import(self, node: ast.Import, scope: Scope) -> None:
+        for alias in node.names:
+            module = self.gate.imported(alias.name, alias.asname is not None, 0)
+            self.bind(alias.asname or alias.name.partition(".")[0], module, scope)
+
+    def ImportFrom(self, node: ast.ImportFrom, scope: Scope) -> None:
+        module = self.gate.imported(node.module or "", True, node.level)
+        for alias in node.names:
+            self.bind(alias.asname or alias.name, self.do.attribute(module, alias.name), scope)
+
+    def Lambda(self, node: Definition, scope: Scope) -> Any:
+        args = node.args
+        defaults = tuple(self.visit(default, scope) for default in args.defaults)
+        pairs = zip(args.kwonlyargs, args.kw_defaults, strict=True)
+        named = {each.arg: self.visit(default, scope) for each, default in pairs if default}
+        scope.capture()
+        return _Closure(self, node, scope, scope.root, defaults, named)
+
+    def FunctionDef(self, node: ast.FunctionDef, scope: Scope) -> None:
+        decorators = [self.visit(decorator, scope) for decorator in node.decorator_list]
+        func = self.Lambda(node, scope)
+        for decorator in reversed(decorators):
+            func = self.do.call(decorator, func)
+        self.bind(node.name, func, scope)
+
+
+class _Closure(Function):
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        definition: Definition,
+        parent: Scope | None,
+        root: FunctionType,
+        defaults: tuple[Any, ...] | None,
+        named_defaults: dict[str, Any] | None,
+    ) -> None:
+        self._interpreter, self._definition = interpreter, definition
+        self._parent, self._root = parent, root
+        self._signature = signature_of(definition)
+        self._bind = FunctionType(self._signature.binder, {}, root.__name__, defaults)
+        self._bind.__kwdefaults__ = named_defaults
+        self.holds = [defaults, named_defaults]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        paths = self._interpreter.paths
+        named = {name: adopted(paths, value) for name, value in kwargs.items()}
+        return plain(paths, self.invoke(*adopted(paths, args), **named))
+
+    def invoke(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = self._bind(*args, **kwargs)
+        if self._signature.is_generator:
+            return Stream(partial(self._run, values), values)
+        return self._run(values)
+
+    def _run(self, values: tuple[Any, ...], take: Take | None = None) -> Any:
+        interpreter, definition, signature = self._interpreter, self._definition, self._signature
+        paths, control = interpreter.paths, interpreter.paths.control
+        if control.mask and interpreter.running.count(definition) > _DEEPEST_RECURSION:
+            raise Untraceable(f"calls itself more than {_DEEPEST_RECURSION} deep")
+        scope = Scope(paths, signature.names, self._parent, self._root, signature.global_names)
+        scope.take = take
+        for name, value in zip(signature.parameters, values, strict=True):
+            is_keywords = type(value) is dict
+            paths.state[scope.cells[name]] = (
+                new_container(paths, dict, value) if is_keywords else value
+            )
+
+        def body() -> None:
+            if isinstance(definition, ast.Lambda):
+                control.places.append((self._root.__code__.co_filename, definition.lineno))
+                interpreter.finish(interpreter.visit(definition.body, scope), scope)
+            else:
+                interpreter.block(definition.body, scope)
+                interpreter.finish(None, scope)
+
+        splits, control.splits_left = control.splits_left, 0
+        waiting = len(paths.pending)
+        interpreter.running.append(definition)
+        try:
+            paths.region(scope.end, body)
+            return paths.state[scope.result]
+        finally:
+            interpreter.running.pop()
+            control.splits_left = splits
+            paths.forget(
+                [scope.result, *(() if scope.is_captured else scope.cells.values())], waiting
+            )

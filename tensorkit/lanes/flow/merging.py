@@ -1,0 +1,123 @@
+"""One state for the lanes of several paths."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from tensorkit.lanes.flow.forms import Form, Held, Site, chosen, is_tuple, or_blanks
+from tensorkit.lanes.flow.numbers import number_from, number_type, value_of
+from tensorkit.lanes.flow.state import (
+    ABSENT,
+    CONFLICT,
+    Container,
+    Function,
+    Items,
+    Mixed,
+    State,
+    Stream,
+)
+from tensorkit.lanes.tracer.masks import select
+from tensorkit.lanes.tracer.trace import Value
+from tensorkit.lanes.tracer.values import TracedArray
+
+
+class Holdings:
+    """Which arrays and containers a path knows by more than one name.
+
+    Merging makes a copy. That can take the place of the original only if nothing else leads to it.
+    """
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    @cached_property
+    def _names(self) -> Counter[Any]:
+        names: Counter[Any] = Counter()
+        waiting = [value for cell, value in self.state.items() if type(cell) is not Container]
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, TracedArray):
+                names.update(value.storage.shared())
+            elif type(value) is not Container:
+                waiting += _parts(value)
+            else:
+                if value not in names:
+                    waiting.append(self.state[value])
+                names.update((value, *(value.sources or ())))
+        return names
+
+    def held(self, value: Any, within: tuple[Container, ...] = ()) -> Any:
+        """`value`, with a `Held` for each array and container in it."""
+        kind = type(value)
+        if isinstance(value, TracedArray):
+            storage, shared = value.storage, value.storage.shared()
+            if storage.is_stale:
+                return CONFLICT
+            is_alone = not storage.locked and self._names[shared[0]] <= 1
+            return Held(value, None, () if is_alone else shared)
+        if kind is Container:
+            if value in within:
+                return CONFLICT
+            contents = self.held(self.state[value], (*within, value))
+            is_alone = value.sources is None and self._names[value] <= 1
+            return Held(value, contents, () if is_alone else (value, *(value.sources or ())))
+        if kind is Mixed:
+            return Mixed([(tag, self.held(option, within)) for tag, option in value.options])
+        if kind is dict:
+            return {key: self.held(item, within) for key, item in value.items()}
+        if (kind is Items or is_tuple(value)) and not _NUMBERS.issuperset(map(type, value)):
+            return tuple.__new__(kind, [self.held(item, within) for item in value])
+        return value
+
+
+_NUMBERS = frozenset({bool, int, float})
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if type(value) is Mixed:
+        yield from (option for _, option in value.options)
+    elif isinstance(value, Stream | Function):
+        yield from value.holds
+    elif type(value) is dict:
+        yield from value.values()
+    elif type(value) is partial:
+        yield from (*value.args, *value.keywords.values())
+    elif isinstance(value, tuple):
+        yield from value
+
+
+def is_unchanged(a: Any, b: Any) -> bool:
+    """Whether two paths certainly hold the same."""
+    if a is b:
+        return True
+    kind = type(a)
+    return kind is type(b) and kind in (bool, int, float, str) and repr(a) == repr(b)
+
+
+def merged(masks: Sequence[Value | None], states: Sequence[State]) -> State:
+    """Each lane gets the first of `states` whose mask is set, or else the last."""
+    result: State = {}
+    for state in reversed(states):
+        result.update(state)
+    holdings = list(map(Holdings, states))
+    for cell, first in list(result.items()):
+        values = [state.get(cell, ABSENT) for state in states]
+        for value in values:
+            if value is not first and value is not ABSENT and not is_unchanged(value, first):
+                result[cell] = _merged_value(masks, values, holdings, result)
+                break
+    return result
+
+
+def _merged_value(
+    masks: Sequence[Value | None], values: list[Any], holdings: list[Holdings], result: State
+) -> Any:
+    if len(values) == 2 and masks[0] and (kind := number_type(values[0])):
+        if kind is number_type(values[1]):  # By far the commonest case.
+            return number_from(select(masks[0], *map(value_of, values)), kind)
+    held = [each.held(value) for each, value in zip(holdings, values, strict=True)]
+    form = Form.of(held)
+    slots = form.slots()
+    leaves = chosen(list(zip(masks, map(form.pack, held), strict=True)), len(slots))
+    return form.unpack(iter(or_blanks(leaves, slots)), Site(result))

@@ -1,0 +1,346 @@
+"""Operators, attributes and calls on the interpreter's values. The rules do the rest."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tensorkit.lanes.flow import containers, iteration, lists, numbers, prelude
+from tensorkit.lanes.flow.conversion import AS_THEY_ARE, adopted, contents_of, new_container, plain
+from tensorkit.lanes.flow.forms import Columns, is_tuple
+from tensorkit.lanes.flow.paths import Paths
+from tensorkit.lanes.flow.state import Container, Function, Items, Marker, Mixed, Stream
+from tensorkit.lanes.rules.numpy.creation import stored
+from tensorkit.lanes.rules.operands import as_dtype, require_fits
+from tensorkit.lanes.rules.python.numbers import python_elements
+from tensorkit.lanes.tracer import gate, library
+from tensorkit.lanes.tracer.bytecode import is_refused_attribute
+from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign
+from tensorkit.lanes.tracer.masks import flag, negated
+from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.table import apply
+from tensorkit.lanes.tracer.trace import Untraceable, Value
+from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
+from tensorkit.lanes.tracer.vectors import BOOL, cast
+
+_SEQUENCES: dict[Any, Callable[..., Any]] = {
+    zip: iteration.zipped,
+    enumerate: iteration.enumerated,
+    reversed: iteration.backwards,
+    iter: iteration.iterator,
+    next: iteration.advanced,
+    prelude.span: iteration.span,
+}
+_OPERATORS = {getattr(operator, name) for name in "add sub mul truediv gt lt ge le eq ne".split()}
+_ON_VECTORS = (sum, min, max, any, all)  # Their rules need no loop.
+
+
+class Operations:
+    """`interpreted` makes a `Function` of a real one."""
+
+    def __init__(self, paths: Paths, interpreted: Callable[[FunctionType], Function]) -> None:
+        self.paths, self.interpreted = paths, interpreted
+
+    def on_plain(self, func: Any, /, *args: Any, for_numpy: bool = False, **kwargs: Any) -> Any:
+        """Call code that knows only stand-ins."""
+        paths = self.paths
+        for stream in (*args, *kwargs.values()):
+            if type(stream) is Stream:
+                stream.collected = self.call(prelude.collect, stream)
+
+        def work() -> Any:
+            given = [x if type(x) in AS_THEY_ARE else plain(paths, x, for_numpy) for x in args]
+            named = {name: plain(paths, x, for_numpy) for name, x in kwargs.items()}
+            return adopted(paths, func(*given, **named))
+
+        return paths.for_each_outcome(work)
+
+    def truth(self, value: Any) -> Value:
+        kind = type(value)
+        if kind is TracedScalar:
+            return cast(value.value, BOOL)
+        if kind is Mixed:
+            return numbers.value_of(self.paths.split(value, self.as_bool))
+        if kind is Container:
+            return self.truth(self.call(len, value))
+        if kind is TracedArray and value.size == 1:
+            return cast(value.value, BOOL)
+        if kind in PLAIN_VALUES or kind is tuple:
+            return flag(bool(value))
+        return numbers.value_of(self.on_plain(bool, value))
+
+    def as_bool(self, value: Any) -> Any:
+        return numbers.number_from(self.truth(value), bool)
+
+    def binary(self, func: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        if type(a) in PLAIN_VALUES and type(b) in PLAIN_VALUES:
+            return func(a, b)
+        if type(a) is Mixed:
+            return self.paths.split(a, lambda one: self.binary(func, one, b if b is not a else one))
+        if type(b) is Mixed:
+            return self.paths.split(b, partial(self.binary, func, a))
+        if TracedScalar in (type(a), type(b)) and numbers.number_type(a) and numbers.number_type(b):
+            return self.on_plain(apply, func, a, b)
+        if func is operator.add and _is_list(a) and _is_list(b):
+            return self.call(prelude.joined, a, b)
+        if func is operator.add and type(a) is type(b) is tuple:
+            return a + b
+        has_array = isinstance(a, TracedArray) or isinstance(b, TracedArray)
+        return self.on_plain(func, a, b, for_numpy=has_array)
+
+    def in_place(self, func: Any, update: Any, target: Any, operand: Any) -> Any:
+        """``target op= operand``, where `update` is the in-place form of `func`."""
+        if type(target) is Mixed:
+            return self.paths.split(target, lambda one: self.in_place(func, update, one, operand))
+        if type(target) is Container:
+            if func is not operator.add or target.kind is not list:
+                raise Untraceable(f"updates a {target.kind.__name__} in place")
+            self.call(self.attribute(target, "extend"), operand)
+            return target
+        if isinstance(target, TracedArray | Foreign):
+            return self.on_plain(update, target, operand, for_numpy=True)
+        return self.binary(func, target, operand)
+
+    def is_same(self, a: Any, b: Any) -> Any:
+        """``a is b``. A stand-in for a number has no identity of its own."""
+        if type(a) is Mixed:
+            return self.paths.split(a, lambda one: self.is_same(one, b))
+        if type(b) is Mixed or (type(b) is TracedScalar and type(a) is not TracedScalar):
+            return self.paths.split(b, lambda one: self.is_same(one, a))
+        if type(a) is TracedScalar and type(b) is bool:
+            return a.real_type is bool and numbers.number_from(
+                a.value if b else negated(a.value), bool
+            )
+        if _real_type(a) is not _real_type(b):
+            return False
+        if a is None or type(a) in (bool, Marker, Stream) or isinstance(a, Foreign | type):
+            return _real(a) is _real(b)
+        if isinstance(a, TracedArray) and isinstance(b, TracedArray):
+            if a is b or set(a.storage.shared()).isdisjoint(b.storage.shared()):
+                return a is b
+        if type(a) is type(b) is Container and (a is b or a.sources is b.sources is None):
+            return a is b
+        if type(a) in PLAIN_VALUES and type(b) in PLAIN_VALUES and repr(a) != repr(b):
+            return False
+        raise Untraceable("compares identities; use == or isinstance instead")
+
+    def contains(self, items: Any, wanted: Any) -> Any:
+        if type(items) is Mixed:
+            return self.paths.split(items, lambda one: self.contains(one, wanted))
+        if type(items) is Container and items.kind is not list:
+            return self._outcomes(
+                lambda: containers.fixed(self.paths, wanted) in set(contents_of(self.paths, items))
+            )
+        if type(items) in (tuple, Container, Stream) and type(wanted) in (TracedScalar, Mixed):
+            return self.call(prelude.contains, items, wanted)
+        if isinstance(items, TracedArray):
+            return self.as_bool(self.on_plain(lambda x: np.any(items == x), wanted))
+        if type(items) is Stream or (_is_list(items) and numbers.number_type(wanted)):
+            return self.call(prelude.contains, items, wanted)
+        return self.on_plain(operator.contains, items, wanted)
+
+    def _outcomes(self, work: Callable[[], Any]) -> Any:
+        return self.paths.for_each_outcome(work)
+
+    def get_item(self, owner: Any, key: Any) -> Any:
+        paths, kind = self.paths, type(owner)
+        if kind is Mixed:
+            return paths.split(owner, lambda one: self.get_item(one, key))
+        if kind is Container:
+            return self._outcomes(lambda: containers.get(paths, owner, key))
+        if kind is tuple or is_tuple(owner):
+            return self._outcomes(lambda: _of_tuple(owner, plain(paths, key)))
+        return self.on_plain(operator.getitem, owner, key, for_numpy=True)
+
+    def set_item(self, owner: Any, key: Any, item: Any) -> None:
+        paths = self.paths
+        if type(owner) is Mixed:
+            paths.split(owner, lambda one: self.set_item(one, key, item))
+        elif type(owner) is Container:
+            self._outcomes(lambda: containers.put(paths, owner, key, item))
+        elif isinstance(owner, TracedArray) and type(item) in (Mixed, Container):
+            # One write for all its types, each converted as the write would.
+            converted = self.on_plain(_stored_as, item, owner.dtype, for_numpy=True)
+            self.on_plain(operator.setitem, owner, key, converted, for_numpy=True)
+        else:
+            self.on_plain(operator.setitem, owner, key, item, for_numpy=True)
+
+    def delete_item(self, owner: Any, key: Any) -> None:
+        if type(owner) is not Container:
+            raise Untraceable("deletes an item of something that it did not make")
+        self._outcomes(lambda: containers.delete(self.paths, owner, key))
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        kind = type(owner)
+        if is_refused_attribute(name):
+            raise Untraceable(f"uses .{name}")
+        if kind is Container:
+            if method := containers.METHODS.get((owner.kind, name)):
+                return _Method(self, method, owner)
+            if definition := prelude.DEFINITIONS.get((owner.kind, name)):
+                return partial(self.interpreted(definition), owner)
+            raise Untraceable(f"uses {owner.kind.__name__}.{name}")
+        if isinstance(owner, Function | Stream | iteration.VaryingRange):
+            raise Untraceable(f"uses .{name} of a function, an iterator or a range")
+        if name == "tolist" and isinstance(owner, TracedArray) and owner.ndim == 1:
+            if not owner.is_constant:
+                return _Method(self, _tolist, owner)
+        if name in getattr(kind, "_fields", ()) and is_tuple(owner):
+            return getattr(owner, name)
+        return self.on_plain(getattr, owner, name)
+
+    def call(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+        kind = type(func)
+        if kind is Mixed:
+            return self.paths.split(func, lambda one: self.call(one, *args, **kwargs))
+        if kind is partial:
+            return self.call(func.func, *func.args, *args, **{**func.keywords, **kwargs})
+        if kind is gate.PythonFunction:
+            func = gate.PythonFunction.clone(func)
+        elif kind is FunctionType and func.__globals__ is vars(prelude) and func not in _SEQUENCES:
+            if func is prelude.close:
+                args[0].is_used = True
+                return None
+            func = self.interpreted(func)
+        if isinstance(func, Function):
+            return func.invoke(*args, **kwargs)
+        if func is apply:  # A method of an array.
+            return self.on_plain(apply, *args, for_numpy=True, **kwargs)
+        real = Foreign.real(func) if kind is gate.LibraryFunction else func
+        if isinstance(real, Foreign) or not (real in _SEQUENCES or _is_library(real)):
+            return self.on_plain(func, *args, **kwargs)
+        return self._call_library(real, args, kwargs)
+
+    def _call_library(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        paths = self.paths
+        if func in _OPERATORS and len(args) == 2 and not kwargs:
+            return self.binary(func, *args)
+        if func is operator.setitem:
+            return self.set_item(*args, **kwargs)
+        if func is partial:
+            return partial(*args, **kwargs)
+        if args and type(args[0]) is Mixed and (func in _SPECIAL or len(args) == 1):
+            rest = args[1:]
+            return paths.split(args[0], lambda one: self._call_library(func, (one, *rest), kwargs))
+        if func in _SPECIAL:
+            outcome = self._call_special(func, args, kwargs)
+            if outcome is not NotImplemented:
+                return outcome
+        is_numpys = (getattr(func, "__module__", None) or "numpy").startswith(("numpy", "scipy"))
+        return self.on_plain(
+            lambda *given, **named: library.call_library(func, given, named),
+            *args,
+            for_numpy=is_numpys,
+            **kwargs,
+        )
+
+    def _call_special(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The functions that go over what they are given, or look at its type."""
+        paths, first = self.paths, args[0] if args else None
+        if func in _SEQUENCES and (func is not next or len(args) == 1):
+            outcome = self._outcomes(
+                lambda: _SEQUENCES[func](paths, *map(paths.settled, args), **kwargs)
+            )
+            if outcome is not NotImplemented:
+                return outcome
+        if func is range:
+            return self.on_plain(iteration.new_range, *args, **kwargs)
+        if func is len and len(args) == 1:
+            if type(first) is iteration.VaryingRange:
+                return first.numbers.length
+            if type(first) is Container:
+                return self._outcomes(lambda: containers.length(paths, first))
+            return len(first) if type(first) is tuple else NotImplemented
+        if func in (isinstance, type) and type(first) in (Container, tuple):
+            return self.on_plain(apply, func, _real_type(first)(), *args[1:])
+        if func is list and len(args) == 1:
+            if (listed := self._outcomes(partial(_new_list, paths, first))) is not NotImplemented:
+                return listed
+        if func is sorted and len(args) == 1 and kwargs.keys() <= {"reverse"}:
+            items = self.call(list, first)
+            return self._outcomes(partial(_sorted, paths, items, **kwargs))
+        if func in (np.array, np.asarray, np.fromiter) and type(first) in (Container, Stream):
+            return self._new_array(func, *args, **kwargs)
+        if func in _ON_VECTORS and len(args) == 1 and isinstance(first, TracedArray) and not kwargs:
+            return NotImplemented
+        if func in (min, max) and len(args) == 2 and not kwargs:  # Much quicker to trace.
+            wins = self.binary(operator.gt if func is max else operator.lt, args[1], first)
+            return paths.branch(self.truth(wins), lambda: args[1], lambda: first)
+        if func in prelude.DEFINITIONS:
+            return self.call(prelude.DEFINITIONS[func], *args, **kwargs)
+        return NotImplemented
+
+    def _new_array(self, func: Any, items: Any, dtype: Any = None, **kwargs: Any) -> Any:
+        if func is np.fromiter and not kwargs and dtype is not None:
+            func, items = np.array, self.call(list, items)
+
+        def convert(data: Any, dtype: Any) -> Any:
+            if isinstance(data, TracedArray) and dtype is not None:
+                data = _stored_as(data, as_dtype(dtype))
+            return library.call_library(func, (data, dtype), plain(self.paths, kwargs))
+
+        return self.on_plain(convert, items, dtype, for_numpy=True)
+
+
+_SPECIAL = {*_SEQUENCES, *prelude.DEFINITIONS, range, len, isinstance, type, sorted}
+_SPECIAL |= {np.array, np.asarray, np.fromiter}
+
+
+class _Method(Function):
+    def __init__(self, operations: Operations, method: Callable[..., Any], owner: Any) -> None:
+        self._paths, self._method, self.holds = operations.paths, method, [owner]
+
+    def invoke(self, *args: Any, **kwargs: Any) -> Any:
+        paths = self._paths
+        return paths.for_each_outcome(lambda: self._method(paths, *self.holds, *args, **kwargs))
+
+
+def _is_library(func: Any) -> bool:
+    return type(func).__hash__ is not None and callable(func) and library.is_library_function(func)
+
+
+def _is_list(value: Any) -> bool:
+    return type(value) is Container and value.kind is list
+
+
+def _real(value: Any) -> Any:
+    return Foreign.real(value) if isinstance(value, Foreign) else value
+
+
+def _real_type(value: Any) -> type:
+    return value.kind if type(value) is Container else library.real_type(value)
+
+
+def _of_tuple(items: tuple[Any, ...], key: Any) -> Any:
+    return items[key] if type(key) is slice else lists.item_at(Items(items), key)
+
+
+def _stored_as(item: Any, dtype: Any) -> Any:
+    """`item` in the dtype of an array. A vector stands for a list, whose numbers must fit."""
+    if isinstance(item, TracedArray):
+        require_fits(item.padded if type(item) is Ragged else item, dtype)
+        return item.astype(dtype)
+    return TracedScalar(stored(item, dtype)) if numbers.number_type(item) else item
+
+
+def _tolist(paths: Paths, vector: Any) -> Container:
+    if vector.dtype.kind == "c":
+        raise Untraceable("makes Python's complex numbers")
+    return new_container(paths, list, lists.from_vector(python_elements(vector), python=True))
+
+
+def _new_list(paths: Paths, source: Any) -> Any:
+    contents = iteration.listed(paths, source)
+    return contents if contents is NotImplemented else new_container(paths, list, contents)
+
+
+def _sorted(paths: Paths, items: Container, reverse: bool = False) -> Any:
+    contents = contents_of(paths, items)
+    if type(contents) is Columns and (ordered := lists.in_order(contents, reverse)) is not None:
+        return new_container(paths, list, ordered)
+    return adopted(
+        paths, library.call_library(sorted, (plain(paths, items),), {"reverse": reverse})
+    )

@@ -1,0 +1,343 @@
+"""The builtins that loop, in plain Python. They are interpreted just as a user's functions are."""
+
+import builtins
+import functools
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from tensorkit.lanes.flow.state import Marker
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# By the function that each stands for, or for a method by the type and the name.
+DEFINITIONS: dict[Any, Callable[..., Any]] = {}
+
+_NOTHING: Any = Marker("nothing")
+_COMPENSATES_FLOATS = sys.version_info >= (3, 12)
+_COMPENSATES_INTS = sys.version_info >= (3, 14)
+
+
+def _defines(*spellings: Any) -> Callable[[_F], _F]:
+    def declare(definition: _F) -> _F:
+        DEFINITIONS.update(dict.fromkeys(spellings, definition))
+        return definition
+
+    return declare
+
+
+def span(items: Any, start: int, stop: int) -> Iterator[Any]:
+    """The interpreter has its own form of this."""
+    return iter(items[start:stop])
+
+
+def close(iterator: Any) -> None:
+    """Likewise: it makes any further use of `iterator` a refusal."""
+
+
+@_defines(builtins.list)
+def collect(items: Iterable[Any] = (), /) -> list[Any]:
+    return [item for item in items]  # noqa: C416
+
+
+@_defines(builtins.sum)
+def _sum(items: Iterable[Any], /, start: Any = 0) -> Any:
+    total, lost = start, 0.0
+    for item in items:
+        if _COMPENSATES_FLOATS and type(total) is float and type(start) in (int, float):
+            if type(item) is float or (_COMPENSATES_INTS and type(item) in (int, bool)):
+                rounded = total + item
+                lost += (
+                    total - rounded + item if abs(total) >= abs(item) else item - rounded + total
+                )
+                total = rounded
+                continue
+            if type(item) not in (int, bool):
+                total, lost = _corrected(total, lost), 0.0
+        total = total + item
+    return _corrected(total, lost) if _COMPENSATES_FLOATS and type(total) is float else total
+
+
+def _corrected(total: float, lost: float) -> float:
+    return total + lost if lost and math.isfinite(lost) else total
+
+
+def _best(beats: Any, args: tuple[Any, ...], key: Any, default: Any) -> Any:
+    if len(args) != 1 and default is not _NOTHING:
+        raise TypeError
+    best = record = _NOTHING
+    for item in args[0] if len(args) == 1 else args:
+        score = item if key is None else key(item)
+        if record is _NOTHING or beats(score, record):
+            best, record = item, score
+    if best is _NOTHING and default is _NOTHING:
+        raise ValueError("an empty sequence has no least or greatest item")
+    return default if best is _NOTHING else best
+
+
+@_defines(builtins.max)
+def _max(*args: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    return _best(operator.gt, args, key, default)
+
+
+@_defines(builtins.min)
+def _min(*args: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    return _best(operator.lt, args, key, default)
+
+
+@_defines(builtins.any)
+def _any(items: Iterable[Any], /) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+@_defines(builtins.all)
+def _all(items: Iterable[Any], /) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+@_defines(builtins.next)
+def _next(iterator: Iterator[Any], default: Any = _NOTHING, /) -> Any:
+    if iter(iterator) is not iterator:
+        raise TypeError
+    for item in iterator:
+        return item
+    if default is _NOTHING:
+        raise StopIteration
+    return default
+
+
+@_defines(builtins.enumerate)
+def _enumerate(iterable: Iterable[Any], start: int = 0) -> Iterator[Any]:
+    number = range(start, start + 1)[0]
+    for item in iterable:
+        yield number, item
+        number += 1
+
+
+@_defines(builtins.map)
+def _map(func: Any, first: Iterable[Any], /, *others: Iterable[Any]) -> Iterator[Any]:
+    for item in zip(first, *others) if others else first:  # noqa: B905
+        yield func(*item) if others else func(item)
+
+
+@_defines(builtins.filter)
+def _filter(test: Any, items: Iterable[Any], /) -> Iterator[Any]:
+    for item in items:
+        if item if test is None else test(item):
+            yield item
+
+
+@_defines(functools.reduce)
+def _reduce(func: Any, items: Iterable[Any], total: Any = _NOTHING, /) -> Any:
+    for item in items:
+        total = item if total is _NOTHING else func(total, item)
+    if total is _NOTHING:
+        raise TypeError
+    return total
+
+
+@_defines(math.prod)
+def _prod(items: Iterable[Any], /, *, start: Any = 1) -> Any:
+    return _reduce(operator.mul, items, start)
+
+
+@_defines(itertools.accumulate)
+def _accumulate(iterable: Iterable[Any], func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    total = _NOTHING
+    if initial is not None:
+        total = initial
+        yield total
+    for item in iterable:
+        total = item if total is _NOTHING else total + item if func is None else func(total, item)
+        yield total
+
+
+@_defines(itertools.groupby)
+def _groupby(iterable: Iterable[Any], key: Any = None) -> Iterator[Any]:
+    items, start, current = list(iterable), 0, _NOTHING
+    for position, item in enumerate(items):
+        label = item if key is None else key(item)
+        if label != label:
+            raise ValueError("groups NaN, which equals itself only as the same object")
+        if current is _NOTHING:
+            current = label
+        elif not current == label:  # noqa: SIM201
+            group = span(items, start, position)
+            yield current, group
+            close(group)
+            start, current = position, label
+    if current is not _NOTHING:
+        group = span(items, start, len(items))
+        yield current, group
+        close(group)
+
+
+@_defines(itertools.chain)
+def _chain(*iterables: Iterable[Any]) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
+@_defines(itertools.pairwise)
+def _pairwise(items: Iterable[Any], /) -> Iterator[Any]:
+    before = _NOTHING
+    for item in items:
+        if before is not _NOTHING:
+            yield before, item
+        before = item
+
+
+@_defines(itertools.takewhile)
+def _takewhile(test: Any, items: Iterable[Any], /) -> Iterator[Any]:
+    for item in items:
+        if not test(item):
+            return
+        yield item
+
+
+@_defines(itertools.dropwhile)
+def _dropwhile(test: Any, items: Iterable[Any], /) -> Iterator[Any]:
+    dropping = True
+    for item in items:
+        if not (dropping and test(item)):
+            dropping = False
+            yield item
+
+
+@_defines(itertools.starmap)
+def _starmap(func: Any, items: Iterable[Any], /) -> Iterator[Any]:
+    for args in items:
+        yield func(*args)
+
+
+@_defines(itertools.compress)
+def _compress(data: Iterable[Any], selectors: Iterable[Any]) -> Iterator[Any]:
+    for item, is_selected in zip(data, selectors):  # noqa: B905
+        if is_selected:
+            yield item
+
+
+@_defines(itertools.islice)
+def _islice(items: Iterable[Any], /, *bounds: Any) -> Iterator[Any]:
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if len(range(start, stop, step)) == 0 or start < 0 or step < 1:
+        raise ValueError("takes an empty or a backward part of an iterator")
+    for position, item in enumerate(items):
+        if position >= start and (position - start) % step == 0:
+            yield item
+        if position + 1 >= stop:
+            return
+
+
+@_defines(itertools.combinations)
+def _combinations(iterable: Iterable[Any], r: int) -> Iterator[Any]:
+    return _choices(list(iterable), 0, r)
+
+
+def _choices(items: list[Any], start: int, r: int) -> Iterator[Any]:
+    for position in range(start, len(items)) if r else ():
+        for rest in _choices(items, position + 1, r - 1):
+            yield items[position], *rest
+    if not r:
+        yield ()
+
+
+@_defines(itertools.product)
+def _product(*iterables: Iterable[Any], repeat: int = 1) -> Iterator[Any]:
+    return _tuples(*[list(iterable) for iterable in iterables] * repeat)
+
+
+def _tuples(*pools: list[Any]) -> Iterator[Any]:
+    for item in pools[0] if pools else ():
+        for rest in _tuples(*pools[1:]):
+            yield item, *rest
+    if not pools:
+        yield ()
+
+
+def _equals(item: Any, wanted: Any) -> Any:
+    if wanted != wanted:
+        raise ValueError("looks for NaN, which equals itself only as the same object")
+    return item == wanted
+
+
+def contains(items: Iterable[Any], wanted: Any) -> bool:
+    return _any(_equals(item, wanted) for item in items)
+
+
+@_defines((list, "extend"))
+def _extend(items: list[Any], more: Iterable[Any], /) -> None:
+    for item in list(more):
+        items.append(item)
+
+
+@_defines((list, "count"))
+def _count(items: list[Any], wanted: Any, /) -> Any:
+    return _sum(1 for item in items if _equals(item, wanted))
+
+
+@_defines((list, "index"))
+def _index(items: list[Any], wanted: Any, /) -> int:
+    for position, item in enumerate(items):
+        if _equals(item, wanted):
+            return position
+    raise ValueError("looks for an item that is not in the list")
+
+
+@_defines((list, "sort"))
+def _sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    items[:] = (
+        sorted(items, reverse=reverse) if key is None else sorted(items, key=key, reverse=reverse)
+    )
+
+
+@_defines((list, "reverse"))
+def _reverse(items: list[Any], /) -> None:
+    items[:] = items[::-1]
+
+
+@_defines((list, "insert"))
+def _insert(items: list[Any], index: int, item: Any, /) -> None:
+    items[:] = [*items[:index], item, *items[index:]]
+
+
+def joined(first: list[Any], second: list[Any]) -> list[Any]:
+    both = list(first)
+    both.extend(second)
+    return both
+
+
+@_defines((dict, "get"))
+def _get(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    return mapping[key] if key in mapping else default  # noqa: SIM401
+
+
+@_defines((dict, "setdefault"))
+def _setdefault(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    if key not in mapping:
+        mapping[key] = default
+    return mapping[key]
+
+
+@_defines((dict, "pop"))
+def _pop(mapping: dict[Any, Any], key: Any, default: Any = _NOTHING, /) -> Any:
+    if key not in mapping and default is not _NOTHING:
+        return default
+    value = mapping[key]
+    del mapping[key]
+    return value
+
+
+@_defines((dict, "update"))
+def _update(mapping: dict[Any, Any], other: Any = (), /, **more: Any) -> None:
+    for key, value in dict(other, **more).items():
+        mapping[key] = value

@@ -1,0 +1,101 @@
+"""The syntax tree of a running function, if its source is at hand and has not been edited."""
+
+import __future__
+
+import ast
+import inspect
+import linecache
+import warnings
+from collections.abc import Iterator
+from itertools import islice, product
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from tensorkit._core.caches import cached
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
+
+Definition = ast.FunctionDef | ast.Lambda
+
+_MOST_GUESSES = 32
+_MEANINGFUL_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
+
+
+def definition_of(func: FunctionType) -> Definition | None:
+    code, scope = func.__code__, func.__globals__
+    lines = linecache.getlines(code.co_filename, scope)
+    if not lines:
+        return None
+    modules = frozenset(name for name in _names(code) if type(scope.get(name)) is ModuleType)
+    return _verified(code, code.co_filename, modules)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for item in code.co_consts:
+        if isinstance(item, CodeType):
+            yield from _nested(item)
+
+
+def _names(code: CodeType) -> set[str]:
+    return {name for each in _nested(code) for name in each.co_names}
+
+
+@cached()
+def _verified(code: CodeType, filename: str, modules: frozenset[str]) -> Definition | None:
+    """Source counts only if it compiles to the very code that is running."""
+    for node in _candidates(code, linecache.getlines(filename)):
+        for imported in islice(_guesses_at_imports(node, modules), _MOST_GUESSES):
+            if _compiles_to(node, code, imported):
+                return node
+    return None
+
+
+def _candidates(code: CodeType, lines: list[str]) -> Iterator[Definition]:
+    """The definitions that start on the right line. Parsing their lines alone is much quicker."""
+    first = code.co_firstlineno
+    last = max(end or 0 for each in _nested(code) for _, end, _, _ in each.co_positions())
+    own = "".join(lines[first - 1 : last])
+    opening = "\n" * (first - 2) + "if 1:\n" if own[:1].isspace() else "\n" * (first - 1)
+    for text in (opening + own, "".join(lines)):
+        tree = _compiled(text, ast.PyCF_ONLY_AST)
+        for node in ast.walk(tree) if tree else ():
+            if isinstance(node, Definition):
+                decorators = getattr(node, "decorator_list", ())
+                if (decorators[0] if decorators else node).lineno == first:
+                    yield node
+
+
+def _guesses_at_imports(node: Definition, modules: frozenset[str]) -> Iterator[list[str]]:
+    """Python compiles ``a.f()`` in another way if the same file or cell imports ``a``."""
+    called = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
+    owners = (func.value for func in called if isinstance(func, ast.Attribute))
+    names = {owner.id for owner in owners if isinstance(owner, ast.Name)}
+    # The last name changes fastest, and a class is the likeliest to have been imported.
+    ordered = sorted(names, key=lambda name: (name[0].isupper(), name in modules, name))
+    for flips in product((False, True), repeat=len(ordered)):
+        yield [name for name, flip in zip(ordered, flips, strict=True) if (name in modules) != flip]
+
+
+def _compiles_to(node: Definition, code: CodeType, imported: list[str]) -> bool:
+    module = ast.parse("".join(f"import {name}\n" for name in imported))
+    body = module.body
+    if code.co_flags & inspect.CO_NESTED or code.co_freevars:
+        body += ast.parse(f"def outer({', '.join(code.co_freevars)}): pass").body
+        body = body[-1].body  # type: ignore[attr-defined]
+    body.append(ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node)
+    compiled = _compiled(module, code.co_flags & __future__.annotations.compiler_flag)
+    return compiled is not None and any(
+        each.co_name == code.co_name
+        and (each.co_flags ^ code.co_flags) & _MEANINGFUL_FLAGS == 0
+        and each.replace(co_flags=code.co_flags) == code
+        for each in _nested(compiled)
+    )
+
+
+def _compiled(source: str | ast.Module, flags: int) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The import has shown them already.
+            return compile(source, "<lane function>", "exec", flags, dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        raise_if_from_signal(error)
+        return None

@@ -1,0 +1,116 @@
+"""What a function can change, and the values that it can hold where paths have met."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from tensorkit.lanes.tracer.storage import clock
+from tensorkit.lanes.tracer.trace import Value, current_trace
+
+
+class Cell:
+    """Something that has a value on each path. Where a path has none, nobody will ask for it."""
+
+    __slots__ = ("born",)
+
+    def __init__(self) -> None:
+        self.born = clock()
+
+
+State: TypeAlias = dict[Cell, Any]
+
+
+class Container(Cell):
+    """A list, dict or set that the function made. Its value is its contents, which never change.
+
+    Where paths hold different ones that are also known by other names, the merged one is a copy of
+    its `sources`. It cannot be changed, and a change to one of them makes it unreadable.
+    """
+
+    __slots__ = ("copies", "kind", "sources")
+
+    def __init__(self, kind: type, sources: frozenset["Container"] | None = None) -> None:
+        super().__init__()
+        self.kind = kind
+        self.sources = sources
+        self.copies: list[Container] = []
+        for source in sources or ():
+            source.copies.append(self)
+
+
+class Items(tuple[Any, ...]):
+    """The contents of a list that has the same length in every lane."""
+
+    __slots__ = ()
+
+
+class Members(tuple[Any, ...]):
+    """The contents of a set: constants, in the order in which they were added."""
+
+    __slots__ = ()
+
+
+class Mixed:
+    """A value whose type differs by lane. Each lane has one of the `options`: its flag is set."""
+
+    __slots__ = ("options",)
+
+    def __init__(self, options: list[tuple[Value, Any]]) -> None:
+        self.options = options
+
+
+class Marker:
+    """Stands where there is no value."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+ABSENT = Marker("absent")  # Any value will do.
+UNBOUND = Marker("unbound")
+CONFLICT = Marker("conflict")  # Paths had values that could not be merged.
+
+
+class Function:
+    """A function whose syntax tree is interpreted. Other code may call it too."""
+
+    holds: Sequence[Any] = ()  # The values that it keeps, beside its variables.
+
+    def invoke(self, *args: Any, **kwargs: Any) -> Any:
+        """Call it from the interpreter, whose values it takes and gives."""
+        raise NotImplementedError
+
+
+class Indexed(NamedTuple):
+    """A sequence by its length, an int that may differ by lane, and the item at a valid index."""
+
+    length: Any
+    item: Callable[[Any], Any]
+    check: Callable[[], None] = lambda: None  # Refuses if the length has changed since.
+    part: slice | None = None  # If it is just that part of another sequence.
+
+
+class Stream:
+    """An iterator. It is `Indexed`, or else it `pushes` each of its items to a function.
+
+    How far it has got is not part of the state, so only one loop may use it.
+    """
+
+    __slots__ = ("collected", "holds", "indexed", "is_used", "made_in", "pushes")
+
+    def __init__(
+        self,
+        source: Indexed | Callable[[Callable[[Any], None]], None],
+        holds: Sequence[Any] = (),
+    ) -> None:
+        self.indexed, self.pushes = (
+            (source, None) if isinstance(source, Indexed) else (None, source)
+        )
+        self.holds = holds  # The values that it reads from.
+        self.is_used = False
+        self.collected: Container | None = None  # Its items, once a library has asked for them.
+        control = current_trace().control
+        assert control is not None
+        self.made_in = control.mask, control.loops
