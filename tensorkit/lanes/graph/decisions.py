@@ -25,8 +25,9 @@ _JUMPING = STEPS + SAWS
 
 # Library functions that rank, count or choose among their operands, and yet give floats.
 _CHOOSING = frozenset(
-    "kendalltau kruskal mannwhitneyu mode partition rankdata ranksums spearmanr unwrap "
-    "wilcoxon".split()
+    "brunnermunzel fligner friedmanchisquare kendalltau kruskal mannwhitneyu mode partition "
+    "rankdata ranksums spearmanr spearmanrho theilslopes tmax tmean tmin trimboth tsem tstd tvar "
+    "unwrap wilcoxon".split()
 )
 _CLASSIFYING = (np.isnan, np.isinf, np.isfinite)
 
