@@ -15,6 +15,7 @@ class Options(NamedTuple):
     engine: Engine = "auto"
     threads: int | None = None
     progress: bool = False
+    workers: int = 1
 
 
 _current = ContextVar("tensorkit_options", default=Options())  # noqa: B039 (it is immutable)
@@ -30,7 +31,11 @@ def checked_thread_count(count: int) -> int:
 
 @contextmanager
 def options(
-    *, engine: Engine | None = None, threads: int | None = None, progress: bool | None = None
+    *,
+    engine: Engine | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    workers: int | None = None,
 ) -> Iterator[None]:
     """Change settings inside a ``with`` block, for the current thread or task.
 
@@ -45,6 +50,10 @@ def options(
         The most threads that a kernel may use.
     progress : bool, optional
         Show a progress bar on long runs of a lane function. Needs the ``progress`` extra.
+    workers : int, optional
+        The processes that call a lane function which cannot be traced, or -1 for one on each core.
+        More than 1 is a promise that the function has no effects but writes to its own lanes.
+        Needs the ``parallel`` extra.
 
     Examples
     --------
@@ -61,6 +70,11 @@ def options(
         settings = settings._replace(threads=checked_thread_count(threads))
     if progress is not None:
         settings = settings._replace(progress=bool(progress))
+    if workers is not None:
+        workers = operator.index(workers)
+        if workers != -1 and not 1 <= workers <= MAX_THREADS:
+            raise ValueError(f"workers must be -1, or from 1 to {MAX_THREADS}, got {workers}")
+        settings = settings._replace(workers=workers)
     token = _current.set(settings)
     try:
         yield

@@ -31,6 +31,12 @@ def advance(lanes: int) -> None:
         bar.update(min(lanes, bar.total - bar.n))
 
 
+def reach(number: int) -> None:
+    """Show that the lanes before `number` are done."""
+    if (bar := current_bar()) is not None:
+        bar.update(number - bar.n)
+
+
 def counted(lanes: Iterable[Any], start: int) -> Iterator[Any]:
     """`lanes`, which begin with number `start`, advancing the current bar."""
     bar = current_bar()

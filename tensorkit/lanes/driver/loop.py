@@ -1,7 +1,7 @@
 """The loop engine: call the function once for each lane, in NumPy's order."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -29,15 +29,29 @@ def _lanes_from(lanes: Array, start: int) -> Iterable[Any]:
 
 
 def run(call: LaneCall, results: Results, numbers: range) -> None:
-    func, items = call.func, _lanes_from(call.lanes[0], numbers.start)
-    if len(call.lanes) > 1:
-        others = [_lanes_from(lanes, numbers.start) for lanes in call.lanes[1:]]
-        func, items = _spread(func, call.args, call.kwargs), zip(items, *others, strict=True)
-    elif call.args or call.kwargs:
-        func = _with_arguments(func, call.args, call.kwargs)
-    items = islice(items, len(numbers))
+    func, items = calls(call.func, call.lanes, call.args, call.kwargs, numbers)
     if current_bar() is not None:
         items = counted(items, numbers.start)
+    gather(call, results, func, items, numbers.start)
+
+
+def calls(
+    func: Any, lanes: Sequence[Array], args: Sequence[Any], kwargs: dict[str, Any], numbers: range
+) -> tuple[Callable[[Any], Any], Iterable[Any]]:
+    """A function of one argument, and that argument for each of the lanes with those `numbers`."""
+    items = _lanes_from(lanes[0], numbers.start)
+    if len(lanes) > 1:
+        others = [_lanes_from(each, numbers.start) for each in lanes[1:]]
+        func, items = _spread(func, args, kwargs), zip(items, *others, strict=True)
+    elif args or kwargs:
+        func = _with_arguments(func, args, kwargs)
+    return func, islice(items, len(numbers))
+
+
+def gather(
+    call: LaneCall, results: Results, func: Callable[[Any], Any], items: Iterable[Any], start: int
+) -> None:
+    """Store ``func(item)`` as the result of each lane from number `start` on."""
     # Not `map`, which would take a StopIteration from the function for the end of the lanes.
     if results.wanted == "none":
         for item in items:
@@ -47,7 +61,7 @@ def run(call: LaneCall, results: Results, numbers: range) -> None:
     rows: Any = None
     shape = dtype = None
     scalars: tuple[Any, ...] = ()
-    for number, item in enumerate(items, numbers.start):
+    for number, item in enumerate(items, start):
         returned = func(item)
         if type(returned) in scalars:
             rows[number] = returned

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorkit._core.options import current_options, options
 from tensorkit._core.progress import progress_bar
-from tensorkit.lanes.driver import loop
+from tensorkit.lanes.driver import loop, workers
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.plan import ENGINES, Plan
 from tensorkit.lanes.driver.results import Results
@@ -43,7 +43,7 @@ def run(call: LaneCall, results: Results) -> None:
             return run(call, results)
     if _why_not_trace(call, settings.engine):
         results.expect_loop()
-        return loop.run(call, results, range(call.count))
+        return _loop(call, results, range(call.count))
     bug, forced = "", settings.engine != "auto"
     unchecked = forced
     for round_, looped in _rounds(call, results, dry=False):
@@ -58,10 +58,15 @@ def run(call: LaneCall, results: Results) -> None:
             results.expect_loop()
         round_.commit()
         if looped:
-            loop.run(call, results, looped)
+            _loop(call, results, looped)
         bug = bug or round_.bug
     if bug and not call.catches:  # No lane raised, and the function cannot have hidden it.
         log_bug(bug)
+
+
+def _loop(call: LaneCall, results: Results, numbers: range) -> None:
+    engine = workers if len(numbers) > 1 and workers.can_take(call) else loop
+    engine.run(call, results, numbers)
 
 
 def _raise_if_refused(round_: Round) -> None:
@@ -86,6 +91,8 @@ def explain(call: LaneCall, results: Results) -> Plan:
             program = program or (str(pruned(round_.first.graph)[0]) if round_.first else "")
     if lanes["loop"] and not refused:
         refused = "some lanes decide on a value that is within rounding of its threshold"
+    if 2 * lanes["loop"] > call.count and current_options().workers == 1:
+        refused += "; if it has no effects, tk.options(workers=n) runs it on n processes"
     slowest = max((engine for engine in ENGINES if lanes[engine]), key=ENGINES.index)
     return Plan(slowest, lanes, refused or unfused, program)
 
@@ -93,7 +100,7 @@ def explain(call: LaneCall, results: Results) -> Plan:
 def _why_not_trace(call: LaneCall, engine: str) -> str | None:
     if engine == "loop":
         return 'the option engine="loop" is set'
-    if engine == "auto" and call.count < FEWEST_LANES:
+    if engine == "auto" and call.count < FEWEST_LANES and not workers.can_take(call):
         elements = sum(map(_size, call.lanes))
         calls = call.count + elements // _ELEMENTS_PER_CALL
         if loops := count_loops(call.func):  # They are likely to go over the lane, and be nested.
@@ -118,6 +125,8 @@ def _rounds(call: LaneCall, results: Results, *, dry: bool) -> Iterator[tuple[Ro
             loss = round_.traces * TRACE_COST - (round_.done - start)
             one_odd_lane = loss <= 0 or (not pause and round_.refusal is NeedsPython)
             pause = 1 if one_odd_lane else max(4 * pause, _PATIENCE * loss)
+            if not one_odd_lane and workers.can_take(call):
+                pause = call.count
             # Work on lanes past the next odd one is lost, so look only about that far.
             width = max(2 * (round_.done - start), _NARROWEST_ROUND)
             resume = resume + pause if resume + pause + TRACE_COST < call.count else call.count
