@@ -1,4 +1,4 @@
-/* The hot elementwise operations on floats, and selection. The rest are NumPy's own loops. */
+/* The hot elementwise operations on floats. The rest are NumPy's own loops. */
 #include <math.h>
 
 #include "maps.h"
@@ -14,8 +14,6 @@
     TERNARY_KERNEL(subtract_divide_##T, T, T, (w - x) / y)                               \
     BINARY_KERNEL(maximum_##T, T, T, larger_##T(x, y))                                   \
     BINARY_KERNEL(minimum_##T, T, T, smaller_##T(x, y))                                  \
-    BINARY_KERNEL(equal_##T, u8, T, x == y)                                              \
-    BINARY_KERNEL(not_equal_##T, u8, T, x != y)                                          \
     UNARY_KERNEL(isnan_##T, u8, T, x != x)                                               \
     UNARY_KERNEL(negative_##T, T, T, -x)                                                 \
     UNARY_KERNEL(absolute_##T, T, T, magnitude(x))                                       \
@@ -27,24 +25,14 @@
     KERNEL(subtract_multiply_##T, "eee", size, size, size, size),                             \
     KERNEL(subtract_divide_##T, "eee", size, size, size, size),                               \
     KERNEL(maximum_##T, "ee", size, size, size), KERNEL(minimum_##T, "ee", size, size, size), \
-    KERNEL(equal_##T, "ee", 1, size, size), KERNEL(not_equal_##T, "ee", 1, size, size),       \
     KERNEL(isnan_##T, "e", 1, size), KERNEL(negative_##T, "e", size, size),                   \
     KERNEL(absolute_##T, "e", size, size), KERNEL(sqrt_##T, "e", size, size)
 
 DEFINE_ARITHMETIC(f32, sqrtf, fabsf)
 DEFINE_ARITHMETIC(f64, sqrt, fabs)
 
-TERNARY_KERNEL(where_1, u8, u8, w ? x : y)
-TERNARY_KERNEL(where_2, u8, u16, w ? x : y)
-TERNARY_KERNEL(where_4, u8, u32, w ? x : y)
-TERNARY_KERNEL(where_8, u8, u64, w ? x : y)
-
 const kernel_entry ISA_NAME(arithmetic)[] = {
     LIST_ARITHMETIC(f32, 4),
     LIST_ARITHMETIC(f64, 8),
-    KERNEL(where_1, "eee", 1, 1, 1, 1),
-    KERNEL(where_2, "eee", 2, 1, 2, 2),
-    KERNEL(where_4, "eee", 4, 1, 4, 4),
-    KERNEL(where_8, "eee", 8, 1, 8, 8),
     {0},
 };

@@ -59,6 +59,27 @@ INLINE void transpose_square(char *out, ptrdiff_t row, const char *in, ptrdiff_t
     }
 }
 
+typedef VECTOR_OF(u8, 16) sixteen;
+
+/* Interleaving the first eight rows with the last, four times over, transposes 16 x 16 bytes. */
+INLINE void transpose_bytes(char *out, ptrdiff_t row, const char *in, ptrdiff_t column)
+{
+    sixteen v[16], mixed[16];
+    for (int i = 0; i < 16; i++)
+        v[i] = *(const sixteen *)(in + i * column);
+    for (int round = 0; round < 4; round++) {
+        for (int i = 0; i < 8; i++) {
+            mixed[2 * i] = SHUFFLE(sixteen, v[i], v[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21,
+                                   6, 22, 7, 23);
+            mixed[2 * i + 1] = SHUFFLE(sixteen, v[i], v[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28,
+                                       13, 29, 14, 30, 15, 31);
+        }
+        memcpy(v, mixed, sizeof v);
+    }
+    for (int i = 0; i < 16; i++)
+        *(sixteen *)(out + i * row) = v[i];
+}
+
 /* The last block of each dimension overlaps the one before, instead of being a smaller one. */
 INLINE void transpose_block(const view out, const view in, ptrdiff_t rows, ptrdiff_t row,
                             ptrdiff_t column, int size, int wide)
@@ -67,7 +88,9 @@ INLINE void transpose_block(const view out, const view in, ptrdiff_t rows, ptrdi
     column = at_most(column, out.length - (wide ? WIDE_COLUMNS(size) : BLOCK_ROWS(size)));
     char *to = out.data + row * out.lane + column * size;
     const char *from = in.data + row * size + column * in.step;
-    if (wide)
+    if (size == 1)
+        transpose_bytes(to, out.lane, from, in.step);
+    else if (wide)
         transpose_wide(to, out.lane, from, in.step, size);
     else
         transpose_square(to, out.lane, from, in.step, size);
@@ -115,11 +138,11 @@ INLINE void copy(const tile *t, int size)
 {
     const view out = t->views[0], in = t->views[1];
     const ptrdiff_t rows = t->lanes;
-    const int transposes = size >= 4 && out.step == size && in.lane == size
+    const int transposes = size != 2 && out.step == size && in.lane == size
                            && at_most(rows, out.length) >= BLOCK_ROWS(size);
     if (out.step == size && in.step == size)
         copy_rows(out, in, rows, out.length * size);
-    else if (transposes && out.length >= WIDE_COLUMNS(size))
+    else if (transposes && size > 1 && out.length >= WIDE_COLUMNS(size))
         transpose(out, in, rows, size, 1);
     else if (transposes)
         transpose(out, in, rows, size, 0);

@@ -24,6 +24,10 @@ INLINE void fetch_ahead(view x, ptrdiff_t position, ptrdiff_t lanes, int size)
 {
     if (x.lane == size && x.step > NEAR_BYTES)
         prefetch(x.data, (position + ROWS_AHEAD) * x.step, (int)(lanes * size));
+    /* Each contiguous lane needs a new line now and then, so they take turns. */
+    else if (x.step == size && x.lane > NEAR_BYTES)
+        for (ptrdiff_t l = position % (64 / size); l < lanes; l += 64 / size)
+            prefetch(x.data, l * x.lane + position * size + 128, 1);
 }
 
 INLINE ptrdiff_t clipped(i64 index, ptrdiff_t length)

@@ -16,7 +16,7 @@
     X(equal_##T, u8, T, x == y) X(not_equal_##T, u8, T, x != y)
 
 #define EACH_BINARY(X)                                                                     \
-    EACH_LOGICAL(X) EACH_COMPARISON(X, i64) EACH_COMPARISON(X, u8)                         \
+    EACH_LOGICAL(X) EACH_COMPARISON(X, u8)                                                 \
     X(add_i64, i64, i64, x + y) X(subtract_i64, i64, i64, x - y)                           \
     X(multiply_i64, i64, i64, x * y) X(bitwise_and_i64, i64, i64, x & y)                   \
     X(minimum_i64, i64, i64, x < y ? x : y) X(maximum_i64, i64, i64, x > y ? x : y)
