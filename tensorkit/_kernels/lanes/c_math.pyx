@@ -1,4 +1,4 @@
-"""The C functions behind Python's `math`, as float64 ufuncs."""
+"""The C functions behind Python's `math`, as float64 ufuncs. `pow` takes float32 too."""
 
 cimport numpy as cnp
 from libc cimport math
@@ -45,8 +45,28 @@ _add_libm("log", <void *>math.log)
 _add_libm("log10", <void *>math.log10)
 _add_libm("log1p", <void *>math.log1p)
 _add_libm("log2", <void *>math.log2)
-_add_libm("pow", <void *>math.pow, 2)
 _add_libm("sin", <void *>math.sin)
 _add_libm("sinh", <void *>math.sinh)
 _add_libm("tan", <void *>math.tan)
 _add_libm("tanh", <void *>math.tanh)
+
+
+cdef double _power(double x, double y) noexcept nogil:
+    """C's `pow` is within 0.55 of the last place, so a square far from a tie is just `x * x`."""
+    if y != 2 or x != x or not 1e-100 < math.fabs(x) < 1e100:
+        return math.pow(x, y)
+    cdef double scaled = x * 134217729.0  # Splits `x` in halves, whose products are exact.
+    cdef double high = scaled - (scaled - x), low = x - high, square = x * x
+    cdef double lost = ((high * high - square) + 2 * high * low) + low * low
+    return square if square + 1.125 * lost == square else math.pow(x, y)
+
+
+cdef char[6] _pow_types = [cnp.NPY_FLOAT] * 3 + [cnp.NPY_DOUBLE] * 3
+cdef cnp.PyUFuncGenericFunction[2] _pow_loops = [
+    <cnp.PyUFuncGenericFunction>cnp.PyUFunc_ff_f, <cnp.PyUFuncGenericFunction>cnp.PyUFunc_dd_d
+]
+cdef void *_pow_functions[2]
+_pow_functions[:] = [<void *>math.powf, <void *>_power]
+libm["pow"] = cnp.PyUFunc_FromFuncAndData(
+    _pow_loops, _pow_functions, _pow_types, 2, 2, 1, cnp.PyUFunc_None, "pow", NULL, 0
+)

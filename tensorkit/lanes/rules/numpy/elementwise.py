@@ -141,16 +141,15 @@ def _array_power(base: Any, exponent: Any) -> Any:
 
 @rule(operator.pow, first=True)
 def _scalar_power(*operands: Any) -> Any:
-    """Float scalars call C's pow, which differs from the ufunc at -0.0 and -inf."""
+    """Float scalars call C's pow, which differs from the ufunc at -0.0, at -inf and in rounding."""
     scalars = all(type(x) is TracedScalar or np.isscalar(x) for x in operands)
-    is_square = not isinstance(operands[1], Traced) and scalars and operands[1] == 2
-    if not scalars or is_square or all(map(is_python_number, operands)):
+    if not scalars or all(map(is_python_number, operands)):
         return NotImplemented
     dtype = common_dtype(*map(as_operand, operands))
     if dtype not in (np.float32, np.float64):
         return NotImplemented
-    values = [cast(converted(as_operand(x), dtype), FLOAT) for x in operands]
-    return result_of(cast(elementwise(libm["pow"], *values, dtype=FLOAT), dtype), ())
+    values = [converted(as_operand(x), dtype) for x in operands]
+    return result_of(elementwise(libm["pow"], *values, dtype=dtype), ())
 
 
 @cached(SMALL_ENTRIES)

@@ -91,8 +91,6 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
             if ufunc is np.left_shift:
                 _require_exact(np.ldexp(_as_numpy(numbers[0], FLOAT), numbers[1]))
         if ufunc is np.power and dtype == FLOAT:
-            if not isinstance(operands[1], Traced) and operands[1] == 2:
-                return _checked(np.square(numbers[0]), numbers[:1], "pow")
             return _call_libm("pow", *numbers)
         if ufunc not in _PLAIN:
             result = ufunc(*numbers)
