@@ -111,14 +111,14 @@ def mutated(rng, instructions, slots, *counts):
         alike = [each for each in routines.values() if each.itemsizes == instruction[0].itemsizes]
         instruction[0] = rng.choice(alike or list(routines.values()))
     elif kind == "order":
-        chosen[5:7] = chosen[5] + chosen[6] * (chosen[7] - 1), -chosen[6]
+        chosen[6:8] = chosen[6] + chosen[7] * (chosen[8] - 1), -chosen[7]
     elif kind == "param":
         instruction[1] = changed(instruction[1])
     elif kind == "slot" and slots:
         at = rng.randrange(len(slots))
         slots[at] = min(changed(slots[at]), slots[at] - 1)
     else:
-        at = 7 if kind == "length" else rng.randrange(len(chosen))
+        at = 8 if kind == "length" else rng.randrange(len(chosen))
         chosen[at] = changed(chosen[at])
     return [(*head, [*map(tuple, places)]) for *head, places in instructions], slots, *counts
 
@@ -126,7 +126,7 @@ def mutated(rng, instructions, slots, *counts):
 def run_between_margins(program, instructions, n_operands):
     """Run `program` on arrays that fit `instructions`. Nothing around them may change."""
     places = places_of(instructions)
-    longest = max((p[2] for p in places if p[8] == Chunking.STREAMED), default=0)
+    longest = max((p[2] for p in places if p[9] == Chunking.STREAMED), default=0)
     blocks = [np.zeros((7, 65))] * n_operands
     for operand, _, extent, itemsize, *_, chunking in places:
         if operand >= 0:

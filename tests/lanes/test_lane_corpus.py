@@ -11,7 +11,7 @@ from support.lane_support import assert_close
 import tensorkit as tk
 
 LOOPED = {
-    "hand_made_lane_index", "hex_colour", "jitter", "join_bases", "longest_dry_spell",
+    "hand_made_lane_index", "hex_colour", "jitter", "join_bases",
     "ode_per_row", "root_per_row", "row_key", "sample_a_class", "shuffle_each",
 }  # fmt: skip
 BATCHED = {"band_limit_complex", "kdtree_query", "zero_phase_lowpass"}

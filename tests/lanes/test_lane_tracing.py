@@ -39,13 +39,11 @@ def test_each_branch_gets_a_trace():
 
 
 def test_a_path_for_every_lane_goes_to_the_loop():
-    def signs(v):
-        return sum(2**i for i, x in enumerate(v) if x > 0)
-
+    signs = eval("lambda v: sum(2**i for i, x in enumerate(v) if x > 0)")  # It has no source.
     x = normal(1000, 20)
     plan = tk.explain(signs, x)
     assert plan.lanes["loop"] > 990
-    assert "np.where" in plan.reason
+    assert "source is missing" in plan.reason
     assert_like_numpy(signs, x)
 
 
@@ -235,12 +233,12 @@ def test_explain_names_the_line_and_a_remedy():
     assert tk.explain(spectrum, x).reason.startswith(line_of(spectrum, 1) + "calls numpy.fft.rfft")
 
 
-def test_a_trace_that_grows_gives_up():
+def test_a_function_that_never_returns_is_not_traced():
     def endless(v):
         while True:
             v = v + 1
 
-    assert "steps" in tk.explain(endless, normal(100, 2)).reason
+    assert "never returns" in tk.explain(endless, normal(100, 2)).reason
 
 
 def test_captured_values_are_read_anew_on_every_call():
@@ -257,7 +255,12 @@ def test_captured_values_are_read_anew_on_every_call():
 
 
 @pytest.mark.parametrize(
-    "func", [lambda v: v[v > 0].sum() + np.fft.fft(v)[0].real, lambda v: v * np.random.rand()]
+    "func",
+    [
+        lambda v: v[v > 0].sum() + np.fft.fft(v)[0].real,
+        lambda v: v * np.random.rand(),
+        lambda v: sum(x for x in v if x > 0),
+    ],
 )
 def test_no_cycle_keeps_the_arrays_alive(func):
     x = normal(500, 4)

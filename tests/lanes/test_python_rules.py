@@ -148,9 +148,7 @@ def test_an_error_filter_of_a_context_is_seen():
 
 
 def test_an_unknown_instruction_of_an_untested_python_goes_to_the_loop(monkeypatch):
-    def negated(v):
-        return -v
-
+    negated = eval("lambda v: -v")  # With its source, its instructions would not matter.
     x = normal(70, 3)
     monkeypatch.setattr(bytecode, "_NEWEST_TESTED", (3, 10))
     assert tk.explain(lambda v: v + v, x).engine == "fused"

@@ -81,15 +81,15 @@ def test_results_too_large_for_memory_are_refused_before_any_work():
 
 
 def many_steps(v):
-    for i in range(20_001):
-        v = v + i
+    for _ in "-" * 20_001:
+        v = v + 1
     return v
 
 
 # The function, the shape of the data, what the reason says, and the engine that takes over.
 PAST_A_LIMIT = {
-    "steps": (many_steps, (2, 4), "20000 steps", "loop"),
-    "branches": (lambda v: sum(1 for x in v if x > -9), (70, 65), "64 times", "loop"),
+    "steps": (many_steps, (2, 4), "20000 (steps|iterations)", "loop"),
+    "branches": (eval("lambda v: sum(1 for x in v if x > -9)"), (70, 65), "64 times", "loop"),
     "broadcast": (lambda v: (v[:, None] * v).sum(), (2, 1025), "1048576 elements", "loop"),
     "bins": (lambda v: np.bincount(v.astype(int) + 70_000).argmax(), (70, 9), "65536 bins", "loop"),
     "variables": (lambda v: np.cov(v.reshape(17, 3)), (70, 51), "16 variables", "loop"),
@@ -110,7 +110,7 @@ def test_a_lane_function_past_a_limit_takes_a_slower_engine(limit):
 def test_a_forced_engine_gives_up_after_a_thousand_paths():
     x = np.arange(1100)[:, None]
     with tk.options(engine="fused"), pytest.raises(RuntimeError, match="paths"):
-        tk.apply_along_axis(lambda v: len(range(v[0])), 1, x)
+        tk.apply_along_axis(lambda v: len([0] * v[0]), 1, x)
 
 
 def test_more_programs_than_the_caches_hold():

@@ -55,7 +55,7 @@ def _evaluate(n_lanes: int, graph: Graph, operands: Sequence[Array]) -> Array:
     node = graph.nodes[graph.outputs[0]]
     out = np.empty((1, node.length), node.dtype)
     execute(graph, [*(lane[None] for lane in operands[:n_lanes]), *operands[n_lanes:]], [out])
-    return out[0]
+    return out.reshape(-1)
 
 
 def _fails(recording: Recording, sample: list[Array]) -> bool:

@@ -157,7 +157,7 @@ class Round:
             recent = [len(n) for _, n in self.retired[-_TRIAL_TRACES:] if n is not None]
             pending = sum(len(numbers) for _, numbers in self._pending)
             to_come = max(len(self._pending), self.traces / 4, pending / max(recent))
-            hopeless = to_come * TRACE_COST > weight * left
+            hopeless = to_come * TRACE_COST > left
         if hopeless:
             raise Untraceable(
                 f"takes too many different paths for so few lanes ({self.traces} were traced)"

@@ -113,7 +113,8 @@ def _why_not_trace(call: LaneCall, engine: str) -> str | None:
 def _rounds(call: LaneCall, results: Results, *, dry: bool) -> Iterator[tuple[Round, range]]:
     """Each round when it has run, and the lanes that the loop must take before the next."""
     start, width, pause = 0, call.count, 0
-    call.bounded, call.style = current_options().engine == "auto", Style.IMPATIENT
+    call.bounded = current_options().engine == "auto"
+    call.style = Style.MERGED if count_loops(call.func) else Style.IMPATIENT
     while start < call.count:
         lanes = range(start, min(start + width, call.count))
         round_ = Round(call, results, lanes, dry=dry, may_narrow=True)

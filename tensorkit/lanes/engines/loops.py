@@ -5,24 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from tensorkit._core.caches import cached
 from tensorkit.lanes.engines.assembler import Assembler, Buffer, Place, RoutineCall
 from tensorkit.lanes.engines.instructions import has_instruction, instruction
 from tensorkit.lanes.engines.steps import lower_steps
 from tensorkit.lanes.graph.loops import FINAL, LOOP
-from tensorkit.lanes.graph.nodes import INPUT, Node
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 
 
-def _body_fuses(node: Node, *operands: Node) -> bool:
-    body = node.params.body
+@cached()
+def _fuses(body: Graph) -> bool:
     return all(step.op is INPUT or has_instruction(body, step) for step in body.nodes)
 
 
-@instruction(FINAL, exists=lambda node, loop: _body_fuses(loop))
+@instruction(FINAL, exists=lambda node, loop: _fuses(loop.params.body))
 def _final(asm: Assembler, node: Node, carried: Any) -> Place:
     return carried[node.params]  # type: ignore[no-any-return]
 
 
-@instruction(LOOP, exists=_body_fuses, order=lambda *nodes: True)
+@instruction(
+    LOOP, exists=lambda node, *operands: _fuses(node.params.body), order=lambda *nodes: True
+)
 def _loop(asm: Assembler, node: Node, *operands: Place) -> Any:
     body, most = node.params
     asm.shared = True

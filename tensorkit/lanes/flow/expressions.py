@@ -104,7 +104,8 @@ class Expressions:
 
     def bind(self, name: str, value: Any, scope: Scope) -> None:
         if (cell := scope.cell(name)) is None:
-            raise Untraceable(f"assigns to {name}, from outside; return the value instead")
+            kind = "a global" if name in scope.global_names else "the nonlocal"
+            raise Untraceable(f"assigns to {kind} {name}; return the value instead")
         self.paths.state[cell] = value
 
     def _unpack(self, targets: list[ast.expr], value: Any, scope: Scope) -> None:
@@ -170,7 +171,8 @@ class Expressions:
         return self.paths.split(owner, lambda one: self.do.attribute(one, node.attr))
 
     def Call(self, node: ast.Call, scope: Scope) -> Any:
-        func, args, kwargs = self.visit(node.func, scope), self._elements(node.args, scope), []
+        func, args = self.visit(node.func, scope), self._elements(node.args, scope)
+        kwargs: list[tuple[str, Any]] = []
         for keyword in node.keywords:
             value = self.visit(keyword.value, scope)
             kwargs += [(keyword.arg, value)] if keyword.arg else self._keywords(value)

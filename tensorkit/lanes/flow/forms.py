@@ -312,7 +312,7 @@ def is_tuple(value: Any) -> bool:
 _OURS = (Held, Items, Members, Columns)
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     """Equal for values that one `Part` can hold."""
     if kind := numbers.number_type(value):
         return kind
@@ -349,7 +349,7 @@ def _lasts(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Form:
-    """A part for each type. Its leaves: a flag for each but the last, the carrier, the parts' own."""
+    """A part for each type. Its leaves: flags for all but the last, the carrier, then the rest."""
 
     parts: dict[Hashable, Part]
     carrier: DType | None  # Of all its numbers, which then have no leaves of their own.

@@ -40,7 +40,10 @@ def interpret(gate: Gate, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
         vars(error).setdefault("places", paths.control.places)
         raise
     finally:
+        # Closures refer back to the interpreter, and that cycle should keep no array alive.
         gate.interpreted = None
+        vars(interpreter).clear()
+        vars(paths).clear()
 
 
 def _as_numpy(paths: Paths, result: Any) -> Any:

@@ -98,7 +98,7 @@ def _of_list(paths: Paths, container: Container) -> Indexed:
         if not _is_same_number(lists.length_of(contents()), length):
             raise Untraceable("changes the length of a list in a loop over it")
 
-    return Indexed(length, lambda index: lists.item_at(contents(), index), check)
+    return Indexed(length, lambda index: lists.item_at(contents(), index, True), check)
 
 
 def _is_same_number(a: Any, b: Any) -> bool:

@@ -18,7 +18,7 @@ from tensorkit.lanes.flow.forms import (
     or_blanks,
 )
 from tensorkit.lanes.flow.state import Items, Mixed
-from tensorkit.lanes.rules.numpy.elements import position_in
+from tensorkit.lanes.rules.numpy.elements import int64_of, position_in
 from tensorkit.lanes.rules.numpy.indexing import slice_bounds
 from tensorkit.lanes.tracer.guards import decide, require
 from tensorkit.lanes.tracer.library import varies
@@ -47,11 +47,11 @@ def _read(columns: Columns, position: Value) -> Any:
     return columns.item.unpack((each.take(position) for each in columns.storages), Site({}))
 
 
-def item_at(contents: Contents, index: Any) -> Any:
+def item_at(contents: Contents, index: Any, is_valid: bool = False) -> Any:
     if isinstance(contents, Items) and not varies(index):
         return contents[index]
     columns = _columns(contents)
-    return _read(columns, position_in(index, length_of(columns)))
+    return _read(columns, int64_of(index) if is_valid else position_in(index, length_of(columns)))
 
 
 def items_of(contents: Contents) -> Items:
@@ -149,7 +149,7 @@ def is_numeric(item: Any) -> bool:
 
 
 def as_vector(contents: Contents) -> Any:
-    """``np.array`` of a list of numbers, whose dtype depends on the types that a lane's list has."""
+    """``np.array`` of a list of numbers, whose dtype depends on the types in each lane."""
     columns = as_columns(contents)
     count = TracedScalar(columns.count)
     if not (columns.capacity and count > 0):

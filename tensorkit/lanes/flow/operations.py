@@ -41,7 +41,7 @@ _ON_VECTORS = (sum, min, max, any, all)  # Their rules need no loop.
 class Operations:
     """`interpreted` makes a `Function` of a real one."""
 
-    def __init__(self, paths: Paths, interpreted: Callable[[FunctionType], Function]) -> None:
+    def __init__(self, paths: Paths, interpreted: Callable[[Any], Function]) -> None:
         self.paths, self.interpreted = paths, interpreted
 
     def on_plain(self, func: Any, /, *args: Any, for_numpy: bool = False, **kwargs: Any) -> Any:
@@ -193,7 +193,7 @@ class Operations:
         return self.on_plain(getattr, owner, name)
 
     def call(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
-        kind = type(func)
+        kind: type = type(func)
         if kind is Mixed:
             return self.paths.split(func, lambda one: self.call(one, *args, **kwargs))
         if kind is partial:

@@ -29,7 +29,7 @@ def _defines(*spellings: Any) -> Callable[[_F], _F]:
     return declare
 
 
-def span(items: Any, start: int, stop: int) -> Iterator[Any]:
+def span(items: list[Any], start: int, stop: int) -> Iterator[Any]:
     """The interpreter has its own form of this."""
     return iter(items[start:stop])
 

@@ -115,7 +115,7 @@ class Scope:
         try:
             return self.root.__globals__[name]
         except KeyError:  # Only in the prelude: the globals of a clone include the builtins.
-            return self.root.__builtins__[name]  # type: ignore[attr-defined]
+            return self.root.__builtins__[name]
 
     def capture(self) -> None:
         for scope in self.chain():

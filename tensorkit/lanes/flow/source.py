@@ -22,9 +22,7 @@ _MEANINGFUL_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GEN
 
 def definition_of(func: FunctionType) -> Definition | None:
     code, scope = func.__code__, func.__globals__
-    lines = linecache.getlines(code.co_filename, scope)
-    if not lines:
-        return None
+    linecache.lazycache(code.co_filename, scope)
     modules = frozenset(name for name in _names(code) if type(scope.get(name)) is ModuleType)
     return _verified(code, code.co_filename, modules)
 
@@ -43,7 +41,16 @@ def _names(code: CodeType) -> set[str]:
 @cached()
 def _verified(code: CodeType, filename: str, modules: frozenset[str]) -> Definition | None:
     """Source counts only if it compiles to the very code that is running."""
-    for node in _candidates(code, linecache.getlines(filename)):
+    lines = linecache.getlines(filename)
+    if (node := _matching(code, lines, modules)) is None:
+        linecache.checkcache(filename)  # The module may have been edited, and loaded again.
+        if (newer := linecache.getlines(filename)) is not lines:
+            return _matching(code, newer, modules)
+    return node
+
+
+def _matching(code: CodeType, lines: list[str], modules: frozenset[str]) -> Definition | None:
+    for node in _candidates(code, lines) if lines else ():
         for imported in islice(_guesses_at_imports(node, modules), _MOST_GUESSES):
             if _compiles_to(node, code, imported):
                 return node
@@ -67,6 +74,7 @@ def _candidates(code: CodeType, lines: list[str]) -> Iterator[Definition]:
 
 def _guesses_at_imports(node: Definition, modules: frozenset[str]) -> Iterator[list[str]]:
     """Python compiles ``a.f()`` in another way if the same file or cell imports ``a``."""
+    yield sorted(modules)  # The usual answer, without a walk over the tree.
     called = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
     owners = (func.value for func in called if isinstance(func, ast.Attribute))
     names = {owner.id for owner in owners if isinstance(owner, ast.Name)}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorkit.lanes.tracer.storage import clock
-from tensorkit.lanes.tracer.trace import Value, current_trace
+from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace
 
 
 class Cell:
@@ -82,6 +82,9 @@ class Function:
         """Call it from the interpreter, whose values it takes and gives."""
         raise NotImplementedError
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise Untraceable("hands a method of a container to other code")
+
 
 class Indexed(NamedTuple):
     """A sequence by its length, an int that may differ by lane, and the item at a valid index."""
@@ -105,9 +108,8 @@ class Stream:
         source: Indexed | Callable[[Callable[[Any], None]], None],
         holds: Sequence[Any] = (),
     ) -> None:
-        self.indexed, self.pushes = (
-            (source, None) if isinstance(source, Indexed) else (None, source)
-        )
+        self.indexed = source if isinstance(source, Indexed) else None
+        self.pushes = None if isinstance(source, Indexed) else source
         self.holds = holds  # The values that it reads from.
         self.is_used = False
         self.collected: Container | None = None  # Its items, once a library has asked for them.

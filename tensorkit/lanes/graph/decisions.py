@@ -77,6 +77,7 @@ def exact_where_deciding(graph: Graph, outputs: tuple[int, ...] = ()) -> Graph:
     """
     if has_loops(graph):  # What one iteration hands on may decide something in the next.
         graph = with_bodies(graph, lambda body: exact_where_deciding(body, body.outputs))
+        outputs = graph.outputs  # Beside a loop, the fast forms would gain little.
     if not any(has_exact_form(graph.nodes, node) for node in graph.nodes):
         return graph
     nodes = list(graph.nodes)

@@ -37,6 +37,8 @@ class Control:
     evaluate: Callable[[Graph, Sequence[Array]], Array]
     mask: "Value | None" = None  # None stands for every lane.
     assumed: dict[int, bool] = field(default_factory=dict)  # Flags that this path has tested.
+    # For each flag that fails lanes, the masks that it has been checked under, and their guards.
+    required: dict[int, list[tuple["Value | None", "Value"]]] = field(default_factory=dict)
     loops: int = 0  # How many bodies of loops are being traced.
     has_loops: bool = False
     has_masks: bool = False

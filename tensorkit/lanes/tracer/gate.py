@@ -82,6 +82,7 @@ class Gate:
     def __exit__(self, *exception: object) -> None:
         """Stand-ins refer back to the gate, and that cycle should keep no array alive."""
         self._admitted.clear()
+        self._capture = None
 
     def _stand_in(self, real: Any) -> Any:
         kind, admit = type(real), self.admit

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkit.lanes.tracer.control import Place
 from tensorkit.lanes.tracer.location import located
-from tensorkit.lanes.tracer.masks import both, known, negated, same
+from tensorkit.lanes.tracer.masks import both, is_within, negated
 from tensorkit.lanes.tracer.trace import (
     FEW_BRANCHES,
     MAX_BRANCHES,
@@ -20,8 +20,6 @@ from tensorkit.lanes.tracer.trace import (
     current_trace,
 )
 from tensorkit.lanes.tracer.vectors import BOOL, all_true, any_true, cast, elementwise
-
-_RECENT = 32  # A guard is compared with so many before it, since a loop's body often repeats one.
 
 
 def require(condition: Any, otherwise: str) -> None:
@@ -35,7 +33,12 @@ def require(condition: Any, otherwise: str) -> None:
     if is_known and not trace.actual(holds)[0]:
         raise NeedsPython(otherwise)
     if holds.constant is None and control:
-        _fail(both(control.mask, negated(holds)), otherwise, control.places)
+        fails = negated(holds)
+        for mask, guard in control.required.setdefault(fails.index, []):
+            if is_within(control.mask, mask) and any(guard is each for each in trace.guards):
+                return
+        guard = _fail(both(control.mask, fails), otherwise, control.places)
+        control.required[fails.index].append((control.mask, guard))
     elif holds.constant is None:
         trace.guards.append(holds)
 
@@ -49,15 +52,14 @@ def abandon(error: Exception) -> None:
     _fail(control.mask, *control.last_failure)
 
 
-def _fail(lanes: Value, what: str, places: Sequence[Place]) -> None:
+def _fail(lanes: Value, what: str, places: Sequence[Place]) -> Value:
     trace = current_trace()
     assert trace.control is not None
     holds = negated(lanes)
-    if known(holds) or any(same(holds, guard) for guard in trace.guards[-_RECENT:]):
-        return
     trace.guards.append(holds)
     if trace.control.careful:
         trace.control.failures.append((lanes, located(what, places)))
+    return holds
 
 
 def last_failure(kind: type[Untraceable]) -> Untraceable:
@@ -80,7 +82,7 @@ def alert(condition: Any, message: str) -> None:
     """Issue one `RuntimeWarning` if `condition` is true anywhere in any lane."""
     trace = current_trace()
     if not trace.muted:
-        raised = both(trace.control and trace.control.mask, any_true(_flags(condition)))
+        raised = both(trace.control.mask if trace.control else None, any_true(_flags(condition)))
         trace.alerts.setdefault(message, []).append(raised)
 
 

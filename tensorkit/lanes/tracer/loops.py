@@ -67,9 +67,9 @@ def close(
     for each in carried:
         if stride := strides.get(each.now.index):
             nodes.append(Node(UFUNC, (0, position[stride.index]), (np.multiply, 0), INT, 1))
-            operands = position[each.first.index], len(nodes) - 1
+            terms = position[each.first.index], len(nodes) - 1
             position[each.now.index] = len(nodes)
-            nodes.append(Node(UFUNC, operands, (np.add, 0), INT, 1))
+            nodes.append(Node(UFUNC, terms, (np.add, 0), INT, 1))
     for index in sorted(needed.difference(position)):
         node = trace.nodes[index]
         position[index] = len(nodes)
@@ -107,7 +107,8 @@ def _inexact(body: Graph, estimates: Sequence[int]) -> set[int]:
 
     Their error grows with each iteration, and has no bound. So they may decide nothing.
     """
-    touched, carried = set(estimates), set()
+    touched = set(estimates)
+    carried: set[int] = set()
     while touched:
         for index, node in enumerate(body.nodes):
             if not touched.isdisjoint(node.args):

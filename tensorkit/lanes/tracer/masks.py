@@ -96,6 +96,13 @@ def select(mask: Value, a: Value, b: Value) -> Value:
     return emit(WHERE, [mask, a, b], a.dtype, length)
 
 
+def is_within(narrow: Value | None, wide: Value | None) -> bool:
+    """Whether the lanes of one mask are certainly among those of another."""
+    if wide is None or narrow is None:
+        return wide is None
+    return wide.constant is None and _implies(narrow.index, wide.index)
+
+
 def _implies(narrow: int, wide: int) -> bool:
     """Whether one node is a mask made by narrowing another."""
     nodes = current_trace().nodes

@@ -53,10 +53,9 @@ def position_in(index: Any, length: Any) -> Value:
     if least < 0:
         wrapped = elementwise(np.add, position, size, dtype=INT)
         position = wrapped if most < 0 else select(_less(position, zero), wrapped, position)
-        if least + range_of(size)[0] < 0:
-            require(elementwise(np.less_equal, zero, position, dtype=BOOL), _OUT_OF_RANGE)
-    if most >= range_of(size)[0]:
-        require(_less(position, size), _OUT_OF_RANGE)
+    if not -range_of(size)[0] <= least <= most < range_of(size)[0]:
+        unsigned = np.dtype(np.uint64)  # As which a negative position is too large.
+        require(_less(cast(position, unsigned), cast(size, unsigned)), _OUT_OF_RANGE)
     return position
 
 

@@ -80,7 +80,7 @@ def slice_bounds(key: slice, length: Any) -> tuple[Any, Any]:
 
 
 def _most_in(key: slice) -> float:
-    """A bound on the length of a slice, which keeps a window in a loop from costing a whole lane."""
+    """A bound on the length of a slice, so that a window does not cost a whole lane."""
     start = 0 if key.start is None else key.start
     if key.stop is None and type(start) is int and start < 0:
         return -start
