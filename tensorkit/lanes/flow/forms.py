@@ -365,7 +365,9 @@ class Form:
                     key, option = _key(CONFLICT), CONFLICT
                 groups.setdefault(key, []).append(option)
         if len(groups) > _MOST_TYPES:
-            raise Untraceable("holds values of too many different types or shapes in one variable")
+            raise Untraceable(
+                "holds too many types or lengths in one variable; fill an array instead"
+            )
         # With NumPy's numbers first, a step on Python's can often be the one already made.
         keys = sorted(groups, key=lambda key: isinstance(key, type) and numbers.is_python(key))
         parts = {key: _part(key, groups[key], loop) for key in keys}

@@ -65,7 +65,10 @@ class Interpreter(Expressions):
         """`func` is one of the prelude's, or the gate's clone of `original`."""
         definition = definition_of(original or func)
         if definition is None:
-            raise NoSource(f"calls {func.__name__}, whose source is missing or has been edited")
+            raise NoSource(
+                f"calls {func.__name__}, whose source is missing or has been edited; "
+                "define it in a file or a notebook"
+            )
         return _Closure(self, definition, None, func, func.__defaults__, func.__kwdefaults__)
 
     def block(self, statements: Sequence[ast.stmt], scope: Scope) -> None:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ def indexed(paths: Paths, source: Any) -> Indexed | None:
         return source.indexed  # type: ignore[no-any-return]
     if kind is Container and source.kind is list:
         return _of_list(paths, source)
-    if kind is tuple or is_tuple(source):
+    if kind in (tuple, str) or is_tuple(source):
         return Indexed(len(source), lambda i: lists.item_at(Items(source), i))
     return None
 
@@ -237,14 +238,47 @@ def _all_indexed(paths: Paths, sources: Sequence[Any]) -> list[Indexed] | None:
 
 
 def zipped(paths: Paths, *sources: Any, strict: bool = False) -> Any:
-    if not (parts := _all_indexed(paths, sources)):
+    """One of the `sources` may be a generator, which then sets the pace."""
+    pushing = [n for n, source in enumerate(sources) if type(source) is Stream and source.pushes]
+    others = [source for n, source in enumerate(sources) if n not in pushing]
+    if len(pushing) > (not strict) or not (parts := _all_indexed(paths, others)):
         return NotImplemented
     length = parts[0].length
     for part in parts[1:]:
         if strict:
             require(part.length == length, "zips sequences of different lengths")
         length = _extreme(np.minimum, length, part.length)
-    return _combined(parts, length, lambda i: tuple(part.item(i) for part in parts), sources)
+    rest = _combined(parts, length, lambda i: tuple(part.item(i) for part in parts), sources)
+    if not pushing:
+        return rest
+    return Stream(partial(_push_zipped, paths, sources[pushing[0]], pushing[0], rest), sources)
+
+
+def _push_zipped(paths: Paths, stream: Stream, position: int, rest: Stream, take: Take) -> None:
+    """Python asks the sources in order, so only the first is asked for more than the rest have."""
+    others, count, done = rest.indexed, Cell(), Target()
+    assert others is not None
+
+    def leave_if_exhausted() -> None:
+        paths.leave_unless(numbers.value_of(paths.state[count] < others.length), done)
+
+    def take_one(item: Any) -> None:
+        if position == 0:
+            leave_if_exhausted()
+        others.check()
+        items = paths.for_each_outcome(lambda: others.item(paths.state[count]))
+        paths.state[count] += 1
+        paths.split(items, lambda one: take((*one[:position], item, *one[position:])))
+        if position > 0:
+            leave_if_exhausted()
+
+    def loop() -> None:
+        if position > 0:
+            leave_if_exhausted()
+        for_each(paths, stream, take_one)
+
+    paths.state[count] = 0
+    paths.region(done, loop)
 
 
 def enumerated(paths: Paths, iterable: Any, start: Any = 0) -> Any:

@@ -1,5 +1,6 @@
 """Operators, attributes and calls on the interpreter's values. The rules do the rest."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -35,6 +36,7 @@ _SEQUENCES: dict[Any, Callable[..., Any]] = {
     prelude.span: iteration.span,
 }
 _OPERATORS = {getattr(operator, name) for name in "add sub mul truediv gt lt ge le eq ne".split()}
+_LAZY = (zip, reversed, itertools.zip_longest)  # The real ones would get copies made in advance.
 _ON_VECTORS = (sum, min, max, any, all)  # Their rules need no loop.
 
 
@@ -229,6 +231,8 @@ class Operations:
             outcome = self._call_special(func, args, kwargs)
             if outcome is not NotImplemented:
                 return outcome
+        if func in _LAZY and any(type(each) in (Stream, Container) for each in args):
+            raise Untraceable(f"passes {func.__name__} what may change while it reads it")
         is_numpys = (getattr(func, "__module__", None) or "numpy").startswith(("numpy", "scipy"))
         return self.on_plain(
             lambda *given, **named: library.call_library(func, given, named),

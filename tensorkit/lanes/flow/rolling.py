@@ -67,7 +67,9 @@ class _Loop:
                 changes = found
                 self.rewind()
             else:
-                raise CannotRoll("changes the type or the shape of a value in every iteration")
+                raise CannotRoll(
+                    "changes a type or a length in every iteration; fill an array instead"
+                )
         except Exception:
             self.rewind()
             raise
