@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.caches import cached
-from tensorkit._core.declarations import Kind, NoGradient, declarations
-from tensorkit._core.front_door import Operation, operations
+from tensorkit._core.declarations import Kind, NoGradient, Operation, declarations
 from tensorkit.autograd.dispatch import TensorCall, call
 from tensorkit.autograd.lane_gradients import differentiate_lanes
 from tensorkit.autograd.rules.elementwise import FORMULAS
@@ -56,8 +55,8 @@ def _accepts(operation: Operation, n_args: int, keywords: tuple[str, ...]) -> bo
 
 
 def _our_version(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Operation | None:
-    operation = operations.get(name)
-    return operation if operation and _accepts(operation, len(args), tuple(kwargs)) else None
+    ours = declarations.get(name)
+    return ours.function if ours and _accepts(ours.function, len(args), tuple(kwargs)) else None
 
 
 @cached()

@@ -10,7 +10,6 @@ from support import normal, same
 
 import tensorkit as tk
 from tensorkit._core.declarations import Kind, NoGradient, declarations
-from tensorkit._core.front_door import operations
 from tensorkit.autograd.rules import RULES
 
 CASES = []
@@ -364,9 +363,9 @@ def test_each_operation_is_checked_above_or_says_why_it_has_no_gradient(name):
         assert declaration.gradient is RULES[name]
 
 
-@pytest.mark.parametrize("name", sorted(RULES.keys() & operations.keys()))
+@pytest.mark.parametrize("name", sorted(RULES.keys() & declarations.keys()))
 def test_a_rule_reads_its_arguments_as_its_operation_does(name):
-    theirs = inspect.signature(operations[name]).parameters
+    theirs = inspect.signature(declarations[name].function).parameters
     _, *ours = inspect.signature(RULES[name].function).parameters.values()
     for parameter, their in zip(ours, theirs.values(), strict=False):
         if parameter.kind is parameter.VAR_POSITIONAL:

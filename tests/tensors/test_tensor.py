@@ -16,7 +16,7 @@ import pytest
 from support import DTYPES, ints, same
 
 import tensorkit as tk
-from tensorkit._core.front_door import operations
+from tensorkit._core.declarations import declarations
 
 
 def same_tensor(got, want, rtol=0.0):
@@ -262,8 +262,8 @@ def test_dlpack_both_ways_with_pytorch():
 
 
 def test_numpy_calls_reach_our_operations(monkeypatch):
-    monkeypatch.setitem(operations, "matmul", lambda a, b: np.array([1]))
-    monkeypatch.setitem(operations, "sum", lambda a, axis=None: np.array([2]))
+    monkeypatch.setattr(declarations["matmul"], "function", lambda a, b: np.array([1]))
+    monkeypatch.setattr(declarations["sum"], "function", lambda a, axis=None: np.array([2]))
     t = tk.ones(3)
     same_tensor(np.matmul(t, t), [1])
     same_tensor(np.sum(t, axis=0), [2])

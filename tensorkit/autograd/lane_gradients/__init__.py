@@ -13,8 +13,8 @@ looped    calling the function on Tensors instead, once per lane
 
 from typing import Any
 
+from tensorkit._core.declarations import Operation
 from tensorkit._core.devices import on_gpu
-from tensorkit._core.front_door import Operation
 from tensorkit._core.options import current_options
 from tensorkit.autograd.lane_gradients import looped, traced
 from tensorkit.autograd.lane_gradients.request import Request, needs_gradient

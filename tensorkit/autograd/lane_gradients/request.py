@@ -3,8 +3,8 @@
 from typing import Any
 
 from tensorkit._core.arrays import Array, as_array, has_kernel
-from tensorkit._core.declarations import Returns, declarations
-from tensorkit._core.front_door import Operation, bind
+from tensorkit._core.declarations import Operation, Returns, declarations
+from tensorkit._core.front_door import bind
 from tensorkit.autograd.lane_gradients.captures import tensors_reached
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable
