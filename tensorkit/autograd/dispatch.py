@@ -109,7 +109,11 @@ def _record(
     if len(inputs) < n_sources:
         return False
     saved = _watch(_arrays_in(needed), owners)
-    record(name, inputs, [result], lambda grads: [each(grads[0]) for each in needed], saved)
+
+    def pull_back(grads: list[Any]) -> list[Any]:  # The only result always has a gradient.
+        return [each(grads[0]) for each in needed]
+
+    record(name, inputs, [result], pull_back, saved)
     return True
 
 
@@ -375,7 +379,9 @@ def call(func: Operation, name: str, /, *args: Any, **kwargs: Any) -> Any:
     rule = _plain_rule(func, name, len(args), *kwargs)
     if not rule or (kwargs and not _PLAIN.issuperset(map(type, kwargs.values()))):
         return TensorCall(func, name, args, kwargs).run()
-    values, kind, n_sources = [], None, 0
+    values: list[Any] = []
+    kind: type[Variable] | None = None
+    n_sources = 0
     for arg in args:
         if isinstance(arg, Variable):
             kind = kind or type(arg)

@@ -1,4 +1,4 @@
-"""Two-dimensional convolution, its transpose and its gradients."""
+"""Convolution in one and two dimensions, its transpose and its gradients."""
 
 import math
 import operator
@@ -26,7 +26,7 @@ from tensorkit._kernels.conv import convolve, correlate
 from tensorkit.ops.linalg import accumulator, matmul
 from tensorkit.ops.patches import fold, im2row
 
-__all__ = ["conv2d", "conv_transpose2d"]
+__all__ = ["conv1d", "conv2d", "conv_transpose2d"]
 
 Padding: TypeAlias = PairLike | Literal["same", "valid"]
 
@@ -64,6 +64,16 @@ def _checked_groups(groups: SupportsIndex, channels: int, weight_shape: Sequence
         raise ValueError(
             f"groups={groups} must divide both the {channels} channels of x and the first axis "
             f"of weight, which has shape {weight_shape}"
+        )
+    return groups
+
+
+def _groups_of_filters(groups: SupportsIndex, channels: int, weight_shape: Sequence[int]) -> int:
+    groups = _checked_groups(groups, channels, weight_shape)
+    if channels != weight_shape[1] * groups:
+        raise ValueError(
+            f"weight of shape {weight_shape} with groups={groups} needs "
+            f"{weight_shape[1] * groups} channels, but x has {channels}"
         )
     return groups
 
@@ -133,18 +143,79 @@ def conv2d(
     """
     images, batched = as_images("x", x)
     weight = _checked_weight(weight, "O, C / groups")
-    groups = _checked_groups(groups, images.shape[1], weight.shape)
-    if images.shape[1] != weight.shape[1] * groups:
-        raise ValueError(
-            f"weight of shape {weight.shape} with groups={groups} needs "
-            f"{weight.shape[1] * groups} channels, but x has {images.shape[1]}"
-        )
+    groups = _groups_of_filters(groups, images.shape[1], weight.shape)
     bias = _checked_bias(bias, len(weight))
     window = convolution_window(weight.shape[2:], stride, padding, dilation)
     shape = len(images), len(weight), *window.output_size(images.shape[2:])
     out = new_result(shape, _result_dtype(images, weight, bias))
     _convolve(as_numbers(images), weight, bias, out, window, groups)
     return out if batched else out[0]
+
+
+def _single(name: str, value: PairLike, least: int) -> int:
+    """As in PyTorch, the int may come in a sequence of one."""
+    number = value[0] if isinstance(value, Sequence) and len(value) == 1 else value
+    if not isinstance(number, SupportsIndex):
+        raise TypeError(f"{name} must be an int, got {value!r}")
+    return pair(name, operator.index(number), least)[1]
+
+
+def row_geometry(
+    stride: PairLike, padding: Padding, dilation: PairLike
+) -> tuple[PairLike, Padding, PairLike]:
+    """The arguments of `conv1d`, as those of a `conv2d` on images of one row."""
+    return (
+        (1, _single("stride", stride, 1)),
+        padding if isinstance(padding, str) else (0, _single("padding", padding, 0)),
+        (1, _single("dilation", dilation, 1)),
+    )
+
+
+@declare(Kind.IMAGE, image_rank=2)
+def conv1d(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: PairLike = 1,
+    padding: Padding = 0,
+    dilation: PairLike = 1,
+    groups: SupportsIndex = 1,
+) -> Array:
+    """Cross-correlate signals with a bank of filters, as PyTorch's ``conv1d``.
+
+    Parameters
+    ----------
+    x : array_like
+        Signals of shape (N, C, L) or (C, L), with any strides.
+    weight : array_like
+        Filters of shape (O, C / groups, k).
+    bias : array_like, optional
+        Of shape (O,).
+    stride, dilation : int, default 1
+        The steps between windows, and between the taps of a window.
+    padding : int, "valid" or "same", default 0
+        Zeros at each end. "same" keeps the signal's length, and needs a stride of 1.
+    groups : int, default 1
+        Splits the channels and the filters into independent convolutions.
+
+    Returns
+    -------
+    ndarray
+        Of shape (N, O, OL) or (O, OL), and of the operands' promoted dtype.
+
+    Examples
+    --------
+    >>> tk.conv1d([[1, 4, 9, 16]], [[[-1, 1]]])
+    array([[3, 5, 7]])
+    """
+    x, weight = kernel_operand("x", x), kernel_operand("weight", weight)
+    if x.ndim not in (2, 3):
+        raise ValueError(f"x must have shape (N, C, L) or (C, L), got {x.shape}")
+    if weight.ndim != 3:
+        raise ValueError(f"weight must have shape (O, C / groups, k), got {weight.shape}")
+    groups = _groups_of_filters(groups, x.shape[-2], weight.shape)
+    geometry = row_geometry(stride, padding, dilation)
+    return conv2d(x[..., None, :], weight[:, :, None], bias, *geometry, groups)[..., 0, :]
 
 
 class _Phase(NamedTuple):

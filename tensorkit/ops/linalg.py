@@ -1,6 +1,7 @@
-"""Matrix products."""
+"""Matrix products, and the sums of products that come down to them."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -22,8 +23,10 @@ from tensorkit._core.front_door import declare
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
 from tensorkit._kernels.gemm import multiply, plain_product
+from tensorkit.ops import _contraction
+from tensorkit.ops.subscripts import split_arguments, tensordot_equation
 
-__all__ = ["gemm", "matmul"]
+__all__ = ["dot", "einsum", "gemm", "matmul", "tensordot"]
 
 _NUMBER_DTYPES = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind != "b")
 
@@ -281,3 +284,142 @@ def _gemm_dtype(a: Array, b: Array, c: Array | None, requested: DTypeLike | None
     if c is not None and c.dtype != dtype and not np.can_cast(dtype, c.dtype, "same_kind"):
         raise TypeError(f"cannot store a result of dtype {dtype} in c, which has dtype {c.dtype}")
     return dtype
+
+
+def _contract(
+    subscripts: str,
+    operands: Sequence[Any],
+    out: object = None,
+    optimize: object = False,
+    dtype: DTypeLike | None = None,
+    order: Any = "K",
+    casting: object = "safe",
+) -> Array | None:
+    """`einsum` on the kernels, or None for a call that NumPy should take, or refuse."""
+    arrays = list(map(as_array, operands))
+    if not (arrays and all(map(has_kernel, arrays)) and (out is None or type(out) is np.ndarray)):
+        return None
+    if casting not in ("safe", "same_kind", "unsafe") or order not in tuple("KCFAkcfa"):
+        return None
+    if dtype is None:
+        dtype = np.result_type(*arrays) if out is None else np.result_type(*arrays, out)
+    elif not all(np.can_cast(array.dtype, dtype) for array in arrays):
+        return None
+    dtype = np.dtype(dtype)
+    path = tuple(optimize) if isinstance(optimize, list) else optimize
+    if dtype not in _NUMBER_DTYPES or not (plan := _contraction.plan(arrays, subscripts, path)):
+        return None
+    arrays = [x.astype(dtype) if x.dtype.kind == "b" else x for x in arrays]
+    if out is None:
+        result = plan(arrays, dtype)
+        if order in ("A", "a"):
+            order = "F" if all(array.flags.f_contiguous for array in arrays) else "C"
+        return np.asarray(result, order=order)
+    if not (out.shape == plan.shape and out.dtype == dtype and out.flags.writeable):
+        return None
+    is_apart = not any(overlap(out, array) for array in arrays)
+    if (result := plan(arrays, dtype, out if is_apart else None)) is not out:
+        out[...] = result
+    return out
+
+
+@declare(Kind.PRODUCT, np.einsum)
+def einsum(*operands: Any, out: Array | None = None, optimize: Any = False, **kwargs: Any) -> Any:
+    """Sum products of the operands over the subscripts that the result lacks, as `numpy.einsum`.
+
+    Operands are contracted two at a time, by matrix products. Forms with no such product, and
+    bool, complex and object results, go to NumPy.
+
+    Parameters
+    ----------
+    *operands
+        The subscripts and then the arrays, or each array followed by a list of its subscripts.
+    out : ndarray, optional
+        Where to put the result. It may overlap the operands.
+    optimize : bool, str or list, default False
+        How `numpy.einsum_path` should choose the order. True and False both choose greedily.
+    **kwargs
+        NumPy's `dtype`, `order` and `casting`.
+
+    Returns
+    -------
+    ndarray or scalar
+        `out` if it was given.
+
+    Examples
+    --------
+    >>> tk.einsum("ij,kj->ik", [[1, 2], [3, 4]], [[10, 1]])
+    array([[12],
+           [34]])
+    """
+    subscripts, places = split_arguments(operands)
+    if kwargs.keys() <= {"dtype", "order", "casting"}:
+        result = _contract(subscripts, [operands[i] for i in places], out, optimize, **kwargs)
+        if result is not None:
+            return result if result.ndim or result is out else result[()]
+    return np.einsum(*operands, out=out, optimize=optimize, **kwargs)
+
+
+@declare(Kind.PRODUCT, np.tensordot)
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
+    """Sum the products of two arrays over pairs of their axes, as `numpy.tensordot`.
+
+    Parameters
+    ----------
+    a, b : array_like
+    axes : int or pair of sequences of ints, default 2
+        How many of the last axes of `a` meet the first of `b`, or the axes of each that meet.
+
+    Returns
+    -------
+    ndarray
+        With the other axes of `a`, and then those of `b`.
+
+    Examples
+    --------
+    >>> tk.tensordot(np.ones((2, 3, 4)), np.ones((4, 3, 5)), ([1, 2], [1, 0])).shape
+    (2, 5)
+    """
+    a, b = np.asarray(a), np.asarray(b)
+    equation = tensordot_equation(a.shape, b.shape, axes)
+    result = equation and _contract(str(equation), (a, b), order="C")
+    return np.tensordot(a, b, axes) if result is None else result
+
+
+@declare(Kind.PRODUCT, np.dot)
+def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
+    """Sum products over the last axis of `a` and the last but one of `b`, as `numpy.dot`.
+
+    Parameters
+    ----------
+    a, b : array_like
+        A vector is summed over its only axis, and a scalar multiplies the other operand.
+    out : ndarray, optional
+        C-contiguous, and of the result's shape and dtype. It may overlap the operands.
+
+    Returns
+    -------
+    ndarray or scalar
+        `out` if it was given. The product of two vectors is a scalar.
+
+    Examples
+    --------
+    >>> tk.dot([[1, 2], [3, 4]], [10, 1])
+    array([12, 34])
+    """
+    x, y = as_array(a), as_array(b)
+    if out is None and y.ndim <= 2 and (result := plain_product(x, y, threads_for)) is not None:
+        return result
+    axis = -min(y.ndim, 2)
+    if x.ndim and y.ndim and x.shape[-1] == y.shape[axis] and _suits_dot(out, x, y):
+        equation = tensordot_equation(x.shape, y.shape, (-1, axis))
+        if (result := equation and _contract(str(equation), (x, y), out, order="C")) is not None:
+            return result if result.ndim else result[()]
+    return np.dot(a, b, cast(Any, out))
+
+
+def _suits_dot(out: object, a: Array, b: Array) -> bool:
+    """NumPy's `dot` is stricter about `out` than its `einsum` is."""
+    if out is None:
+        return True
+    return isinstance(out, np.ndarray) and out.flags.carray and out.dtype == np.result_type(a, b)

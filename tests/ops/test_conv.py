@@ -169,6 +169,22 @@ def test_the_transpose_of_few_pixels_in_many_channels(groups, dtype):
     same(tk.conv_transpose2d(*arguments, groups=groups, **geometry), want)
 
 
+@pytest.mark.parametrize(
+    ("shapes", "options", "error", "message"),
+    [
+        ([(9,), (1, 1, 3)], {}, ValueError, r"\(N, C, L\) or \(C, L\), got \(9,\)"),
+        ([(2, 9), (2, 3)], {}, ValueError, r"weight must have shape \(O, C / groups, k\)"),
+        ([(2, 9), (1, 3, 3)], {}, ValueError, r"\(1, 3, 3\) with groups=1 needs 3 channels"),
+        ([(2, 9), (1, 2, 10)], {}, ValueError, "more than"),
+        ([(2, 9), (1, 2, 3)], {"stride": (1, 2)}, TypeError, "stride must be an int"),
+        ([(2, 9), (1, 2, 3)], {"padding": -1}, ValueError, "padding must be at least 0, got -1"),
+    ],
+)
+def test_conv1d_names_what_is_wrong(shapes, options, error, message):
+    with pytest.raises(error, match=message):
+        tk.conv1d(*map(np.ones, shapes), **options)
+
+
 def test_output_padding_may_reach_the_dilation():
     got = tk.conv_transpose2d([[[1, 2]]], [[[[1, 10]]]], dilation=(1, 3), output_padding=(0, 2))
     same(got, [[[1, 2, 0, 10, 20, 0, 0]]])

@@ -77,6 +77,49 @@ def test_gemm(name, draw):
     check(draw, ours, reference, a, b, c)
 
 
+def contracted(func, *operands):
+    terms = np.prod([max(x.size, 1) for x in operands], dtype=float)
+    return in_float64(func, min(terms, max(x.size for x in operands) ** 2, 3000), *operands)
+
+
+def draw_sizes(draw, letters):
+    sizes = draw(shapes([len(letters)], most=60_000, empty=draw(one_of(False, False, True))))
+    return dict(zip(letters, sizes, strict=True))
+
+
+@holds("dot tensordot")
+def test_dot_and_tensordot(name, draw):
+    sizes = draw_sizes(draw, "abcde")
+    left, right = (draw(st.permutations("abcde"))[: draw(one_of(2, 3, 1, 4))] for _ in range(2))
+    summed = [x for x in left if x in right]
+    options = {"axes": [[term.index(x) for x in summed] for term in (left, right)]}
+    if name == "dot":
+        left, right, options = "abc"[-len(left) :], draw(one_of("c", "cd", "dce", "d")), {}
+    a = draw_array(draw, tuple(sizes[x] for x in left))
+    b = draw_partner(draw, a, tuple(sizes[x] for x in right))
+    ours, theirs = (partial(getattr(module, name), **options) for module in (tk, np))
+    check(draw, ours, partial(contracted, theirs), a, b)
+
+
+@holds("einsum")
+def test_einsum(name, draw):
+    sizes, count = draw_sizes(draw, "abcdE"), draw(one_of(2, 2, 2, 3, 4, 1))
+    term = st.lists(one_of(*sizes), max_size=4, unique=draw(one_of(True, True, False)))
+    terms = [draw(term) for _ in range(count)]
+    used = draw(st.permutations(sorted(set().union(*terms))))
+    output = draw(one_of("", *["->" + "".join(used[:n]) for n in range(len(used) + 1)]))
+    subscripts = ",".join(map("".join, terms)) + output
+    if draw(st.booleans()):
+        subscripts = subscripts.replace("a", "...")
+    operands = []
+    for term in terms:
+        shape = tuple(1 if draw(st.integers(0, 11)) == 11 else sizes[x] for x in term)
+        # Where a sum is taken before a product, infinities and overflow depend on the order.
+        operands.append(draw_array(draw, shape, ["f8", "f4", "i1", "u2", "i8", "?"], ["whole"]))
+    reference = partial(contracted, partial(np.einsum, subscripts))
+    check(draw, partial(tk.einsum, subscripts), reference, *operands)
+
+
 def pairs(*values):
     return one_of(*values).map(lambda n: (n, n)) | st.tuples(one_of(*values), one_of(*values))
 
@@ -167,6 +210,27 @@ def test_conv2d(name, draw):
     reference = partial(convolved, references.conv2d, weight[0].size)
     bias = draw_bias(draw, x, len(weight))
     check(draw, tk.conv2d, reference, x, weight, bias, groups=groups, **geometry)
+
+
+@holds("conv1d")
+def test_conv1d(name, draw):
+    def reference(x, weight, bias):
+        def func(x, weight, *bias):
+            rows = {key: (int(key != "padding"), value) for key, value in geometry.items()}
+            images = references.conv2d(
+                x[:, :, None], weight[:, :, None], *bias, groups=groups, **rows
+            )
+            return images[:, :, 0]
+
+        return in_float64(func, inputs * taps, x, weight, bias)
+
+    (_, length), (_, taps), geometry = draw_window(draw)
+    geometry = {key: across for key, (_, across) in geometry.items()}
+    groups, inputs, outputs = draw_channels(draw, length * taps)
+    x = draw_array(draw, (draw(one_of(1, 2, 3, 0)), groups * inputs, length), NUMBERS)
+    weight = draw_partner(draw, x, (groups * outputs, inputs, taps))
+    ours = partial(tk.conv1d, groups=groups, **geometry)
+    check(draw, ours, reference, x, weight, draw_bias(draw, x, len(weight)))
 
 
 @holds("conv_transpose2d")

@@ -56,8 +56,31 @@ def _of_bias(grad: Array) -> Array:
     return np.moveaxis(grad, -3, -1)  # As if the bias had been broadcast along the other axes.
 
 
+def _as_row(signals: Array) -> Array:
+    return signals[..., None, :]
+
+
 @defvjp(conv.conv2d, n_operands=3)
 def _conv2d(
+    result: Array,
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: PairLike = 1,
+    padding: conv.Padding = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+) -> tuple[Pullback, Pullback, Pullback]:
+    x_shape, weight_shape, geometry = x.shape, weight.shape, (stride, padding, dilation, groups)
+    return (
+        lambda grad: _of_input(grad, weight, x_shape, *geometry),
+        lambda grad: _of_weight(grad, x, weight_shape, *geometry),
+        _of_bias,
+    )
+
+
+@defvjp(conv.conv1d, n_operands=3)
+def _conv1d(
     result: Array,
     x: Array,
     weight: Array,
@@ -67,11 +90,12 @@ def _conv2d(
     dilation: PairLike = 1,
     groups: int = 1,
 ) -> Pullbacks:
-    x_shape, weight_shape, geometry = x.shape, weight.shape, (stride, padding, dilation, groups)
+    geometry = conv.row_geometry(stride, padding, dilation)
+    of_x, of_weight, _ = _conv2d(result, _as_row(x), _as_row(weight), bias, *geometry, groups)
     return (
-        lambda grad: _of_input(grad, weight, x_shape, *geometry),
-        lambda grad: _of_weight(grad, x, weight_shape, *geometry),
-        _of_bias,
+        lambda grad: of_x(_as_row(grad))[..., 0, :],
+        lambda grad: of_weight(_as_row(grad))[..., 0, :],
+        lambda grad: _of_bias(_as_row(grad)),
     )
 
 

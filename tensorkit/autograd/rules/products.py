@@ -1,17 +1,19 @@
-"""Rules for matrix, dot, cross and convolution products."""
+"""Rules for matrix products, contractions, and cross and convolution products."""
 
 import math
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.devices import is_array
 from tensorkit.autograd.absorbing import absorbing, times, zeros_absorb
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops import elementwise, linalg, reductions, scans
+from tensorkit.ops.subscripts import Equation, parse, split_arguments, tensordot_equation
 
 matmul, multiply = absorbing(linalg.matmul), absorbing(elementwise.multiply)
 vecdot, convolve = absorbing(reductions.vecdot), absorbing(scans.convolve)
@@ -60,13 +62,67 @@ def _matmul(result: Array, x1: Array, x2: Array, out: object = None) -> tuple[Pu
     return of_left, of_right
 
 
-@defvjp("dot", n_operands=2)
-def _dot(result: Array, a: Array, b: Array) -> Pullbacks:
+def _einsum_of_two(a: Array, b: Array, equation: Equation) -> Array:
+    return cast(Array, linalg.einsum(str(equation), a, b))
+
+
+def _contracted(equation: Equation, arrays: Sequence[Array]) -> Array:
+    if not zeros_absorb() or len(arrays) == 1:
+        return cast(Array, linalg.einsum(str(equation), *arrays, optimize=True))
+    (first, second, *rest), output = equation
+    needed = "".join(x for x in dict.fromkeys(first + second) if x in "".join([*rest, output]))
+    pair = Equation((first, second), needed)
+    product = absorbing(_einsum_of_two)(arrays[0], arrays[1], pair)
+    return _contracted(Equation((needed, *rest), output), [product, *arrays[2:]])
+
+
+def _pullback_of_term(equation: Equation, arrays: Sequence[Array], index: int) -> Pullback:
+    """The gradient of one operand is the contraction of the result's with all the others."""
+    terms, others = list(equation.terms), list(arrays)
+    term, shape = terms.pop(index), others.pop(index).shape
+    sizes = dict(zip(term, shape, strict=True))
+    elsewhere = "".join([equation.output, *terms])
+    kept = "".join(x for x, size in sizes.items() if size != 1 and x in elsewhere)
+    backward = Equation((equation.output, *terms), kept)
+    firsts = [term.index(letter) for letter in term]
+    new_axes = tuple(i for i, first in enumerate(firsts) if i != first or term[i] not in kept)
+
+    def pullback(grad: Array) -> Array:
+        grad = np.expand_dims(_contracted(backward, [grad, *others]), new_axes)
+        for axis, first in enumerate(firsts):
+            if axis != first:  # Only the diagonal was read.
+                steps = np.arange(shape[axis], like=grad).reshape(-1, *[1] * (len(shape) - 1))
+                grad = np.where(steps.swapaxes(0, axis) == steps.swapaxes(0, first), grad, 0)
+        return grad if grad.shape == shape else np.broadcast_to(grad, shape)
+
+    return pullback
+
+
+def _pullbacks_of_terms(equation: Equation | None, arrays: Sequence[Array]) -> list[Pullback]:
+    if equation is None:
+        raise Untraceable("has subscripts that cannot be written as letters")
+    return [_pullback_of_term(equation, arrays, index) for index in range(len(arrays))]
+
+
+@defvjp(linalg.einsum, n_operands=0)  # Subscripts lie among the operands.
+def _einsum(result: Array, *operands: Any, optimize: Any = False, order: str = "K") -> Pullbacks:
+    subscripts, places = split_arguments(operands)
+    arrays = [x if is_array(x) else np.asarray(x) for x in map(operands.__getitem__, places)]
+    pullbacks = _pullbacks_of_terms(parse(subscripts, [x.ndim for x in arrays]), arrays)
+    return tuple(map(dict(zip(places, pullbacks, strict=True)).get, range(len(operands))))
+
+
+@defvjp(linalg.tensordot, n_operands=2)
+def _tensordot(result: Array, a: Array, b: Array, axes: Any = 2) -> Pullbacks:
+    a, b = (x if is_array(x) else np.asarray(x) for x in (a, b))
+    return tuple(_pullbacks_of_terms(tensordot_equation(a.shape, b.shape, axes), (a, b)))
+
+
+@defvjp(linalg.dot, n_operands=2)
+def _dot(result: Array, a: Array, b: Array, out: object = None) -> Pullbacks:
     if not np.ndim(a) or not np.ndim(b):
         return lambda grad: times(grad, b), lambda grad: times(grad, a)
-    if b.ndim > 2:
-        raise Untraceable("multiplies by a stack; use matmul")
-    return _matmul(result, a, b)
+    return _tensordot(result, a, b, (-1, -2)) if b.ndim > 2 else _matmul(result, a, b)
 
 
 @defvjp("outer", n_operands=2)

@@ -1,0 +1,273 @@
+"""A sum of products as a series of stacked matrix products, planned once for each layout.
+
+In a product of two operands, a letter is *summed* if only they have it, *stacked* if what follows
+needs it too, and otherwise one of the rows or of the columns. The letters of each sort are merged
+into one axis. GEMM takes any strides, so an operand is copied only if they do not merge.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkit._core.arrays import Array, DType
+from tensorkit._core.caches import cached_per_layout
+from tensorkit._core.threads import threads_for
+from tensorkit._kernels import memory
+from tensorkit._kernels.gemm import multiply
+from tensorkit.ops.subscripts import Equation, letter_sizes, parse
+
+# NumPy's own limit, the size of the largest operand, leaves a bilinear form to one slow loop.
+_LARGEST_INTERMEDIATE = 1 << 25
+# A stack of products with this many rows or columns each is faster than a copy and one product.
+_AMPLE_SIDE = 48
+# Below this, a dot product is over before a micro-kernel has started.
+_SHORTEST_DOT = 32
+
+Sizes = dict[str, int]
+Strides = dict[str, int]  # For the letters of an operand, from the widest stride to the narrowest.
+
+
+def _strides(letters: str, strides: Iterable[int]) -> Strides:
+    return dict(sorted(zip(letters, strides, strict=True), key=lambda item: -abs(item[1])))
+
+
+def _dense(letters: str, sizes: Sizes) -> Strides:
+    return {letter: _size(letters[i + 1 :], sizes) for i, letter in enumerate(letters)}
+
+
+def _size(letters: Iterable[str], sizes: Sizes) -> int:
+    return math.prod(sizes[letter] for letter in letters)
+
+
+def _those(letters: Iterable[str], among: Iterable[str]) -> str:
+    return "".join(filter(set(among).__contains__, letters))
+
+
+class _Operand(NamedTuple):
+    letters: str
+    strides: Strides
+
+
+class _Matrices(NamedTuple):
+    """How to see an operand as a stack of matrices."""
+
+    axes: tuple[int, ...]
+    shape: tuple[int, ...]
+    swapped: bool
+
+    @classmethod
+    def of(cls, operand: _Operand, groups: list[str], sizes: Sizes) -> "_Matrices":
+        """Each of `groups` becomes an axis. A copy keeps the innermost letter innermost."""
+        swapped = next(reversed(operand.strides)) in groups[-2]
+        if swapped:
+            groups = [*groups[:-2], groups[-1], groups[-2]]
+        groups = [_those(group, operand.letters) for group in groups]
+        axes = tuple(map(operand.letters.index, "".join(groups)))
+        return cls(axes, tuple(_size(group, sizes) for group in groups), swapped)
+
+    def __call__(self, array: Array) -> Array:
+        matrices = array.transpose(self.axes).reshape(self.shape)
+        return matrices.mT if self.swapped else matrices
+
+
+class _Product(NamedTuple):
+    """A step by GEMM. Its result has `shape`, which is `stack_shape` with the letters apart."""
+
+    inputs: tuple[int, ...]
+    left: _Matrices
+    right: _Matrices
+    stack_shape: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    def __call__(self, a: Array, b: Array, *, dtype: DType) -> Array:
+        result = memory.empty(self.shape, dtype)
+        self.fill(a, b, result)
+        return result
+
+    def fill(self, a: Array, b: Array, result: Array) -> None:
+        multiply(
+            self.left(a), self.right(b), result.reshape(self.stack_shape), None, None, threads_for
+        )
+
+
+class _Loop(NamedTuple):
+    """A step by NumPy: a diagonal, a sum over one operand, or a product that has no matrices."""
+
+    inputs: tuple[int, ...]
+    subscripts: str
+
+    def __call__(self, *arrays: Array, dtype: DType) -> Array:
+        return np.asarray(np.einsum(self.subscripts, *arrays, dtype=dtype, order="C"))
+
+
+class Contraction(NamedTuple):
+    """Each step takes some arrays of a list that starts as the operands, and appends its result."""
+
+    squeezed: tuple[tuple[int, ...], ...]  # The operands' shapes without their 1s.
+    steps: tuple[_Product | _Loop, ...]
+    axes: tuple[int, ...]  # Of the last step's result, in the output's order.
+    shape: tuple[int, ...]
+
+    def __call__(self, operands: Sequence[Array], dtype: DType, out: Array | None = None) -> Array:
+        """`out`, which overlaps nothing, is used and returned if it lies as the result would."""
+        arrays = dict(enumerate(map(np.ndarray.reshape, operands, self.squeezed)))
+        working = np.dtype(np.float32) if dtype.char == "e" else dtype
+        *earlier, last = self.steps
+        for place, step in enumerate(earlier, len(operands)):
+            arrays[place] = step(*map(arrays.pop, step.inputs), dtype=working)
+        inputs = [arrays[i] for i in last.inputs]
+        if isinstance(last, _Loop):
+            with np.errstate(over="ignore"):  # As quiet as the kernels.
+                result = last(*inputs, dtype=working).astype(dtype, copy=False)
+        elif out is not None and (target := self._as_computed(out)).flags.c_contiguous:
+            last.fill(inputs[0], inputs[1], target)
+            return out
+        else:
+            result = last(*inputs, dtype=dtype)
+        return result.transpose(self.axes).reshape(self.shape)
+
+    def _as_computed(self, out: Array) -> Array:
+        return out.squeeze().transpose(sorted(range(len(self.axes)), key=self.axes.__getitem__))
+
+
+def _runs(letters: str, strides: Strides, sizes: Sizes) -> list[str]:
+    """`letters`, cut wherever two neighbours cannot be one axis."""
+    runs = [letters[:1]]
+    for outer, inner in pairwise(letters):
+        if strides[outer] == strides[inner] * sizes[inner]:
+            runs[-1] += inner
+        else:
+            runs.append(inner)
+    return runs
+
+
+def _side(operand: _Operand, other: _Operand, summed: str, sizes: Sizes) -> tuple[str, str]:
+    """The letters that only `operand` has: those to stack, and those that make its matrices."""
+    own = "".join(letter for letter in operand.strides if letter not in other.strides)
+    if len(_runs(summed, operand.strides, sizes)) > 1:  # It is copied in any case.
+        return "", own
+    runs = _runs(own, operand.strides, sizes)
+    innermost = next(reversed(operand.strides))
+    run = runs[-1] if innermost in own else max(runs, key=lambda run: _size(run, sizes))
+    # Each item of the stack packs the other operand again.
+    others = _size(set(other.letters) - set(operand.letters), sizes)
+    return (
+        (own.replace(run, ""), run) if _size(run, sizes) >= min(others, _AMPLE_SIDE) else ("", own)
+    )
+
+
+def _suits_gemm(a: _Operand, b: _Operand, summed: str, sizes: Sizes) -> bool:
+    """Whether to use GEMM, whose vectors cannot run along the stack. `a` is the larger."""
+    if not summed:
+        return False
+    if set(b.letters) - set(a.letters):
+        return True
+    innermost = next(reversed(a.strides))
+    if set(a.letters) - set(b.letters):  # Matrices times vectors.
+        return innermost in summed or innermost not in b.letters
+    are_runs = all(len(_runs(summed, x.strides, sizes)) == 1 for x in (a, b))
+    return are_runs and innermost in summed and _size(summed, sizes) >= _SHORTEST_DOT
+
+
+class _Planner:
+    def __init__(self, operands: list[_Operand], output: str, sizes: Sizes) -> None:
+        self.operands, self.output, self.sizes = operands, output, sizes
+        self.steps: list[_Product | _Loop] = []
+
+    def _add(self, step: _Product | _Loop, letters: str) -> int:
+        self.steps.append(step)
+        self.operands.append(_Operand(letters, _dense(letters, self.sizes)))
+        return len(self.operands) - 1
+
+    def _loop(self, inputs: Sequence[int], needed: set[str]) -> int:
+        operands = [self.operands[i] for i in inputs]
+        largest_first = sorted(operands, key=lambda x: -_size(x.letters, self.sizes))
+        kept = _those({letter: 0 for x in largest_first for letter in x.strides}, needed)
+        if set(kept) == set(self.output):
+            kept = self.output
+        equation = Equation(tuple(x.letters for x in operands), kept)
+        return self._add(_Loop(tuple(inputs), str(equation)), kept)
+
+    def _reduced(self, index: int, needed: set[str]) -> int:
+        """The operand without its repeated letters, and without those that nothing else has."""
+        letters = self.operands[index].letters
+        return index if len(needed & set(letters)) == len(letters) else self._loop([index], needed)
+
+    def contract(self, inputs: Sequence[int], needed: set[str]) -> int:
+        """Add the steps that leave only the `needed` letters of `inputs`. Returns the result."""
+        if len(inputs) != 2:
+            return self._loop(inputs, needed)
+        pair = [
+            self._reduced(own, needed | set(self.operands[other].letters))
+            for own, other in (inputs, inputs[::-1])
+        ]
+        larger, smaller = sorted(
+            (self.operands[i] for i in pair), key=lambda x: -_size(x.letters, self.sizes)
+        )
+        summed = _those(larger.strides, set(smaller.letters) - needed)
+        if not _suits_gemm(larger, smaller, summed, self.sizes):
+            return self._loop(pair, needed)
+        a, b = (self.operands[i] for i in pair)
+        last = _those(self.output, set(a.letters) ^ set(b.letters))[-1:]
+        if last and last in a.letters:  # The output's last letter should be the innermost.
+            a, b, pair = b, a, pair[::-1]
+        return self._product(pair, a, b, summed)
+
+    def _product(self, inputs: list[int], a: _Operand, b: _Operand, summed: str) -> int:
+        sizes = self.sizes
+        a_stack, rows = _side(a, b, summed, sizes)
+        b_stack, columns = _side(b, a, summed, sizes)
+        stack = _those(a.strides, set(b.letters) - set(summed)) + a_stack + b_stack
+        stack = "".join(sorted(stack, key=self.output.find))
+        letters = stack + rows + columns
+        step = _Product(
+            tuple(inputs),
+            _Matrices.of(a, [*stack, rows, summed], sizes),
+            _Matrices.of(b, [*stack, summed, columns], sizes),
+            tuple(_size(group, sizes) for group in (*stack, rows, columns)),
+            tuple(sizes[letter] for letter in letters),
+        )
+        return self._add(step, letters)
+
+
+def _path(equation: Equation, arrays: Sequence[Array], optimize: Any) -> Sequence[Sequence[int]]:
+    if isinstance(optimize, bool):
+        if len(arrays) == 2:
+            return [(0, 1)]
+        optimize = "greedy", max(_LARGEST_INTERMEDIATE, *(array.size for array in arrays))
+    elif isinstance(optimize, tuple) and optimize[:1] == ("einsum_path",):
+        optimize = list(optimize)  # It was a tuple only to be cached by.
+    return np.einsum_path(str(equation), *arrays, optimize=optimize)[0][1:]
+
+
+def _plan(arrays: Sequence[Array], subscripts: str, optimize: Any) -> Contraction | None:
+    """None for what NumPy should do alone, or refuse."""
+    equation = parse(subscripts, [array.ndim for array in arrays])
+    sizes = equation and letter_sizes(equation, [array.shape for array in arrays])
+    if not (equation and sizes and all(sizes.values()) and len(arrays) > 1):
+        return None
+    views, operands = [array.squeeze() for array in arrays], []
+    for term, array, view in zip(equation.terms, arrays, views, strict=True):
+        letters = "".join(x for x, size in zip(term, array.shape, strict=True) if size > 1)
+        operands.append(_Operand(letters, _strides(letters, view.strides)))
+    output = "".join(letter for letter in equation.output if sizes[letter] > 1)
+    planner, waiting = _Planner(operands, output, sizes), list(range(len(arrays)))
+    for positions in _path(equation, arrays, optimize):
+        inputs = [waiting[i] for i in sorted(positions)]
+        waiting = [i for i in waiting if i not in inputs]
+        needed = set(output).union(*(operands[i].letters for i in waiting))
+        waiting.append(planner.contract(inputs, needed))
+    if len(planner.steps) == 1 and isinstance(planner.steps[0], _Loop):
+        return None
+    return Contraction(
+        tuple(view.shape for view in views),
+        tuple(planner.steps),
+        tuple(map(operands[-1].letters.index, output)),
+        tuple(sizes[letter] for letter in equation.output),
+    )
+
+
+plan = cached_per_layout(_plan)
