@@ -1,6 +1,7 @@
 """The examples in the docstrings and the manual run, and the manual's links lead somewhere."""
 
 import doctest
+import linecache
 import re
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def test_page(page, tmp_path, monkeypatch):
             test.globs = names
             assert not doctest.DocTestRunner().run(test, clear_globs=False).failed
         else:
-            exec(compile(block, str(page), "exec"), names)
+            name = f"<{page.name}: {hash(block)}>"  # Its source is then found, as a notebook's is.
+            linecache.cache[name] = len(block), None, block.splitlines(True), name
+            exec(compile(block, name, "exec"), names)
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()

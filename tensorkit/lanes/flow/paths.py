@@ -9,7 +9,14 @@ from tensorkit.lanes.flow.state import Cell, Container, Mixed, State
 from tensorkit.lanes.tracer import guards
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.masks import both, either, known, negated
-from tensorkit.lanes.tracer.trace import CannotRoll, NoSource, Trace, Undecided, Untraceable, Value
+from tensorkit.lanes.tracer.trace import (
+    CannotRoll,
+    NoSource,
+    TooCostly,
+    Trace,
+    Undecided,
+    Value,
+)
 
 Work = Callable[[], Any]
 
@@ -47,7 +54,7 @@ class Paths:
         """Bound the time that unrolling takes: a loop may add no step."""
         self._iterations += 1
         if self._iterations > self.trace.most_nodes:
-            raise Untraceable(f"unrolls more than {self.trace.most_nodes} iterations")
+            raise TooCostly(f"unrolls more than {self.trace.most_nodes} iterations")
 
     def branch(self, test: Value, then: Work, otherwise: Work) -> Any:
         """``then() if test else otherwise()``."""
@@ -100,7 +107,7 @@ class Paths:
             del control.places[depth:]
             return None
         except Exception as error:
-            if control.mask is None or isinstance(error, CannotRoll | NoSource):
+            if control.mask is None or isinstance(error, CannotRoll | NoSource | TooCostly):
                 raise
             raise_if_from_signal(error)
             guards.abandon(error)

@@ -15,6 +15,7 @@ from tensorkit.lanes.tracer.sample import Sample
 
 MAX_NODES = 20_000
 MAX_BRANCHES = 64
+_MOST_RUNS = 12  # Of a graph with loops, to learn a value of the traced lane.
 # Past these, an impatient trace gives way to one that merges branches and rolls loops.
 _FEW_NODES = 512
 FEW_BRANCHES, FEW_ITERATIONS = 3, 16
@@ -40,6 +41,10 @@ class WantsMerging(NeedsPython):
 
 class NoSource(NeedsPython):
     """A function cannot be interpreted."""
+
+
+class TooCostly(NeedsPython):
+    """The trace as a whole has passed a limit, so no other path of it is tried."""
 
 
 class CannotRoll(NeedsPython):
@@ -104,6 +109,7 @@ class Trace:
     ) -> None:
         self.control = control
         self.impatient = impatient
+        self._runs = 0
         self.constants: dict[int, Array] = {}  # By node, as are the `ranges` of integers.
         self.ranges: dict[int, tuple[int, int]] = {}
         self.nodes: list[Node] = []
@@ -220,9 +226,7 @@ class Trace:
             if index >= self.most_nodes:
                 del self._known[node]
                 self.prefer_merging("takes many steps")
-                raise Untraceable(
-                    f"takes more than {self.most_nodes} steps; replace Python loops by NumPy calls"
-                )
+                raise TooCostly(f"takes more than {self.most_nodes} steps")
             self.nodes.append(node)
         return Value(index, node.dtype, node.length)
 
@@ -244,6 +248,9 @@ class Trace:
         if not self.control:
             return self._sample.block(value.index)[0]  # type: ignore[no-any-return]
         if self.control.has_loops:
+            self._runs += 1
+            if self._runs > _MOST_RUNS:
+                raise TooCostly("needs too many lengths or values that come out of its loops")
             return self.control.evaluate(Graph(self.nodes, [value.index]), self.operands)
         with np.errstate(all="ignore"):
             return self._sample.block(value.index)[0]  # type: ignore[no-any-return]
