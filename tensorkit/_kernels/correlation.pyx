@@ -1,4 +1,4 @@
-"""`np.correlate` for the lane machine, in NumPy's own order of operations and so with its bits.
+"""`np.correlate` and `np.dot` for the lane machine, with NumPy's order of operations and its bits.
 
 NumPy adds up a few taps in sequence. For more, and wherever taps reach past an end, it calls its
 dot product, which is that of its BLAS.
@@ -6,6 +6,7 @@ dot product, which is that of its BLAS.
 
 cimport numpy as cnp
 from cython cimport floating
+from libc.stdint cimport int64_t
 
 from tensorkit._kernels.lanes.routine cimport add_routine
 from tensorkit._kernels.lanes.simd cimport Tile, View
@@ -93,5 +94,26 @@ cdef void correlate_f64(const Tile *tile) noexcept nogil:
         correlate_lane(<double *>(out.data + lane * out.lane), tile, lane, dot_f64)
 
 
+cdef inline void dot_lanes(const Tile *tile, dot_product dot) noexcept nogil:
+    cdef View out = tile.views[0], a = tile.views[1], b = tile.views[2], counts = tile.views[3]
+    cdef Py_ssize_t lane, count
+    for lane in range(tile.lanes):
+        count = max(min((<int64_t *>(counts.data + lane * counts.lane))[0], a.length, b.length), 0)
+        dot(
+            a.data + lane * a.lane, a.step, b.data + lane * b.lane, b.step,
+            out.data + lane * out.lane, count, NULL,
+        )
+
+
+cdef void dot_lanes_f32(const Tile *tile) noexcept nogil:
+    dot_lanes(tile, dot_f32)
+
+
+cdef void dot_lanes_f64(const Tile *tile) noexcept nogil:
+    dot_lanes(tile, dot_f64)
+
+
+add_routine("numpy_dot_f32", dot_lanes_f32, "**1", (4, 4, 4, 8))
+add_routine("numpy_dot_f64", dot_lanes_f64, "**1", (8, 8, 8, 8))
 add_routine("numpy_correlate_f32", correlate_f32, "**", (4, 4, 4))
 add_routine("numpy_correlate_f64", correlate_f64, "**", (8, 8, 8))

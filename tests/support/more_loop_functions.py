@@ -269,6 +269,20 @@ def filters_by_hand(v):
     return np.array([v[i : i + 3] @ TAPS for i in range(len(v) - 2)])
 
 
+def converges_by_a_norm(v):
+    point = v / np.linalg.norm(v)
+    for _ in range(50):
+        moved = 0.5 * point + 0.1 * np.sign(point) * np.dot(point - 1, point + 1) / len(v)
+        if np.linalg.norm(moved - point) < 1e-3:
+            break
+        point = moved
+    return point
+
+
+def loud_windows(v):
+    return sum(1 for i in range(len(v) - 8) if v[i : i + 8] @ v[i + 1 : i + 9] > 1)
+
+
 def digits(v):
     n, total = int(abs(v[0]) * 1e6), 0
     while n:

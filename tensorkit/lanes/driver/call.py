@@ -149,7 +149,15 @@ class LaneCall:
         root = func, tuple(self.args), self.kwargs
         code = func.__code__ if type(func) is FunctionType else func
         kinds = [
-            (type(x), x.dtype, x.shape[-1], x.flags.aligned, x.flags.writeable) for x in self.lanes
+            (
+                type(x),
+                x.dtype,
+                x.shape[-1],
+                x.strides[-1] == x.itemsize,
+                x.flags.aligned,
+                x.flags.writeable,
+            )
+            for x in self.lanes
         ]
         key = type(self), id(code), results, depth, style is Style.CAREFUL, *kinds
         traces = reuse.recent_traces(key)

@@ -294,3 +294,12 @@ def _correlate(asm: Assembler, node: Node, x: Place, taps: Place) -> Place:
 )
 def _matvec(asm: Assembler, node: Node, matrix: Place, x: Place) -> Place:
     return _call_summing(asm, "matvec", node, matrix, x)
+
+
+@instruction(primitives.DOT)
+def _dot(asm: Assembler, node: Node, a: Place, b: Place, count: Place) -> Place:
+    first = asm.copied(a, across=False)
+    second = first if b == a else asm.copied(b, across=False)
+    return asm.call(
+        f"numpy_dot_{type_code(node.dtype)}", asm.new(node.dtype, 1), first, second, count
+    )

@@ -15,7 +15,7 @@ from tensorkit.lanes.graph.nodes import Node, Primitive
 NUMPY_FUSES = bool(np.interp(0.1, [0, 1], [-1, 9]) or np.correlate([-1, 0.1, 0], [1.0, 10.0])[0])
 
 # For more elements BLAS wakes its threads, which would spin against ours.
-_LONGEST_SERIAL_DOT = 10_000
+LONGEST_SERIAL_DOT = 10_000
 
 
 def _primitive(*, elementwise: bool = False) -> Callable[[Callable[..., Any]], Primitive]:
@@ -163,7 +163,7 @@ def SEARCH(node: Node, ordered: Array, values: Array) -> Array:
 def is_numpys_correlation(node: Node, length: int, width: int) -> bool:
     """Whether a `CORRELATE` of `length` elements with `width` taps has an exact form."""
     is_within_full = 0 <= node.params < width and node.length <= length + node.params
-    fits = node.dtype.char in "fd" and width <= min(length, _LONGEST_SERIAL_DOT)
+    fits = node.dtype.char in "fd" and width <= min(length, LONGEST_SERIAL_DOT)
     return is_within_full and fits and not NUMPY_FUSES
 
 
@@ -185,6 +185,13 @@ def CORRELATE(node: Node, x: Array, taps: Array) -> Array:
         if first < last:
             total[:, first:last] += x[:, first + shift : last + shift] * taps[:, tap : tap + 1]
     return total
+
+
+@_primitive()
+def DOT(node: Node, a: Array, b: Array, count: Array) -> Array:
+    """``np.dot`` of contiguous copies of the first `count` elements, with its very bits."""
+    rows = zip(*_same_rows(a, b, np.clip(count, 0, min(a.shape[1], b.shape[1]))), strict=True)
+    return np.array([[np.dot(x[:n].copy(), y[:n].copy())] for x, y, (n,) in rows], node.dtype)
 
 
 @_primitive()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit._core.arrays import Array, DType
+from tensorkit._core.arrays import Array, DType, is_behaved
 from tensorkit._core.caches import cached
 from tensorkit.lanes.graph.decisions import exact_where_deciding
 from tensorkit.lanes.graph.nodes import Graph
@@ -102,6 +102,8 @@ def record(
             Storage(value, None if writeable and writeable[i] else "a read-only lane")
             for i, value in enumerate(trace.lanes)
         ]
+        for storage, lane in zip(storages, lanes, strict=True):
+            storage.is_contiguous = lane.flags.contiguous and is_behaved(lane)
         returned = func(*[TracedArray(storage, (storage.length,)) for storage in storages])
         items, is_tuple = split_results(returned, results)
         ignored = results == "none" or (results == "any" and returned is None)

@@ -37,7 +37,7 @@ class Storage:
 
     __slots__ = (
         "_elements", "_mask", "_padding", "_rest", "_sources", "_version",
-        "born", "dtype", "length", "locked", "written",
+        "born", "dtype", "is_contiguous", "length", "locked", "written",
     )  # fmt: skip
 
     def __init__(self, contents: Value, locked: str | None = None) -> None:
@@ -52,6 +52,7 @@ class Storage:
         self.dtype = contents.dtype
         self.length = contents.length
         self.locked = locked
+        self.is_contiguous = not locked  # Whether the real array is known to be.
         self.written = False
 
     @property
@@ -65,7 +66,7 @@ class Storage:
 
     def stand_for(self, sources: Iterable["Storage"]) -> None:
         """Be a copy of what may be a view of `sources`: not to write, nor to read once they are."""
-        self.locked = self.locked or _MAY_SHARE
+        self.locked, self.is_contiguous = self.locked or _MAY_SHARE, False
         self._sources.update((each, each._version) for each in sources if each is not self)
 
     @property
@@ -176,6 +177,9 @@ class Window(Storage):
     def __init__(self, whole: Storage, origin: Value, offsets: range | Array) -> None:
         super().__init__(Value(-1, whole.dtype, len(offsets)), whole.locked)
         self._whole, self._origin, self._offsets = whole, origin, offsets
+        self.is_contiguous = (
+            whole.is_contiguous and isinstance(offsets, range) and offsets.step == 1
+        )
 
     @property
     def is_constant(self) -> bool:

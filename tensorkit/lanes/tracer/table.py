@@ -84,7 +84,8 @@ def rule(
             rules.insert(0 if first else len(rules), handler)
             rules.sort(key=_last_rules.__contains__)
             if ragged:
-                ragged_rule(func)(handler)
+                own = RAGGED_RULES.setdefault(func, [])
+                own.insert(0 if first else len(own), handler)
 
         if last:
             _last_rules.add(handler)

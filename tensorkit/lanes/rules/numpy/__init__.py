@@ -8,6 +8,7 @@ from tensorkit.lanes.rules.numpy import (  # noqa: F401
     creation,
     elements,
     elementwise,
+    exact_products,
     fitting,
     indexing,
     keywords,
