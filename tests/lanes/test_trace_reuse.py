@@ -105,6 +105,13 @@ CHANGES = [
     ("d = {'k': 1}\nf = lambda v: v * d['k']", "d['k'] = 2"),
     ("d = {'k': 1}\nf = lambda v: v * d.get('j', 3)", "d['j'] = 2"),
     ("d = {'a': 1, 'b': 2}\nf = lambda v: v * [*d.values()][0]", "d = {'b': 2, 'a': 1}"),
+    ("o = types.SimpleNamespace(k=1)\nf = lambda v: v * o.k", "o.k = 2"),
+    ("class C: k = 1\nf = lambda v: v * C.k", "C.k = 2"),
+    ("class C:\n  k = 1\n  def f(self, v): return v * self.k\nf = C().f", "C.k = 2"),
+    ("o = types.SimpleNamespace()\nf = lambda v: v * getattr(o, 'k', 1)", "o.k = 2"),
+    ("class C:\n  def __call__(self, v): return v * k\nk = 1\nf = C()", "k = 2"),
+    ("class C:\n  k = property(lambda _: j)\nj, o = 1, C()\nf = lambda v: v * o.k", "j = 2"),
+    ("o = types.SimpleNamespace(w=np.ones(4))\nf = lambda v: v * o.w", "o.w[1] = 2"),
 ]
 
 # Likewise, for what is not logged.
@@ -113,15 +120,8 @@ UNLOGGED = [
     ("w = [1] * 1000\nf = lambda v: v * w[-1]", "w[-1] = 5"),
     ("s = {1}\nf = lambda v: v * (2 in s)", "s.add(2)"),
     ("d = {1: 1}\nf = lambda v: v * d[1]", "d[1] = 2"),
-    ("o = types.SimpleNamespace(k=1)\nf = lambda v: v * o.k", "o.k = 2"),
-    ("class C: k = 1\nf = lambda v: v * C.k", "C.k = 2"),
-    ("class C:\n  k = 1\n  def f(self, v): return v * self.k\nf = C().f", "C.k = 2"),
     ("w = np.ones(4)\ng = w.sum\nf = lambda v: v * g()", "w[0] = 2"),
     ("g = lambda: 0\nf = lambda v: v * hasattr(g, '__wrapped__')", "g.__wrapped__ = 1"),
-    ("o = types.SimpleNamespace()\nf = lambda v: v * getattr(o, 'k', 1)", "o.k = 2"),
-    ("class C:\n  def __call__(self, v): return v * k\nk = 1\nf = C()", "k = 2"),
-    ("class C:\n  k = property(lambda _: j)\nj, o = 1, C()\nf = lambda v: v * o.k", "j = 2"),
-    ("o = types.SimpleNamespace(w=np.ones(4))\nf = lambda v: v * o.w", "o.w[1] = 2"),
 ]
 
 

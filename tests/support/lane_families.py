@@ -136,7 +136,33 @@ def mode_by_unique(v):
     return values[counts.argmax()] if len(values) else v[0]
 
 
+def writes_through_flat(v):
+    grid = np.require(v, float, "W").reshape(3, 4) * 1
+    grid.T.flat[v > 0] = grid.flat[v > 0] * grid.flags.writeable
+    return grid.flat[2:9]
+
+
 FUSED = [
+    writes_through_flat,
+    lambda v: [f(v[v != v[0]]) for f in (np.nanprod, np.nanstd, np.nanmedian, np.nanargmax)],
+    lambda v: np.nancumsum(v[v != v[0]])[-1] + np.nanpercentile(v[v != v[0]], 30),
+    lambda v: np.require(v, requirements=["C", "W"]) + np.require(v[v != 1], "f8").sum(),
+    lambda v: np.asfortranarray(v) + np.asarray_chkfinite(v).view(np.ndarray) * v.nbytes,
+    lambda v: v[np.iscomplexobj(v) + 2 * np.isrealobj(v[0]) + 4 * np.iterable(v[0])],
+    lambda v: v.astype(np.result_type(v, 1.0)) + v.astype(np.common_type(v + 0.5)),
+    lambda v: np.real_if_close(v)[np.isreal(v) | np.iscomplex(v)].sum() * np.array_equiv(v, v),
+    lambda v: 0 if np.ma.isMaskedArray(v) or np.ma.is_masked(v) else sum(v.flat),
+    lambda v: np.apply_over_axes(np.sum, v.reshape(2, 3, 2), [0, -1]),
+    lambda v: np.matrix_transpose(v.reshape(3, 4)) + v.reshape(3, 4).mT,
+    lambda v: np.add(*np.broadcast_arrays(v[:3, None], v[3:5])),
+    lambda v: v[:9].reshape(3, 3)[np.triu_indices_from(v[:9].reshape(3, 3), 1)],
+    lambda v: np.linalg.diagonal(v.reshape(3, 4)) + np.linalg.trace(v.reshape(3, 4), offset=1),
+    lambda v: np.linalg.tensordot(v.reshape(3, 4), v.reshape(4, 3), axes=1),
+    lambda v: np.polysub(np.polyadd(v[:3], v[3:]), np.polyint(v[:4])),
+    lambda v: np.polymul(v[:3] + 20, W[:2]),
+    lambda v: np.lexsort((v, v > 0)),
+    lambda v: np.setxor1d(labels(v[:6]), labels(v[6:])).sum(),
+    lambda v: np.vander(v, 0).size + v[0],
     # Convolution and filters
     *(lambda v, m=m, k=k: np.convolve(v, GRID[:k], m) for m in ("full", "same", "valid") for k in (1, 4, 5, 16, 17)),
     *(lambda v, m=m, k=k: np.correlate(v, GRID[:k], m) for m in ("full", "same", "valid") for k in (4, 5, 16, 17)),

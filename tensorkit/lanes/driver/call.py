@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,11 @@ from tensorkit.lanes.engines.layout import as_lanes, gathered
 from tensorkit.lanes.flow.interpreter import interpret
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import Graph
-from tensorkit.lanes.graph.primitives import CALL, UFUNC
+from tensorkit.lanes.graph.primitives import UFUNC
 from tensorkit.lanes.tracer.control import Control
 from tensorkit.lanes.tracer.failures import log_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, record, split_results
-from tensorkit.lanes.tracer.table import name_of
 from tensorkit.lanes.tracer.trace import (
     MAX_NODES,
     NoSource,
@@ -40,13 +39,12 @@ _MERGED_NODES = 8000  # However few the lanes: each pass over the body of a loop
 def _refuse_unused_failures(recording: Recording, catches: bool) -> None:
     """A step whose value is unused is never run, but it may be there to see whether it raises."""
     raising = "raise" in np.geterr().values() or (catches and float_errors.warnings_may_raise())
-    if not (raising or recording.batched_calls):
+    if not raising:
         return
     graph = recording.graph
     used = graph.ancestors(graph.outputs)
     for node in (node for index, node in enumerate(graph.nodes) if index not in used):
-        checks = node.op is CALL and (catches or "linalg" in name_of(node.params))
-        if checks or (raising and node.op is UFUNC and node.quiet != float_errors.ALL):
+        if node.op is UFUNC and node.quiet != float_errors.ALL:
             raise Untraceable(f"does not use the value of {node.name}, which may raise")
 
 
@@ -64,6 +62,13 @@ def _fails(recording: Recording, sample: list[Array]) -> bool:
         return False
     guard = Graph(recording.graph.nodes, recording.graph.outputs[-1:])
     return not _evaluate(len(sample), guard, [*sample, *recording.constants])[0]
+
+
+def _code_id(func: Any) -> int:
+    """The same for a method or a partial that is made anew for each call."""
+    if type(func) in (MethodType, partial):
+        return _code_id(func.func if type(func) is partial else func.__func__)
+    return id(func.__code__ if type(func) is FunctionType else func)
 
 
 class LaneCall:
@@ -145,9 +150,7 @@ class LaneCall:
         self._recordings += 1
         if self._recordings > 2 * reuse.TRACES_PER_KEY:  # It has more paths than could be kept.
             return self._trace(number, results, most_nodes, depth, style, Gate(self.capture))
-        func = self.func
-        root = func, tuple(self.args), self.kwargs
-        code = func.__code__ if type(func) is FunctionType else func
+        root = self.func, tuple(self.args), self.kwargs
         kinds = [
             (
                 type(x),
@@ -159,7 +162,7 @@ class LaneCall:
             )
             for x in self.lanes
         ]
-        key = type(self), id(code), results, depth, style is Style.CAREFUL, *kinds
+        key = type(self), _code_id(self.func), results, depth, style is Style.CAREFUL, *kinds
         traces = reuse.recent_traces(key)
         for kept in tuple(traces):  # Another thread may add one.
             recording, merging = kept.recording, kept.recording.merging

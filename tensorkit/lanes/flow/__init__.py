@@ -18,7 +18,8 @@ conversion   to and from the values that rules take
 iteration    what ``for`` and ``while`` go over
 containers   indexing and methods of lists, dicts and sets
 prelude      the builtins that loop, in plain Python
+objects      instances of the user's classes
 operations   operators, attributes and calls
-scopes, expressions, interpreter
+scopes, expressions, patterns, interpreter
              the syntax itself
 """

@@ -1,5 +1,6 @@
 """Between the interpreter's values and those that the rules and Python itself work on."""
 
+from collections import deque
 from collections.abc import Iterator
 from types import GeneratorType
 from typing import Any
@@ -7,7 +8,15 @@ from typing import Any
 from tensorkit.lanes.flow import lists
 from tensorkit.lanes.flow.forms import Columns, is_tuple
 from tensorkit.lanes.flow.paths import Paths
-from tensorkit.lanes.flow.state import CONFLICT, Container, Items, Members, Mixed, Stream
+from tensorkit.lanes.flow.state import (
+    CONFLICT,
+    Collection,
+    Container,
+    Items,
+    Members,
+    Mixed,
+    Stream,
+)
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
@@ -52,6 +61,8 @@ def plain(paths: Paths, value: Any, for_numpy: bool = False) -> Any:
         copy = _plain_contents(paths, value.kind, contents, for_numpy)
         paths.lent[id(copy)] = copy, value
         return copy
+    if kind is Collection and for_numpy and value.real_type is deque:
+        return plain(paths, value.items, for_numpy)
     if kind is Stream:
         if value.collected is None:
             raise Untraceable("hands an iterator to code that is not in the operation table")

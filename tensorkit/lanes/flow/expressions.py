@@ -9,12 +9,16 @@ from typing import Any
 from tensorkit.lanes.flow import lists, numbers
 from tensorkit.lanes.flow.conversion import contents_of, new_container
 from tensorkit.lanes.flow.iteration import Take, for_each
+from tensorkit.lanes.flow.objects import Parents
 from tensorkit.lanes.flow.operations import Operations
 from tensorkit.lanes.flow.paths import Paths
 from tensorkit.lanes.flow.scopes import Comprehension, Scope, stored_names
 from tensorkit.lanes.flow.state import CONFLICT, UNBOUND, Container, Items, Members, Mixed, Stream
+from tensorkit.lanes.rules.python.messages import formatted
+from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.masks import flag, negated
+from tensorkit.lanes.tracer.table import apply
 from tensorkit.lanes.tracer.trace import Untraceable, Value
 
 BINARY: dict[type, str] = {
@@ -99,8 +103,9 @@ class Expressions:
             )
         elif isinstance(target, ast.Tuple | ast.List):
             self.paths.split(value, lambda one: self._unpack(target.elts, one, scope))
-        else:
-            raise Untraceable("assigns to an attribute; return the value instead")
+        elif isinstance(target, ast.Attribute):
+            owner = self.visit(target.value, scope)
+            self.paths.split(owner, lambda one: self.do.objects.set(one, target.attr, value))
 
     def bind(self, name: str, value: Any, scope: Scope) -> None:
         if (cell := scope.cell(name)) is None:
@@ -176,9 +181,18 @@ class Expressions:
         for keyword in node.keywords:
             value = self.visit(keyword.value, scope)
             kwargs += [(keyword.arg, value)] if keyword.arg else self._keywords(value)
+        if isinstance(func, Foreign) and Foreign.real(func) is super and not kwargs:
+            return Parents(*(args or self._method_context(scope)))
         if len(dict(kwargs)) < len(kwargs):
             raise Untraceable("passes an argument twice")
         return self.do.call(func, *args, **dict(kwargs))
+
+    def _method_context(self, scope: Scope) -> tuple[Any, Any]:
+        """The arguments that ``super()`` finds for itself."""
+        code = scope.root.__code__
+        if scope.parent or not code.co_argcount:
+            raise Untraceable("uses super() in an inner function or a comprehension")
+        return scope.outside("__class__"), self.Name(ast.Name(code.co_varnames[0]), scope)
 
     def BinOp(self, node: ast.BinOp, scope: Scope) -> Any:
         left, right = self.visit(node.left, scope), self.visit(node.right, scope)
@@ -187,7 +201,7 @@ class Expressions:
     def UnaryOp(self, node: ast.UnaryOp, scope: Scope) -> Any:
         if isinstance(node.op, ast.Not):
             return numbers.number_from(self.test(node, scope), bool)
-        return self.do.on_plain(_UNARY[type(node.op)], self.visit(node.operand, scope))
+        return self.do.unary(_UNARY[type(node.op)], self.visit(node.operand, scope))
 
     def BoolOp(self, node: ast.BoolOp, scope: Scope, position: int = 0) -> Any:
         first = self.visit(node.values[position], scope)
@@ -228,14 +242,14 @@ class Expressions:
         return value
 
     def JoinedStr(self, node: ast.JoinedStr, scope: Scope) -> Any:
-        return self.do.on_plain("".join, self._elements(node.values, scope))
+        return self.do.on_plain(partial(formatted, "".join), self._elements(node.values, scope))
 
     def FormattedValue(self, node: ast.FormattedValue, scope: Scope) -> Any:
         value = self.visit(node.value, scope)
         if node.conversion in _CONVERSIONS:
-            value = self.do.on_plain(_CONVERSIONS[node.conversion], value)
+            value = self.do.on_plain(apply, _CONVERSIONS[node.conversion], value)
         spec = self.visit(node.format_spec, scope) if node.format_spec else ""
-        return self.do.on_plain(format, value, spec)
+        return self.do.on_plain(apply, format, value, spec)
 
     def Yield(self, node: ast.Yield, scope: Scope) -> None:
         scope.take(node.value and self.visit(node.value, scope))

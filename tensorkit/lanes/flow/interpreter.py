@@ -9,11 +9,12 @@ from typing import Any
 
 from tensorkit.lanes.flow import numbers
 from tensorkit.lanes.flow.conversion import adopted, new_container, plain
-from tensorkit.lanes.flow.expressions import BINARY, OPERATORS, Expressions
+from tensorkit.lanes.flow.expressions import BINARY, OPERATORS
 from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.iteration import Take, for_each, repeat_while
 from tensorkit.lanes.flow.operations import Operations
-from tensorkit.lanes.flow.paths import PathEnded, Paths, Target
+from tensorkit.lanes.flow.paths import Path, PathEnded, Paths, Target
+from tensorkit.lanes.flow.patterns import Patterns
 from tensorkit.lanes.flow.scopes import Scope, signature_of
 from tensorkit.lanes.flow.source import Definition, definition_of
 from tensorkit.lanes.flow.state import UNBOUND, Cell, Function, Mixed, Stream
@@ -55,9 +56,9 @@ def _as_numpy(paths: Paths, result: Any) -> Any:
     return TracedScalar(numbers.value_of(result)) if numbers.number_type(result) else result
 
 
-class Interpreter(Expressions):
+class Interpreter(Patterns):
     def __init__(self, paths: Paths, gate: Gate) -> None:
-        super().__init__(paths, Operations(paths, self.interpreted))
+        super().__init__(paths, Operations(paths, gate, self.interpreted))
         self.gate = gate
         self.running: list[Definition] = []
 
@@ -106,7 +107,12 @@ class Interpreter(Expressions):
             old = self.Name(target, scope)
             self.bind(target.id, update(old, self.visit(node.value, scope)), scope)
         else:
-            self.assign(target, None, scope)
+
+            def update_attribute(owner: Any) -> None:
+                old = self.do.attribute(owner, target.attr)
+                self.do.objects.set(owner, target.attr, update(old, self.visit(node.value, scope)))
+
+            self.paths.split(self.visit(target.value, scope), update_attribute)
 
     def Delete(self, node: ast.Delete, scope: Scope) -> None:
         for target in node.targets:
@@ -123,6 +129,21 @@ class Interpreter(Expressions):
     def If(self, node: ast.If, scope: Scope) -> None:
         arms = (partial(self.block, arm, scope) for arm in (node.body, node.orelse))
         self.paths.branch(self.test(node.test, scope), *arms)
+
+    def Match(self, node: ast.Match, scope: Scope) -> None:
+        def from_case(position: int, subject: Any) -> None:
+            if position == len(node.cases):
+                return
+            case, others = node.cases[position], partial(from_case, position + 1, subject)
+            holds = self.do.truth(self.match_case(case.pattern, subject, scope))
+            if (guard := case.guard) is not None:
+                passes = self.paths.branch(
+                    holds, lambda: numbers.number_from(self.test(guard, scope), bool), lambda: False
+                )
+                holds = self.do.truth(passes)
+            self.paths.branch(holds, partial(self.block, case.body, scope), others)
+
+        from_case(0, self.visit(node.subject, scope))
 
     def _loop(self, node: ast.For | ast.While, scope: Scope, repeat: Callable[[Any], None]) -> None:
         """`repeat` is given the function that runs the body once."""
@@ -182,10 +203,27 @@ class Interpreter(Expressions):
 
     def Try(self, node: ast.Try, scope: Scope) -> None:
         """No handler is traced: a lane that would raise is left to Python."""
-        if node.finalbody:
-            raise Untraceable("uses finally")
         self.gate.catches = True
-        self.block([*node.body, *node.orelse], scope)
+        body = partial(self.block, [*node.body, *node.orelse], scope)
+        if not node.finalbody:
+            return body()
+        if scope.take:
+            raise Untraceable("uses finally in a generator")
+        scope.capture()  # Its variables are read after a return.
+        paths, waiting = self.paths, len(self.paths.pending)
+        end = paths.attempt(Path(paths.control.mask, paths.state), body)
+        leaving, paths.pending[waiting:] = paths.pending[waiting:], []
+
+        def finish_and_leave(target: Target) -> None:
+            self.block(node.finalbody, scope)
+            paths.leave(target)
+
+        for target, path in leaving:
+            paths.attempt(path, partial(finish_and_leave, target))
+        if end is None:
+            raise PathEnded
+        paths.control.mask, paths.state = end
+        self.block(node.finalbody, scope)
 
     def With(self, node: ast.With, scope: Scope, position: int = 0) -> None:
         if position == len(node.items):

@@ -13,7 +13,8 @@ from tensorkit.lanes.flow.conversion import adopted, contents_of
 from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.paths import Paths, Target
 from tensorkit.lanes.flow.rolling import roll
-from tensorkit.lanes.flow.state import Cell, Container, Indexed, Items, Stream
+from tensorkit.lanes.flow.state import Cell, Collection, Container, Indexed, Items, Stream
+from tensorkit.lanes.rules.numpy.compositions import Pieces
 from tensorkit.lanes.tracer.foreign import ReadOnlyList
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import varies
@@ -74,6 +75,10 @@ def indexed(paths: Paths, source: Any) -> Indexed | None:
         return Indexed(len(source), lambda i: _stepped(source.start, source.step, i))
     if kind is VaryingRange:
         return source.numbers  # type: ignore[no-any-return]
+    if kind is Pieces:
+        return Indexed(source.length, source.piece)
+    if kind is Collection:
+        return indexed(paths, source.items)
     if kind is Ragged:
         padded = source.padded
         return Indexed(_extreme(np.minimum, source.size, len(padded)), padded.__getitem__)
@@ -130,8 +135,8 @@ def _for_each(paths: Paths, source: Any, take: Take) -> None:
     elif type(source) is Stream and source.pushes:
         use_up(paths, source)
         source.pushes(take)
-    elif type(source) is Container:
-        for_each_key(paths, source, take)
+    elif type(source) in (Container, Collection):
+        for_each_key(paths, source if type(source) is Container else source.items, take)
     else:
         _for_each(paths, adopted(paths, (item for item in source)), take)
 

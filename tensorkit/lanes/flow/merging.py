@@ -18,6 +18,7 @@ from tensorkit.lanes.flow.state import (
     Stream,
 )
 from tensorkit.lanes.tracer.masks import select
+from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.trace import Value
 from tensorkit.lanes.tracer.values import TracedArray
 
@@ -77,7 +78,7 @@ _NUMBERS = frozenset({bool, int, float})
 def _parts(value: Any) -> Iterator[Any]:
     if type(value) is Mixed:
         yield from (option for _, option in value.options)
-    elif isinstance(value, Stream | Function):
+    elif isinstance(value, Stream | Function | StandIn):
         yield from value.holds
     elif type(value) is dict:
         yield from value.values()

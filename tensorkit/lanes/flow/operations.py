@@ -2,9 +2,10 @@
 
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,29 @@ import numpy as np
 from tensorkit.lanes.flow import containers, iteration, lists, numbers, prelude
 from tensorkit.lanes.flow.conversion import AS_THEY_ARE, adopted, contents_of, new_container, plain
 from tensorkit.lanes.flow.forms import Columns, is_tuple
+from tensorkit.lanes.flow.objects import Objects, Parents
 from tensorkit.lanes.flow.paths import Paths
-from tensorkit.lanes.flow.state import Container, Function, Items, Marker, Mixed, Stream
+from tensorkit.lanes.flow.state import (
+    Collection,
+    Container,
+    Function,
+    Instance,
+    Items,
+    Marker,
+    Mixed,
+    Stream,
+)
 from tensorkit.lanes.rules.numpy.creation import stored
 from tensorkit.lanes.rules.operands import as_dtype, require_fits
+from tensorkit.lanes.rules.python.messages import formatted
 from tensorkit.lanes.rules.python.numbers import python_elements
 from tensorkit.lanes.tracer import gate, library
 from tensorkit.lanes.tracer.bytecode import is_refused_attribute
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign
 from tensorkit.lanes.tracer.masks import flag, negated
 from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, METACLASSES
+from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.table import apply
 from tensorkit.lanes.tracer.trace import Untraceable, Value
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
@@ -38,13 +52,27 @@ _SEQUENCES: dict[Any, Callable[..., Any]] = {
 _OPERATORS = {getattr(operator, name) for name in "add sub mul truediv gt lt ge le eq ne".split()}
 _LAZY = (zip, reversed, itertools.zip_longest)  # The real ones would get copies made in advance.
 _ON_VECTORS = (sum, min, max, any, all)  # Their rules need no loop.
+_NAMES = ("__name__", "__qualname__", "__module__", "__doc__", "__version__")
+_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+# The methods of a `Collection` that are those of its list or its dict.
+_INHERITED = {
+    list: ("clear", "count", "index", "reverse"),
+    dict: ("clear", "get", "items", "keys", "pop", "setdefault", "update", "values"),
+}
 
 
 class Operations:
     """`interpreted` makes a `Function` of a real one."""
 
-    def __init__(self, paths: Paths, interpreted: Callable[[Any], Function]) -> None:
-        self.paths, self.interpreted = paths, interpreted
+    def __init__(
+        self, paths: Paths, gate: gate.Gate, interpreted: Callable[[Any], Function]
+    ) -> None:
+        self.paths, self.gate, self.interpreted = paths, gate, interpreted
+        self.objects = Objects(self)
+
+    @staticmethod
+    def real_type(value: Any) -> type:
+        return value.kind if type(value) is Container else library.real_type(value)
 
     def on_plain(self, func: Any, /, *args: Any, for_numpy: bool = False, **kwargs: Any) -> Any:
         """Call code that knows only stand-ins."""
@@ -66,8 +94,12 @@ class Operations:
             return cast(value.value, BOOL)
         if kind is Mixed:
             return numbers.value_of(self.paths.split(value, self.as_bool))
-        if kind is Container:
+        if kind in (Container, Collection):
             return self.truth(self.call(len, value))
+        if kind is Instance:
+            special = partial(self.objects.special, value)
+            method = special("__bool__") or special("__len__")
+            return self.truth(self.call(method)) if method else flag(True)
         if kind is TracedArray and value.size == 1:
             return cast(value.value, BOOL)
         if kind in PLAIN_VALUES or kind is tuple:
@@ -77,6 +109,25 @@ class Operations:
     def as_bool(self, value: Any) -> Any:
         return numbers.number_from(self.truth(value), bool)
 
+    def unary(self, func: Callable[[Any], Any], a: Any) -> Any:
+        if type(a) is Instance:
+            return self.objects.call_special(a, f"__{func.__name__}__")
+        return self.on_plain(func, a)
+
+    def _overloaded(self, name: str, a: Any, b: Any) -> Any:
+        """An operator, such as "add", of which an instance is an operand."""
+        if type(a) is not Instance and type(a) in PLAIN_VALUES:
+            name, a, b = _REFLECTED.get(name, f"r{name}"), b, a
+        if type(a) is not Instance or (type(b) is Instance and b.real_type is not a.real_type):
+            raise Untraceable("combines an object with an array, or with one of another class")
+
+        def checked(result: Any) -> Any:
+            if _real(result) is NotImplemented:
+                raise Untraceable(f"has __{name}__ return NotImplemented")
+            return result
+
+        return self.paths.split(self.objects.call_special(a, f"__{name}__", b), checked)
+
     def binary(self, func: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         if type(a) in PLAIN_VALUES and type(b) in PLAIN_VALUES:
             return func(a, b)
@@ -84,6 +135,12 @@ class Operations:
             return self.paths.split(a, lambda one: self.binary(func, one, b if b is not a else one))
         if type(b) is Mixed:
             return self.paths.split(b, partial(self.binary, func, a))
+        if Instance in (type(a), type(b)):
+            return self._overloaded(func.__name__.strip("_"), a, b)
+        if Collection in (type(a), type(b)):
+            raise Untraceable("uses an operator on a deque, a defaultdict or an OrderedDict")
+        if func is operator.mod and type(a) is str:
+            return self.on_plain(formatted, func, a, b)
         if TracedScalar in (type(a), type(b)) and numbers.number_type(a) and numbers.number_type(b):
             return self.on_plain(apply, func, a, b)
         if func is operator.add and _is_list(a) and _is_list(b):
@@ -102,7 +159,9 @@ class Operations:
                 raise Untraceable(f"updates a {target.kind.__name__} in place")
             self.call(self.attribute(target, "extend"), operand)
             return target
-        if isinstance(target, TracedArray | Foreign):
+        if type(target) is Instance and self.objects.special(target, f"__{update.__name__}__"):
+            return self.paths.split(operand, partial(self._overloaded, update.__name__, target))
+        if isinstance(target, TracedArray | Foreign | StandIn) and type(target) not in _MADE:
             return self.on_plain(update, target, operand, for_numpy=True)
         return self.binary(func, target, operand)
 
@@ -116,9 +175,11 @@ class Operations:
             return a.real_type is bool and numbers.number_from(
                 a.value if b else negated(a.value), bool
             )
-        if _real_type(a) is not _real_type(b):
+        if self.real_type(a) is not self.real_type(b):
             return False
-        if a is None or type(a) in (bool, Marker, Stream) or isinstance(a, Foreign | type):
+        if isinstance(a, Foreign) and _real(a) is not _real(b) and not isinstance(_real(a), type):
+            self.paths.trace.reusable = False  # The log of reads does not tell that two differ.
+        if a is None or type(a) in (bool, Marker, Stream, *_MADE) or isinstance(a, Foreign | type):
             return _real(a) is _real(b)
         if isinstance(a, TracedArray) and isinstance(b, TracedArray):
             if a is b or set(a.storage.shared()).isdisjoint(b.storage.shared()):
@@ -132,6 +193,10 @@ class Operations:
     def contains(self, items: Any, wanted: Any) -> Any:
         if type(items) is Mixed:
             return self.paths.split(items, lambda one: self.contains(one, wanted))
+        if type(items) is Collection:
+            return self.contains(items.items, wanted)
+        if type(items) is Instance:
+            return self.as_bool(self.objects.call_special(items, "__contains__", wanted))
         if type(items) is Container and items.kind is not list:
             return self._outcomes(
                 lambda: containers.fixed(self.paths, wanted) in set(contents_of(self.paths, items))
@@ -153,6 +218,12 @@ class Operations:
             return paths.split(owner, lambda one: self.get_item(one, key))
         if kind is Container:
             return self._outcomes(lambda: containers.get(paths, owner, key))
+        if kind is Instance:
+            return self.objects.call_special(owner, "__getitem__", key)
+        if kind is Collection:
+            if getter := prelude.DEFINITIONS.get((owner.real_type, "__getitem__")):
+                return self.call(getter, *owner.holds, key)
+            return self.get_item(_indexed_items(owner, key), key)
         if kind is tuple or is_tuple(owner):
             return self._outcomes(lambda: _of_tuple(owner, plain(paths, key)))
         return self.on_plain(operator.getitem, owner, key, for_numpy=True)
@@ -163,6 +234,10 @@ class Operations:
             paths.split(owner, lambda one: self.set_item(one, key, item))
         elif type(owner) is Container:
             self._outcomes(lambda: containers.put(paths, owner, key, item))
+        elif type(owner) is Instance:
+            self.objects.call_special(owner, "__setitem__", key, item)
+        elif type(owner) is Collection:
+            self.set_item(_indexed_items(owner, key), key, item)
         elif isinstance(owner, TracedArray) and type(item) in (Mixed, Container):
             # One write for all its types, each converted as the write would.
             converted = self.on_plain(_stored_as, item, owner.dtype, for_numpy=True)
@@ -171,14 +246,31 @@ class Operations:
             self.on_plain(operator.setitem, owner, key, item, for_numpy=True)
 
     def delete_item(self, owner: Any, key: Any) -> None:
+        owner = _indexed_items(owner, key) if type(owner) is Collection else owner
         if type(owner) is not Container:
             raise Untraceable("deletes an item of something that it did not make")
         self._outcomes(lambda: containers.delete(self.paths, owner, key))
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
+        if name == "__class__" and kind is not Parents:
+            return self.call(type, owner)
+        if kind is Instance:
+            return self.objects.get(owner, name)
+        if kind is Parents:
+            return self.objects.from_parents(owner, name)
         if is_refused_attribute(name):
-            raise Untraceable(f"uses .{name}")
+            return self._special_attribute(owner, name)
+        if kind is Collection:
+            if definition := prelude.DEFINITIONS.get((owner.real_type, name)):
+                return partial(self.interpreted(definition), *owner.holds)
+            if name == ("maxlen" if owner.real_type is deque else "default_factory"):
+                return owner.setting
+            if name in _INHERITED[owner.items.kind]:
+                return self.attribute(owner.items, name)
+            raise Untraceable(f"uses {owner.real_type.__name__}.{name}")
+        if kind is str and name == "format":
+            return partial(formatted, owner.format)
         if kind is Container:
             if method := containers.METHODS.get((owner.kind, name)):
                 return _Method(self, method, owner)
@@ -192,7 +284,23 @@ class Operations:
                 return _Method(self, _tolist, owner)
         if name in getattr(kind, "_fields", ()) and is_tuple(owner):
             return getattr(owner, name)
+        if is_tuple(owner) and kind is not tuple and name in vars(kind).keys() - _TUPLE_MEMBERS:
+            return self.objects.of_tuple(self.gate.admit(kind), owner, name)
         return self.on_plain(getattr, owner, name)
+
+    def _special_attribute(self, owner: Any, name: str) -> Any:
+        """The few that tell no more than a name, and special methods that are the user's own."""
+        real = _real(owner)
+        if name in _NAMES and isinstance(owner, Foreign | type):
+            if type(real) is type and not real.__flags__ & _MUTABLE_TYPE:
+                return getattr(real, name)
+            if type(real) in (*FUNCTION_TYPES, *METACLASSES, ModuleType):
+                return self.gate.read(real, getattr, name)
+        if type(owner) in (gate.Class, gate.Object):
+            return type(owner).attribute(owner, name)
+        if name == "__len__" and self.call(hasattr, owner, name):
+            return partial(len, owner)
+        raise Untraceable(f"uses .{name}")
 
     def call(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         kind: type = type(func)
@@ -209,10 +317,16 @@ class Operations:
             func = self.interpreted(func)
         if isinstance(func, Function):
             return func.invoke(*args, **kwargs)
+        if kind is Instance:
+            return self.objects.call_special(func, "__call__", *args, **kwargs)
+        if (kind is gate.Class or kind is type) and gate.is_named_tuple(_real(func)):
+            return func(*args, **kwargs)  # Its items stay as they are.
+        if kind is gate.Class:
+            return self.objects.new(func, *args, **kwargs)
         if func is apply:  # A method of an array.
             return self.on_plain(apply, *args, for_numpy=True, **kwargs)
         real = Foreign.real(func) if kind is gate.LibraryFunction else func
-        if isinstance(real, Foreign) or not (real in _SEQUENCES or _is_library(real)):
+        if isinstance(real, Foreign | StandIn) or not (real in _SEQUENCES or _is_library(real)):
             return self.on_plain(func, *args, **kwargs)
         return self._call_library(real, args, kwargs)
 
@@ -224,6 +338,9 @@ class Operations:
             return self.set_item(*args, **kwargs)
         if func is partial:
             return partial(*args, **kwargs)
+        if args and (type(args[0]) in _MADE or (func is getattr and is_tuple(args[0]))):
+            if (outcome := self._call_on_object(func, *args, **kwargs)) is not NotImplemented:
+                return outcome
         if args and type(args[0]) is Mixed and (func in _SPECIAL or len(args) == 1):
             rest = args[1:]
             return paths.split(args[0], lambda one: self._call_library(func, (one, *rest), kwargs))
@@ -240,6 +357,26 @@ class Operations:
             for_numpy=is_numpys,
             **kwargs,
         )
+
+    def _call_on_object(self, func: Any, first: Any, /, *others: Any, **kwargs: Any) -> Any:
+        """A builtin whose first argument is an object that the function made."""
+        is_instance = type(first) is Instance
+        if func is getattr and (len(others) == 1 or is_instance):
+            name, *default = others
+            found = self.truth(self.objects.has(first, name) if default else True)
+            return self.paths.branch(found, lambda: self.attribute(first, name), lambda: default[0])
+        if is_instance and func in (len, abs, float) and not others:
+            result = self.objects.call_special(first, f"__{func.__name__}__")
+            return result if func is abs else self.call(int if func is len else float, result)
+        if is_instance and func is hasattr:
+            return self.objects.has(first, *others)
+        if is_instance and func is type:
+            return first.kind
+        if func is bool:
+            return self.as_bool(first)
+        if type(first) is Collection and func in (len, dict, list, tuple, set, sorted):
+            return self.call(func, first.items, *others, **kwargs)
+        return NotImplemented
 
     def _call_special(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The functions that go over what they are given, or look at its type."""
@@ -259,7 +396,7 @@ class Operations:
                 return self._outcomes(lambda: containers.length(paths, first))
             return len(first) if type(first) is tuple else NotImplemented
         if func in (isinstance, type) and type(first) in (Container, tuple):
-            return self.on_plain(apply, func, _real_type(first)(), *args[1:])
+            return self.on_plain(apply, func, self.real_type(first)(), *args[1:])
         if func is list and len(args) == 1:
             if (listed := self._outcomes(partial(_new_list, paths, first))) is not NotImplemented:
                 return listed
@@ -291,6 +428,9 @@ class Operations:
 
 _SPECIAL = {*_SEQUENCES, *prelude.DEFINITIONS, range, len, isinstance, type, sorted}
 _SPECIAL |= {np.array, np.asarray, np.fromiter}
+_TUPLE_MEMBERS = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
+_MADE = (Instance, Collection)
+_MUTABLE_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 
 class _Method(Function):
@@ -314,8 +454,10 @@ def _real(value: Any) -> Any:
     return Foreign.real(value) if isinstance(value, Foreign) else value
 
 
-def _real_type(value: Any) -> type:
-    return value.kind if type(value) is Container else library.real_type(value)
+def _indexed_items(collection: Collection, key: Any) -> Container:
+    if type(key) is slice:
+        raise Untraceable(f"slices a {collection.real_type.__name__}")
+    return collection.items
 
 
 def _of_tuple(items: tuple[Any, ...], key: Any) -> Any:

@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 import sys
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -341,3 +342,43 @@ def _pop(mapping: dict[Any, Any], key: Any, default: Any = _NOTHING, /) -> Any:
 def _update(mapping: dict[Any, Any], other: Any = (), /, **more: Any) -> None:
     for key, value in dict(other, **more).items():
         mapping[key] = value
+
+
+# The methods of a `Collection` take its items and its setting in place of itself.
+
+
+@_defines((defaultdict, "__getitem__"))
+def _get_or_make(mapping: dict[Any, Any], factory: Any, key: Any, /) -> Any:
+    if key not in mapping:
+        mapping[key] = factory()
+    return mapping[key]
+
+
+@_defines((deque, "append"))
+def _push(items: list[Any], most: int | None, item: Any, /) -> None:
+    items.append(item)
+    if most is not None and len(items) > most:
+        items.pop(0)
+
+
+@_defines((deque, "appendleft"))
+def _push_left(items: list[Any], most: int | None, item: Any, /) -> None:
+    items.insert(0, item)
+    if most is not None and len(items) > most:
+        items.pop()
+
+
+@_defines((deque, "extend"))
+def _push_all(items: list[Any], most: int | None, more: Iterable[Any], /) -> None:
+    for item in list(more):
+        _push(items, most, item)
+
+
+@_defines((deque, "pop"))
+def _pop_right(items: list[Any], most: int | None, /) -> Any:
+    return items.pop()
+
+
+@_defines((deque, "popleft"))
+def _pop_left(items: list[Any], most: int | None, /) -> Any:
+    return items.pop(0)

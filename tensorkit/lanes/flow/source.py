@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from itertools import islice, product
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorkit._core.caches import cached
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
@@ -20,11 +20,21 @@ _MOST_GUESSES = 32
 _MEANINGFUL_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 
 
+class _Imports(NamedTuple):
+    """Which of the names in a function its file may import."""
+
+    likely: frozenset[str]  # Those of modules.
+    possible: frozenset[str]  # Those of any global.
+
+
 def definition_of(func: FunctionType) -> Definition | None:
     code, scope = func.__code__, func.__globals__
     linecache.lazycache(code.co_filename, scope)
-    modules = frozenset(name for name in _names(code) if type(scope.get(name)) is ModuleType)
-    return _verified(code, code.co_filename, modules)
+    known = _names(code) & scope.keys()
+    imports = _Imports(
+        frozenset(x for x in known if type(scope[x]) is ModuleType), frozenset(known)
+    )
+    return _verified(code, code.co_filename, imports)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -35,23 +45,23 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _names(code: CodeType) -> set[str]:
-    return {name for each in _nested(code) for name in each.co_names}
+    return {name for each in _nested(code) for name in (*each.co_names, *each.co_varnames)}
 
 
 @cached()
-def _verified(code: CodeType, filename: str, modules: frozenset[str]) -> Definition | None:
+def _verified(code: CodeType, filename: str, imports: _Imports) -> Definition | None:
     """Source counts only if it compiles to the very code that is running."""
     lines = linecache.getlines(filename)
-    if (node := _matching(code, lines, modules)) is None:
+    if (node := _matching(code, lines, imports)) is None:
         linecache.checkcache(filename)  # The module may have been edited, and loaded again.
         if (newer := linecache.getlines(filename)) is not lines:
-            return _matching(code, newer, modules)
+            return _matching(code, newer, imports)
     return node
 
 
-def _matching(code: CodeType, lines: list[str], modules: frozenset[str]) -> Definition | None:
+def _matching(code: CodeType, lines: list[str], imports: _Imports) -> Definition | None:
     for node in _candidates(code, lines) if lines else ():
-        for imported in islice(_guesses_at_imports(node, modules), _MOST_GUESSES):
+        for imported in islice(_guesses_at_imports(node, imports), _MOST_GUESSES):
             if _compiles_to(node, code, imported):
                 return node
     return None
@@ -72,16 +82,20 @@ def _candidates(code: CodeType, lines: list[str]) -> Iterator[Definition]:
                     yield node
 
 
-def _guesses_at_imports(node: Definition, modules: frozenset[str]) -> Iterator[list[str]]:
+def _guesses_at_imports(node: Definition, imports: _Imports) -> Iterator[list[str]]:
     """Python compiles ``a.f()`` in another way if the same file or cell imports ``a``."""
-    yield sorted(modules)  # The usual answer, without a walk over the tree.
+    yield sorted(imports.likely)  # The usual answer, without a walk over the tree.
     called = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
     owners = (func.value for func in called if isinstance(func, ast.Attribute))
     names = {owner.id for owner in owners if isinstance(owner, ast.Name)}
-    # The last name changes fastest, and a class is the likeliest to have been imported.
-    ordered = sorted(names, key=lambda name: (name[0].isupper(), name in modules, name))
+    # The last name changes fastest, and a global class is the likeliest to have been imported.
+    ordered = sorted(names, key=lambda name: (name in imports.possible, name[0].isupper(), name))
     for flips in product((False, True), repeat=len(ordered)):
-        yield [name for name, flip in zip(ordered, flips, strict=True) if (name in modules) != flip]
+        yield [
+            name
+            for name, flip in zip(ordered, flips, strict=True)
+            if (name in imports.likely) != flip
+        ]
 
 
 def _compiles_to(node: Definition, code: CodeType, imported: list[str]) -> bool:

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from tensorkit.lanes.tracer.foreign import Foreign
+from tensorkit.lanes.tracer.gate import Class
+from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.storage import clock
 from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace
 
@@ -35,6 +38,25 @@ class Container(Cell):
         self.copies: list[Container] = []
         for source in sources or ():
             source.copies.append(self)
+
+
+class Instance(StandIn):
+    """An object of a class of the user's, which the function made. `attributes` is a dict."""
+
+    def __init__(self, kind: Class, attributes: Container) -> None:
+        self.kind, self.attributes = kind, attributes
+        self.real_type, self.holds = Foreign.real(kind), [attributes]
+
+
+class Collection(StandIn):
+    """A deque, a defaultdict or an OrderedDict that the function made, on top of a list or a dict.
+
+    `setting` is its ``maxlen`` or its ``default_factory``.
+    """
+
+    def __init__(self, kind: type, items: Container, setting: Any) -> None:
+        self.items, self.setting = items, setting
+        self.real_type, self.holds = kind, [items, setting]
 
 
 class Items(tuple[Any, ...]):

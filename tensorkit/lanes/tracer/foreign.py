@@ -2,9 +2,10 @@
 
 import functools
 import sys
+from abc import ABCMeta
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from enum import Enum
-from types import EllipsisType, NoneType, SimpleNamespace
+from types import EllipsisType, GenericAlias, NoneType, SimpleNamespace, UnionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +17,7 @@ PLAIN_VALUES = frozenset({NoneType, EllipsisType, bool, int, float, complex, str
 if sys.version_info >= (3, 14):  # `partial` knows its placeholder by identity.
     PLAIN_VALUES |= {type(functools.Placeholder)}
 PLAIN_LOOKUPS: tuple[Any, ...] = (object.__getattribute__, SimpleNamespace.__getattribute__)
+_ANNOTATING = ("builtins", "collections", "numpy", "typing")
 _NUMPY_VALUES = (np.number, np.bool, np.dtype, np.finfo, np.iinfo)
 
 
@@ -63,6 +65,19 @@ class Foreign:
     def __setitem__(self, key: Any, item: Any) -> NoReturn:
         raise Untraceable(f"writes to a {_describe(self)} from outside; return the value instead")
 
+    def __getitem__(self, key: Any) -> Any:
+        """Only a type with parameters, as in an annotation."""
+        return Foreign.admit(self, _as_type(self)[_as_parameter(key)])
+
+    def __or__(self, other: Any) -> Any:
+        return Foreign.admit(self, _as_type(self) | _as_parameter(other))
+
+    def __ror__(self, other: Any) -> Any:
+        return Foreign.admit(self, _as_parameter(other) | _as_type(self))
+
+    def __iter__(self) -> Iterator[Any]:
+        raise not_in_table("loops over", Foreign.real(self))
+
     def __eq__(self, other: object) -> bool:
         real = Foreign.real(self)
         if not isinstance(real, type | Enum) or isinstance(real, int | float | str):
@@ -80,6 +95,31 @@ class Foreign:
 
 def _describe(foreign: Foreign) -> str:
     return name_of(Foreign.real(foreign))
+
+
+def is_annotation(x: Any) -> bool:
+    """Whether `x` is a union of types, a type with parameters, or made by `typing`."""
+    return type(x) in (GenericAlias, UnionType) or type(x).__module__ == "typing"
+
+
+def _as_type(foreign: Foreign) -> Any:
+    """The real object, if its ``[]`` and ``|`` only make annotations."""
+    real = Foreign.real(foreign)
+    if type(real) in (type, ABCMeta):
+        makers = (base for base in real.__mro__ if "__class_getitem__" in vars(base))
+        if all(base.__module__.partition(".")[0] in _ANNOTATING for base in makers):
+            return real
+    if not is_annotation(real):
+        raise not_in_table("uses", real)
+    return real
+
+
+def _as_parameter(x: Any) -> Any:
+    if type(x) in (tuple, list):
+        return type(x)(map(_as_parameter, x))
+    if type(x) not in PLAIN_VALUES and not isinstance(x, Foreign):
+        raise Untraceable("gives a type a parameter that is neither a type nor a constant")
+    return _as_type(x) if isinstance(x, Foreign) else x
 
 
 class _Container(Foreign):

@@ -6,8 +6,7 @@ The function runs as a clone whose globals, closure, defaults and arguments all 
 
 import inspect
 import sys
-from abc import ABCMeta
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from collections.abc import Callable
 from functools import partial
 from types import (
@@ -35,14 +34,17 @@ from tensorkit.lanes.tracer.foreign import (
     ReadOnlyDict,
     ReadOnlyList,
     ReadOnlySet,
+    is_annotation,
     is_immutable,
 )
-from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, Fetch, Reads
+from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, METACLASSES, Fetch, Reads
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import Untraceable, constant, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedArray
 
 _LONGEST_EAGER_TUPLE = 64
+
+MISSING = object()  # What a lookup gives for an attribute that is not there.
 
 
 class Gate:
@@ -56,6 +58,7 @@ class Gate:
         capture: Callable[[Any], Traced | None] | None = None,
         root: tuple[Any, ...] | None = None,
     ) -> None:
+        self.root = root
         self.reads = Reads(root)
         self.arrays: list[Array] = []
         self.catches = False  # Whether any of the code that ran has an exception handler.
@@ -67,14 +70,21 @@ class Gate:
 
     def admit(self, real: Any) -> Any:
         if id(real) not in self._admitted:
-            self._admitted[id(real)] = real, self._stand_in(real)  # Keeps the id in use.
+            stand_in = self._stand_in(real)
+            self._admitted[id(real)] = real, stand_in  # Keeps the id in use.
+            if type(stand_in) not in (Object, Foreign, _Callable) or _has_parameters(real):
+                self.reads.expose(real)
         return self._admitted[id(real)][1]
 
     def read(self, owner: Any, fetch: Fetch, name: str) -> Any:
         """Admit ``fetch(owner, name)``, a global or a member, and log the way to it."""
-        real = fetch(owner, name)
-        self.reads.note(owner, fetch, name, real)
-        return self.admit(real)
+        return self.admit(self.look(owner, fetch, name))
+
+    def look(self, owner: Any, fetch: Fetch, key: Any) -> Any:
+        """Likewise, but return the real object, which the function must not get."""
+        real = fetch(owner, key)
+        self.reads.note(owner, fetch, key, real)
+        return real
 
     def __enter__(self) -> "Gate":
         return self
@@ -119,7 +129,9 @@ class Gate:
             return self._callable(real)
         if self._capture and (captured := self._capture(real)) is not None:
             return captured
-        return (_Instance if kind.__getattribute__ in PLAIN_LOOKUPS else Foreign)(real, admit)
+        if kind.__getattribute__ in PLAIN_LOOKUPS and not is_annotation(real):
+            return Object(real, self)
+        return Foreign(real, admit)
 
     def _callable(self, real: Any) -> Any:
         if type(real) is BuiltinMethodType and type(real.__self__) in (np.ndarray, dict, list):
@@ -133,7 +145,7 @@ class Gate:
             return LibraryFunction(real, self)
         if type(real) is FunctionType and not library.is_from_library(real):
             return PythonFunction(real, self.admit, partial(self._clone, real))
-        return (_Class if type(real) in (type, ABCMeta) else _Callable)(real, self.admit)
+        return Class(real, self) if type(real) in METACLASSES else _Callable(real, self.admit)
 
     def _clone(self, real: FunctionType) -> Any:
         admit = self.admit
@@ -160,8 +172,17 @@ class Gate:
     def imported(self, name: str, is_innermost: bool, level: int) -> Any:
         if level or name not in sys.modules:
             raise Untraceable(f"imports {name}; import it before the call")
-        self.reads.is_complete = False
-        return self.admit(sys.modules[name if is_innermost else name.split(".")[0]])
+        module = self.read(self.root, _loaded, name)
+        return module if is_innermost else self.read(self.root, _loaded, name.partition(".")[0])
+
+
+def _has_parameters(real: Any) -> bool:
+    """Whether it is an annotation that names classes, as `isinstance` can tell."""
+    return is_annotation(real) and hasattr(real, "__args__")
+
+
+def _loaded(root: object, name: str) -> ModuleType:
+    return sys.modules[name]
 
 
 def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -259,28 +280,96 @@ def _admit_cell(cell: CellType, admit: Callable[[Any], Any]) -> CellType:
     return CellType(admit(contents))
 
 
-class _Class(_Callable):
-    """A class used as a namespace. Calling it would run a constructor, which is refused."""
+def _inherited(kind: type, key: tuple[str, int]) -> Any:
+    """The member of that name, from the classes of the MRO that follow so many."""
+    name, skipped = key
+    for base in kind.__mro__[skipped:]:
+        if name in vars(base):
+            return vars(base)[name]
+    return MISSING
+
+
+class Class(_Namespace, _Callable):
+    """Of its instances, a plain trace can make only named tuples. The interpreter makes more."""
 
     __slots__ = ()
 
+    @staticmethod
+    def member(kind: "Class", name: str, skipped: int = 0) -> Any:
+        """The real member, or `MISSING`. Only `bind` may hand it to the function."""
+        return kind.__gate__.look(Foreign.real(kind), _inherited, (name, skipped))
+
     def attribute(self, name: str) -> Any:
-        return _bind(self, None, inspect.getattr_static(Foreign.real(self), name))
+        return bind(self, None, Class.member(self, name), name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        real, gate = Foreign.real(self), self.__gate__
+        # Its methods would run past the gate, unless the interpreter is there to look them up.
+        if is_named_tuple(real) and not gate.look(real, _has_own_members, bool(gate.interpreted)):
+            new = gate.look(Class.member(self, "__new__"), getattr, "__func__")
+            defaults = tuple(map(gate.admit, new.__defaults__ or ()))
+            return FunctionType(new.__code__, new.__globals__, None, defaults)(
+                real, *args, **kwargs
+            )
+        if not library.is_from_library(real):
+            current_trace().prefer_merging("makes an object")
+        raise table.not_in_table("calls", real)
 
 
-class _Instance(Foreign):
-    """An object with ordinary attributes. Its methods and properties are cloned in turn."""
+def is_named_tuple(kind: type) -> bool:
+    return kind.__base__ is tuple and "_field_defaults" in vars(kind)
+
+
+def _has_own_members(kind: Any, special_only: bool) -> bool:
+    """Whether the class of a named tuple has more than `namedtuple` gave it."""
+    for name, member in vars(kind).items():
+        func = getattr(member, "__func__", member)
+        if type(func) is FunctionType:
+            is_given = func.__code__.co_filename in _NAMED_TUPLE_FILES or "annotate" in name
+        else:
+            is_given = name in (*kind._fields, "_fields", "_field_defaults") or (
+                name.startswith("__") and not callable(member)
+            )
+        if not is_given and (name.startswith("__") or not special_only):
+            return True
+    return False
+
+
+_NAMED_TUPLE_FILES = ("<string>", namedtuple.__code__.co_filename)
+
+
+def _class_of(instance: Any, key: None) -> type:
+    return type(instance)
+
+
+def _own(instance: Any, name: str) -> Any:
+    return vars(instance).get(name, MISSING) if type(instance).__dictoffset__ else MISSING
+
+
+class Object(_Namespace):
+    """An instance with ordinary attributes. Its methods and properties are cloned in turn."""
 
     __slots__ = ()
 
+    @staticmethod
+    def kind(instance: "Object") -> Class:
+        gate = instance.__gate__
+        return Class(gate.look(Foreign.real(instance), _class_of, None), gate)
+
+    @staticmethod
+    def has(instance: "Object", name: str) -> bool:
+        own = instance.__gate__.look(Foreign.real(instance), _own, name)
+        return own is not MISSING or Class.member(Object.kind(instance), name) is not MISSING
+
     def attribute(self, name: str) -> Any:
-        real = Foreign.real(self)
-        found = inspect.getattr_static(real, name)
-        if getattr(real, "__dict__", {}).get(name, self) is found:
-            return Foreign.admit(self, found)
-        if type(found) is MemberDescriptorType:
-            return Foreign.admit(self, found.__get__(real))
-        return _bind(Foreign.admit(self, type(real)), self, found)
+        real, gate, kind = Foreign.real(self), self.__gate__, Object.kind(self)
+        member = Class.member(kind, name)
+        if type(member) is MemberDescriptorType:
+            return gate.read(real, getattr, name)
+        if not inspect.isdatadescriptor(member):
+            if (own := gate.look(real, _own, name)) is not MISSING:
+                return gate.admit(own)
+        return bind(kind, self, member, name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return _special_method(self, "__call__")(*args, **kwargs)
@@ -292,24 +381,23 @@ class _Instance(Foreign):
         return _special_method(self, "__iter__")()
 
 
-def _special_method(instance: _Instance, name: str) -> Any:
-    real = Foreign.real(instance)
-    kind = type(real)
-    method = inspect.getattr_static(kind, name, None)
-    if table.has_rule(method):
-        return partial(table.apply, method, instance)
-    if type(method) is not FunctionType:
-        raise table.not_in_table("uses", real)
-    return partial(Foreign.admit(instance, method), instance)
+def _special_method(instance: Object, name: str) -> Any:
+    kind = Object.kind(instance)
+    method = Class.member(kind, name)
+    if type(method) is not FunctionType and not table.has_rule(method):
+        raise table.not_in_table("uses", Foreign.real(instance))
+    return bind(kind, instance, method, name)
 
 
-def _bind(owner: Foreign, instance: _Instance | None, member: Any) -> Any:
-    """A member of a class, as Python's attribute lookup would hand it out."""
+def bind(owner: Class, instance: Any, member: Any, name: str) -> Any:
+    """A member of a class, as Python's lookup would hand it out. `instance` may be None."""
     admit, kind = partial(Foreign.admit, owner), type(member)
+    if member is MISSING:
+        raise Untraceable(f"finds no .{name} in {table.name_of(Foreign.real(owner))}")
     if kind is staticmethod:
         return admit(member.__func__)
     if kind is classmethod:
-        return partial(admit(member.__func__), owner)
+        return partial(admit(member.__func__), admit(Foreign.real(owner)))
     if kind is partial and sys.version_info < (3, 14):  # Since then it binds like a function.
         return admit(member)
     if instance is not None and kind is property:
@@ -319,5 +407,5 @@ def _bind(owner: Foreign, instance: _Instance | None, member: Any) -> Any:
             return partial(table.apply, member, instance)
         return partial(admit(member), instance)
     if kind is not FunctionType and hasattr(kind, "__get__"):
-        raise Untraceable(f"reads a {kind.__name__} of {table.name_of(Foreign.real(owner))}")
+        raise Untraceable(f"reads the {kind.__name__} {table.name_of(Foreign.real(owner))}.{name}")
     return admit(member)

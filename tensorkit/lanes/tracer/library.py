@@ -13,6 +13,7 @@ import numpy as np
 from tensorkit.lanes.tracer import table
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign, ReadOnlyList, is_immutable
+from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.trace import FEW_ITERATIONS, Untraceable, current_trace
 from tensorkit.lanes.tracer.values import Record, Traced, TracedArray, TracedScalar, lift
 
@@ -76,7 +77,7 @@ def _is_pure(func: Any) -> bool:
 
 
 def is_library_function(func: Any) -> bool:
-    return func in TRANSPARENT or func is str or table.has_rule(func) or _is_pure(func)
+    return func in TRANSPARENT or table.has_rule(func) or _is_pure(func)
 
 
 def _is_long_vector(x: Any) -> bool:
@@ -115,7 +116,7 @@ def varies(x: Any, pinning: bool = False) -> bool:
         for item in x:
             if varies(item, pinning):
                 return True
-    return False
+    return isinstance(x, StandIn)
 
 
 @table.rule(table.LAST_RESORT)
@@ -175,7 +176,7 @@ def reveal(x: Any, lent: list[TracedArray] | None = None) -> Any:
 
 
 def real_type(x: Any) -> type:
-    if isinstance(x, Traced):
+    if isinstance(x, Traced | StandIn):
         return x.real_type
     return type(Foreign.real(x) if isinstance(x, Foreign) else x)
 

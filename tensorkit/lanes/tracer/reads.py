@@ -1,13 +1,15 @@
 """A log of all that a trace read from outside, from which a later call can tell if it would differ.
 
 Each entry is a route from the call's arguments to an object, and a summary of what a lane function
-can learn from that object without taking another route. An object that has no such summary leaves
-the log incomplete, and then the trace is not reused. The log refers to no object of the user's but
-code, numbers and short strings.
+can learn from that object without taking another route. Of an instance, that is only its class. An
+object that has no such summary leaves the log incomplete, and then the trace is not reused. The log
+keeps alive no object of the user's but code, numbers and short strings.
 """
 
 import operator
+from abc import ABCMeta, get_cache_token
 from collections.abc import Callable, Iterator
+from enum import Enum, EnumType
 from functools import partial
 from types import (
     BuiltinMethodType,
@@ -15,16 +17,19 @@ from types import (
     EllipsisType,
     FunctionType,
     MethodDescriptorType,
+    MethodType,
     ModuleType,
     NoneType,
 )
 from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
 from tensorkit._kernels.dispatch import dispatcher
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
+from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS
 from tensorkit.lanes.tracer.library import is_library_function
 
 Fetch = Callable[[Any, Any], Any]
@@ -41,8 +46,10 @@ FUNCTION_TYPES = frozenset(
     }
 )
 
+METACLASSES = (type, ABCMeta, EnumType)  # Others may run the user's code on any use of a class.
+
 # Checking more than this would take about as long as a trace.
-_MOST_ENTRIES = 256
+_MOST_ENTRIES, _MOST_ITEMS = 1024, 256
 MOST_BYTES = 256 << 10
 
 
@@ -59,8 +66,25 @@ def _contents(array: Array) -> Any:
     return array.nbytes <= MOST_BYTES and (array.dtype, array.shape, array.tobytes())
 
 
+def _ancestry(kind: type) -> Any:
+    """What `issubclass` can tell of a class. With the ids first, no two classes are compared."""
+    bases = [(id(base), ref(base)) for base in kind.__mro__]
+    return bases, type(kind) is ABCMeta and get_cache_token()
+
+
+def _instance(x: Any) -> Any:
+    """Members of an `Enum`, and a library's objects such as ``np.r_``, are known by identity."""
+    kind = type(x)
+    is_unique = issubclass(kind, Enum) or kind.__module__.startswith(("numpy", "scipy", "typing"))
+    return _ancestry(kind), kind.__getattribute__ in PLAIN_LOOKUPS, is_unique and id(x)
+
+
 _SUMMARIES: dict[type, Summarize] = {
     **dict.fromkeys([NoneType, EllipsisType, ModuleType, partial, CellType], type),
+    **dict.fromkeys([MethodType, staticmethod, classmethod, property], type),
+    **dict.fromkeys(METACLASSES, _ancestry),
+    **dict.fromkeys([np.finfo, np.iinfo], operator.attrgetter("dtype")),
+    **dict.fromkeys([set, frozenset], tuple),
     **dict.fromkeys([bool, int, str, *map(type, KERNEL_DTYPES)], _itself),
     **dict.fromkeys([float, complex, *(dtype.type for dtype in KERNEL_DTYPES)], _exact),
     tuple: len,
@@ -76,6 +100,10 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
     CellType: ("cell_contents",),
     partial: ("func", "args", "keywords"),
+    MethodType: ("__func__", "__self__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
     slice: ("start", "stop", "step"),
 }
 
@@ -93,7 +121,7 @@ class Entry(NamedTuple):
     owner: int  # Objects are numbered as they were found, after the root.
     fetch: Fetch
     key: Any
-    kind: type
+    kind: type | None  # None for an instance, whose class may be the user's.
     summarize: Summarize | None  # None if it had been found before. `summary` is then its number.
     summary: Any
 
@@ -106,6 +134,7 @@ class Reads:
         self.is_complete = root is not None
         self._found: list[Any] = [root]  # Keeps the ids in use.
         self._numbers = {id(root): 0}
+        self._instances: set[int] = set()
         self._bytes = 0
         self._follow(root)
 
@@ -115,22 +144,30 @@ class Reads:
         if not self.is_complete:
             return
         route, kind = (self._numbers[id(owner)], fetch, key), type(item)
-        summarize = _SUMMARIES.get(kind)
-        is_library = (kind in FUNCTION_TYPES or kind is type) and is_library_function(item)
-        if is_library:
-            summarize = _itself
-        if summarize is None or not self._has_room_for(item):
+        is_callable = (
+            kind in FUNCTION_TYPES or issubclass(kind, type) or kind.__module__ == "uarray"
+        )
+        is_library = is_callable and is_library_function(item)
+        summarize = _itself if is_library else _SUMMARIES.get(kind, _instance)
+        if not self._has_room_for(item) or (summarize is _instance and issubclass(kind, type)):
             self.is_complete = False
             return
+        if summarize is _instance:
+            self._instances.add(id(item))
         self._found.append(item)
         if id(item) in self._numbers:
-            self.entries.append(Entry(*route, kind, None, self._numbers[id(item)]))
+            self.entries.append(Entry(*route, None, None, self._numbers[id(item)]))
             return
-        self.entries.append(Entry(*route, kind, summarize, summarize(item)))
+        known = None if summarize is _instance else kind
+        self.entries.append(Entry(*route, known, summarize, summarize(item)))
         if is_library or summarize not in (_itself, _exact):
             self._numbers[id(item)] = len(self.entries)
         if not is_library:
             self._follow(item)
+
+    def expose(self, item: Any) -> None:
+        """The function can learn more of `item` than its class, by no route that is logged."""
+        self.is_complete &= id(item) not in self._instances
 
     def is_exact(self) -> bool:
         """Whether nothing is missing, and no other thread has changed what was noted."""
@@ -148,9 +185,11 @@ class Reads:
         if type(item) is np.ndarray:
             self._bytes += 0 if id(item) in self._numbers else item.nbytes
             return item.dtype.kind in "biufc" and item.dtype.isnative and self._bytes <= MOST_BYTES
-        if type(item) in (str, dict) and len(item) > _MOST_ENTRIES:
+        if type(item) in (list, tuple, dict, set, frozenset) and len(item) > _MOST_ITEMS:
             return False
-        return type(item) is not dict or all(type(key) is str for key in item)
+        if type(item) in (dict, set, frozenset):  # Equal keys of these types are the same.
+            return set(map(type, item)) <= {str, NoneType}
+        return type(item) is not str or len(item) <= _MOST_ENTRIES
 
     def _follow(self, owner: Any) -> None:
         for fetch, key in _routes_from(owner):
@@ -169,7 +208,7 @@ def read_again(entries: list[Entry], root: tuple[Any, ...]) -> list[Any] | None:
     try:
         for owner, fetch, key, kind, summarize, summary in entries:
             item = fetch(found[owner], key)
-            if type(item) is not kind:
+            if kind and type(item) is not kind:
                 return None
             if summarize(item) != summary if summarize else item is not found[summary]:
                 return None

@@ -23,6 +23,8 @@ from tensorkit.lanes.tracer.trace import MAX_BRANCHES, MAX_NODES, Trace, Untrace
 from tensorkit.lanes.tracer.values import Shape, TracedArray, lift
 from tensorkit.lanes.tracer.vectors import BOOL, cast, elementwise
 
+READ_ONLY_LANE = "a read-only lane"
+
 _COUNT = np.dtype(np.uint8)
 
 
@@ -99,7 +101,7 @@ def record(
         impatient=impatient,
     ) as trace:
         storages = [
-            Storage(value, None if writeable and writeable[i] else "a read-only lane")
+            Storage(value, None if writeable and writeable[i] else READ_ONLY_LANE)
             for i, value in enumerate(trace.lanes)
         ]
         for storage, lane in zip(storages, lanes, strict=True):

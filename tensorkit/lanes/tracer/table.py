@@ -17,6 +17,7 @@ import numpy as np
 
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
+from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable, current_trace
 
 Rule = Callable[..., Any]
@@ -45,10 +46,13 @@ METHODS: dict[str, Any] = {}
 PROPERTIES: dict[str, Any] = {}
 
 # The packages whose functions the table knows.
-_KNOWN_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "tensorkit"}
+_KNOWN_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "tensorkit"}
 
 # The spelling whose rules get any call that no other took, with the function as first argument.
 LAST_RESORT = object()
+
+# Their rules look only at the type of an argument, or use it through Python's protocols.
+_GENERIC_MODULES = ("builtins", "_warnings", "logging")
 
 # What to write instead of a call, by how its name begins.
 _ADVICE = {
@@ -204,6 +208,13 @@ def _try_each(handlers: Iterable[Rule], args: tuple[Any, ...], kwargs: dict[str,
 
 def apply(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The traced result of ``func(*args, **kwargs)``."""
+    for item in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(item, StandIn):
+            if (outcome := item.takes(func, args, kwargs)) is not NotImplemented:
+                return outcome
+            if getattr(func, "__module__", None) not in _GENERIC_MODULES:
+                kind = item.real_type.__name__
+                raise Untraceable(f"passes a {kind} to {name_of(func)}, in a form that has no rule")
     if func in SHORTCUTS and not kwargs:
         if (outcome := SHORTCUTS[func](*args)) is not NotImplemented:
             return outcome
@@ -228,4 +239,7 @@ def apply(func: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise Untraceable(*outcome.args)
     if key not in RULES:
         raise not_in_table("calls", func)
-    raise Untraceable(f"calls {name_of(func)} in a form that is not in the operation table")
+    raise Untraceable(
+        f"calls {name_of(func)} in a form that is not in the operation table"
+        + (f" (with {', '.join(f'`{name}`' for name in kwargs)})" if kwargs else "")
+    )

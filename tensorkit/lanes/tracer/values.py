@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.tracer import guards
+from tensorkit.lanes.tracer.standins import refuse_text
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, apply
 from tensorkit.lanes.tracer.trace import (
@@ -44,7 +45,39 @@ def _both_ways(func: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[.
     return forward, reflected
 
 
-class Traced:
+class Operators:
+    """Hands Python's operators and NumPy's functions to the table."""
+
+    __slots__ = ()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return apply(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return apply(func, *args, **kwargs)
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __divmod__, __rdivmod__ = _both_ways(divmod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __matmul__, __rmatmul__ = _both_ways(np.matmul)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __or__, __ror__ = _both_ways(operator.or_)
+    __xor__, __rxor__ = _both_ways(operator.xor)
+    __lshift__, __rlshift__ = _both_ways(operator.lshift)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+    __lt__, __le__ = _forward(operator.lt), _forward(operator.le)
+    __gt__, __ge__ = _forward(operator.gt), _forward(operator.ge)
+    __eq__, __ne__ = _forward(operator.eq), _forward(operator.ne)
+    __neg__, __pos__ = _forward(operator.neg), _forward(operator.pos)
+    __abs__, __invert__ = _forward(operator.abs), _forward(operator.invert)
+
+
+class Traced(Operators):
     """A value that may differ from lane to lane."""
 
     __slots__ = ()
@@ -92,17 +125,11 @@ class Traced:
             raise AttributeError(name)
         raise Untraceable(f"uses .{name}, which is not in the operation table")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return apply(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
-
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return apply(func, *args, **kwargs)
-
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Untraceable("hands the lane to code that is not in the operation table")
 
     def __repr__(self, *format_spec: str) -> NoReturn:
-        raise Untraceable("turns data into text")
+        refuse_text()
 
     __str__ = __format__ = __repr__
 
@@ -124,26 +151,6 @@ class Traced:
         if self.shape:
             raise Untraceable("uses an array as a number")
         return guards.pin(self.value)
-
-    __add__, __radd__ = _both_ways(operator.add)
-    __sub__, __rsub__ = _both_ways(operator.sub)
-    __mul__, __rmul__ = _both_ways(operator.mul)
-    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
-    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
-    __mod__, __rmod__ = _both_ways(operator.mod)
-    __divmod__, __rdivmod__ = _both_ways(divmod)
-    __pow__, __rpow__ = _both_ways(operator.pow)
-    __matmul__, __rmatmul__ = _both_ways(np.matmul)
-    __and__, __rand__ = _both_ways(operator.and_)
-    __or__, __ror__ = _both_ways(operator.or_)
-    __xor__, __rxor__ = _both_ways(operator.xor)
-    __lshift__, __rlshift__ = _both_ways(operator.lshift)
-    __rshift__, __rrshift__ = _both_ways(operator.rshift)
-    __lt__, __le__ = _forward(operator.lt), _forward(operator.le)
-    __gt__, __ge__ = _forward(operator.gt), _forward(operator.ge)
-    __eq__, __ne__ = _forward(operator.eq), _forward(operator.ne)
-    __neg__, __pos__ = _forward(operator.neg), _forward(operator.pos)
-    __abs__, __invert__ = _forward(operator.abs), _forward(operator.invert)
 
 
 class TracedScalar(Traced):

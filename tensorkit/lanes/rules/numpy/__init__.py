@@ -2,6 +2,8 @@
 
 from tensorkit.lanes.rules.numpy import (  # noqa: F401
     along_axis,
+    checks,
+    compositions,
     contractions,
     convolution,
     counting,

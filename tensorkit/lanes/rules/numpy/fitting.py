@@ -17,7 +17,7 @@ from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import muting, real_type, reveal
 from tensorkit.lanes.tracer.ragged import Ragged, same_count
 from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.trace import Untraceable, quietly
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace, quietly
 from tensorkit.lanes.tracer.values import lift
 from tensorkit.lanes.tracer.vectors import FLOAT
 
@@ -110,6 +110,7 @@ def _poly1d(c_or_r: Any) -> Any:
 
 @rule(np.poly1d.__call__)
 def _call_poly1d(polynomial: Any, val: Any) -> Any:
+    current_trace().reusable = False  # The coefficients are read past the gate.
     return np.polyval(lift(Foreign.real(polynomial).coeffs), val)
 
 
@@ -247,7 +248,9 @@ for _module, _name in (
 def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     (x,) = paired(x)
     x, count = x.astype(np.promote_types(x.dtype, int)), x.size if N is None else N
-    powers = list(accumulate([x] * (count - 1), operator.mul, initial=np.ones_like(x)))[:count]
+    if count < 1:
+        return lift(np.empty((len(x), 0), x.dtype)) if count == 0 else NotImplemented
+    powers = list(accumulate([x] * (count - 1), operator.mul, initial=np.ones_like(x)))
     return np.stack(powers if increasing else powers[::-1], axis=1)
 
 

@@ -1,6 +1,5 @@
 """Keywords that mean the same for many functions: ``out``, ``order``, ``where``, ``initial``."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from tensorkit.lanes.rules.batched_calls import signature_of
 from tensorkit.lanes.rules.operands import maybe_view, possibly_shared
 from tensorkit.lanes.tracer.estimates import close, estimate
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES
 from tensorkit.lanes.tracer.table import LAST_RESORT, RULES, apply, rule
 from tensorkit.lanes.tracer.values import TracedArray, lift
@@ -32,12 +32,18 @@ def _into_out(func: Any, /, *args: Any, **kwargs: Any) -> Any:
 @rule(LAST_RESORT)
 def _without_defaults(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A rule need not declare a keyword for calls that only spell out its default."""
+    if func not in RULES or not kwargs:
+        return NotImplemented
+    try:
+        parameters = signature_of(func).parameters
+    except (ValueError, TypeError) as error:  # Compiled functions may have no signature.
+        raise_if_from_signal(error)
+        return NotImplemented
     given = dict(kwargs)
-    with suppress(ValueError, TypeError):  # Compiled functions may have no signature.
-        for name, parameter in signature_of(func).parameters.items() if func in RULES else ():
-            item = given.get(name, parameter)
-            if type(item) in PLAIN_VALUES and repr(item) == repr(parameter.default):
-                del given[name]
+    for name, parameter in parameters.items():
+        item = given.get(name, parameter)
+        if type(item) in PLAIN_VALUES and repr(item) == repr(parameter.default):
+            del given[name]
     return apply(func, *args, **given) if len(given) < len(kwargs) else NotImplemented
 
 

@@ -98,7 +98,7 @@ def _ignoring_padding(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 for _func in (
     np.min, np.amin, np.max, np.amax, np.argmin, np.argmax, np.any, np.all, np.ptp, np.nanmin,
-    np.nanmax, np.ndim, min, max, any, all,
+    np.nanmax, np.nanargmin, np.nanargmax, np.ndim, min, max, any, all,
 ):  # fmt: skip
     ragged_rule(_func)(partial(_ignoring_padding, _func))
 
@@ -107,12 +107,16 @@ def _padding_with(padding: int, func: Any, a: Any, /, *args: Any, **kwargs: Any)
     if type(a) is not Ragged or kwargs.keys() - {"axis", "dtype"}:
         return NotImplemented
     result = apply(func, a.filled(a.dtype.type(padding)), *args, **kwargs)
-    return first_of(result, a.count) if func in (np.cumsum, np.cumprod) else result
+    return (
+        first_of(result, a.count)
+        if func in (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
+        else result
+    )
 
 
-for _func in (np.count_nonzero, np.cumsum, sum):
+for _func in (np.count_nonzero, np.cumsum, np.nancumsum, sum):
     ragged_rule(_func)(partial(_padding_with, 0, _func))
-for _func in (np.prod, np.cumprod):
+for _func in (np.prod, np.cumprod, np.nanprod, np.nancumprod):
     ragged_rule(_func)(partial(_padding_with, 1, _func))
 
 
@@ -174,9 +178,15 @@ def _nansum(a: Any, axis: Any = None) -> Any:
     return np.where(_vector(a, axis) == a, a, a.dtype.type(0)).sum()
 
 
-@ragged_rule(np.nanmean)
-def _nanmean(a: Any, axis: Any = None) -> Any:
-    return _mean(a, axis) if np.all(_vector(a, axis) == a) else NotImplemented
+def _if_no_nan(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return apply(func, a, *args, **kwargs) if np.all(_vector(a) == a) else NotImplemented
+
+
+for _skipping, _func in (
+    (np.nanmean, np.mean), (np.nanvar, np.var), (np.nanstd, np.std), (np.nanmedian, np.median),
+    (np.nanquantile, np.quantile), (np.nanpercentile, np.percentile),
+):  # fmt: skip
+    ragged_rule(_skipping)(partial(_if_no_nan, _func))
 
 
 @ragged_rule(np.dot, np.matmul, np.inner)

@@ -16,7 +16,7 @@ from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import apply, rule, takes
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace, emit
 from tensorkit.lanes.tracer.values import array_of, lift, result_of
-from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, selected
+from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, numbered, selected
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
@@ -92,7 +92,7 @@ def reduce_along(reducer: Any, a: Any, axis: Any, dtype: DType, keepdims: bool =
     kept = [i for i in range(a.ndim) if i not in axes]
     value = cast(a.value, dtype)
     if kept != list(range(len(kept))):
-        value = selected(value, np.arange(a.size).reshape(a.shape).transpose(*kept, *sorted(axes)))
+        value = selected(value, numbered(a.shape).transpose(*kept, *sorted(axes)))
     length = math.prod(a.shape[i] for i in kept)
     if reducer in (np.argmin, np.argmax):
         value = emit(REDUCE, [value], INT, length, reducer)

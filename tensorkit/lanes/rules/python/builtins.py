@@ -2,23 +2,26 @@
 
 import inspect
 import operator
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import namedtuple
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from tensorkit.lanes.graph.float_errors import BITS
+from tensorkit._core.caches import cached
 from tensorkit.lanes.rules.numpy.indexing import gather
 from tensorkit.lanes.rules.python.numbers import python_sum, to_bool
 from tensorkit.lanes.tracer.bytecode import is_refused_attribute
 from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS, Foreign, is_immutable
-from tensorkit.lanes.tracer.library import real_type
+from tensorkit.lanes.tracer.gate import Object
+from tensorkit.lanes.tracer.library import real_type, reveal
+from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.table import apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number
+
+_CONTAINERS = (list, tuple, dict)
 
 
 def _is_vector(x: Any) -> bool:
@@ -33,14 +36,27 @@ rule(pow)(operator.pow)
 def _isinstance(x: Any, kinds: Any) -> bool:
     if type(kinds) is tuple:
         return any(_isinstance(x, kind) for kind in kinds)
-    return issubclass(real_type(x), Foreign.real(kinds) if isinstance(kinds, Foreign) else kinds)
+    return issubclass(real_type(x), _real(kinds))
+
+
+@rule(issubclass)
+def _issubclass(kind: Any, kinds: Any) -> bool:
+    if type(kinds) is tuple:
+        return any(_issubclass(kind, each) for each in kinds)
+    return issubclass(_real(kind), _real(kinds))
+
+
+def _real(x: Any) -> Any:
+    return Foreign.real(x) if isinstance(x, Foreign) else x
 
 
 @rule(type)
 def _type(x: Any, /) -> Any:
-    """The type can be compared, but not called."""
+    """Unless it is the user's, the type can be compared, but not called."""
+    if type(x) is Object:
+        return Object.kind(x)
     kind = real_type(x)
-    if not (isinstance(x, Traced | Foreign) or is_immutable(x) or kind in (list, tuple, dict)):
+    if not (isinstance(x, Traced | Foreign | StandIn) or is_immutable(x) or kind in _CONTAINERS):
         return NotImplemented
     return Foreign(kind, _type)
 
@@ -48,18 +64,23 @@ def _type(x: Any, /) -> Any:
 @rule(hasattr)
 def _hasattr(x: Any, name: str, /) -> Any:
     kind = real_type(x)
-    if isinstance(x, Traced) or kind in (list, tuple, dict):
+    if isinstance(x, Traced | StandIn) or kind in _CONTAINERS:
         return hasattr(kind, name)
     if is_immutable(x):
         return hasattr(x, name)
     if not isinstance(x, Foreign) or kind.__getattribute__ not in PLAIN_LOOKUPS:
         return NotImplemented
-    current_trace().reusable = False  # The log of reads has no entry for what is absent.
-    if inspect.getattr_static(Foreign.real(x), name, x) is x:
-        return NotImplemented if hasattr(kind, "__getattr__") else False
+    has = partial(Object.has, x) if type(x) is Object else partial(_has_unlogged, x)
+    if not has(name):
+        return NotImplemented if has("__getattr__") else False
     if not name.startswith("__"):
         getattr(x, name)  # A property may raise.
     return True
+
+
+def _has_unlogged(x: Any, name: str) -> bool:
+    current_trace().reusable = False
+    return inspect.getattr_static(Foreign.real(x), name, x) is not x
 
 
 @rule(getattr)
@@ -73,33 +94,19 @@ def _getattr(x: Any, name: str, /, *default: Any) -> Any:
 
 @rule(callable)
 def _callable(x: Any, /) -> bool:
-    return callable(Foreign.real(x) if isinstance(x, Foreign) else x)
+    if isinstance(x, StandIn):
+        return any("__call__" in vars(base) for base in x.real_type.__mro__)
+    return callable(_real(x))
 
 
-@rule(warnings.catch_warnings)
-@contextmanager
-def _catch_warnings(*, action: Any = None, category: Any = Warning) -> Iterator[None]:
-    trace = current_trace()
-    before, trace.catching = (trace.catching, trace.muted, trace.quiet), True
-    if action is not None:
-        _filter_warnings(action, category=category)
-    yield
-    trace.catching, trace.muted, trace.quiet = before
+_named_tuple = cached()(namedtuple)
 
 
-@rule(warnings.simplefilter)
-def _simple_filter(action: str, category: Any = Warning) -> None:
-    _filter_warnings(action, category=category)
-
-
-@rule(warnings.filterwarnings)
-def _filter_warnings(action: str, *, category: Any = Warning) -> None:
-    trace = current_trace()
-    category = Foreign.real(category) if isinstance(category, Foreign) else category
-    if not trace.catching or action != "ignore" or not issubclass(RuntimeWarning, category):
-        raise Untraceable("changes the warning filters; do that around the call instead")
-    trace.muted = True
-    trace.quiet |= sum(BITS[kind] for kind, action in trace.errstate.items() if action == "warn")
+@rule(namedtuple)
+def _namedtuple(typename: str, field_names: Any, *, rename: bool = False) -> Any:
+    """The class has none of the user's code, so the function can have it as it is."""
+    names = field_names if type(field_names) is str else tuple(reveal(field_names))
+    return _named_tuple(reveal(typename), names, rename=reveal(rename))
 
 
 @rule(np.isscalar, aliasing=True)

@@ -79,7 +79,7 @@ def _medfilt(volume: Any, kernel_size: Any = None) -> Any:
     def end_to_end(lanes: Any) -> Any:
         return medfilt(lanes.ravel(), width).reshape(lanes.shape)[..., width // 2 : -(width // 2)]
 
-    return call_batched(medfilt, [padded], end_to_end, end_to_end)
+    return call_batched(medfilt, [padded], end_to_end, end_to_end, same_bits=True)
 
 
 @rule("scipy.signal:find_peaks")

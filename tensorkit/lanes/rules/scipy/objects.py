@@ -32,7 +32,9 @@ def _from_scipy(instance: Any) -> Any:
     real = Foreign.real(instance)
     if not type(real).__module__.startswith("scipy."):
         raise Untraceable(f"calls a method of {type(real).__name__}")
-    current_trace().reusable = False  # The step keeps the object, and reads it past the gate.
+    # The step keeps the object, and reads it past the gate. SciPy's own are part of the library.
+    name = type(real).__name__.removesuffix("_gen")
+    current_trace().reusable &= real is getattr(sys.modules.get("scipy.stats"), name, None)
     return real
 
 

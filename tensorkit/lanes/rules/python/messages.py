@@ -1,0 +1,176 @@
+"""Text that is formatted from the data, and warnings and log records that nobody will see."""
+
+import operator
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tensorkit.lanes.graph import float_errors
+from tensorkit.lanes.tracer.foreign import Foreign, is_immutable
+from tensorkit.lanes.tracer.library import real_type
+from tensorkit.lanes.tracer.standins import StandIn
+from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.trace import Trace, Untraceable, Value, current_trace
+from tensorkit.lanes.tracer.values import Traced, TracedScalar
+
+
+class _Text(StandIn):
+    """A string whose characters are not known. It can be made longer, and passed on."""
+
+    real_type = str
+
+    def __add__(self, other: Any) -> Any:
+        return self if real_type(other) is str else NotImplemented
+
+    __radd__ = __add__
+
+    def refusal(self) -> str:
+        return "turns data into text"
+
+
+_TEXT = _Text()
+
+
+def formatted(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The string that `func` makes. Of one that is made from data, only that it raises nothing."""
+    unknown: list[Any] = []
+    text = func(*_specimen(args, unknown), **_specimen(kwargs, unknown))
+    return _TEXT if unknown else text
+
+
+def _specimen(x: Any, unknown: list[Any]) -> Any:
+    """`x`, with the hardest value to format in place of each stand-in. Those go to `unknown`."""
+    if is_immutable(x):
+        return x
+    if type(x) in (tuple, list):
+        return type(x)(_specimen(item, unknown) for item in x)
+    if type(x) is dict:
+        return {key: _specimen(item, unknown) for key, item in x.items()}
+    unknown.append(x)
+    if x is _TEXT:
+        return ""
+    if isinstance(x, Foreign) and real_type(x) is type:
+        return object
+    if not isinstance(x, Traced):
+        raise Untraceable(f"turns a {real_type(x).__name__} into text")
+    hardest = np.array(np.nan if x.dtype.kind in "fc" else -1).astype(x.dtype)
+    if type(x) is TracedScalar:
+        return x.real_type(hardest)
+    return np.empty(0, x.dtype) if x.ndim else hardest
+
+
+def _format(value: Any, spec: Any = "", /) -> Any:
+    return formatted(format, value, spec) if type(spec) is str else NotImplemented
+
+
+rule(format, ragged=True)(_format)
+for _func in (str, repr, ascii):
+    rule(_func, ragged=True)(partial(formatted, _func))
+
+
+@rule(operator.mod, first=True, ragged=True)
+def _interpolate(template: Any, values: Any) -> Any:
+    return formatted(operator.mod, template, values) if type(template) is str else NotImplemented
+
+
+class _Block(NamedTuple):
+    """The filters that the function has set inside ``with catch_warnings()``, newest first."""
+
+    mask: Value | None  # The lanes that have entered it.
+    filters: list[tuple[Any, ...]]
+
+
+_blocks: WeakKeyDictionary[Trace, list[_Block]] = WeakKeyDictionary()
+
+
+def _mask() -> Value | None:
+    control = current_trace().control
+    return control.mask if control else None
+
+
+@rule(warnings.catch_warnings)
+@contextmanager
+def _catch_warnings(*, action: Any = None, category: Any = Warning) -> Iterator[None]:
+    trace = current_trace()
+    before, trace.catching = (trace.catching, trace.muted, trace.quiet), True
+    blocks = _blocks.setdefault(trace, [])
+    blocks.append(_Block(_mask(), []))
+    try:
+        if action is not None:
+            _filter_warnings(action, category=category)
+        yield
+    finally:
+        blocks.pop()
+    trace.catching, trace.muted, trace.quiet = before
+
+
+@rule(warnings.simplefilter)
+def _simple_filter(action: str, category: Any = Warning) -> None:
+    _filter_warnings(action, category=category)
+
+
+@rule(warnings.filterwarnings)
+def _filter_warnings(action: str, *, category: Any = Warning) -> None:
+    trace, category = current_trace(), _category(category)
+    mutes = action == "ignore" and issubclass(RuntimeWarning, category)
+    # Only the function itself can issue a warning of its own class, and `_warn` sees that.
+    is_own = category.__module__.partition(".")[0] not in ("builtins", "numpy", "scipy", "pandas")
+    if not (trace.catching and (mutes or (is_own and action in _ACTIONS))):
+        raise Untraceable("changes the warning filters; do that around the call instead")
+    block = _blocks[trace][-1]
+    if block.mask is not _mask():
+        raise Untraceable("changes the warning filters for some lanes only")
+    block.filters.insert(0, (action, None, category, None, 0))
+    if mutes:
+        trace.muted = True
+        warned = (kind for kind, action in trace.errstate.items() if action == "warn")
+        trace.quiet |= sum(float_errors.BITS[kind] for kind in warned)
+
+
+_ACTIONS = ("always", "default", "error", "ignore", "module", "once")
+
+
+def _category(given: Any) -> type[Warning]:
+    real = Foreign.real(given) if isinstance(given, Foreign) else given
+    if not (isinstance(real, type) and issubclass(real, Warning)):
+        raise Untraceable("gives a warning a `category` that is not one")
+    return real
+
+
+@rule(warnings.warn)
+def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
+    """Only a warning that is ignored from whichever module and line it comes."""
+    category = UserWarning if category is None else _category(category)
+    if real_type(message) is str:
+        blocks = reversed(_blocks.get(current_trace(), []))
+        own = [each for block in blocks for each in block.filters]
+        for action, pattern, kind, module, line in (*own, *float_errors.warning_filters()):
+            is_known = pattern is None or (type(message) is str and type(pattern) is not str)
+            if not issubclass(category, kind) or (is_known and not _fits(pattern, message)):
+                continue
+            if action != "ignore":
+                break
+            if is_known and module is None and not line:
+                return
+    raise Untraceable(f"issues a {category.__name__}; a filter that ignores it would help")
+
+
+def _fits(pattern: Any, message: str) -> bool:
+    return pattern is None or pattern.match(message) is not None
+
+
+def _log(level: int, logger: Any, /, *args: Any, **kwargs: Any) -> None:
+    real = Foreign.real(logger)
+    trace = current_trace()
+    trace.reusable = False  # The level is read past the gate.
+    if type(real).__module__ != "logging" or real.isEnabledFor(level):
+        raise Untraceable("writes to a log; tk.options(progress=True) shows progress")
+
+
+for _name, _level in (("debug", 10), ("info", 20), ("warning", 30)):
+    rule(f"logging:Logger.{_name}")(partial(_log, _level))
