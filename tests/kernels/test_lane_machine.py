@@ -145,10 +145,10 @@ def test_a_mutated_program_is_refused_or_stays_in_its_memory():
     """The debug build also notices a stray read, or a stray write to scratch."""
     programs, rng, ran = real_programs(), random.Random(0), 0
     for real in programs:
-        run_between_margins(Program(*real), real[0], real[-1])
+        run_between_margins(Program(*real), real[0], real[3])
         for _ in range(40):
             with contextlib.suppress(ValueError, OverflowError, MemoryError):
-                run_between_margins(Program(*mutated(rng, *real)), real[0], real[-1])
+                run_between_margins(Program(*mutated(rng, *real)), real[0], real[3])
                 ran += 1
     assert 0 < ran < 30 * len(programs)
 

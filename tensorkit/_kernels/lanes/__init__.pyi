@@ -24,12 +24,14 @@ class Routine:
     elementwise: bool
 
 class Program:
+    slots: tuple[int, ...]
     def __init__(
         self,
         instructions: list[tuple[Routine, int, Sequence[tuple[int, ...]]]],
         slots: Sequence[int],
         n_inputs: int,
         n_operands: int,
+        chains: Sequence[tuple[int, int, bool, Sequence[tuple[int, int, int, int]]]] = (),
     ) -> None: ...
 
 class Run:
@@ -42,7 +44,10 @@ class LoopRun:
     def __init__(self, run: Run) -> None: ...
     def finish(self, n_threads: int) -> bytes | None: ...
 
+chain_limits: dict[str, int]
 libm: dict[str, np.ufunc]
+link_homes: dict[str, int]
+link_kinds: dict[str, int]
 longest_network: int
 orderings: dict[str, int]
 routines: dict[str, Routine]

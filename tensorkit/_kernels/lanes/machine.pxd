@@ -3,7 +3,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from tensorkit._kernels.lanes.elementwise cimport call_elementwise
-from tensorkit._kernels.lanes.program cimport STREAMED, Chunking, Place, Program
+from tensorkit._kernels.lanes.program cimport STREAMED, Chain, Chunking, Place, Program
 from tensorkit._kernels.lanes.routine cimport Callee
 from tensorkit._kernels.lanes.simd cimport MAX_VIEWS, Tile, View
 from tensorkit._kernels.lanes.walker cimport Walker
@@ -54,6 +54,7 @@ cdef class Run:
     cdef int _use_chunks(self, cnp.ndarray chunks) except -1
     cdef int _bind(self) except -1
     cdef int _bind_view(self, BoundView *bound, const Place *place, list offsets) except -1
+    cdef bint _run_chain(self, const Chain *chain, const Frame *frame) noexcept nogil
     cdef void _run_tile(self, Py_ssize_t item, char *workspace) noexcept nogil
 
 

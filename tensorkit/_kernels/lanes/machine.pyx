@@ -5,8 +5,8 @@ cimport numpy as cnp
 from cython.parallel cimport prange, threadid
 from libc.string cimport memset
 
-from tensorkit._kernels.lanes.program cimport PER_CHUNK
-from tensorkit._kernels.lanes.simd cimport kernel_family
+from tensorkit._kernels.lanes.program cimport PER_CHUNK, Link
+from tensorkit._kernels.lanes.simd cimport ChainLink, ChainTile, chain_kernel_for, kernel_family
 from tensorkit._kernels.lanes.walker cimport Operand, row_offset
 from tensorkit._kernels.tasks cimport (
     CACHE_LINE, Scratch, Slices, ceil_div, next_slice, reserve_scratch, round_up, slices_of,
@@ -21,6 +21,7 @@ cdef extern from "numpy/ufuncobject.h":
 cdef enum:
     # A tile may take this many times its estimate, say in a slow ufunc. Slices allow for that.
     COST_MARGIN = 16
+    UNCHAINED = 16  # Beside an instruction's errors: the chain that starts there has met one.
 
 
 def report_float_errors(bytes name, int errors):
@@ -118,6 +119,23 @@ cdef class Run:
         bound.view.step = unit * place.step if place.length > 1 or place.chunking else 0
         return 0
 
+    cdef bint _run_chain(self, const Chain *chain, const Frame *frame) noexcept nogil:
+        """Returns False if its instructions must be run one by one instead."""
+        cdef ChainTile tile
+        cdef const Link *link
+        cdef ChainLink *bound
+        cdef int i
+        tile.lanes, tile.length = frame.lanes, 1
+        tile.across, tile.n_links = chain.across, chain.n_links
+        for i in range(chain.n_links):
+            link = &chain.links[i]
+            bound = &tile.links[i]
+            bound.kind, bound.home = link.kind, link.home
+            bound.sum = self.code[link.instruction].callee.kernel
+            bound.operand = view_in(&self.code[link.instruction].views[link.view], frame)
+            tile.length = max(tile.length, bound.operand.length)
+        return chain_kernel_for(chain.itemsize)(&tile)
+
     cdef void _run_tile(self, Py_ssize_t item, char *workspace) noexcept nogil:
         cdef Py_ssize_t chunk = item % self.n_chunks, number = item // self.n_chunks
         cdef Py_ssize_t row = number // self.tiles_per_row
@@ -136,18 +154,34 @@ cdef class Run:
         # set, the tile is run again to learn which instruction set it, and this thread reads them
         # after each instruction from then on. As a tile may run twice, a program may update an
         # array in place only if it has just one instruction.
+        cdef const Chain *chain
         if not has_met_errors[0] and self.program.size > 1:
-            for i in range(self.program.size):
+            i = 0
+            while i < self.program.size:
+                chain = self.program.code[i].chain
+                if chain != NULL and self._run_chain(chain, &frame):
+                    i = chain.stop
+                    continue
                 if self.code[i].callee.kernel == NULL and take_float_errors():
                     break  # Read early, since one of NumPy's loops comes next and may clear them.
                 call_bound(self.code + i, &frame)
+                i += 1
             else:
                 if not take_float_errors():
                     return
             has_met_errors[0] = True
-        for i in range(self.program.size):
+        i = 0
+        while i < self.program.size:
+            # A chain cannot tell which link met an error. Once it has, its instructions take over.
+            chain = self.program.code[i].chain
+            if chain != NULL and not errors[i] & UNCHAINED and self._run_chain(chain, &frame):
+                if not take_float_errors():
+                    i = chain.stop
+                    continue
+                errors[i] |= UNCHAINED
             call_bound(self.code + i, &frame)
             errors[i] |= take_float_errors()
+            i += 1
 
     def finish(self, int n_threads, Py_ssize_t tile_work):
         """Run every tile, and return each instruction's floating-point errors, or None if none.
@@ -180,5 +214,6 @@ cdef class Run:
         for i in range(self.program.size):
             for thread in range(slices.n_threads):
                 errors[i] |= errors[thread * scratch.stride + i]
+            errors[i] &= ~UNCHAINED
             any_errors |= errors[i]
         return errors[: self.program.size] if any_errors else None

@@ -3,6 +3,10 @@
 cimport cython
 from libc.stdint cimport INT32_MAX
 
+from tensorkit._kernels.lanes.simd cimport (
+    IN_PIECE, MAX_SPILLS, MAX_SUMS, N_LINK_KINDS, LINK_store, LINK_sum, LINK_terms,
+)
+
 
 @cython.final
 cdef class Program:
@@ -16,9 +20,14 @@ cdef class Program:
         The bytes per lane of each scratch slot.
     n_inputs, n_operands : int
         Of the arrays that it runs on, the first `n_inputs` are only read.
+    chains : list of (start, stop, across, links)
+        Each may stand in for the instructions from `start` to `stop`. A link is a tuple of the
+        fields of `Link`.
     """
 
-    def __cinit__(self, list instructions, slots, Py_ssize_t n_inputs, Py_ssize_t n_operands):
+    def __cinit__(
+        self, list instructions, slots, Py_ssize_t n_inputs, Py_ssize_t n_operands, chains=()
+    ):
         cdef Routine routine
         cdef Instruction *instruction
         cdef Py_ssize_t i, view
@@ -41,6 +50,60 @@ cdef class Program:
                 )
                 if fault:
                     raise ValueError(f"instruction {i} ({routine.name}), operand {view}: {fault}")
+        self.chain_storage = bytearray(len(chains) * sizeof(Chain))
+        for i in range(len(chains)):
+            self._read_chain(<Chain *><char *>self.chain_storage + i, tuple(chains[i]))
+
+    cdef int _read_chain(self, Chain *chain, tuple fields) except -1:
+        cdef Py_ssize_t start, i
+        cdef Link *link
+        start, chain.stop, chain.across, links = fields
+        if not (0 <= start < chain.stop <= self.size and 0 < len(links) <= MAX_LINKS):
+            raise ValueError(f"the chain at instruction {start} is empty or too long")
+        chain.n_links, chain.itemsize = len(links), self.code[start].places[0].itemsize
+        for i in range(chain.n_links):
+            link = chain.links + i
+            link.kind, link.home, link.instruction, link.view = links[i]
+        fault = self._chain_fault(chain, start)
+        if fault:
+            raise ValueError(f"the chain at instruction {start}: {fault}")
+        self.code[start].chain = chain
+        return 0
+
+    cdef str _chain_fault(self, const Chain *chain, Py_ssize_t start):
+        """Its instructions must have one length and item size, and each sum its own operands."""
+        cdef const Instruction *code = self.code + start
+        cdef const Place *lead = code.places + (not code.callee.elementwise)
+        cdef const Link *link
+        cdef Py_ssize_t i, view
+        sums = []  # The links that it must end with.
+        for i in range(start, chain.stop):
+            code = self.code + i
+            if set(self.routines[i].itemsizes) != {chain.itemsize} or chain.itemsize < 4:
+                return "wrong item size"
+            if not code.callee.elementwise:
+                if not self.routines[i].lengths.startswith("m") or code.places[0].length != 1:
+                    return "an instruction is neither elementwise nor a sum"
+                for view in range(code.callee.n_views):
+                    sums.append((LINK_terms if view else LINK_sum, i, view))
+            if not _as_long(code.places + (not code.callee.elementwise), lead):
+                return "wrong length"
+        ending = []
+        for i in range(chain.n_links):
+            link = chain.links + i
+            if not (0 <= link.kind < N_LINK_KINDS and IN_PIECE <= link.home < MAX_SPILLS):
+                return "no such link"
+            code = self.code + link.instruction
+            is_own = start <= link.instruction < chain.stop
+            if not (is_own and 0 <= link.view < code.callee.n_views):
+                return "no such operand"
+            if ending or link.kind == LINK_sum or link.kind == LINK_terms:
+                ending.append((link.kind, link.instruction, link.view))
+            elif not code.callee.elementwise or (link.kind == LINK_store and link.view):
+                return "a link strays from its instruction"
+        if ending != sums or [kind for kind, _, _ in sums].count(LINK_sum) > MAX_SUMS:
+            return "wrong sums"
+        return None
 
     cdef str _place_fault(self, const Instruction *instruction, Py_ssize_t view, Routine routine):
         cdef const Place *place = instruction.places + view

@@ -15,6 +15,15 @@ cdef extern from "lanes/kernel.h":
 
     const lanes_table *const lanes_tables[]
 
+cdef extern from "lanes/chains.h":
+    """
+    DECLARE_ISA_TABLES(chains)
+    """
+    ctypedef struct chains_table:
+        chain_kernel of_f32, of_f64
+
+    const chains_table *const chains_tables[]
+
 ctypedef int (*sort_function)(void *, cnp.npy_intp, void *) noexcept nogil
 ctypedef int (*argsort_function)(void *, cnp.npy_intp *, cnp.npy_intp, void *) noexcept nogil
 
@@ -42,6 +51,11 @@ cdef extern from "numpy/ndarrayobject.h":
 
 longest_network = LONGEST_NETWORK
 
+# What a chain is made of, and its limits; see _simd/lanes/chains.h.
+link_kinds = {link_names[kind].decode(): kind for kind in range(N_LINK_KINDS)}
+link_homes = {"view": IN_VIEW, "piece": IN_PIECE}
+chain_limits = {"links": MAX_LINKS, "spills": MAX_SPILLS, "sums": MAX_SUMS}
+
 # What an argsort kernel can store, and its parameter for that.
 orderings = {
     "ascending": ASCENDING,
@@ -61,6 +75,11 @@ cdef Py_ssize_t _itemsizes[cnp.NPY_NTYPES_LEGACY]
 cdef const kernel_entry *kernel_family(int family) noexcept nogil:
     """The active instruction set's kernels of one family, or NULL past the last family."""
     return lanes_tables[active_isa()].families[family] if family < MAX_FAMILIES else NULL
+
+
+cdef chain_kernel chain_kernel_for(Py_ssize_t itemsize) noexcept nogil:
+    cdef const chains_table *table = chains_tables[active_isa()]
+    return table.of_f32 if itemsize == 4 else table.of_f64
 
 
 cdef int _look_up_sorts() except -1:

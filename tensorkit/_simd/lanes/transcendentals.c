@@ -1,8 +1,7 @@
 /* exp, log and tanh, within 3 ulp. Coefficients are Chebyshev fits, highest power first. */
 #include <math.h>
 
-#include "kernel.h"
-#include "registers.h"
+#include "links.h"
 
 /* (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2. */
 static const f32 exp_series_f32[] = {
@@ -23,7 +22,7 @@ static const f64 log_series_f64[] = {
 };
 
 /* A polynomial is one long chain of dependent steps, more than a CPU looks ahead. So each step is
- * written for `n` vectors side by side. */
+ * written for `n` vectors side by side: a block of a chain, or in a kernel this many. */
 enum { AT_ONCE = 4 };
 #define EACH(v) _Pragma("GCC unroll 8") for (int v = 0; v < n; v++)
 
@@ -51,9 +50,10 @@ typedef enum { NO_SHIFT, ONE_SHIFT, EACH_SHIFT } shifting;
 #define LN2_LOW 1.9082149292705877e-10
 #include "transcendentals_body.h"
 
+#define LIST(name, unused) KERNEL(name##_f32, "e", 4, 4), KERNEL(name##_f64, "e", 8, 8),
+
 const kernel_entry ISA_NAME(transcendentals)[] = {
-    KERNEL(exp_f32, "e", 4, 4), KERNEL(log_f32, "e", 4, 4), KERNEL(tanh_f32, "e", 4, 4),
-    KERNEL(exp_f64, "e", 8, 8), KERNEL(log_f64, "e", 8, 8), KERNEL(tanh_f64, "e", 8, 8),
+    EACH_FUNCTION_LINK(LIST)
     KERNEL(subtract_exp_f32, "ee", 4, 4, 4), KERNEL(subtract_exp_f64, "ee", 8, 8, 8),
     {0},
 };

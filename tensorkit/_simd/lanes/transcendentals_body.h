@@ -27,7 +27,7 @@ INLINE void NAME(horner)(V total[], const T *coefficients, int count, const V x[
 /* x = k ln(2) + r. Leaves r in x, and gives k in the place of a float's exponent. */
 INLINE void NAME(split_by_ln2)(V x[], Bits exponent[], int n)
 {
-    V k[AT_ONCE];
+    V k[BLOCK_VECTORS];
     EACH(v) k[v] = FMA(x[v], SPLAT((T)1.4426950408889634), ROUNDER);
     EACH(v) exponent[v] = (Bits)k[v] << MANTISSA_BITS, k[v] -= ROUNDER;
     EACH(v) x[v] = FMA(k[v], SPLAT(-LN2_HIGH), x[v]);
@@ -37,7 +37,7 @@ INLINE void NAME(split_by_ln2)(V x[], Bits exponent[], int n)
 /* Leaves a factor near 1 in x, and gives the power of two that is missing from it. */
 INLINE void NAME(exp_in_parts)(V x[], Bits exponent[], int n)
 {
-    V total[AT_ONCE];
+    V total[BLOCK_VECTORS];
     NAME(split_by_ln2)(x, exponent, n);
     POLYNOMIAL(total, exp_series, x);
     EACH(v) total[v] = FMA(total[v], x[v], SPLAT(1));
@@ -48,7 +48,7 @@ INLINE void NAME(exp_in_parts)(V x[], Bits exponent[], int n)
 INLINE void NAME(exp_of_any)(V x[], int n)
 {
     const Bits limit = BITS_OF(LARGEST_ORDINARY_EXPONENT + 40);
-    Bits given[AT_ONCE], exponent[AT_ONCE];
+    Bits given[BLOCK_VECTORS], exponent[BLOCK_VECTORS];
     EACH(v) {
         const Bits size = SIZE(x[v]), clamped = SELECT(size > limit, limit, size);
         given[v] = (Bits)x[v];
@@ -65,7 +65,7 @@ INLINE void NAME(exp_of_any)(V x[], int n)
 
 INLINE void NAME(exp_of)(V x[], int n)
 {
-    Bits rare = {0}, exponent[AT_ONCE];
+    Bits rare = {0}, exponent[BLOCK_VECTORS];
     EACH(v) rare |= SIZE(x[v]) > BITS_OF(LARGEST_ORDINARY_EXPONENT);
     if (__builtin_expect(any_set((vec_i32)rare), 0))
         return NAME(exp_of_any)(x, n);
@@ -76,7 +76,7 @@ INLINE void NAME(exp_of)(V x[], int n)
 /* Of x / 2^shift. */
 INLINE void NAME(log_of_normal)(V x[], const V shift[], int n)
 {
-    V f[AT_ONCE], k[AT_ONCE], s[AT_ONCE], z[AT_ONCE], total[AT_ONCE];
+    V f[BLOCK_VECTORS], k[BLOCK_VECTORS], s[BLOCK_VECTORS], z[BLOCK_VECTORS], total[BLOCK_VECTORS];
     EACH(v) {
         /* x = 2^k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). */
         const Bits one = BITS_OF(1), root = BITS_OF((T)0.7071067811865476);
@@ -97,8 +97,8 @@ INLINE void NAME(log_of_normal)(V x[], const V shift[], int n)
 /* Zero gives -1 / 0 and a negative number 0 / 0, for the sake of their flags. */
 INLINE void NAME(log_of_any)(V x[], int n)
 {
-    V shift[AT_ONCE], special[AT_ONCE];
-    Bits in_domain[AT_ONCE];
+    V shift[BLOCK_VECTORS], special[BLOCK_VECTORS];
+    Bits in_domain[BLOCK_VECTORS];
     EACH(v) {
         const Bits bits = (Bits)x[v], size = SIZE(bits), zero = size == 0;
         const Bits fails = zero | ((bits < 0) & (size <= BITS_OF(INFINITY)));
@@ -128,8 +128,8 @@ INLINE void NAME(log_of)(V x[], int n)
 INLINE void NAME(tanh_of)(V x[], int n)
 {
     /* tanh(x) = e / (e + 2), where e = exp(2x) - 1. From 20 on that rounds to 1. */
-    Bits exponent[AT_ONCE];
-    V r[AT_ONCE], total[AT_ONCE];
+    Bits exponent[BLOCK_VECTORS];
+    V r[BLOCK_VECTORS], total[BLOCK_VECTORS];
     EACH(v) {
         const Bits size = SIZE(x[v]), limit = BITS_OF(20);
         r[v] = 2 * (V)SELECT(size > limit, limit, size);
@@ -161,7 +161,7 @@ INLINE void NAME(map_few)(const view v[], ptrdiff_t l, ptrdiff_t i, shifting shi
 INLINE void NAME(map_vectors)(T *const row[], ptrdiff_t i, int n, shifting shift,
                               void function(V[], int))
 {
-    V x[AT_ONCE];
+    V x[BLOCK_VECTORS];
     EACH(v) {
         x[v] = ((const V *)(row[1] + i))[v];
         if (shift)
@@ -192,9 +192,11 @@ INLINE void NAME(map)(const tile *t, shifting shift, void function(V[], int))
     }
 }
 
-static void NAME(exp)(const tile *t) { NAME(map)(t, NO_SHIFT, NAME(exp_of)); }
-static void NAME(log)(const tile *t) { NAME(map)(t, NO_SHIFT, NAME(log_of)); }
-static void NAME(tanh)(const tile *t) { NAME(map)(t, NO_SHIFT, NAME(tanh_of)); }
+/* Each function is a kernel, and a link of chains. */
+#define DEFINE_FUNCTION(name, unused)                                                  \
+    static void NAME(name)(const tile *t) { NAME(map)(t, NO_SHIFT, NAME(name##_of)); } \
+    ACTION(ISA_NAME(NAME(name##_link)), NAME(name##_of)(block, BLOCK_VECTORS))
+EACH_FUNCTION_LINK(DEFINE_FUNCTION)
 
 /* With `param`, the first operand is an array, and its next tile is fetched meanwhile. */
 static void NAME(subtract_exp)(const tile *t)

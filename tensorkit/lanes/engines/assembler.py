@@ -55,6 +55,7 @@ class Blame(NamedTuple):
     name: str
     quiet: int
     invalid_in: str | None  # Another name, for invalid values.
+    step: int  # Its position in the graph. NumPy would report errors in that order.
 
     def assign(self, met: int, errors: float_errors.FloatErrors) -> None:
         met &= ~self.quiet
@@ -70,6 +71,25 @@ class RoutineCall(NamedTuple):
     blame: Blame
 
 
+class Link(NamedTuple):
+    """A step of a chain. Its operand is place number `view` of call number `position`."""
+
+    kind: int
+    home: int
+    position: int
+    view: int
+
+
+class Chain(NamedTuple):
+    """A faster way to make the calls at `positions`; see `chains.py`."""
+
+    positions: range
+    across: bool
+    links: Sequence[Link]
+    buffers: set[Buffer]  # Those that it reads or writes in memory. They must not overlap.
+    in_registers: set[Buffer]  # The others of its calls.
+
+
 def type_code(dtype: DType) -> str:
     """How kernels spell a dtype, such as f32."""
     return f"{dtype.kind}{8 * dtype.itemsize}"
@@ -82,7 +102,9 @@ class Assembler:
         self.across = across
         self.chunk = chunk
         self.calls: list[RoutineCall] = []
+        self.chains: list[Chain] = []
         self.name = ""
+        self.step = 0
         self.quiet = 0
         self.shared = False  # Whether new buffers are.
 
@@ -101,7 +123,7 @@ class Assembler:
     ) -> Place:
         """Call a routine on a result and its operands, and return the result."""
         routine = routines[routine] if isinstance(routine, str) else routine
-        blame = Blame(self.name, self.quiet | quiet, invalid_in)
+        blame = Blame(self.name, self.quiet | quiet, invalid_in, self.step)
         self.calls.append(RoutineCall(routine, param, places, blame))
         return places[0]
 
@@ -128,20 +150,24 @@ class Assembler:
 
         That spares a slot, and the array's cache misses overlap with the earliest step.
         """
-        last_use = _last_uses(self.calls)
-        for call in reversed(self.calls):
+        last_use = _last_uses(self.calls, self.chains)
+        for position, call in reversed(list(enumerate(self.calls))):
             result = call.places[0]
             if result.buffer is buffer and call.routine.lengths.startswith("e"):
-                ending = (x.buffer for x in call.places[1:] if last_use[x.buffer] is call)
+                ending = (x.buffer for x in call.places[1:] if last_use[x.buffer] == position)
                 spare = (x for x in ending if x.operand < 0 and _can_overwrite(result, x, call))
                 buffer = next(spare, buffer)
                 buffer.operand = result.buffer.operand
 
     def assemble(self, n_inputs: int, n_operands: int) -> tuple[Program, int]:
-        """The program, and the bytes of scratch that it needs for each lane."""
-        slots = _assign_slots(self.calls)
+        """The program, and the bytes of scratch for each lane that it uses while its chains run."""
+        slots = _assign_slots(self.calls, self.chains)
         code = [(call.routine, call.param, _encoded(call.places)) for call in self.calls]
-        return Program(code, slots, n_inputs, n_operands), sum(slots)
+        chains = [(c.positions.start, c.positions.stop, c.across, c.links) for c in self.chains]
+        idle = {buffer for chain in self.chains for buffer in chain.in_registers}
+        buffers = {place.buffer for call in self.calls for place in call.places} - idle
+        busy = sum(slots[slot] for slot in {x.slot for x in buffers if x.operand < 0})
+        return Program(code, slots, n_inputs, n_operands, chains), busy
 
 
 def _encoded(places: Sequence[Place]) -> Sequence[tuple[int, ...]]:
@@ -162,22 +188,33 @@ def _encoded(places: Sequence[Place]) -> Sequence[tuple[int, ...]]:
     ]
 
 
-def _last_uses(calls: Sequence[RoutineCall]) -> dict[Buffer, RoutineCall]:
-    return {place.buffer: call for call in calls for place in call.places}
+def _last_uses(calls: Sequence[RoutineCall], chains: Sequence[Chain]) -> dict[Buffer, float]:
+    """The position of each buffer's last call. Those of a chain last until just after its end."""
+    last_use: dict[Buffer, float] = {
+        place.buffer: position for position, call in enumerate(calls) for place in call.places
+    }
+    for chain in chains:
+        for buffer in chain.buffers:
+            last_use[buffer] = max(last_use[buffer], chain.positions.stop - 0.5)
+    return last_use
 
 
-def _assign_slots(calls: Sequence[RoutineCall]) -> list[int]:
+def _assign_slots(calls: Sequence[RoutineCall], chains: Sequence[Chain]) -> list[int]:
     """Give each scratch buffer a slot, and return the slots' sizes. Few slots keep a tile in L1."""
-    last_use = _last_uses(calls)
+    last_use = _last_uses(calls, chains)
+    endings: dict[int, list[Buffer]] = defaultdict(list)
+    for buffer, last in last_use.items():
+        if buffer.operand < 0:
+            endings[int(last)].append(buffer)
     sizes: list[int] = []
     free: dict[int, list[int]] = defaultdict(list)
-    for call in calls:
+    for position, call in enumerate(calls):
         scratch = dict.fromkeys(p.buffer for p in call.places if p.buffer.operand < 0)
-        ending = [buffer for buffer in scratch if last_use[buffer] is call]
-        result = call.places[0]
+        result, ending = call.places[0], endings[position]
         if call.routine.elementwise and result.buffer in scratch and result.buffer.slot < 0:
             for buffer in ending:
-                if buffer.slot >= 0 and _can_overwrite(result, buffer, call):
+                is_spare = buffer.slot >= 0 and last_use[buffer] == position
+                if is_spare and _can_overwrite(result, buffer, call):
                     result.buffer.slot = buffer.slot
                     ending.remove(buffer)
                     break

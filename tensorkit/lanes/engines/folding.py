@@ -1,6 +1,9 @@
-"""Steps that one kernel does in a single pass over a tile, rounding as they would apart."""
+"""Steps that have one kernel between them which beats a chain. They round as they would apart.
 
-from collections import defaultdict
+Most are reductions that make their own terms, and so store none.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,34 +34,38 @@ class Folding(NamedTuple):
 
 
 def fold(graph: Graph) -> Folding:
-    """A subtraction is cheaper to repeat than to store, so several kernels may absorb one."""
     nodes = graph.nodes
-    readers: dict[int, set[int]] = defaultdict(set)
-    for index, node in enumerate(nodes):
-        for arg in node.args:
-            readers[arg].add(index)
-    for index in graph.outputs:
-        readers[index].add(-1)
-
+    readers = Counter(arg for node in nodes for arg in set(node.args))
+    readers.update(graph.outputs)
     folds: dict[int, Fold] = {}
     absorbed: set[int] = set()
-    for index, step in reversed(list(enumerate(nodes))):
-        after = readers[index]
-        if index in folds or -1 in after or any(nodes[r].quiet != step.quiet for r in after):
-            continue
-        found: dict[int, Fold | None] = {}
-        for reader in after:
-            if reader in absorbed:
-                (last, *_) = readers[reader]
-                found[last] = _into_sum_of_squares(nodes, index, folds.get(last))
-            elif nodes[reader].op is REDUCE:
-                found[reader] = _into_reduction(nodes, step, nodes[reader])
-            else:
-                found[reader] = None if reader in folds else _into_map(nodes, index, nodes[reader])
-        usable = {last: each for last, each in found.items() if each}
-        if len(usable) == len(after) and (len(after) == 1 or _is(step, np.subtract)):
-            folds.update(usable)
+
+    def release(index: int) -> None:
+        """One reader now takes the operands of this step instead."""
+        readers[index] -= 1
+        if readers[index]:
+            readers.update(set(nodes[index].args))
+        else:
             absorbed.add(index)
+
+    for index, node in enumerate(nodes):
+        if node.op is not REDUCE:
+            continue
+        (source,) = node.args
+        terms = nodes[source]
+        if _is(terms, np.exp) and source not in folds and readers[terms.args[0]] == 1:
+            if _is_difference(nodes, shifted := nodes[terms.args[0]], terms):  # As in a softmax.
+                folds[source] = Fold("subtract_exp", shifted.args, invalid_in="subtract")
+                release(terms.args[0])
+        elif readers[source] == 1 and (found := _of_terms(nodes, terms, node)):
+            folds[index], first = found, found.args[0]
+            release(source)
+            if found == Fold("dot", (first, first)) and _is_difference(nodes, nodes[first], node):
+                # A subtraction is cheaper to repeat than to store, so it may have other readers.
+                x, y = nodes[first].args
+                kernel = "sum_deviations" if nodes[y].length == 1 else "sum_distances"
+                folds[index] = Fold(kernel, (x, y), invalid_in="subtract")
+                release(first)
     return Folding(folds, absorbed)
 
 
@@ -66,13 +73,15 @@ def _is(node: Node, *ufuncs: np.ufunc) -> bool:
     return node.op is UFUNC and node.params[0] in ufuncs
 
 
-def _is_difference(nodes: Sequence[Node], step: Node) -> bool:
-    """Whether it takes a number or a vector from a vector of floats."""
-    is_float = _is(step, np.subtract) and step.dtype in _FLOATS
+def _is_difference(nodes: Sequence[Node], step: Node, reader: Node) -> bool:
+    """Whether it takes a number or a vector from a vector of floats, as quietly as `reader`."""
+    is_float = _is(step, np.subtract) and step.dtype in _FLOATS and step.quiet == reader.quiet
     return is_float and nodes[step.args[0]].length == step.length > 1
 
 
-def _into_reduction(nodes: Sequence[Node], step: Node, reduction: Node) -> Fold | None:
+def _of_terms(nodes: Sequence[Node], step: Node, reduction: Node) -> Fold | None:
+    if step.quiet != reduction.quiet:
+        return None
     is_sum = reduction.params is np.sum
     if step.op is WHERE_EQUAL and (reduction.params, step.params) in _NEUTRAL:
         quiet = 0 if is_sum else float_errors.ALL
@@ -83,24 +92,4 @@ def _into_reduction(nodes: Sequence[Node], step: Node, reduction: Node) -> Fold 
     if is_sum and step.op is CAST and reduction.length == 1 and step.dtype.itemsize == 8:
         if kernel := _BYTE_SUMS.get(nodes[step.args[0]].dtype.type):  # Exact even in float64.
             return Fold(kernel, step.args, dtype=np.dtype(np.int64))
-    return None
-
-
-def _into_sum_of_squares(nodes: Sequence[Node], index: int, reader: Fold | None) -> Fold | None:
-    step = nodes[index]
-    if reader != Fold("dot", (index, index)) or not _is_difference(nodes, step):
-        return None
-    kernel = "sum_deviations" if nodes[step.args[1]].length == 1 else "sum_distances"
-    return Fold(kernel, step.args, invalid_in="subtract")
-
-
-def _into_map(nodes: Sequence[Node], index: int, reader: Node) -> Fold | None:
-    step = nodes[index]
-    if not _is_difference(nodes, step) or reader.args.count(index) > 1:
-        return None
-    others = [arg for arg in reader.args if arg != index]
-    if _is(reader, np.exp):
-        return Fold("subtract_exp", step.args, invalid_in="subtract")
-    if _is(reader, np.multiply) or (_is(reader, np.divide) and reader.args[0] == index):
-        return Fold(f"subtract_{reader.name}", (*step.args, *others))
     return None

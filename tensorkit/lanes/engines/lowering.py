@@ -15,6 +15,7 @@ from tensorkit.lanes.engines.assembler import (
     Place,
     RoutineCall,
 )
+from tensorkit.lanes.engines.chains import find_chains
 from tensorkit.lanes.engines.steps import lower_steps
 from tensorkit.lanes.graph.loops import has_loops
 from tensorkit.lanes.graph.nodes import Graph, Node
@@ -42,7 +43,9 @@ class Access(Enum):
 
 class Lowered(NamedTuple):
     program: Program
-    scratch_bytes: int  # Per lane, as is `work`, in additions.
+    scratch_bytes: (
+        int  # What it uses of its slots, as a rule. Per lane, as is `work`, in additions.
+    )
     work: int
     blames: Sequence[Blame]  # One for each instruction.
 
@@ -61,13 +64,15 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
     def load(index: int, node: Node, readers: int) -> Place:
         return _load(asm, node, access[node.params], readers, index in picked_from)
 
-    places = lower_steps(asm, graph, load)
+    places = lower_steps(asm, graph, load, for_chains=not has_loops(graph))
     uses = Counter(place.buffer for call in asm.calls for place in call.places[1:])
     for operand, index in enumerate(graph.outputs, n_inputs):
         _store(asm, places[index], operand, access[operand], uses[places[index].buffer] > 0)
-    for operand, index in enumerate(() if has_loops(graph) else graph.outputs, n_inputs):
-        if access[operand] is Access.DIRECT and places[index].buffer.operand == operand:
-            asm.start_in_output(places[index].buffer)
+    if not has_loops(graph):
+        asm.chains = find_chains(asm.calls, across)
+        for operand, index in enumerate(graph.outputs, n_inputs):
+            if access[operand] is Access.DIRECT and places[index].buffer.operand == operand:
+                asm.start_in_output(places[index].buffer)
     program, scratch_bytes = asm.assemble(n_inputs, len(access))
     work = sum(map(_work, asm.calls))
     return Lowered(program, scratch_bytes, work, [call.blame for call in asm.calls])

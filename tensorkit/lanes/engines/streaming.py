@@ -49,7 +49,7 @@ def pays(graph: Graph, tiling: Tiling) -> bool:
     shape = shape_of(graph)
     if shape.longest <= _LONG:
         return False
-    scratch = tiling.lowered.scratch_bytes * min(tiling.fewest_lanes, tiling.width)
+    scratch = sum(tiling.lowered.program.slots) * min(tiling.fewest_lanes, tiling.width)
     if shape.wanted_order is not None:  # Such steps cannot be cut, and would store whole arrays.
         return scratch > 16 * _L2 and shape.longest >= _VERY_LONG
     if scratch > 4 * _L2:

@@ -83,7 +83,8 @@ class Tiling(NamedTuple):
         errors: FloatErrors,
         chunks: Array | None = None,
     ) -> None:
-        program, scratch_bytes, work, blames = self.lowered
+        program, _, work, blames = self.lowered
+        scratch_bytes = sum(program.slots)
         pieces = self.rows * (1 if chunks is None else len(chunks) - 1)
         threads = threads_for(pieces * self.width * work)
         lanes = min(self.lanes, self.width)
@@ -93,7 +94,7 @@ class Tiling(NamedTuple):
             lanes = min(lanes, max(_SCRATCH_BYTES // threads, 2 * _L2) // scratch_bytes or 1)
         met = Run(program, Walker([*operands, *outs]), lanes, chunks).finish(threads, lanes * work)
         if met:
-            for blame, bits in zip(blames, met, strict=True):
+            for blame, bits in sorted(zip(blames, met, strict=True), key=lambda x: x[0].step):
                 blame.assign(bits, errors)
 
     def _lanes_for_even_shares(self, lanes: int, pieces: int, threads: int) -> int:

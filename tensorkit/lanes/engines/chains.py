@@ -1,0 +1,137 @@
+"""Find the runs of instructions that can go as one chain, and write the links of each.
+
+See _simd/lanes/chains.h. The instructions stay in the program: the machine falls back on them for a
+tile that does not suit a chain, and to learn which of them met a floating-point error.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from tensorkit._kernels.lanes import chain_limits, link_homes, link_kinds
+from tensorkit.lanes.engines.assembler import Buffer, Chain, Link, RoutineCall
+
+# The link for each operation whose second operand is the one in registers.
+_REVERSED = {
+    "add": "add",
+    "subtract": "subtract_from",
+    "multiply": "multiply",
+    "divide": "divide_into",
+    "maximum": "maximum_after",
+    "minimum": "minimum_after",
+}
+_SUMS = frozenset(["sum", "nansum", "dot", "sum_deviations", "sum_distances"])
+_MOST_FETCHED = 4
+_IN_VIEW, _IN_PIECE = link_homes["view"], link_homes["piece"]
+
+
+def find_chains(calls: Sequence[RoutineCall], across: bool) -> list[Chain]:
+    last_use = {x.buffer: position for position, call in enumerate(calls) for x in call.places}
+    runs = [run for run in _runs(calls, across) if len(run) > 1]
+    mapping = [run for run in runs if any(calls[position].routine.elementwise for position in run)]
+    return [_linked(calls, run, across, last_use) for run in mapping]
+
+
+def _operation(call: RoutineCall) -> str | None:
+    """The name of its kernel, less the dtype, if that is one that chains have."""
+    name, _, code = call.routine.name.rpartition("_")
+    return name if code in ("f32", "f64") else None
+
+
+def _vectors(call: RoutineCall, across: bool) -> tuple[int, int] | None:
+    """The length and item size of the chains that `call` can be in, if any."""
+    name, result = _operation(call), call.places[0]
+    if name in _SUMS:
+        terms = call.places[1]
+        return (terms.length, terms.buffer.itemsize) if result.length == 1 else None
+    vectors = [x for x in call.places if x.length > 1]
+    is_dense = all(x.buffer.across == across and (across or x.step in (0, 1)) for x in vectors)
+    if name in link_kinds and result.length > 1 and result.is_whole and is_dense:
+        return result.length, result.buffer.itemsize
+    return None
+
+
+def _runs(calls: Sequence[RoutineCall], across: bool) -> Iterator[range]:
+    start, kind = 0, None
+    made: dict[Buffer, bool] = {}  # In this run, and whether as a sum.
+    for position, call in enumerate(calls):
+        is_sum, own = _operation(call) in _SUMS, _vectors(call, across)
+        # A sum is ready only at the end, and a link has only the elements of its own block.
+        is_early = any(made[x.buffer] or not x.is_whole for x in call.places if x.buffer in made)
+        is_full = list(made.values()).count(is_sum) == chain_limits["sums" if is_sum else "spills"]
+        if own is None or own != kind or is_early or is_full:
+            yield range(start, position)
+            start, kind, made = position, own, {}
+        made[call.places[0].buffer] = is_sum
+    yield range(start, len(calls))
+
+
+def _linked(
+    calls: Sequence[RoutineCall], run: range, across: bool, last_use: dict[Buffer, int]
+) -> Chain:
+    sums = [position for position in run if _operation(calls[position]) in _SUMS]
+    maps = [position for position in run if position not in sums]
+    summed = {x.buffer for position in sums for x in calls[position].places}
+    links: list[Link] = []
+    homes: dict[Buffer, int] = {}
+
+    def add(kind: str, position: int, view: int) -> None:
+        home = homes.get(calls[position].places[view].buffer, _IN_VIEW)
+        links.append(Link(link_kinds[kind], home, position, view))
+
+    for position, view in _worth_fetching(calls, maps, across):
+        add("fetch", position, view)
+    held = None  # The buffer whose block is in registers.
+    for number, position in enumerate(maps):
+        result, *operands = (x.buffer for x in calls[position].places)
+        name = str(_operation(calls[position]))
+        if held not in operands:
+            add("load", position, 1)
+        if len(operands) == 1 or _is_square(calls[position]):
+            kind = link_kinds[name if len(operands) == 1 else "square"]
+            links.append(Link(kind, 0, position, 0))  # It has no operand, so any spill will do.
+        elif operands[1] is held:
+            add(_REVERSED[name], position, 1)
+        else:
+            add(name, position, 2)
+        held = result
+        if result.operand >= 0 or last_use[result] >= run.stop:
+            homes[result] = _IN_VIEW
+        elif result in summed:
+            homes[result] = _IN_PIECE
+        elif _is_read_again(result, [calls[later] for later in maps[number + 1 :]]):
+            homes[result] = number
+        if result in homes:
+            add("store", position, 0)
+    for position in sums:
+        for view in range(len(calls[position].places)):
+            add("terms" if view else "sum", position, view)
+
+    unstored = {calls[position].places[0].buffer for position in maps}
+    unstored -= {buffer for buffer, home in homes.items() if home < 0}
+    used = {x.buffer for position in run for x in calls[position].places}
+    return Chain(run, across, links, used - unstored, unstored)
+
+
+def _worth_fetching(
+    calls: Sequence[RoutineCall], positions: Sequence[int], across: bool
+) -> list[tuple[int, int]]:
+    """A call and a view for each array that the chain should ask memory for while it computes.
+
+    Along lanes, the CPU already sees to results, and to the next chunk of a streamed lane.
+    """
+    arrays = {
+        x.buffer: (position, view)
+        for position in positions
+        for view, x in enumerate(calls[position].places)
+        if x.buffer.operand >= 0 and x.length > 1 and (across or (view and not x.buffer.chunking))
+    }
+    return list(arrays.values())[:_MOST_FETCHED]
+
+
+def _is_square(call: RoutineCall) -> bool:
+    return _operation(call) == "multiply" and call.places[1] == call.places[2]
+
+
+def _is_read_again(buffer: Buffer, later: Sequence[RoutineCall]) -> bool:
+    """Whether the `later` calls need more of `buffer` than the first finds in registers."""
+    reads = [[x.buffer for x in call.places].count(buffer) for call in later]
+    return any(reads[1:]) or (reads[:1] == [2] and not _is_square(later[0]))

@@ -1,0 +1,134 @@
+"""Chains in registers change no bit and no warning. The expressions are drawn at random."""
+
+import random
+import warnings
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from support import normal, same, with_specials
+
+import tensorkit as tk
+from tensorkit._core import caches
+from tensorkit._kernels.lanes import Program, link_kinds
+from tensorkit.lanes.engines import assembler, lowering
+
+# Whole and ragged blocks, too few rows for a column, sums that are halved, and streamed lanes.
+SHAPES = [(70, 8), (37, 64), (41, 100), (3, 131), (9, 1100), (2, 9001), (300, 19), (70, 300)]
+SHAPES += [(1, 150_001), (24, 9000), (600, 136)]
+
+BINARY = [np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum]
+UNARY = [np.negative, np.abs, np.square, lambda x: np.sqrt(abs(x))]
+ROUNDED = [np.tanh, lambda x: np.exp(-abs(x)), lambda x: np.log(abs(x) + 1)]
+
+
+def expression(seed, unary=UNARY):
+    rng, steps = random.Random(seed), []
+    vectors, numbers = [0, 1][: 1 + (seed % 5 == 0)], [2, 3]
+    for position in range(4, 4 + rng.choice([3, 8, 40])):
+        x, kind = rng.choice(vectors[-3:]), rng.random()
+        if kind < 0.2:
+            steps.append((rng.choice([np.mean, np.mean, np.var, np.max]), [x]))
+        elif kind < 0.4:
+            steps.append((rng.choice(unary), [x]))
+        else:
+            other = rng.choice(rng.choice([vectors, numbers]))
+            steps.append((rng.choice(BINARY), rng.sample([x, other], 2)))
+        (numbers if kind < 0.2 else vectors).append(position)
+
+    def func(v):
+        values = [v, v[::-1], 1.5, v[0]]
+        for step, operands in steps:
+            values.append(step(*[values[i] for i in operands]))
+        total = sum(values[i].sum() for i in vectors[-5:]) + values[numbers[-1]]
+        return [total, values[vectors[-1]], values[vectors[-1]] * total][seed % 3]
+
+    return func
+
+
+def outcome(func, axis, x):
+    with tk.options(engine="fused"), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        return tk.apply_along_axis(func, axis, x), [str(each.message) for each in caught]
+
+
+def layouts(seed, dtype):
+    for shape in random.Random(seed).sample(SHAPES, 3):
+        x = normal(*shape, dtype=dtype)
+        yield 1, x
+        yield 0, x.T.copy()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(10))
+def test_arithmetic_has_numpys_bits(seed, isa):
+    func = expression(seed)
+    with np.errstate():
+        np.setbufsize(1 << 21)  # Before 2.3, NumPy sums pairwise only within each bufferful.
+        for axis, x in layouts(seed, "fd"[seed % 2]):
+            same(outcome(func, axis, x)[0], np.apply_along_axis(func, axis, x))
+
+
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_values_and_warnings_are_those_of_single_steps(seed, isa):
+    func = expression(seed, UNARY + ROUNDED)
+    cases = list(layouts(seed, "fd"[seed % 2]))
+    cases += [(axis, with_specials(x)) for axis, x in cases[:2]]
+    chained = [outcome(func, *case) for case in cases]
+    caches.forget_all()
+    with patch.object(lowering, "find_chains", return_value=[]):
+        single = [outcome(func, *case) for case in cases]
+    caches.forget_all()
+    for (got, said), (want, expected) in zip(chained, single, strict=True):
+        same(got, want)
+        assert said == expected
+
+
+def test_warnings_come_in_numpys_order_when_a_step_is_put_off():
+    def func(v):
+        scaled = v * 1e300
+        return scaled + v.sum() / v[0]
+
+    x = np.ones((100, 64))
+    x[50, :2] = 0, 1e10
+    assert outcome(func, 1, x)[1] == [
+        "overflow encountered in multiply",
+        "divide by zero encountered in divide",
+    ]
+
+
+def program_of(func):
+    caches.forget_all()
+    with patch.object(assembler, "Program", wraps=Program) as made:
+        outcome(func, 1, normal(100, 200))
+    return made.call_args.args
+
+
+def moments(v):
+    d = v - v.mean()
+    square = d * d
+    return (square * d).mean() / square.mean() + (square * square).mean()
+
+
+def test_several_moments_take_one_pass():
+    ((*_, links),) = program_of(moments)[-1]
+    assert [link.kind for link in links].count(link_kinds["sum"]) == 3
+
+
+@pytest.mark.parametrize(
+    "change, fault",
+    [
+        (lambda links: [], "empty"),
+        (lambda links: links * 20, "too long"),
+        (lambda links: links[:-1], "wrong sums"),
+        (lambda links: [links[0]._replace(kind=99), *links], "no such link"),
+        (lambda links: [links[0]._replace(home=99), *links], "no such link"),
+        (lambda links: [links[0]._replace(view=5), *links], "no such operand"),
+        (lambda links: [links[0]._replace(position=0), *links], "no such operand"),
+        (lambda links: [links[0]._replace(kind=link_kinds["store"], view=1), *links], "strays"),
+    ],
+)
+def test_a_malformed_chain_is_refused(change, fault):
+    *program, ((*span, links),) = program_of(moments)
+    with pytest.raises(ValueError, match=fault):
+        Program(*program, [(*span, change(links))])
