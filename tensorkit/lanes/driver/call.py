@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -23,6 +24,7 @@ from tensorkit.lanes.tracer.control import Control
 from tensorkit.lanes.tracer.failures import log_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, record, split_results
+from tensorkit.lanes.tracer.times import holds_times
 from tensorkit.lanes.tracer.trace import (
     MAX_NODES,
     NoSource,
@@ -46,6 +48,16 @@ def _refuse_unused_failures(recording: Recording, catches: bool) -> None:
     for node in (node for index, node in enumerate(graph.nodes) if index not in used):
         if node.op is UFUNC and node.quiet != float_errors.ALL:
             raise Untraceable(f"does not use the value of {node.name}, which may raise")
+
+
+def _with_counts(recording: Recording, gate: Gate) -> Recording:
+    assert gate.counts is not None
+    for _, name, _ in gate.counts:
+        if name in gate.attributes_read:
+            raise Untraceable(f"both counts in .{name} and reads it")
+        if recording.doubt is not None:  # Lanes in doubt are called as well.
+            raise Untraceable(f"counts in .{name}, and decides on a value that rounding may change")
+    return replace(recording, counts=gate.counts)
 
 
 def _evaluate(n_lanes: int, graph: Graph, operands: Sequence[Array]) -> Array:
@@ -90,6 +102,7 @@ class LaneCall:
         self.count = math.prod(self.outer)
         self.catches = False  # Whether a trace has met code with an exception handler.
         self.bounded = False  # Whether to refuse a trace that needs far more memory than the loop.
+        self.adds_counts = False  # Whether the caller adds up the `counts` of its traces.
         self.style = Style.PLAIN  # Of the next trace.
         self.may_unroll = True  # Whether to try a plain trace where a merged one fails.
         self.missing_source = ""
@@ -162,7 +175,15 @@ class LaneCall:
             )
             for x in self.lanes
         ]
-        key = type(self), _code_id(self.func), results, depth, style is Style.CAREFUL, *kinds
+        key = (
+            type(self),
+            _code_id(self.func),
+            results,
+            depth,
+            style is Style.CAREFUL,
+            self.adds_counts,
+            *kinds,
+        )
         traces = reuse.recent_traces(key)
         for kept in tuple(traces):  # Another thread may add one.
             recording, merging = kept.recording, kept.recording.merging
@@ -174,7 +195,7 @@ class LaneCall:
                 continue
             suits_any = not recording.guarded or (merging and not merging.follows_sample)
             if suits_any or kept.holds_for(self._sample(number)):
-                return recording
+                return kept.bound_to(captured)
         gate = Gate(self.capture, root)
         recording = self._trace(number, results, most_nodes, depth, style, gate)
         reuse.keep(traces, recording, gate.reads)
@@ -198,12 +219,14 @@ class LaneCall:
     ) -> Recording:
         sample = self._sample(number)
         for lane in sample:
-            if not (has_kernel(lane) or (type(lane) is np.ndarray and lane.dtype.kind == "c")):
+            is_complex = type(lane) is np.ndarray and lane.dtype.kind == "c"
+            if not (has_kernel(lane) or is_complex or holds_times(lane)):
                 raise Untraceable(f"is given lanes of dtype {lane.dtype}")
         control = None
         if style in (Style.MERGED, Style.CAREFUL):
             control = Control(style is Style.CAREFUL, partial(_evaluate, len(sample)))
             most_nodes = max(most_nodes, _MERGED_NODES)
+        gate.counts = [] if self.adds_counts else None
         with gate, self._noting_handlers(gate):
             recording = record(
                 self.through(gate),
@@ -221,6 +244,8 @@ class LaneCall:
         _refuse_unused_failures(recording, gate.catches)
         if self._is_entangled(recording, gate.arrays):
             raise Untraceable("writes to memory that other lanes may read")
+        if gate.counts:
+            return _with_counts(recording, gate)  # No rehearsal, which would count too.
         # A long lane costs too much, unless the rules had to guess at a version of SciPy.
         is_cheap = max(map(len, sample)) <= _LONGEST_REHEARSAL or gate.calls_scipy
         if is_cheap and not (control and (control.has_loops or _fails(recording, sample))):

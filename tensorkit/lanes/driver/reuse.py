@@ -35,6 +35,13 @@ class Kept(NamedTuple):
                 return None
         return read_again(self.entries, root)
 
+    def bound_to(self, captured: list[Any]) -> Recording:
+        """The recording for the objects of this call. A kept one has their numbers."""
+        if not self.recording.counts:
+            return self.recording
+        counts = [count._replace(owner=captured[count.owner]) for count in self.recording.counts]
+        return replace(self.recording, counts=counts)
+
     def holds_for(self, lanes: list[Array]) -> bool:
         """Whether one lane of each array takes the branches of this trace."""
         assert self.guard is not None
@@ -57,6 +64,8 @@ def keep(traces: deque[Kept], recording: Recording, reads: Reads) -> None:
         return
     graph = recording.graph
     # A constant may be a view of something large.
-    own = replace(recording, constants=[constant.copy() for constant in recording.constants])
+    constants = [constant.copy() for constant in recording.constants]
+    counts = [count._replace(owner=reads.number_of(count.owner)) for count in recording.counts]
+    own = replace(recording, constants=constants, counts=counts)
     guard = Graph(graph.nodes, graph.outputs[-1:]) if recording.guarded else None
     traces.appendleft(Kept(own, reads.entries, tuple(recording.settings.items()), guard))

@@ -18,7 +18,7 @@ from tensorkit.lanes.flow.patterns import Patterns
 from tensorkit.lanes.flow.scopes import Scope, signature_of
 from tensorkit.lanes.flow.source import Definition, definition_of
 from tensorkit.lanes.flow.state import UNBOUND, Cell, Function, Mixed, Stream
-from tensorkit.lanes.tracer.gate import Gate
+from tensorkit.lanes.tracer.gate import Gate, Object
 from tensorkit.lanes.tracer.guards import last_failure
 from tensorkit.lanes.tracer.trace import NoSource, Untraceable, current_trace
 from tensorkit.lanes.tracer.values import TracedScalar
@@ -61,6 +61,7 @@ class Interpreter(Patterns):
         super().__init__(paths, Operations(paths, gate, self.interpreted))
         self.gate = gate
         self.running: list[Definition] = []
+        self.callbacks = 0  # Calls under way from rules, which may be tried more than once.
 
     def interpreted(self, func: FunctionType, original: FunctionType | None = None) -> Function:
         """`func` is one of the prelude's, or the gate's clone of `original`."""
@@ -109,10 +110,21 @@ class Interpreter(Patterns):
         else:
 
             def update_attribute(owner: Any) -> None:
+                if self._is_counted(node, owner, target.attr):
+                    return
                 old = self.do.attribute(owner, target.attr)
                 self.do.objects.set(owner, target.attr, update(old, self.visit(node.value, scope)))
 
             self.paths.split(self.visit(target.value, scope), update_attribute)
+
+    def _is_counted(self, node: ast.AugAssign, owner: Any, name: str) -> bool:
+        """Whether it is ``outside.calls += 1``, which every lane runs once, and has been noted."""
+        step, control = getattr(node.value, "value", None), self.paths.control
+        if type(owner) is not Object or type(node.op) is not ast.Add or type(step) is not int:
+            return False
+        return not (control.mask or control.loops or self.callbacks) and Object.count(
+            owner, name, step
+        )
 
     def Delete(self, node: ast.Delete, scope: Scope) -> None:
         for target in node.targets:
@@ -284,7 +296,11 @@ class _Closure(Function):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         paths = self._interpreter.paths
         named = {name: adopted(paths, value) for name, value in kwargs.items()}
-        return plain(paths, self.invoke(*adopted(paths, args), **named))
+        self._interpreter.callbacks += 1
+        try:
+            return plain(paths, self.invoke(*adopted(paths, args), **named))
+        finally:
+            self._interpreter.callbacks -= 1
 
     def invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         values = self._bind(*args, **kwargs)

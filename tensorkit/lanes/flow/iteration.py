@@ -18,11 +18,11 @@ from tensorkit.lanes.rules.numpy.compositions import Pieces
 from tensorkit.lanes.tracer.foreign import ReadOnlyList
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import varies
-from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.ragged import Ragged, first_of
 from tensorkit.lanes.tracer.ranges import range_of
 from tensorkit.lanes.tracer.table import apply
-from tensorkit.lanes.tracer.trace import CannotRoll, Untraceable, Value
-from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
+from tensorkit.lanes.tracer.trace import MAX_POSITIONS, CannotRoll, Untraceable, Value
+from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, lift
 from tensorkit.lanes.tracer.vectors import INT, elementwise
 
 Take = Callable[[Any], None]
@@ -37,6 +37,12 @@ class VaryingRange:
     """A ``range`` whose ends differ by lane."""
 
     numbers: Indexed
+
+    def as_vector(self) -> Any:
+        most = range_of(self.numbers.length.value)[1]
+        if most > MAX_POSITIONS:
+            raise Untraceable("indexes with a range whose length has no bound")
+        return first_of(self.numbers.item(lift(np.arange(most))), self.numbers.length)
 
 
 def _whole(x: Any) -> Any:

@@ -226,6 +226,8 @@ class Operations:
             return self.get_item(_indexed_items(owner, key), key)
         if kind is tuple or is_tuple(owner):
             return self._outcomes(lambda: _of_tuple(owner, plain(paths, key)))
+        if type(key) is iteration.VaryingRange and isinstance(owner, TracedArray):
+            return self.on_plain(lambda: owner[key.as_vector()])
         return self.on_plain(operator.getitem, owner, key, for_numpy=True)
 
     def set_item(self, owner: Any, key: Any, item: Any) -> None:
@@ -317,6 +319,8 @@ class Operations:
             func = self.interpreted(func)
         if isinstance(func, Function):
             return func.invoke(*args, **kwargs)
+        if kind is gate.Object:
+            return self.call(gate.special_method(func, "__call__"), *args, **kwargs)
         if kind is Instance:
             return self.objects.call_special(func, "__call__", *args, **kwargs)
         if (kind is gate.Class or kind is type) and gate.is_named_tuple(_real(func)):

@@ -26,6 +26,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.tracer import library, table
 from tensorkit.lanes.tracer.bytecode import vet
+from tensorkit.lanes.tracer.counts import Count, is_countable
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import (
     PLAIN_LOOKUPS,
@@ -39,6 +40,7 @@ from tensorkit.lanes.tracer.foreign import (
 )
 from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, METACLASSES, Fetch, Reads
 from tensorkit.lanes.tracer.storage import Storage
+from tensorkit.lanes.tracer.times import holds_times, times_of
 from tensorkit.lanes.tracer.trace import Untraceable, constant, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedArray
 
@@ -63,6 +65,8 @@ class Gate:
         self.arrays: list[Array] = []
         self.catches = False  # Whether any of the code that ran has an exception handler.
         self.calls_scipy = False
+        self.counts: list[Count] | None = None  # If None, nobody would add them up.
+        self.attributes_read: set[str] = set()
         # If set, it is given each clone and its original, and what it returns is called instead.
         self.interpreted: Callable[[FunctionType, FunctionType], Any] | None = None
         self._capture = capture
@@ -108,6 +112,9 @@ class Gate:
             locked = "an array from outside the function; return the values instead"
             storage = Storage(constant(np.asarray(self.reads.frozen(real))), locked)
             return TracedArray(storage, real.shape)
+        if holds_times(real):
+            self.arrays.append(real)
+            return times_of(self.reads.frozen(real) if kind is np.ndarray else real)
         if is_immutable(real):
             return real
         if kind is tuple and len(real) <= _LONGEST_EAGER_TUPLE:
@@ -361,8 +368,18 @@ class Object(_Namespace):
         own = instance.__gate__.look(Foreign.real(instance), _own, name)
         return own is not MISSING or Class.member(Object.kind(instance), name) is not MISSING
 
+    @staticmethod
+    def count(instance: "Object", name: str, step: int) -> bool:
+        """Note ``instance.name += step``, if that is a count of calls."""
+        real, gate = Foreign.real(instance), instance.__gate__
+        if gate.counts is None or not gate.look(real, is_countable, name):
+            return False
+        gate.counts.append(Count(real, name, step))
+        return True
+
     def attribute(self, name: str) -> Any:
         real, gate, kind = Foreign.real(self), self.__gate__, Object.kind(self)
+        gate.attributes_read.add(name)
         member = Class.member(kind, name)
         if type(member) is MemberDescriptorType:
             return gate.read(real, getattr, name)
@@ -372,16 +389,16 @@ class Object(_Namespace):
         return bind(kind, self, member, name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _special_method(self, "__call__")(*args, **kwargs)
+        return special_method(self, "__call__")(*args, **kwargs)
 
     def __getitem__(self, key: Any) -> Any:
-        return _special_method(self, "__getitem__")(key)
+        return special_method(self, "__getitem__")(key)
 
     def __iter__(self) -> Any:
-        return _special_method(self, "__iter__")()
+        return special_method(self, "__iter__")()
 
 
-def _special_method(instance: Object, name: str) -> Any:
+def special_method(instance: Object, name: str) -> Any:
     kind = Object.kind(instance)
     method = Class.member(kind, name)
     if type(method) is not FunctionType and not table.has_rule(method):

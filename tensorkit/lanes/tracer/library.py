@@ -14,6 +14,7 @@ from tensorkit.lanes.tracer import table
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign, ReadOnlyList, is_immutable
 from tensorkit.lanes.tracer.standins import StandIn
+from tensorkit.lanes.tracer.times import Times, holds_times, times_of
 from tensorkit.lanes.tracer.trace import FEW_ITERATIONS, Untraceable, current_trace
 from tensorkit.lanes.tracer.values import Record, Traced, TracedArray, TracedScalar, lift
 
@@ -53,6 +54,9 @@ TRANSPARENT = frozenset([
 # On longer vectors these wake OpenBLAS's threads, which then spin against the engine's.
 _DOT_PRODUCTS = frozenset({np.dot, np.inner, np.matmul, np.vdot, np.vecdot, np.linalg.norm})
 _LONGEST_SERIAL_DOT = 10_000
+
+# NumPy takes these for dates.
+_CLOCKS = ("now", "today")
 
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "sklearn", "numba", "torch", "tqdm", "logging"})
 
@@ -100,7 +104,7 @@ def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if func in _DOT_PRODUCTS and args and all(map(_is_long_vector, args)):
         return table.apply(func, *args, **kwargs)
     try:
-        return _call_on_constants(func, *args, **kwargs)
+        return call_on_constants(func, *args, **kwargs)
     except (Untraceable, ValueError) as error:  # It may write to an argument, or call one.
         raise_if_from_signal(error)
         if not (type(func) is np.ufunc or table.has_rule(func)):
@@ -116,11 +120,11 @@ def varies(x: Any, pinning: bool = False) -> bool:
         for item in x:
             if varies(item, pinning):
                 return True
-    return isinstance(x, StandIn)
+    return isinstance(x, StandIn) and not x.is_constant
 
 
 @table.rule(table.LAST_RESORT)
-def _call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not _is_pure(func) or varies([args, *kwargs.values()], pinning=True):
         return NotImplemented
     # SciPy then writes even to a read-only array.
@@ -131,8 +135,17 @@ def _call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     lent: list[TracedArray] = []
     # Where branches are merged, a warning is left to the lanes that get here, and so to Python.
     call = _filtering("error", muting(func)) if current_trace().control else muting(func)
-    result = call(*reveal(args, lent), **{k: reveal(v, lent) for k, v in kwargs.items()})
-    return _adopt(result, lent)
+    given, named = reveal(args, lent), {k: reveal(v, lent) for k, v in kwargs.items()}
+    if _reads_clock([*given, *named.values()]):
+        raise Untraceable("asks for the date or the time; pass it as an argument")
+    return _adopt(call(*given, **named), lent)
+
+
+def _reads_clock(x: Any) -> bool:
+    if type(x) in (list, tuple):
+        return not {str, bytes, list, tuple}.isdisjoint(map(type, x)) and any(map(_reads_clock, x))
+    text = x.decode("latin-1") if type(x) is bytes else x
+    return type(text) is str and text.lower() in _CLOCKS
 
 
 def muting(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -164,6 +177,8 @@ def reveal(x: Any, lent: list[TracedArray] | None = None) -> Any:
         array = x.value.constant.reshape(x.shape).view()
         array.flags.writeable = False
         return array
+    if type(x) is Times:
+        return x.real()
     if isinstance(x, list | tuple | ReadOnlyList):
         container = tuple if issubclass(real_type(x), tuple) else list
         return container(reveal(item, lent) for item in x)
@@ -182,6 +197,8 @@ def real_type(x: Any) -> type:
 
 
 def _adopt(result: Any, lent: list[TracedArray]) -> Any:
+    if holds_times(result):
+        return times_of(result)
     if type(result) is np.ndarray:
         array = lift(result)
         if not result.flags.writeable:  # So it is a view of an argument.

@@ -91,7 +91,7 @@ _SUMMARIES: dict[type, Summarize] = {
     list: len,
     dict: tuple,
     slice: type,
-    range: repr,
+    **dict.fromkeys([range, np.datetime64, np.timedelta64], repr),
     np.ndarray: _contents,
     FunctionType: operator.attrgetter("__code__"),
 }
@@ -169,6 +169,10 @@ class Reads:
         """The function can learn more of `item` than its class, by no route that is logged."""
         self.is_complete &= id(item) not in self._instances
 
+    def number_of(self, item: Any) -> int:
+        """Where `read_again` has the object that now is `item`."""
+        return self._numbers[id(item)]
+
     def is_exact(self) -> bool:
         """Whether nothing is missing, and no other thread has changed what was noted."""
         return self.is_complete and read_again(self.entries, self._found[0]) is not None
@@ -184,7 +188,9 @@ class Reads:
     def _has_room_for(self, item: Any) -> bool:
         if type(item) is np.ndarray:
             self._bytes += 0 if id(item) in self._numbers else item.nbytes
-            return item.dtype.kind in "biufc" and item.dtype.isnative and self._bytes <= MOST_BYTES
+            return (
+                item.dtype.kind in "biufcmM" and item.dtype.isnative and self._bytes <= MOST_BYTES
+            )
         if type(item) in (list, tuple, dict, set, frozenset) and len(item) > _MOST_ITEMS:
             return False
         if type(item) in (dict, set, frozenset):  # Equal keys of these types are the same.

@@ -15,10 +15,12 @@ from tensorkit.lanes.graph.decisions import exact_where_deciding
 from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.bounds import guard_decisions
 from tensorkit.lanes.tracer.control import Control
+from tensorkit.lanes.tracer.counts import Count
 from tensorkit.lanes.tracer.guards import combined, what_happened
 from tensorkit.lanes.tracer.library import real_type
 from tensorkit.lanes.tracer.location import located
 from tensorkit.lanes.tracer.storage import Storage
+from tensorkit.lanes.tracer.times import Times, lane_of_times
 from tensorkit.lanes.tracer.trace import MAX_BRANCHES, MAX_NODES, Trace, Untraceable, Value
 from tensorkit.lanes.tracer.values import Shape, TracedArray, lift
 from tensorkit.lanes.tracer.vectors import BOOL, cast, elementwise
@@ -60,6 +62,7 @@ class Recording:
     batched_calls: dict[Any, str]
     settings: dict[Callable[[], Any], Any] | None
     merging: Merging | None
+    counts: Sequence[Count] = ()  # To add for each lane that it holds for.
 
 
 def split_results(returned: Any, wanted: str) -> tuple[Sequence[Any], bool]:
@@ -71,7 +74,13 @@ def split_results(returned: Any, wanted: str) -> tuple[Sequence[Any], bool]:
 def _result(item: Any) -> Any:
     if item is None or isinstance(item, str | dict):
         raise Untraceable(f"returns a {type(item).__name__}; return numbers or arrays instead")
-    return lift(item)
+    return item.as_result() if type(item) is Times else lift(item)
+
+
+def _lane(storage: Storage) -> Any:
+    if storage.dtype.kind in "mM":
+        return lane_of_times(storage.contents())
+    return TracedArray(storage, (storage.length,))
 
 
 def record(
@@ -106,7 +115,7 @@ def record(
         ]
         for storage, lane in zip(storages, lanes, strict=True):
             storage.is_contiguous = lane.flags.contiguous and is_behaved(lane)
-        returned = func(*[TracedArray(storage, (storage.length,)) for storage in storages])
+        returned = func(*map(_lane, storages))
         items, is_tuple = split_results(returned, results)
         ignored = results == "none" or (results == "any" and returned is None)
         values = [] if ignored else [_result(item) for item in items]

@@ -11,6 +11,7 @@ class StandIn:
 
     real_type: type
     holds: Sequence[Any] = ()  # The traced values that it keeps.
+    is_constant = False
 
     def takes(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a library call that has it among its arguments, or `NotImplemented`."""

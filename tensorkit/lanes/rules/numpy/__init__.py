@@ -22,4 +22,5 @@ from tensorkit.lanes.rules.numpy import (  # noqa: F401
     reductions,
     series,
     shapes,
+    times,
 )

@@ -108,16 +108,19 @@ def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: Any) -> Any:
     a, b = lift(XA), lift(XB)
     if a.ndim != 2 or b.ndim != 2 or metric not in _ROW_BY_ROW or kwargs.keys() - {"p"}:
         return NotImplemented
-    if a.is_constant and not b.is_constant:
-        return _cdist(b, a, metric, **kwargs).T
+    if is_swapped := a.is_constant and not b.is_constant:
+        a, b = b, a
     cdist, fixed = sys.modules["scipy.spatial.distance"].cdist, reveal(b)
     settings = {name: reveal(item) for name, item in kwargs.items()}
 
     def measure(points: Any) -> Any:
         rows = points.reshape(-1, points.shape[-1])
-        return cdist(rows, fixed, metric, **settings).reshape(*points.shape[:-1], -1)
+        # In the caller's order: not every metric rounds alike both ways.
+        found = cdist(*((fixed, rows) if is_swapped else (rows, fixed)), metric, **settings)
+        return (found.T if is_swapped else found).reshape(*points.shape[:-1], -1)
 
-    return call_batched(cdist, [a], measure, measure)
+    distances = call_batched(cdist, [a], measure, measure, same_bits=True)
+    return distances.T if is_swapped else distances
 
 
 @rule("scipy.spatial.distance:pdist")
