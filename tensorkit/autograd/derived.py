@@ -24,12 +24,11 @@ from tensorkit.autograd.rules.axes import Reduction
 from tensorkit.lanes.engines import device
 from tensorkit.lanes.engines.execute import execute
 from tensorkit.lanes.graph.nodes import Graph
-from tensorkit.lanes.rules.differentiable import use_differentiable_forms
 from tensorkit.lanes.tracer.foreign import is_immutable
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, record
 from tensorkit.lanes.tracer.table import apply, has_rule
-from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import TracedArray
 
 _signature = cached()(inspect.signature)
@@ -67,7 +66,7 @@ def _trace(
                 return TracedArray(operands[item.number].storage, item.shape)
             return gate.admit(moved(item, "cpu").copy() if is_array(item) else item)
 
-        use_differentiable_forms()
+        current_trace().is_differentiated = True
         (*args,), keywords = substituted(arguments, stand_in)
         if writes_first_argument(func):
             args[0] = args[0].copy()
@@ -236,7 +235,10 @@ def derive(
     except Untraceable:
         # The table has many functions only for vectors. Most of NumPy's put the result for each
         # lane in place of the axis, and `gives` finds out those that do not.
-        if wanted[0].ndim > 1 and "overwrite_input" not in kwargs:
+        # To `np.linalg.norm`, though, two axes are a matrix and not one longer vector.
+        axis = kwargs.get("axis", args[2] if args[2:] else None)
+        is_matrix = func is np.linalg.norm and not isinstance(axis, int | np.integer)
+        if wanted[0].ndim > 1 and "overwrite_input" not in kwargs and not is_matrix:
             with suppress(Untraceable):
                 return Derivation(func, args, kwargs, wanted, along_axis=True)
         raise

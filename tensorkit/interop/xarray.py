@@ -159,12 +159,12 @@ def _labelled(
         return _with_coords(result, names, sources, others)
     origins = call.origins(len(dims), axes, result.ndim)
     if "q" in call.settings:
-        stem = "quantile"
+        stem = call.name.removeprefix("nan")  # "quantile", as in xarray, or "percentile".
     new = iter([stem] if origins.count(None) == 1 else [f"{stem}_{i}" for i in range(result.ndim)])
     names = [next(new) if origin is None else dims[origin] for origin in origins]
     labelled = _with_coords(result, names, sources, dims)
     if "q" in call.settings and np.ndim(call.settings["q"]) <= 1:
-        return labelled.assign_coords(quantile=call.settings["q"])
+        return labelled.assign_coords({stem: call.settings["q"]})
     return labelled
 
 

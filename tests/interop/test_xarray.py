@@ -204,3 +204,8 @@ def test_the_options_of_a_reduction_that_skips_nan():
         out = np.zeros_like(want)
         assert getattr(tk, name)(x, "time", out=out) is out
         agree(out, want)
+
+
+def test_percentiles_are_not_labelled_as_quantiles():
+    result = tk.percentile(xr.DataArray(np.ones((3, 2))), [10, 50], axis=0)
+    assert result["percentile"].values.tolist() == [10, 50]

@@ -1,5 +1,6 @@
 """Lane functions with loops and branches are fused, and give NumPy's very bits."""
 
+import contextvars
 import importlib
 import os
 import signal
@@ -209,3 +210,21 @@ def test_a_loop_over_a_dask_array():
     with tk.options(engine="fused"):
         result = tk.apply_along_axis(moving_average, 0, da.from_array(x, (30, 100))).compute()
     assert_array_equal(result, np.apply_along_axis(moving_average, 0, x))
+
+
+def test_an_interrupt_at_the_end_of_a_trace_leaves_numpys_error_state():
+    def interrupt(frame, event, arg):
+        if event == "call" and frame.f_code.co_qualname == "Trace.__exit__":
+            raise KeyboardInterrupt
+
+    def run():
+        before = np.geterr()
+        sys.setprofile(interrupt)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                tk.apply_along_axis(lambda v: v.sum() + 1, 1, np.ones((100, 3)))
+        finally:
+            sys.setprofile(None)
+        assert np.geterr() == before
+
+    contextvars.copy_context().run(run)

@@ -18,7 +18,7 @@ from tensorkit.autograd.lane_gradients import steps
 from tensorkit.autograd.lane_gradients.steps import Vector, maker_of, stretched, vector_of, zeros
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.primitives import MATVEC, PUT, SLICE
-from tensorkit.lanes.tracer.trace import Trace, Value
+from tensorkit.lanes.tracer.trace import Trace, Value, isolated
 from tensorkit.lanes.tracer.values import lift
 
 
@@ -106,6 +106,7 @@ class _Sweep:
 
 
 @cached(64)
+@isolated
 def backward_of(
     graph: Graph,
     given: tuple[DType | None, ...],

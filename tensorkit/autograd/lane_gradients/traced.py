@@ -17,7 +17,6 @@ from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.driver.rounds import Round
 from tensorkit.lanes.engines.layout import as_lanes, flat_lanes, new_result
 from tensorkit.lanes.graph.nodes import Graph
-from tensorkit.lanes.rules.differentiable import use_differentiable_forms
 from tensorkit.lanes.tracer.gate import Gate
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
 from tensorkit.lanes.tracer.storage import Storage
@@ -67,7 +66,7 @@ class CapturingCall(LaneCall):
         gated = super().through(gate)
 
         def differentiable(*lanes: Traced) -> object:
-            use_differentiable_forms()
+            current_trace().is_differentiated = True
             return gated(*lanes)
 
         return differentiable

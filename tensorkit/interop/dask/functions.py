@@ -27,6 +27,7 @@ from tensorkit.interop.bound_call import (
 from tensorkit.interop.dask.blocks import Result, check_broadcast, is_unknown, over_blocks, whole
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Spec
+from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.ops.apply import map_lanes
 
 
@@ -58,7 +59,7 @@ def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
         )
         for shape, dtype in specs
     ]
-    on_blocks = partial(_run_on_blocks, cuts_down, func, axis, specs)
+    on_blocks = partial(_run_like_first if cuts_down else _run_on_blocks, func, axis, specs)
     found = over_blocks(call.name, on_blocks, lanes, [axis], results)
     return tuple(found) if is_tuple else found[0]
 
@@ -112,8 +113,33 @@ def _lane_shape(result: Array, axis: int, ndim: int) -> tuple[int, ...]:
     return result.shape[axis : axis + result.ndim - ndim + 1]
 
 
+def _run_like_first(
+    func: Operation, axis: int, specs: Sequence[Spec], blocks: list[Array]
+) -> tuple[Array, ...]:
+    """A block whose results are unlike the first lane's is run again, converting each in turn."""
+    try:
+        result = map_lanes(func, *blocks, axis=axis)
+        if (_lane_shape(result, axis, blocks[0].ndim), result.dtype) == specs[0]:
+            return (result,)
+    except ValueError as error:  # Its shapes differ, or else the function will raise this again.
+        raise_if_from_signal(error)
+    stored, changed = map_lanes(partial(_like_first, func, *specs[0]), *blocks, axis=axis)
+    if changed.any():
+        message = f"results were cut down to {stored.dtype}, the first lane's dtype, as NumPy does"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return (stored,)
+
+
+def _like_first(func: Operation, shape: tuple[int, ...], dtype: DType, lane: Array) -> Any:
+    """A lane's result as NumPy stores it, and whether that changes it."""
+    result, stored = func(lane), np.zeros(shape, dtype)
+    stored[...] = result.astype(dtype)
+    differs = (stored != result) | (stored.astype(result.dtype) != result)
+    return stored, np.any(differs & (result == result))
+
+
 def _run_on_blocks(
-    cuts_down: bool, func: Operation, axis: int, specs: Sequence[Spec], blocks: list[Array]
+    func: Operation, axis: int, specs: Sequence[Spec], blocks: list[Array]
 ) -> tuple[Array, ...]:
     returned = map_lanes(func, *blocks, axis=axis)
     results = as_tuple(returned)
@@ -122,16 +148,14 @@ def _run_on_blocks(
         raise ValueError(
             f"the function returned shapes {shapes} for one lane and {expected} for another"
         )
-    return tuple(
-        _as_promised(x, spec[1], cuts_down) for x, spec in zip(results, specs, strict=True)
-    )
+    return tuple(_as_promised(x, spec[1]) for x, spec in zip(results, specs, strict=True))
 
 
-def _as_promised(result: Array, dtype: DType, cuts_down: bool) -> Array:
+def _as_promised(result: Array, dtype: DType) -> Array:
     stored, changed = cast_and_check(result, dtype)
     if changed:
-        problem = f"results of dtype {result.dtype} do not fit the first lane's, {dtype}"
-        if not cuts_down:
-            raise TypeError(f"{problem}; on a Dask array, return one dtype for every lane")
-        warnings.warn(f"{problem}, and were cut down as NumPy does", RuntimeWarning, stacklevel=1)
+        raise TypeError(
+            f"results of dtype {result.dtype} do not fit the first lane's, {dtype}; on a Dask "
+            "array, return one dtype for every lane"
+        )
     return stored

@@ -146,8 +146,12 @@ def _loses(values: Array, dtype: DType) -> bool:
 class FirstLaneResults(Results):
     """NumPy's rule: every result is assigned to an array of the first one's shape and dtype."""
 
-    wanted = "one"
     _warned = False
+
+    @property
+    def wanted(self) -> str:  # type: ignore[override]
+        kind = self.columns[0].array.dtype.kind if self.columns else ""
+        return {"b": "bool", "i": "int", "u": "int"}.get(kind, "one")
 
     def takes(self, result: Array) -> bool:
         return self._warned or super().takes(result)

@@ -12,7 +12,7 @@ from tensorkit.lanes.flow.conversion import contents_of, new_container, plain, s
 from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.iteration import Take, for_each_key
 from tensorkit.lanes.flow.paths import Paths
-from tensorkit.lanes.flow.state import Container, Items, Members, Stream
+from tensorkit.lanes.flow.state import Container, Items, Members, Stream, is_list
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.lanes.tracer.values import TracedScalar
 
@@ -50,19 +50,15 @@ def put(paths: Paths, container: Container, key: Any, item: Any) -> None:
         raise Untraceable("indexes a set")
     elif type(key := plain(paths, key)) is not slice:
         contents = lists.with_item(contents, key, item)
-    elif key.start is key.stop is key.step is None and _is_list(item := paths.settled(item)):
+    elif key.start is key.stop is key.step is None and is_list(item := paths.settled(item)):
         contents = lists.sliced(contents_of(paths, item), key)
     else:
         items = list(lists.items_of(contents))
         items[key] = (
-            lists.items_of(contents_of(paths, item)) if _is_list(item) else plain(paths, item)
+            lists.items_of(contents_of(paths, item)) if is_list(item) else plain(paths, item)
         )
         contents = Items(items)
     store(paths, container, contents)
-
-
-def _is_list(value: Any) -> bool:
-    return type(value) is Container and value.kind is list
 
 
 def delete(paths: Paths, container: Container, key: Any) -> None:
@@ -94,11 +90,9 @@ def _add(paths: Paths, container: Container, member: Any, /) -> None:
 def _view(pick: Callable[[Any, Any], Any]) -> Callable[[Paths, Container], Stream]:
     def view(paths: Paths, container: Container) -> Stream:
         def push(take: Take) -> None:
-            stream.is_used = False  # A view can be gone over again.
             for_each_key(paths, container, lambda key: take(pick(key, get(paths, container, key))))
 
-        stream = Stream(push, [container])
-        return stream
+        return Stream(push, [container], is_view=True)
 
     return view
 

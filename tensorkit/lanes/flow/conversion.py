@@ -12,6 +12,7 @@ from tensorkit.lanes.flow.state import (
     CONFLICT,
     Collection,
     Container,
+    Internal,
     Items,
     Members,
     Mixed,
@@ -71,6 +72,8 @@ def plain(paths: Paths, value: Any, for_numpy: bool = False) -> Any:
         return slice(*plain(paths, (value.start, value.stop, value.step)))
     if is_tuple(value):
         return tuple.__new__(kind, [plain(paths, item, for_numpy) for item in value])
+    if isinstance(value, Internal):
+        raise Untraceable("hands on a range whose ends differ by lane")
     if value is CONFLICT:
         raise Untraceable("uses a value that differs by path in a way that cannot be merged")
     return value
@@ -91,7 +94,13 @@ def _plain_contents(paths: Paths, kind: type, contents: Any, for_numpy: bool) ->
         return [plain(paths, item, for_numpy) for item in lists.items_of(contents)]
     if kind is dict:
         return {key: plain(paths, item) for key, item in contents.items()}
-    return set(contents)
+    return real_set(contents)
+
+
+def real_set(members: Members) -> set[Any]:
+    if len(members) > 1:
+        raise Untraceable("goes over a set, whose order depends on how it was made")
+    return set(members)
 
 
 def adopted(paths: Paths, value: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from tensorkit._core.caches import cached
 from tensorkit.lanes.flow import lists, numbers
 from tensorkit.lanes.flow.conversion import contents_of, new_container
 from tensorkit.lanes.flow.iteration import Take, for_each
@@ -36,6 +37,11 @@ _UNREADABLE = {
 }
 
 
+@cached()
+def _may_rebind(node: ast.expr) -> bool:
+    return any(isinstance(each, ast.Call | ast.NamedExpr | ast.Yield) for each in ast.walk(node))
+
+
 class Expressions:
     """Each kind of node has a method of its name, which takes the node and its scope."""
 
@@ -47,6 +53,12 @@ class Expressions:
         if method is None:
             raise Untraceable(f"uses {type(node).__name__.lower()} syntax")
         return method(node, scope)
+
+    def visit_after(self, earlier: Any, node: ast.expr, scope: Scope) -> Any:
+        """An operand. A call in it may rebind the names that the `earlier` ones came from."""
+        if not _may_rebind(node):
+            return self.visit(node, scope)
+        return self.paths.holding(earlier, partial(self.visit, node, scope))
 
     def test(self, node: ast.expr, scope: Scope) -> Value:
         """The truth of an expression, without the value that ``and`` and ``or`` would give."""
@@ -98,9 +110,8 @@ class Expressions:
         if isinstance(target, ast.Name):
             self.bind(target.id, value, scope)
         elif isinstance(target, ast.Subscript):
-            self.do.set_item(
-                self.visit(target.value, scope), self.visit(target.slice, scope), value
-            )
+            owner, key = self._elements([target.value, target.slice], scope, value)
+            self.do.set_item(owner, key, value)
         elif isinstance(target, ast.Tuple | ast.List):
             self.paths.split(value, lambda one: self._unpack(target.elts, one, scope))
         elif isinstance(target, ast.Attribute):
@@ -134,13 +145,13 @@ class Expressions:
             raise Untraceable("unpacks a sequence whose length differs by lane")
         return items
 
-    def _elements(self, nodes: Sequence[ast.expr], scope: Scope) -> tuple[Any, ...]:
+    def _elements(self, nodes: Sequence[ast.expr], scope: Scope, *earlier: Any) -> tuple[Any, ...]:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                items += self.items(self.visit(node.value, scope))
+                items += self.items(self.visit_after((*earlier, *items), node.value, scope))
             else:
-                items.append(self.visit(node, scope))
+                items.append(self.visit_after((*earlier, *items), node, scope))
         return tuple(items)
 
     def Tuple(self, node: ast.Tuple, scope: Scope) -> Any:
@@ -169,17 +180,18 @@ class Expressions:
         return slice(*(x and self.visit(x, scope) for x in (node.lower, node.upper, node.step)))
 
     def Subscript(self, node: ast.Subscript, scope: Scope) -> Any:
-        return self.do.get_item(self.visit(node.value, scope), self.visit(node.slice, scope))
+        return self.do.get_item(*self._elements([node.value, node.slice], scope))
 
     def Attribute(self, node: ast.Attribute, scope: Scope) -> Any:
         owner = self.visit(node.value, scope)
         return self.paths.split(owner, lambda one: self.do.attribute(one, node.attr))
 
     def Call(self, node: ast.Call, scope: Scope) -> Any:
-        func, args = self.visit(node.func, scope), self._elements(node.args, scope)
+        func = self.visit(node.func, scope)
+        args = self._elements(node.args, scope, func)
         kwargs: list[tuple[str, Any]] = []
         for keyword in node.keywords:
-            value = self.visit(keyword.value, scope)
+            value = self.visit_after((func, *args, *kwargs), keyword.value, scope)
             kwargs += [(keyword.arg, value)] if keyword.arg else self._keywords(value)
         if isinstance(func, Foreign) and Foreign.real(func) is super and not kwargs:
             return Parents(*(args or self._method_context(scope)))
@@ -195,7 +207,7 @@ class Expressions:
         return scope.outside("__class__"), self.Name(ast.Name(code.co_varnames[0]), scope)
 
     def BinOp(self, node: ast.BinOp, scope: Scope) -> Any:
-        left, right = self.visit(node.left, scope), self.visit(node.right, scope)
+        left, right = self._elements([node.left, node.right], scope)
         return self.do.binary(OPERATORS[type(node.op)], left, right)
 
     def UnaryOp(self, node: ast.UnaryOp, scope: Scope) -> Any:
@@ -214,7 +226,7 @@ class Expressions:
 
     def Compare(self, node: ast.Compare, scope: Scope) -> Any:
         def from_link(position: int, left: Any) -> Any:
-            right = self.visit(node.comparators[position], scope)
+            right = self.visit_after(left, node.comparators[position], scope)
             outcome = self._compare(type(node.ops[position]), left, right)
             if position + 1 == len(node.ops):
                 return outcome
@@ -287,12 +299,14 @@ class Expressions:
 
     def GeneratorExp(self, node: ast.GeneratorExp, scope: Scope) -> Any:
         source = self.visit(node.generators[0].iter, scope)
+        if source is None or lists.is_numeric(source):
+            raise Untraceable("goes over something that is not iterable")
         scope.capture()
 
         def push(take: Take) -> None:
             self._comprehend(node, source, scope, lambda own: take(self.visit(node.elt, own)))
 
-        return Stream(push, [source])
+        return Stream(push, [source, *scope.cells_read(node)])
 
     def _collect(self, node: ast.ListComp | ast.SetComp, scope: Scope, into: Container) -> Any:
         add = self.do.attribute(into, "append" if into.kind is list else "add")

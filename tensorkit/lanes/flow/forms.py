@@ -35,6 +35,7 @@ Slots = list[tuple[DType, int]]  # The dtype and the length of each leaf.
 
 _MOST_TYPES = 8
 LONGEST_LIST = 1 << 26
+_LIKELY_GROWTH = 4  # Of a list in each iteration, where an inner loop of unknown length appends.
 
 
 class Held(NamedTuple):
@@ -53,6 +54,7 @@ class Loop(NamedTuple):
 
     began: int
     trips: int
+    is_guess: bool
 
 
 class Site(NamedTuple):
@@ -169,14 +171,25 @@ class _Container:
 
     def unpack(self, leaves: Iterator[Value], site: Site) -> Any:
         container = Container(self.kind, self.aliases)
-        site.state[container] = self.contents.unpack(leaves, site)
+        site.state[container] = _unshared(self.contents.unpack(leaves, site))
         return container
+
+
+def _unshared(contents: Any) -> Any:
+    """A list is written in place, so a new one needs storages of its own."""
+    if type(contents) is Mixed:
+        return Mixed([(tag, _unshared(option)) for tag, option in contents.options])
+    if type(contents) is Columns:
+        return contents._replace(storages=tuple(Storage(x.raw()) for x in contents.storages))
+    return contents
 
 
 class Columns(NamedTuple):
     """The contents of a list of numbers, or of tuples of them: a storage for each leaf of `item`.
 
-    The first `count` elements are in use, and `most` is an estimate of the most that can be.
+    The first `count` elements are in use, of the `capacity` that there is room for. `most` only
+    sizes that room: it estimates the longest that the list is here, and `is_guess` if a loop of
+    unknown length went into it. A lane that outgrows the room is left to Python.
     """
 
     item: "Form"
@@ -184,6 +197,7 @@ class Columns(NamedTuple):
     count: Value  # type: ignore[assignment]
     most: int
     capacity: int
+    is_guess: bool = False
 
     def whole(self) -> Any:
         """All the items as one, whose numbers are vectors."""
@@ -236,6 +250,7 @@ class _Columns:
     capacity: int
     least: int  # The estimates of the length before a loop, and after it.
     most: int
+    is_guess: bool
     storages: tuple[Storage, ...] | None  # If all the lists have the same, only the count differs.
 
     def slots(self) -> Slots:
@@ -254,8 +269,10 @@ class _Columns:
         storages = self.storages
         if storages is None:
             storages = tuple(Storage(next(leaves)) for _ in self.item.slots())
-        most = self.least if site.starts_iteration else self.most
-        return Columns(self.item, storages, next(leaves), most, self.capacity)
+        most, is_guess = (
+            (self.least, False) if site.starts_iteration else (self.most, self.is_guess)
+        )
+        return Columns(self.item, storages, next(leaves), most, self.capacity, is_guess)
 
 
 def _list_part(group: Sequence[Any], loop: Loop | None) -> Part:
@@ -264,15 +281,19 @@ def _list_part(group: Sequence[Any], loop: Loop | None) -> Part:
     lists = list(map(as_columns, group))
     filled = [each for each in lists if each.capacity]
     least = most = max(each.most for each in lists)
+    is_guess = any(each.is_guess for each in lists)
     if loop:
-        least = lists[0].most
-        most = min(
-            least + loop.trips * (most - least), max(most, LONGEST_LIST // loop.trips, loop.trips)
-        )
+        least, trips = lists[0].most, loop.trips
+        growth = most - least
+        if any(each.is_guess for each in lists[1:]):
+            growth = min(growth, _LIKELY_GROWTH)
+        most = max(most, min(least + trips * growth, max(LONGEST_LIST // trips, trips)))
+        is_guess |= loop.is_guess and growth > 0
     elif all(each.storages is filled[0].storages for each in filled):
-        return _Columns(filled[0].item, filled[0].capacity, most, most, filled[0].storages)
-    capacity = max(most, *(each.capacity for each in lists))
-    return _Columns(Form.of([each.whole() for each in filled]), capacity, least, most, None)
+        first = filled[0]
+        return _Columns(first.item, first.capacity, most, most, is_guess, first.storages)
+    item = Form.of([each.whole() for each in filled])
+    return _Columns(item, max(most, *(x.capacity for x in lists)), least, most, is_guess, None)
 
 
 def _fields_part(group: Sequence[Any], loop: Loop | None) -> Part:
@@ -328,7 +349,7 @@ def _key(value: Any) -> Any:
     if kind is Items or is_tuple(value):
         return _Fields, kind, len(value)
     if kind is dict:
-        return _Fields, kind, tuple(value)
+        return _Fields, kind, tuple(value), tuple(map(type, value))
     return _Same, kind, value if kind in PLAIN_VALUES or kind is Members else id(value)
 
 

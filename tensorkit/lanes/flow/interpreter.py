@@ -101,12 +101,13 @@ class Interpreter(Patterns):
         kind, target = type(node.op), node.target
         update = partial(self.do.in_place, OPERATORS[kind], getattr(operator, f"i{BINARY[kind]}"))
         if isinstance(target, ast.Subscript):
-            owner, key = self.visit(target.value, scope), self.visit(target.slice, scope)
+            owner, key = self._elements([target.value, target.slice], scope)
             old = self.do.get_item(owner, key)
-            self.do.set_item(owner, key, update(old, self.visit(node.value, scope)))
+            operand = self.visit_after((owner, key, old), node.value, scope)
+            self.do.set_item(owner, key, update(old, operand))
         elif isinstance(target, ast.Name):
             old = self.Name(target, scope)
-            self.bind(target.id, update(old, self.visit(node.value, scope)), scope)
+            self.bind(target.id, update(old, self.visit_after(old, node.value, scope)), scope)
         else:
 
             def update_attribute(owner: Any) -> None:
@@ -129,9 +130,7 @@ class Interpreter(Patterns):
     def Delete(self, node: ast.Delete, scope: Scope) -> None:
         for target in node.targets:
             if isinstance(target, ast.Subscript):
-                self.do.delete_item(
-                    self.visit(target.value, scope), self.visit(target.slice, scope)
-                )
+                self.do.delete_item(*self._elements([target.value, target.slice], scope))
             elif isinstance(target, ast.Name):
                 self.Name(target, scope)
                 self.bind(target.id, UNBOUND, scope)
@@ -291,7 +290,7 @@ class _Closure(Function):
         self._signature = signature_of(definition)
         self._bind = FunctionType(self._signature.binder, {}, root.__name__, defaults)
         self._bind.__kwdefaults__ = named_defaults
-        self.holds = [defaults, named_defaults]
+        self.holds = [defaults, named_defaults, *(parent.cells_read(definition) if parent else ())]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         paths = self._interpreter.paths
@@ -305,7 +304,7 @@ class _Closure(Function):
     def invoke(self, /, *args: Any, **kwargs: Any) -> Any:
         values = self._bind(*args, **kwargs)
         if self._signature.is_generator:
-            return Stream(partial(self._run, values), values)
+            return Stream(partial(self._run, values), (self, *values))
         return self._run(values)
 
     def _run(self, values: tuple[Any, ...], take: Take | None = None) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.flow import lists, numbers
-from tensorkit.lanes.flow.conversion import adopted, contents_of
+from tensorkit.lanes.flow.conversion import adopted, contents_of, real_set
 from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.paths import Paths, Target
 from tensorkit.lanes.flow.rolling import roll
-from tensorkit.lanes.flow.state import Cell, Collection, Container, Indexed, Items, Stream
+from tensorkit.lanes.flow.state import Cell, Collection, Container, Indexed, Internal, Items, Stream
 from tensorkit.lanes.rules.numpy.compositions import Pieces
 from tensorkit.lanes.tracer.foreign import ReadOnlyList
 from tensorkit.lanes.tracer.guards import require
@@ -33,7 +33,7 @@ _LONGEST_BOUND = 1 << 32
 
 
 @dataclass(frozen=True)
-class VaryingRange:
+class VaryingRange(Internal):
     """A ``range`` whose ends differ by lane."""
 
     numbers: Indexed
@@ -118,6 +118,8 @@ def _is_same_number(a: Any, b: Any) -> bool:
 
 
 def use_up(paths: Paths, stream: Stream) -> None:
+    if stream.is_view:
+        return
     if stream.is_used:
         raise Untraceable("goes on with an iterator that it has already used")
     if stream.made_in[1] < paths.control.loops:
@@ -127,12 +129,7 @@ def use_up(paths: Paths, stream: Stream) -> None:
 
 def for_each(paths: Paths, source: Any, take: Take) -> None:
     """Trace ``for item in source: take(item)``."""
-    holder, waiting = Cell(), len(paths.pending)
-    paths.state[holder] = source  # It is one more name for what it holds.
-    try:
-        paths.split(source, lambda one: _for_each(paths, one, take))
-    finally:
-        paths.forget([holder], waiting)
+    paths.holding(source, lambda: paths.split(source, lambda one: _for_each(paths, one, take)))
 
 
 def _for_each(paths: Paths, source: Any, take: Take) -> None:
@@ -152,7 +149,7 @@ def for_each_key(paths: Paths, container: Container, take: Take) -> None:
 
     def keys() -> Any:
         contents = contents_of(paths, container)
-        return tuple(contents if container.kind is dict else set(contents))
+        return tuple(contents if container.kind is dict else real_set(contents))
 
     before = keys()
     for key in before:
@@ -308,7 +305,7 @@ def backwards(paths: Paths, source: Any, /) -> Any:
 
 
 def iterator(paths: Paths, source: Any, /) -> Any:
-    if type(source) is Stream:
+    if type(source) is Stream and not source.is_view:
         return source
     return Stream(indexed(paths, source) or (lambda take: for_each(paths, source, take)), [source])
 

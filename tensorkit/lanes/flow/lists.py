@@ -106,7 +106,7 @@ def popped(contents: Contents, index: Any) -> tuple[Contents, Any]:
         steps = lift(np.arange(columns.capacity))
         later = steps >= TracedScalar(position_in(index, length_of(columns)))
         columns = _gathered(columns, (steps + later).value)
-    return columns._replace(count=_moved(columns.count, -1)), item
+    return columns._replace(count=_moved(columns.count, -1), most=max(columns.most - 1, 0)), item
 
 
 def _gathered(columns: Columns, positions: Value) -> Columns:
@@ -157,7 +157,12 @@ def as_vector(contents: Contents) -> Any:
     whole = columns.whole()
     options = whole.options if type(whole) is Mixed else [(None, whole)]
     values = [(tag, numbers.value_of(number)) for tag, number in options]
-    dtype = _promoted(values, np.arange(columns.capacity) < count)
+    in_use = np.arange(columns.capacity) < count
+    dtype = _promoted(values, in_use)
+    for tag, value in values:  # Asked for integers, NumPy would not go through floats.
+        if tag and value.dtype.kind in "iu" and value.dtype.itemsize == 8 and dtype.kind == "f":
+            is_exact = (array_of(value) <= 2**53) & (array_of(value) >= -(2**53))
+            require(is_exact | ~(array_of(tag) & in_use), "mixes floats with very large integers")
     leaves = chosen([(tag, [numbers.carried(number, dtype)]) for tag, number in options], 1)
     elements = repeated(or_blanks(leaves, [(dtype, 1)])[0], columns.capacity)
     if count.is_constant:
@@ -167,6 +172,8 @@ def as_vector(contents: Contents) -> Any:
 
 def _promoted(values: Sequence[tuple[Value | None, Value]], in_use: Any) -> Any:
     dtypes = {value.dtype for _, value in values}
+    if {"i", "u", "f"} <= {dtype.kind for dtype in dtypes} and FLOAT not in dtypes:
+        raise Untraceable("makes an array whose dtype depends on the order of its items")
     present: list[Any] = []
     for dtype in sorted(dtypes, key=lambda each: (each.kind == "f", each.itemsize), reverse=True):
         dtypes.remove(dtype)
@@ -187,4 +194,6 @@ def in_order(contents: Contents, reverse: bool) -> Contents | None:
         return None
     vector = as_vector(contents)
     require((vector == vector).all(), "sorts NaN in Python; use NumPy")
+    if vector.dtype.kind == "f":  # `np.sort` may swap the two zeros.
+        require(~((vector == 0) & np.signbit(vector)).any(), "sorts -0.0 in Python; use NumPy")
     return from_vector(np.sort(vector)[:: -1 if reverse else 1], numbers.is_python(kind))

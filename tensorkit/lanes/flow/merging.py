@@ -1,7 +1,7 @@
 """One state for the lanes of several paths."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from tensorkit.lanes.flow.numbers import number_from, number_type, value_of
 from tensorkit.lanes.flow.state import (
     ABSENT,
     CONFLICT,
+    Cell,
     Container,
     Function,
     Items,
@@ -19,7 +20,7 @@ from tensorkit.lanes.flow.state import (
 )
 from tensorkit.lanes.tracer.masks import select
 from tensorkit.lanes.tracer.standins import StandIn
-from tensorkit.lanes.tracer.trace import Value
+from tensorkit.lanes.tracer.trace import Untraceable, Value
 from tensorkit.lanes.tracer.values import TracedArray
 
 
@@ -45,7 +46,7 @@ class Holdings:
             else:
                 if value not in names:
                     waiting.append(self.state[value])
-                names.update((value, *(value.sources or ())))
+                names.update(value.shared())
         return names
 
     def held(self, value: Any, within: tuple[Container, ...] = ()) -> Any:
@@ -56,13 +57,13 @@ class Holdings:
             if storage.is_stale:
                 return CONFLICT
             is_alone = not storage.locked and self._names[shared[0]] <= 1
-            return Held(value, None, () if is_alone else shared)
+            return Held(value, None, () if is_alone and self._are_alone(within) else shared)
         if kind is Container:
             if value in within:
                 return CONFLICT
-            contents = self.held(self.state[value], (*within, value))
-            is_alone = value.sources is None and self._names[value] <= 1
-            return Held(value, contents, () if is_alone else (value, *(value.sources or ())))
+            within = (*within, value)
+            aliases = () if self._are_alone(within) else value.shared()
+            return Held(value, self.held(self.state[value], within), aliases)
         if kind is Mixed:
             return Mixed([(tag, self.held(option, within)) for tag, option in value.options])
         if kind is dict:
@@ -70,6 +71,35 @@ class Holdings:
         if (kind is Items or is_tuple(value)) and not _NUMBERS.issuperset(map(type, value)):
             return tuple.__new__(kind, [self.held(item, within) for item in value])
         return value
+
+    def _are_alone(self, containers: Sequence[Container]) -> bool:
+        return all(each.sources is None and self._names[each] <= 1 for each in containers)
+
+
+class Watch(Function):
+    """Refuses, when called, if anything that `values` lead to has changed since it was made."""
+
+    def __init__(self, state: Callable[[], State], *values: Any) -> None:
+        self._state, self._values = state, values
+        self._before = list(self._facts())
+
+    def _facts(self) -> Iterator[Any]:
+        state, waiting, seen = self._state(), list(self._values), set()
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, TracedArray):
+                yield from (storage.version for storage in value.storage.shared())
+            elif not isinstance(value, Cell):
+                waiting += _parts(value)
+            elif value not in seen:
+                seen.add(value)
+                yield state.get(value)
+                waiting.append(state.get(value))
+
+    def invoke(self) -> None:  # type: ignore[override]
+        now = list(self._facts())
+        if len(now) != len(self._before) or not all(map(is_unchanged, now, self._before)):
+            raise Untraceable("changes what an iterator reads, in a loop over it")
 
 
 _NUMBERS = frozenset({bool, int, float})

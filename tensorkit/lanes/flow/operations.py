@@ -13,6 +13,7 @@ import numpy as np
 from tensorkit.lanes.flow import containers, iteration, lists, numbers, prelude
 from tensorkit.lanes.flow.conversion import AS_THEY_ARE, adopted, contents_of, new_container, plain
 from tensorkit.lanes.flow.forms import Columns, is_tuple
+from tensorkit.lanes.flow.merging import Watch
 from tensorkit.lanes.flow.objects import Objects, Parents
 from tensorkit.lanes.flow.paths import Paths
 from tensorkit.lanes.flow.state import (
@@ -24,6 +25,7 @@ from tensorkit.lanes.flow.state import (
     Marker,
     Mixed,
     Stream,
+    is_list,
 )
 from tensorkit.lanes.rules.numpy.creation import stored
 from tensorkit.lanes.rules.operands import as_dtype, require_fits
@@ -32,6 +34,7 @@ from tensorkit.lanes.rules.python.numbers import python_elements
 from tensorkit.lanes.tracer import gate, library
 from tensorkit.lanes.tracer.bytecode import is_refused_attribute
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign
+from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.masks import flag, negated
 from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, METACLASSES
@@ -49,7 +52,8 @@ _SEQUENCES: dict[Any, Callable[..., Any]] = {
     next: iteration.advanced,
     prelude.span: iteration.span,
 }
-_OPERATORS = {getattr(operator, name) for name in "add sub mul truediv gt lt ge le eq ne".split()}
+_COMPARISONS = {operator.gt, operator.lt, operator.ge, operator.le, operator.eq, operator.ne}
+_OPERATORS = {*_COMPARISONS, operator.add, operator.sub, operator.mul, operator.truediv}
 _LAZY = (zip, reversed, itertools.zip_longest)  # The real ones would get copies made in advance.
 _ON_VECTORS = (sum, min, max, any, all)  # Their rules need no loop.
 _NAMES = ("__name__", "__qualname__", "__module__", "__doc__", "__version__")
@@ -77,16 +81,20 @@ class Operations:
     def on_plain(self, func: Any, /, *args: Any, for_numpy: bool = False, **kwargs: Any) -> Any:
         """Call code that knows only stand-ins."""
         paths = self.paths
-        for stream in (*args, *kwargs.values()):
-            if type(stream) is Stream:
-                stream.collected = self.call(prelude.collect, stream)
+        streams = [x for x in (*args, *kwargs.values()) if type(x) is Stream]
+        for stream in streams:
+            stream.collected = self.call(prelude.collect, stream)
 
         def work() -> Any:
             given = [x if type(x) in AS_THEY_ARE else plain(paths, x, for_numpy) for x in args]
             named = {name: plain(paths, x, for_numpy) for name, x in kwargs.items()}
             return adopted(paths, func(*given, **named))
 
-        return paths.for_each_outcome(work)
+        try:
+            return paths.for_each_outcome(work)
+        finally:
+            for stream in streams:
+                stream.collected = None
 
     def truth(self, value: Any) -> Value:
         kind = type(value)
@@ -100,6 +108,8 @@ class Operations:
             special = partial(self.objects.special, value)
             method = special("__bool__") or special("__len__")
             return self.truth(self.call(method)) if method else flag(True)
+        if kind is Stream:
+            raise Untraceable("tests an iterator or the view of a dict")
         if kind is TracedArray and value.size == 1:
             return cast(value.value, BOOL)
         if kind in PLAIN_VALUES or kind is tuple:
@@ -143,10 +153,14 @@ class Operations:
             return self.on_plain(formatted, func, a, b)
         if TracedScalar in (type(a), type(b)) and numbers.number_type(a) and numbers.number_type(b):
             return self.on_plain(apply, func, a, b)
-        if func is operator.add and _is_list(a) and _is_list(b):
+        if func is operator.add and is_list(a) and is_list(b):
             return self.call(prelude.joined, a, b)
         if func is operator.add and type(a) is type(b) is tuple:
             return a + b
+        if Stream in (type(a), type(b)):
+            raise Untraceable("applies an operator to an iterator or the view of a dict")
+        if func in _COMPARISONS and all(type(x) is Container or is_tuple(x) for x in (a, b)):
+            return self.on_plain(_compared, func, a, b)
         has_array = isinstance(a, TracedArray) or isinstance(b, TracedArray)
         return self.on_plain(func, a, b, for_numpy=has_array)
 
@@ -155,6 +169,10 @@ class Operations:
         if type(target) is Mixed:
             return self.paths.split(target, lambda one: self.in_place(func, update, one, operand))
         if type(target) is Container:
+            if type(operand) is Mixed:
+                return self.paths.split(operand, partial(self.in_place, func, update, target))
+            if isinstance(operand, TracedArray | TracedScalar):  # NumPy's operator comes first.
+                return self.binary(func, target, operand)
             if func is not operator.add or target.kind is not list:
                 raise Untraceable(f"updates a {target.kind.__name__} in place")
             self.call(self.attribute(target, "extend"), operand)
@@ -182,10 +200,13 @@ class Operations:
         if a is None or type(a) in (bool, Marker, Stream, *_MADE) or isinstance(a, Foreign | type):
             return _real(a) is _real(b)
         if isinstance(a, TracedArray) and isinstance(b, TracedArray):
-            if a is b or set(a.storage.shared()).isdisjoint(b.storage.shared()):
+            are_copies = a.storage.locked and b.storage.locked
+            if a is b or not (are_copies or {*a.storage.shared()} & {*b.storage.shared()}):
                 return a is b
-        if type(a) is type(b) is Container and (a is b or a.sources is b.sources is None):
-            return a is b
+        if type(a) is type(b) is Container:
+            are_copies = a.sources is not None and b.sources is not None
+            if a is b or not (are_copies or {*a.shared()} & {*b.shared()}):
+                return a is b
         if type(a) in PLAIN_VALUES and type(b) in PLAIN_VALUES and repr(a) != repr(b):
             return False
         raise Untraceable("compares identities; use == or isinstance instead")
@@ -198,26 +219,23 @@ class Operations:
         if type(items) is Instance:
             return self.as_bool(self.objects.call_special(items, "__contains__", wanted))
         if type(items) is Container and items.kind is not list:
-            return self._outcomes(
+            return self.paths.for_each_outcome(
                 lambda: containers.fixed(self.paths, wanted) in set(contents_of(self.paths, items))
             )
         if type(items) in (tuple, Container, Stream) and type(wanted) in (TracedScalar, Mixed):
             return self.call(prelude.contains, items, wanted)
         if isinstance(items, TracedArray):
             return self.as_bool(self.on_plain(lambda x: np.any(items == x), wanted))
-        if type(items) is Stream or (_is_list(items) and numbers.number_type(wanted)):
+        if type(items) is Stream or (is_list(items) and numbers.number_type(wanted)):
             return self.call(prelude.contains, items, wanted)
-        return self.on_plain(operator.contains, items, wanted)
-
-    def _outcomes(self, work: Callable[[], Any]) -> Any:
-        return self.paths.for_each_outcome(work)
+        return self.on_plain(_compared, operator.contains, items, wanted)
 
     def get_item(self, owner: Any, key: Any) -> Any:
         paths, kind = self.paths, type(owner)
         if kind is Mixed:
             return paths.split(owner, lambda one: self.get_item(one, key))
         if kind is Container:
-            return self._outcomes(lambda: containers.get(paths, owner, key))
+            return self.paths.for_each_outcome(lambda: containers.get(paths, owner, key))
         if kind is Instance:
             return self.objects.call_special(owner, "__getitem__", key)
         if kind is Collection:
@@ -225,7 +243,7 @@ class Operations:
                 return self.call(getter, *owner.holds, key)
             return self.get_item(_indexed_items(owner, key), key)
         if kind is tuple or is_tuple(owner):
-            return self._outcomes(lambda: _of_tuple(owner, plain(paths, key)))
+            return self.paths.for_each_outcome(lambda: _of_tuple(owner, plain(paths, key)))
         if type(key) is iteration.VaryingRange and isinstance(owner, TracedArray):
             return self.on_plain(lambda: owner[key.as_vector()])
         return self.on_plain(operator.getitem, owner, key, for_numpy=True)
@@ -235,7 +253,7 @@ class Operations:
         if type(owner) is Mixed:
             paths.split(owner, lambda one: self.set_item(one, key, item))
         elif type(owner) is Container:
-            self._outcomes(lambda: containers.put(paths, owner, key, item))
+            self.paths.for_each_outcome(lambda: containers.put(paths, owner, key, item))
         elif type(owner) is Instance:
             self.objects.call_special(owner, "__setitem__", key, item)
         elif type(owner) is Collection:
@@ -251,7 +269,7 @@ class Operations:
         owner = _indexed_items(owner, key) if type(owner) is Collection else owner
         if type(owner) is not Container:
             raise Untraceable("deletes an item of something that it did not make")
-        self._outcomes(lambda: containers.delete(self.paths, owner, key))
+        self.paths.for_each_outcome(lambda: containers.delete(self.paths, owner, key))
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
@@ -316,6 +334,8 @@ class Operations:
             if func is prelude.close:
                 args[0].is_used = True
                 return None
+            if func is prelude.watch:
+                return Watch(lambda: self.paths.state, *args)
             func = self.interpreted(func)
         if isinstance(func, Function):
             return func.invoke(*args, **kwargs)
@@ -340,6 +360,8 @@ class Operations:
             return self.binary(func, *args)
         if func is operator.setitem:
             return self.set_item(*args, **kwargs)
+        if func is bool and len(args) == 1 and not kwargs:
+            return self.as_bool(args[0])
         if func is partial:
             return partial(*args, **kwargs)
         if args and (type(args[0]) in _MADE or (func is getattr and is_tuple(args[0]))):
@@ -386,7 +408,7 @@ class Operations:
         """The functions that go over what they are given, or look at its type."""
         paths, first = self.paths, args[0] if args else None
         if func in _SEQUENCES and (func is not next or len(args) == 1):
-            outcome = self._outcomes(
+            outcome = self.paths.for_each_outcome(
                 lambda: _SEQUENCES[func](paths, *map(paths.settled, args), **kwargs)
             )
             if outcome is not NotImplemented:
@@ -397,16 +419,20 @@ class Operations:
             if type(first) is iteration.VaryingRange:
                 return first.numbers.length
             if type(first) is Container:
-                return self._outcomes(lambda: containers.length(paths, first))
+                return self.paths.for_each_outcome(lambda: containers.length(paths, first))
             return len(first) if type(first) is tuple else NotImplemented
+        if func in (isinstance, type) and type(first) is Stream:
+            raise Untraceable("asks for the type of an iterator")
         if func in (isinstance, type) and type(first) in (Container, tuple):
             return self.on_plain(apply, func, self.real_type(first)(), *args[1:])
         if func is list and len(args) == 1:
-            if (listed := self._outcomes(partial(_new_list, paths, first))) is not NotImplemented:
+            if (
+                listed := self.paths.for_each_outcome(partial(_new_list, paths, first))
+            ) is not NotImplemented:
                 return listed
         if func is sorted and len(args) == 1 and kwargs.keys() <= {"reverse"}:
             items = self.call(list, first)
-            return self._outcomes(partial(_sorted, paths, items, **kwargs))
+            return self.paths.for_each_outcome(partial(_sorted, paths, items, **kwargs))
         if func in (np.array, np.asarray, np.fromiter) and type(first) in (Container, Stream):
             return self._new_array(func, *args, **kwargs)
         if func in _ON_VECTORS and len(args) == 1 and isinstance(first, TracedArray) and not kwargs:
@@ -450,8 +476,16 @@ def _is_library(func: Any) -> bool:
     return type(func).__hash__ is not None and callable(func) and library.is_library_function(func)
 
 
-def _is_list(value: Any) -> bool:
-    return type(value) is Container and value.kind is list
+def _compared(func: Any, a: Any, b: Any) -> Any:
+    """Sequences take an item to equal itself, even NaN, and we do not know which are the same."""
+    waiting = [b]
+    while waiting:
+        item = waiting.pop()
+        if type(item) in (list, dict) or is_tuple(item):
+            waiting += item.values() if type(item) is dict else item
+        elif item is not b and type(item) is TracedScalar and item.dtype.kind in "fc":
+            require(item == item, "compares sequences that hold NaN")
+    return func(a, b)
 
 
 def _real(value: Any) -> Any:

@@ -96,6 +96,15 @@ class Paths:
             for cell in cells:
                 state.pop(cell, None)
 
+    def holding(self, value: Any, work: Work) -> Any:
+        """Do `work`, while the interpreter is one more name for what `value` holds."""
+        holder, waiting = Cell(), len(self.pending)
+        self.state[holder] = value
+        try:
+            return work()
+        finally:
+            self.forget([holder], waiting)
+
     def attempt(self, path: Path, work: Work) -> Path | None:
         """The path after `work`, if any lane gets there. Lanes that it fails for go to Python."""
         control = self.control

@@ -39,6 +39,11 @@ def close(iterator: Any) -> None:
     """Likewise: it makes any further use of `iterator` a refusal."""
 
 
+def watch(*values: Any) -> Callable[[], None]:
+    """Likewise: its result refuses if what `values` read has changed."""
+    return lambda: None
+
+
 @_defines(builtins.list)
 def collect(items: Iterable[Any] = (), /) -> list[Any]:
     return [item for item in items]  # noqa: C416
@@ -165,6 +170,7 @@ def _accumulate(iterable: Iterable[Any], func: Any = None, *, initial: Any = Non
 @_defines(itertools.groupby)
 def _groupby(iterable: Iterable[Any], key: Any = None) -> Iterator[Any]:
     items, start, current = list(iterable), 0, _NOTHING
+    check = watch(iterable, key)  # The real one does not read ahead.
     for position, item in enumerate(items):
         label = item if key is None else key(item)
         if label != label:
@@ -175,11 +181,13 @@ def _groupby(iterable: Iterable[Any], key: Any = None) -> Iterator[Any]:
             group = span(items, start, position)
             yield current, group
             close(group)
+            check()
             start, current = position, label
     if current is not _NOTHING:
         group = span(items, start, len(items))
         yield current, group
         close(group)
+        check()
 
 
 @_defines(itertools.chain)
@@ -277,7 +285,7 @@ def contains(items: Iterable[Any], wanted: Any) -> bool:
 
 @_defines((list, "extend"))
 def _extend(items: list[Any], more: Iterable[Any], /) -> None:
-    for item in list(more):
+    for item in list(more) if more is items else more:
         items.append(item)
 
 

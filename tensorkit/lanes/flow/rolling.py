@@ -50,7 +50,7 @@ class _Loop:
         self.paths, self.iteration, self.most, self.exact = paths, iteration, most, exact
         trace, control = paths.trace, paths.control
         longest = max(_LIKELY_TRIPS, *(lane.length for lane in trace.lanes))
-        self.setting = forms.Loop(clock(), longest if most is None else most)
+        self.setting = forms.Loop(clock(), longest if most is None else most, most is None)
         self.entry = Path(control.mask, paths.state)
         self.outer = trace.guards, trace.alerts, control.failures
         self.marks = len(control.journal), len(paths.pending), len(control.places)
@@ -111,6 +111,7 @@ class _Pass:
             self.active if self.changes.leaves_early else loop.entry.mask, self.head.copy()
         )
         self.goes_on = paths.attempt(start, lambda: loop.iteration(self.counter))
+        control.mask = start.mask  # What follows is for all the lanes that began the iteration.
         self.exits = paths.pending[loop.marks[1] :]
         ends = [path for _, path in self.exits] + ([self.goes_on] if self.goes_on else [])
         if not ends:

@@ -74,6 +74,15 @@ def signature_of(definition: Definition) -> Signature:
     )
 
 
+@cached()
+def _free_names(node: ast.AST) -> set[str]:
+    """It may list a few too many."""
+    names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    if isinstance(node, ast.GeneratorExp):
+        return names - stored_names(x for each in node.generators for x in ast.walk(each.target))
+    return names - signature_of(node).names
+
+
 class Scope:
     """The variables of one call or comprehension. `root` is the real function around it all."""
 
@@ -104,6 +113,10 @@ class Scope:
         if name in self.cells:
             return self.cells[name]
         return self.parent.cell(name) if self.parent and name not in self.global_names else None
+
+    def cells_read(self, node: ast.AST) -> list[Cell]:
+        """The variables that a function or a comprehension, defined here, may read."""
+        return [cell for name in _free_names(node) if (cell := self.cell(name))]
 
     def outside(self, name: str) -> Any:
         free, is_global = (

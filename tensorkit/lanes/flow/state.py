@@ -39,6 +39,10 @@ class Container(Cell):
         for source in sources or ():
             source.copies.append(self)
 
+    def shared(self) -> tuple["Container", ...]:
+        """Those that it may really be."""
+        return self, *(self.sources or ())
+
 
 class Instance(StandIn):
     """An object of a class of the user's, which the function made. `attributes` is a dict."""
@@ -57,6 +61,10 @@ class Collection(StandIn):
     def __init__(self, kind: type, items: Container, setting: Any) -> None:
         self.items, self.setting = items, setting
         self.real_type, self.holds = kind, [items, setting]
+
+
+def is_list(value: Any) -> bool:
+    return type(value) is Container and value.kind is list
 
 
 class Items(tuple[Any, ...]):
@@ -80,6 +88,10 @@ class Mixed:
         self.options = options
 
 
+class Internal:
+    """A value that only the interpreter understands."""
+
+
 class Marker:
     """Stands where there is no value."""
 
@@ -98,7 +110,7 @@ CONFLICT = Marker("conflict")  # Paths had values that could not be merged.
 class Function:
     """A function whose syntax tree is interpreted. Other code may call it too."""
 
-    holds: Sequence[Any] = ()  # The values that it keeps, beside its variables.
+    holds: Sequence[Any] = ()  # The values that it keeps, and the variables that it reads.
 
     def invoke(self, *args: Any, **kwargs: Any) -> Any:
         """Call it from the interpreter, whose values it takes and gives."""
@@ -120,20 +132,22 @@ class Indexed(NamedTuple):
 class Stream:
     """An iterator. It is `Indexed`, or else it `pushes` each of its items to a function.
 
-    How far it has got is not part of the state, so only one loop may use it.
+    How far it has got is not part of the state, so only one loop may use it. The view of a dict
+    starts again for each.
     """
 
-    __slots__ = ("collected", "holds", "indexed", "is_used", "made_in", "pushes")
+    __slots__ = ("collected", "holds", "indexed", "is_used", "is_view", "made_in", "pushes")
 
     def __init__(
         self,
         source: Indexed | Callable[[Callable[[Any], None]], None],
         holds: Sequence[Any] = (),
+        is_view: bool = False,
     ) -> None:
         self.indexed = source if isinstance(source, Indexed) else None
         self.pushes = None if isinstance(source, Indexed) else source
-        self.holds = holds  # The values that it reads from.
-        self.is_used = False
+        self.holds = holds  # The values and the variables that it reads.
+        self.is_view, self.is_used = is_view, False
         self.collected: Container | None = None  # Its items, once a library has asked for them.
         control = current_trace().control
         assert control is not None

@@ -5,6 +5,7 @@ exact one takes the exact one, and any other that differs from its library is bo
 `tracer/bounds.py`.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -25,30 +26,51 @@ _JUMPING = STEPS + SAWS
 
 # Library functions that rank, count or choose among their operands, and yet give floats.
 _CHOOSING = frozenset(
-    "brunnermunzel fligner friedmanchisquare kendalltau kruskal mannwhitneyu mode partition "
-    "rankdata ranksums spearmanr spearmanrho theilslopes tmax tmean tmin trimboth tsem tstd tvar "
-    "unwrap wilcoxon".split()
+    "angle brunnermunzel circmean fligner friedmanchisquare kendalltau kruskal mannwhitneyu "
+    "mode partition rankdata ranksums spearmanr spearmanrho theilslopes tmax tmean tmin "
+    "trimboth tsem tstd tvar unwrap wilcoxon".split()
+)
+# Beyond these edges of their domains, they give NaN.
+_ENDING_AT_ONE = ("arccos", "arcsin", "arctanh", "arccosh", "acos", "asin", "atanh", "acosh")
+_ENDING_AT_ZERO = ("sqrt", "log", "log2", "log10")
+# Of the ufuncs of SciPy. Any other counts as one that may jump.
+_SMOOTH_ELSEWHERE = frozenset(
+    "betainc chdtrc entr expit fdtrc gammaln kl_div log_expit log_ndtr logit ndtr ndtri rel_entr "
+    "stdtr xlog1py xlogy".split()
 )
 _CLASSIFYING = (np.isnan, np.isinf, np.isfinite)
 
 
-def decides(node: Node) -> bool:
+def decides(nodes: Sequence[Node], node: Node) -> bool:
     """Whether the last bit of an operand can change more than the last bits of this step."""
     if node.op is CALL:
         func = node.params
         is_discrete = "discrete" in getattr(func, "__qualname__", "")
         return is_discrete or node.name in _CHOOSING or getattr(func, "__self__", None) in _JUMPING
     if node.op is UFUNC:
-        ufunc = node.params[0]
-        if ufunc in _JUMPING:
+        ufunc, maker = node.params[0], nodes[node.args[0]]
+        if ufunc in _JUMPING or may_jump(ufunc) or node.name in _ENDING_AT_ONE:
             return True
+        if node.name in _ENDING_AT_ZERO:  # Only a difference comes within rounding of that.
+            return maker.name == "subtract"
         if node.dtype.kind == "b":
-            return not (ufunc in _CLASSIFYING or _tests_for_nan(node))
+            has_edges = maker.name in (*_ENDING_AT_ZERO, "divide", "reciprocal")
+            return has_edges or not classifies(node)
     return node.dtype.kind not in "fc" or node.op in (PARTITION, RANK)
 
 
-def _tests_for_nan(node: Node) -> bool:
-    return node.params[0] in (np.equal, np.not_equal) and node.args[0] == node.args[1]
+def may_jump(ufunc: np.ufunc) -> bool:
+    """Whether a ufunc may jump at places that we do not know."""
+    name = ufunc.__name__
+    if getattr(np, name, None) is ufunc:
+        return ufunc in (np.frexp, np.arctan2, np.spacing)
+    return name not in _SMOOTH_ELSEWHERE and not hasattr(math, name)
+
+
+def classifies(node: Node) -> bool:
+    """Whether a ufunc's step only tests for NaN or infinity."""
+    with_itself = node.params[0] in (np.equal, np.not_equal) and node.args[0] == node.args[1]
+    return with_itself or node.params[0] in _CLASSIFYING
 
 
 def deciding(graph: Graph, outputs: Iterable[int] = ()) -> set[int]:
@@ -56,8 +78,8 @@ def deciding(graph: Graph, outputs: Iterable[int] = ()) -> set[int]:
     found, live = set(outputs), graph.ancestors(graph.outputs)
     for index in sorted(live, reverse=True):
         node = graph.nodes[index]
-        ends_here = node.op is UFUNC and node.dtype.kind == "b" and not decides(node)
-        if decides(node) or (index in found and not ends_here):
+        ends_here = node.op is UFUNC and node.dtype.kind == "b" and not decides(graph.nodes, node)
+        if decides(graph.nodes, node) or (index in found and not ends_here):
             found.update(node.args)
     return found
 

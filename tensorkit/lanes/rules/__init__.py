@@ -4,4 +4,12 @@ Rules are written in NumPy too. On traced values, ``np.where(x > 0, x, 0)`` adds
 graph through the rules of `np.where` and `np.greater`. Importing a family declares its rules.
 """
 
-from tensorkit.lanes.rules import bottleneck, numpy, pandas, python, scipy, shortcuts  # noqa: F401
+from tensorkit.lanes.rules import (  # noqa: F401
+    bottleneck,
+    differentiable,
+    numpy,
+    pandas,
+    python,
+    scipy,
+    shortcuts,
+)

@@ -9,7 +9,6 @@ import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 
@@ -18,19 +17,12 @@ from tensorkit.lanes.rules.operands import as_operand, common_dtype
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.table import RAGGED_RULES, apply, rule
-from tensorkit.lanes.tracer.trace import Trace, current_trace
+from tensorkit.lanes.tracer.trace import current_trace
 from tensorkit.lanes.tracer.values import TracedArray, lift
-
-_differentiated: WeakSet[Trace] = WeakSet()
-
-
-def use_differentiable_forms() -> None:
-    """Use the forms below for the rest of the current trace."""
-    _differentiated.add(current_trace())
 
 
 def _applies() -> bool:
-    return current_trace() in _differentiated
+    return current_trace().is_differentiated
 
 
 def passes_low(x: Any, low: Any) -> Any:

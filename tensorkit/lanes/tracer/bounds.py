@@ -14,9 +14,8 @@ import numpy as np
 
 from tensorkit.lanes.graph import order_primitives as order
 from tensorkit.lanes.graph import primitives as steps
-from tensorkit.lanes.graph.decisions import SAWS, STEPS, decides, deciding
+from tensorkit.lanes.graph.decisions import SAWS, STEPS, classifies, decides, deciding, may_jump
 from tensorkit.lanes.graph.nodes import Graph, Node
-from tensorkit.lanes.tracer.estimates import errors_of
 from tensorkit.lanes.tracer.guards import combined, require
 from tensorkit.lanes.tracer.trace import Trace, Value, emit, quietly
 from tensorkit.lanes.tracer.values import array_of, lift
@@ -85,7 +84,7 @@ def guard_decisions(
     `decisive` are those of the outputs that decide something outside this trace. With `mendable`,
     the guard covers only the path of a lane, and a flag is returned if its outputs can be in doubt.
     """
-    errors = errors_of(trace)
+    errors = trace.errors
     if not (errors and trace.sampled):
         return None
     graph = Graph(trace.nodes, _positions([*outputs, *trace.guards]))
@@ -97,7 +96,7 @@ def guard_decisions(
     on_path = graph.ancestors(_positions(trace.guards)) if mendable else live
     with quietly():
         for index in sorted(live):
-            if index in wanted or decides(graph.nodes[index]):
+            if index in wanted or decides(graph.nodes, graph.nodes[index]):
                 bounds.follow(index)
             for error in errors.get(index, ()) if index in wanted else ():
                 bounds.widen(index, lift(error()))
@@ -186,7 +185,11 @@ class _Bounds:
             return
         value, operands = self.range_of(index).value, [self.range_of(arg) for arg in node.args]
         ends: tuple[Any, ...] = ()
-        if node.op is steps.CALL and node.name in _ELEMENTWISE_CALLS and not decides(node):
+        if (
+            node.op is steps.CALL
+            and node.name in _ELEMENTWISE_CALLS
+            and not decides(self.nodes, node)
+        ):
             self._calls[index] = [_again(node, corner) for corner in _corners(operands)]
         elif node.dtype.kind in "cO":
             self._of_unknown(operands)
@@ -207,7 +210,7 @@ class _Bounds:
 
     def _of_ufunc(self, node: Node, value: Any, operands: Sequence[_Range]) -> tuple[Any, ...]:
         ufunc, (a, *_), b = node.params[0], operands, operands[-1]
-        if node.dtype == BOOL and not decides(node):
+        if node.dtype == BOOL and classifies(node):  # The step that made a NaN has its own doubts.
             return ()
         if ufunc.__name__.startswith("logical_") and a.value.dtype != BOOL:
             self.doubt(a.may_be_zero | b.may_be_zero)
@@ -229,6 +232,9 @@ class _Bounds:
         if ufunc in SAWS:
             self._doubt_other_tooth(ufunc, operands)
         found = [_again(node, corner) for corner in _corners(operands)]
+        if may_jump(ufunc) and node.dtype.kind == "f":
+            low, high = _hull([*found, value])
+            self.doubt(high - low > np.finfo(node.dtype).eps ** 0.5 * abs(value))
         return _hull(found) if ufunc in (np.multiply, np.divide) else self._of_smooth(value, found)
 
     def _of_smooth(self, value: Any, found: Sequence[Any]) -> tuple[Any, Any]:
@@ -236,6 +242,7 @@ class _Bounds:
         low, high = _hull([*found, value])
         if value.dtype.kind == "f":  # The range may cross the edge of the function's domain.
             self.doubt((low != low) & reduce(np.logical_or, [x == x for x in (*found, value)]))
+            self.doubt((low < high) & (np.isinf(low) | np.isinf(high)))
         return low, high
 
     def _doubt_other_tooth(self, ufunc: np.ufunc, operands: Sequence[_Range]) -> None:

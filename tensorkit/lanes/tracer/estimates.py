@@ -5,24 +5,13 @@ Nothing is added to the graph until such a value turns out to decide something; 
 
 from collections.abc import Callable
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tensorkit.lanes.tracer.trace import Trace, current_trace
+from tensorkit.lanes.tracer.trace import current_trace
 from tensorkit.lanes.tracer.values import Traced, array_of
 
 _T = TypeVar("_T")
-
-# Traces a bound for each element, or one for all. It may be NaN only where the value is.
-Error = Callable[[], Any]
-
-_errors: WeakKeyDictionary[Trace, dict[int, list[Error]]] = WeakKeyDictionary()
-
-
-def errors_of(trace: Trace) -> dict[int, list[Error]]:
-    """The errors that rules have declared, by node."""
-    return _errors.get(trace, {})
 
 
 def estimate(result: _T, ulps: float, scale: Callable[..., Any], *operands: Any) -> _T:
@@ -40,7 +29,7 @@ def estimate(result: _T, ulps: float, scale: Callable[..., Any], *operands: Any)
         # Below the normal range, a rounding is as large as it is at the foot of that range.
         return (size + np.minimum(size * 2.0**limits.nmant, limits.tiny)) * (ulps * limits.eps)
 
-    _errors.setdefault(current_trace(), {}).setdefault(result.value.index, []).append(error)
+    current_trace().errors.setdefault(result.value.index, []).append(error)
     return result
 
 

@@ -10,7 +10,7 @@ from tensorkit.lanes.graph.decisions import deciding
 from tensorkit.lanes.graph.loops import CARRIED, COUNTER, FINAL, LOOP, Loop
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.primitives import UFUNC
-from tensorkit.lanes.tracer.estimates import errors_of, estimate
+from tensorkit.lanes.tracer.estimates import estimate
 from tensorkit.lanes.tracer.ranges import range_of_difference
 from tensorkit.lanes.tracer.trace import CannotRoll, Value, constant, current_trace
 from tensorkit.lanes.tracer.values import array_of
@@ -76,7 +76,7 @@ def close(
         nodes.append(node._replace(args=tuple(position[arg] for arg in node.args)))
 
     body = Graph(nodes, [position[index] for index in outputs])
-    inexact = _inexact(body, [position[i] for i in needed & inside & errors_of(trace).keys()])
+    inexact = _inexact(body, [position[i] for i in needed & inside & trace.errors.keys()])
     operands = (*(trace.index_of(x.first) for x in carried), *outside)
     loop = trace.add(Node(LOOP, operands, Loop(body, most), BOOL, 1))
     assert trace.control is not None

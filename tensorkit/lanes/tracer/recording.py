@@ -21,9 +21,17 @@ from tensorkit.lanes.tracer.library import real_type
 from tensorkit.lanes.tracer.location import located
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.times import Times, lane_of_times
-from tensorkit.lanes.tracer.trace import MAX_BRANCHES, MAX_NODES, Trace, Untraceable, Value
+from tensorkit.lanes.tracer.trace import (
+    MAX_BRANCHES,
+    MAX_NODES,
+    Trace,
+    Untraceable,
+    Value,
+    isolated,
+    quietly,
+)
 from tensorkit.lanes.tracer.values import Shape, TracedArray, lift
-from tensorkit.lanes.tracer.vectors import BOOL, cast, elementwise
+from tensorkit.lanes.tracer.vectors import BOOL, INT, cast, elementwise
 
 READ_ONLY_LANE = "a read-only lane"
 
@@ -83,6 +91,13 @@ def _lane(storage: Storage) -> Any:
     return TracedArray(storage, (storage.length,))
 
 
+def _as_stored(result: Value, kind: str) -> Value:
+    with quietly():
+        is_real = result.dtype.kind == "f"
+        return cast(result, BOOL if kind == "bool" else INT) if is_real else result
+
+
+@isolated
 def record(
     func: Callable[..., Any],
     lanes: Sequence[Array],
@@ -99,6 +114,7 @@ def record(
     """Call `func` on stand-ins for `lanes`. Any exception means that it cannot be traced.
 
     `results` is "one", "several" (a tuple is that many results), "none", or "any": several or none.
+    "int" and "bool" are one result that will be converted so, which its rounding must not decide.
     For `depth` see `Recording`, and for the other settings see `Trace`.
     """
     with Trace(
@@ -122,7 +138,8 @@ def record(
         written = [i for i, storage in enumerate(storages) if storage.written]
         outputs = [value.value for value in values] + [storages[i].contents() for i in written]
         outputs += [combined(np.logical_or, flags) for flags in trace.alerts.values()]
-        doubt = guard_decisions(trace, outputs, mendable=not written)
+        stored = [_as_stored(x.value, results) for x in values if results in ("int", "bool")]
+        doubt = guard_decisions(trace, [*outputs, *stored], mendable=not written)
         if has_depth := depth and len(trace.guards) > 1:
             outputs.append(_depth(trace.guards[:-1][:MAX_BRANCHES]))
         if trace.guards:
@@ -132,7 +149,9 @@ def record(
             [(trace.index_of(lanes), why) for lanes, why in control.failures] if control else []
         )
     return Recording(
-        _interned(exact_where_deciding(Graph(trace.nodes, positions))),
+        _interned(
+            exact_where_deciding(Graph(trace.nodes, positions), tuple(positions[: len(stored)]))
+        ),
         trace.operands[len(lanes) :],
         [(value.shape, value.dtype) for value in values],
         is_tuple,

@@ -36,8 +36,8 @@ class Storage:
     """
 
     __slots__ = (
-        "_elements", "_mask", "_padding", "_rest", "_sources", "_version",
-        "born", "dtype", "is_contiguous", "length", "locked", "written",
+        "_elements", "_mask", "_padding", "_rest", "_sources",
+        "born", "dtype", "is_contiguous", "length", "locked", "version", "written",
     )  # fmt: skip
 
     def __init__(self, contents: Value, locked: str | None = None) -> None:
@@ -45,7 +45,7 @@ class Storage:
         self._elements: dict[int, Value] = {}
         self._padding: Value | None = None  # From where on it must repeat its first element.
         self._sources: dict[Storage, int] = {}  # What it may be a view of, and their versions.
-        self._version = 0
+        self.version = 0
         control = current_trace().control
         self._mask = control and control.mask  # The lanes that have it at all.
         self.born = clock()
@@ -67,11 +67,11 @@ class Storage:
     def stand_for(self, sources: Iterable["Storage"]) -> None:
         """Be a copy of what may be a view of `sources`: not to write, nor to read once they are."""
         self.locked, self.is_contiguous = self.locked or _MAY_SHARE, False
-        self._sources.update((each, each._version) for each in sources if each is not self)
+        self._sources.update((each, each.version) for each in sources if each is not self)
 
     @property
     def is_stale(self) -> bool:
-        return any(source._version != version for source, version in self._sources.items())
+        return any(source.version != version for source, version in self._sources.items())
 
     def _begin_read(self) -> None:
         if self._sources and self.is_stale:
@@ -164,7 +164,7 @@ class Storage:
         control = current_trace().control
         if control:
             control.journal.append((self, (self._rest, self._elements.copy(), self.written)))
-        self._version += 1
+        self.version += 1
         self.written = True
         return control.mask if control and control.mask is not self._mask else None
 

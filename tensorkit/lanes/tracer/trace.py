@@ -1,8 +1,9 @@
 """The graph under construction, and the guards that say which lanes it holds for."""
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from typing import Any
+from contextvars import ContextVar, copy_context
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from tensorkit.lanes.graph.nodes import INPUT, Graph, Node, Primitive
 from tensorkit.lanes.graph.primitives import CALL
 from tensorkit.lanes.tracer.control import Control, Place
 from tensorkit.lanes.tracer.sample import Sample
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 MAX_NODES = 20_000
 MAX_BRANCHES = 64
@@ -88,6 +92,16 @@ def constant(array: Array) -> Value:
     return Value(-1, flat.dtype, flat.size, flat)
 
 
+def isolated(func: Callable[_P, _T]) -> Callable[_P, _T]:
+    """For a function that opens a `Trace`: an interrupt in `__exit__` then leaves nothing set."""
+
+    @wraps(func)
+    def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return copy_context().run(func, *args, **kwargs)
+
+    return run
+
+
 class Trace:
     """Use as a context manager; `emit` and the functions below add to the innermost trace.
 
@@ -117,6 +131,9 @@ class Trace:
         self.guards: list[Value] = []
         self.alerts: dict[str, list[Value]] = {}
         self.ragged: dict[int, Any] = {}  # Arrays whose length differs by lane, by their id.
+        # By node: functions that trace a bound on its error, NaN only where the value is.
+        self.errors: dict[int, list[Callable[[], Any]]] = {}
+        self.is_differentiated = False  # See `rules/differentiable.py`.
         self.sampled = sampled
         self.most_nodes = min(most_nodes, _FEW_NODES) if impatient else most_nodes
         self.bounded = bounded
@@ -124,8 +141,8 @@ class Trace:
         self._largest_constant = 0
         self.branches = 0
         self.quiet = 0
-        self.catching = False  # Inside `warnings.catch_warnings`...
-        self.muted = False  # ...with a filter that ignores them.
+        self.catching: list[Any] = []  # The `warnings.catch_warnings` blocks that are open...
+        self.muted = False  # ...and whether one has a filter that ignores them.
         self.batched_calls: dict[Any, str] = {}  # Where each function is called, for `explain`.
         self.settings: dict[Callable[[], Any], Any] = {}
         self.reusable = True

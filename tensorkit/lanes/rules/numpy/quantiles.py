@@ -65,8 +65,10 @@ def _pick(x: Any, ranks: Any, count: Any, skip_nan: bool) -> Any:
     """The elements of `x` at `ranks` among the first `count`, or any NaN that is not skipped."""
     ranks = lift(ranks).astype(np.int64)
     picked = order_statistics(x, np.maximum(np.minimum(ranks, count - 1), 0))
-    if skip_nan or x.dtype.kind != "f":
+    if x.dtype.kind != "f":
         return picked
+    if skip_nan:  # In a lane of NaN, no element gets the gradient.
+        return np.where(count > 0, picked, np.nan)
     largest = x.max()
     return np.where(largest == largest, picked, largest)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from tensorkit.lanes.tracer.foreign import Foreign, is_immutable
 from tensorkit.lanes.tracer.library import real_type
 from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.trace import Trace, Untraceable, Value, current_trace
+from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedScalar
 
 
@@ -85,9 +84,6 @@ class _Block(NamedTuple):
     filters: list[tuple[Any, ...]]
 
 
-_blocks: WeakKeyDictionary[Trace, list[_Block]] = WeakKeyDictionary()
-
-
 def _mask() -> Value | None:
     control = current_trace().control
     return control.mask if control else None
@@ -97,16 +93,14 @@ def _mask() -> Value | None:
 @contextmanager
 def _catch_warnings(*, action: Any = None, category: Any = Warning) -> Iterator[None]:
     trace = current_trace()
-    before, trace.catching = (trace.catching, trace.muted, trace.quiet), True
-    blocks = _blocks.setdefault(trace, [])
-    blocks.append(_Block(_mask(), []))
+    before = trace.catching, trace.muted, trace.quiet
+    trace.catching = [*trace.catching, _Block(_mask(), [])]
     try:
         if action is not None:
             _filter_warnings(action, category=category)
         yield
     finally:
-        blocks.pop()
-    trace.catching, trace.muted, trace.quiet = before
+        trace.catching, trace.muted, trace.quiet = before
 
 
 @rule(warnings.simplefilter)
@@ -122,7 +116,7 @@ def _filter_warnings(action: str, *, category: Any = Warning) -> None:
     is_own = category.__module__.partition(".")[0] not in ("builtins", "numpy", "scipy", "pandas")
     if not (trace.catching and (mutes or (is_own and action in _ACTIONS))):
         raise Untraceable("changes the warning filters; do that around the call instead")
-    block = _blocks[trace][-1]
+    block = trace.catching[-1]
     if block.mask is not _mask():
         raise Untraceable("changes the warning filters for some lanes only")
     block.filters.insert(0, (action, None, category, None, 0))
@@ -147,7 +141,7 @@ def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
     """Only a warning that is ignored from whichever module and line it comes."""
     category = UserWarning if category is None else _category(category)
     if real_type(message) is str:
-        blocks = reversed(_blocks.get(current_trace(), []))
+        blocks = reversed(current_trace().catching)
         own = [each for block in blocks for each in block.filters]
         for action, pattern, kind, module, line in (*own, *float_errors.warning_filters()):
             is_known = pattern is None or (type(message) is str and type(pattern) is not str)
