@@ -366,6 +366,18 @@ def groupby_reads_a_variable_that_changes(x):
     return runs
 
 
+@case()
+def pools_adjacent_violators(x):
+    levels = []
+    for v in x:
+        levels.append(v)
+        while len(levels) > 1 and levels[-2] > levels[-1]:
+            levels[-2:] = [(levels[-2] + levels[-1]) / 2]
+    del levels[3:]
+    del levels[:-2]
+    return sum(levels)
+
+
 @pytest.mark.parametrize(("func", "options"), CASES)
 def test_agrees_with_the_loop(func, options):
     ours, theirs = (outcome(m.apply_along_axis, func, lanes(**options)) for m in (tk, np))

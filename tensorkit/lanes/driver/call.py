@@ -140,6 +140,7 @@ class LaneCall:
             raise_if_from_signal(error)
             if (recording := self.record_unmerged(number, results, most_nodes, depth)) is None:
                 raise
+            self.style = Style.PLAIN  # To fail again for each path would cost far more.
             return recording
 
     def record_unmerged(

@@ -53,16 +53,15 @@ def put(paths: Paths, container: Container, key: Any, item: Any) -> None:
     elif key.start is key.stop is key.step is None and is_list(item := paths.settled(item)):
         contents = lists.sliced(contents_of(paths, item), key)
     else:
-        items = list(lists.items_of(contents))
-        items[key] = (
-            lists.items_of(contents_of(paths, item)) if is_list(item) else plain(paths, item)
-        )
-        contents = Items(items)
+        new = lists.items_of(contents_of(paths, item)) if is_list(item) else plain(paths, item)
+        contents = lists.spliced(contents, key, new)
     store(paths, container, contents)
 
 
 def delete(paths: Paths, container: Container, key: Any) -> None:
-    if container.kind is list:
+    if container.kind is list and type(key) is slice and key.step is None:
+        put(paths, container, key, ())
+    elif container.kind is list:
         _pop(paths, container, key)
     else:
         contents = dict(contents_of(paths, container))

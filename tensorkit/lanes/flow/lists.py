@@ -133,6 +133,18 @@ def sliced(contents: Contents, key: slice) -> Contents:
     return _gathered(columns, (start + steps * step).value)._replace(count=count)
 
 
+def spliced(contents: Contents, key: slice, new: Sequence[Any]) -> Contents:
+    """After ``items[key] = new``."""
+    if isinstance(contents, Items) or key.stop is not None or key.step is not None:
+        items = list(items_of(contents))
+        items[key] = new
+        return Items(items)
+    count = numbers.value_of(slice_bounds(key, length_of(contents))[0])
+    dropped = -min(key.start, 0) if type(key.start) is int else 0
+    contents = contents._replace(count=count, most=max(contents.most - dropped, 0))
+    return reduce(appended, new, contents)
+
+
 def from_vector(vector: Any, python: bool) -> Contents:
     """The elements of a 1-D array, as NumPy's scalars or as Python's numbers."""
     elements = vector.padded.value if type(vector) is Ragged else vector.value
