@@ -64,8 +64,22 @@ cdef inline Item _item(const Product *product, Py_ssize_t index) noexcept nogil:
 cdef inline void _multiply(const Plan *plan, const BlockProduct *block) noexcept nogil:
     if plan.by_dots:
         plan.kernels.multiply_by_dots(block)
+    elif plan.paired:
+        plan.kernels.multiply_pairs(block)
     else:
         plan.kernels.multiply(block)
+
+
+cdef inline void _pair_up(
+    const Plan *plan, char *data, Py_ssize_t count, Py_ssize_t stride, Py_ssize_t depth,
+    Py_ssize_t width,
+) noexcept nogil:
+    """Halve the `depth` of `count` packed rows of a or panels of b, each `width` words across."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        plan.kernels.pair_up(
+            <uint32_t *>(data + i * stride), ceil_div(depth, 2) * width, depth * width
+        )
 
 
 cdef inline void _prepare_b(
@@ -73,8 +87,8 @@ cdef inline void _prepare_b(
     char *scratch, BlockProduct *block,
 ) noexcept nogil:
     cdef const Operand *operand = &plan.product.b
-    cdef Py_ssize_t size = plan.kernels.itemsize
-    block.panel_stride = plan.kernels.tile_columns * size
+    cdef Py_ssize_t size = plan.kernels.itemsize, width = plan.kernels.tile_columns
+    block.panel_stride = width * size
     if not plan.pack_b:
         block.b = block_of(b, operand, offset, depth, columns)
     elif plan.by_dots:
@@ -87,6 +101,10 @@ cdef inline void _prepare_b(
             b, operand, offset, depth, columns,
             scratch, block.panel_stride, scratch + plan.staging_offset,
         )
+        if plan.paired:
+            _pair_up(
+                plan, scratch, ceil_div(columns.size, width), block.panel_stride, depth.size, width
+            )
 
 
 cdef inline void _multiply_panels(const Plan *plan, BlockProduct block) noexcept nogil:
@@ -95,12 +113,12 @@ cdef inline void _multiply_panels(const Plan *plan, BlockProduct block) noexcept
     cdef Py_ssize_t step = plan.cached_panels * plan.kernels.tile_columns
     while left > step + step // 2:
         block.columns = step
-        plan.kernels.multiply(&block)
+        _multiply(plan, &block)
         block.b.data += plan.cached_panels * block.panel_stride
         block.c = moved(block.c, 0, step)
         left -= step
     block.columns = left
-    plan.kernels.multiply(&block)
+    _multiply(plan, &block)
 
 
 cdef inline Py_ssize_t _below_diagonal(const Plan *plan, Span rows, Span columns) noexcept nogil:
@@ -129,6 +147,8 @@ cdef inline void _multiply_rows(
         if plan.pack_a:
             block.a = Block(scratch + plan.a_offset, spread(plan.block_depth * size), size)
             pack_block(a, &plan.product.a, offset, rows, depth, block.a)
+            if plan.paired:
+                _pair_up(plan, block.a.data, rows.size, block.a.row_stride, depth.size, 1)
         else:
             block.a = block_of(a, &plan.product.a, offset, rows, depth)
         if plan.pack_b and not plan.by_dots:
@@ -157,7 +177,8 @@ cdef inline void _multiply_block(
     else:
         block.c = block_of[number](c, &p.c, item.c, rows, columns)
     while True:  # At least once: an empty inner dimension still scales c.
-        block.depth = depth.size = min(stop - depth.start, plan.block_depth)
+        depth.size = min(stop - depth.start, plan.block_depth)
+        block.depth = ceil_div(depth.size, 2) if plan.paired else depth.size
         _prepare_b(plan, b, item.b, depth, columns, scratch, &block)
         _multiply_rows(plan, a, item.a, rows, depth, columns, scratch, block)
         depth.start += depth.size

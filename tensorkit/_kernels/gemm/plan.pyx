@@ -8,7 +8,7 @@ The constants were tuned with benchmarks/bench_gemm.py.
 from libc.stdlib cimport labs
 
 from tensorkit._kernels.gemm.packing cimport (
-    has_contiguous_columns, has_contiguous_rows, is_direct, staging_bytes, transposed,
+    Operand, has_contiguous_columns, has_contiguous_rows, is_direct, staging_bytes, transposed,
 )
 from tensorkit._kernels.gemm.simd cimport Block
 from tensorkit._kernels.runtime cimport L1_BYTES, L2_BYTES
@@ -27,6 +27,7 @@ cdef enum:
     MOST_STAGED_ROWS = 512
     MOST_PARTIAL_SUMS = 1 << 19  # Elements, in all the parts.
     SHALLOWEST_PART = 1024  # Of an inner dimension that is cut up.
+    SMALLEST_PAIRED = 16  # Each side. Below, making the pairs costs as much as they save.
     SMALLEST_SYMMETRIC = 48  # Rows, and depth. Below, mirroring costs as much as it saves.
 
 
@@ -126,6 +127,21 @@ cdef bint _is_symmetric(const Product *p) noexcept nogil:
         a.data == b.data and a.row_stride == b.row_stride and a.column_stride == b.column_stride
         and p.rows == p.columns and is_direct(&p.a) and is_direct(&p.b)
         and p.beta == NULL and p.bias == NULL
+    )
+
+
+cdef inline bint _fits_a_pair(const Product *p, const Operand *operand) noexcept nogil:
+    """Whether it may be read as int16. A result of 16 bits is the same for either sign."""
+    cdef bint is_signed = operand.format.kind == b"i" or p.c.format.itemsize <= 2
+    return operand.format.itemsize <= (2 if is_signed else 1)
+
+
+cdef bint _suits_pairs(const Plan *plan) noexcept nogil:
+    cdef const Product *p = plan.product
+    return (
+        plan.kernels.multiply_pairs != NULL and not plan.by_dots
+        and _fits_a_pair(p, &p.a) and _fits_a_pair(p, &p.b)
+        and min(p.rows, p.depth, p.columns) >= SMALLEST_PAIRED
     )
 
 
@@ -254,6 +270,7 @@ cdef void make_plan(
     plan.product, plan.kernels, plan.parts = product, product.c.format.kernels, parts
     plan.part_stride = product.rows * product.c.matrix.row_stride
     _choose_packing(plan)
+    plan.paired = _suits_pairs(plan)
     plan.symmetric = (
         _is_symmetric(product) and not (plan.by_dots or plan.stage_c)
         and min(product.rows, product.depth) >= SMALLEST_SYMMETRIC

@@ -1,5 +1,7 @@
 # The micro-kernels; _simd/gemm/gemm.h describes them.
 
+from libc.stdint cimport uint32_t
+
 cdef extern from "gemm/gemm.h" nogil:
     ctypedef enum Accumulator:
         ACCUMULATE_F32
@@ -35,3 +37,5 @@ cdef extern from "gemm/gemm.h" nogil:
         void (*multiply_by_dots)(const BlockProduct *) noexcept nogil
         void (*multiply_shifted)(const BlockProduct *, const ptrdiff_t *) noexcept nogil
         void (*copy)(const Copy *) noexcept nogil
+        void (*multiply_pairs)(const BlockProduct *) noexcept nogil
+        void (*pair_up)(uint32_t *, ptrdiff_t, ptrdiff_t) noexcept nogil

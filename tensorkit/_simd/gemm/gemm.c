@@ -2,6 +2,7 @@
 #include "gemm.h"
 
 #include "half.h"
+#include "pairs.h"
 #include "partial.h"
 #include "shape.h"
 #include "transpose.h"
@@ -51,6 +52,7 @@ INLINE vec_u64 splat_u64(u64 x) { return x + (vec_u64){0}; }
 INLINE vec_u32 fma_u32(vec_u32 a, vec_u32 b, vec_u32 c) { return a * b + c; }
 INLINE vec_u64 fma_u64(vec_u64 a, vec_u64 b, vec_u64 c) { return a * b + c; }
 
+#define ADD_PRODUCTS TYPED(fma)
 #define TILE_ROWS FLOAT_ROWS
 #define T f32
 #include "copy.h"
@@ -76,7 +78,18 @@ INLINE vec_u64 fma_u64(vec_u64 a, vec_u64 b, vec_u64 c) { return a * b + c; }
 #include "tiles.h"
 #undef T
 
-#define KERNELS(type, rows, copy_function)                 \
+/* Pairs are stored, scaled and summed as 32-bit words. */
+typedef u32 pair;
+typedef vec_u32 vec_pair;
+#define splat_pair splat_u32
+#define fma_pair fma_u32
+#undef ADD_PRODUCTS
+#define ADD_PRODUCTS add_products_of_pairs
+#define T pair
+#include "tiles.h"
+#undef T
+
+#define KERNELS(type, rows, copy_function, ...)            \
     {                                                      \
         .itemsize = sizeof(type),                          \
         .lanes = VECTOR_BYTES / sizeof(type),              \
@@ -87,13 +100,15 @@ INLINE vec_u64 fma_u64(vec_u64 a, vec_u64 b, vec_u64 c) { return a * b + c; }
         .multiply_by_dots = multiply_by_dots_##type,       \
         .multiply_shifted = multiply_shifted_##type,       \
         .copy = copy_function,                             \
+        __VA_ARGS__                                        \
     }
 
 const gemm_table ISA_NAME(gemm) = {
     .kernels = {
         [ACCUMULATE_F32] = KERNELS(f32, FLOAT_ROWS, copy_f32),
         [ACCUMULATE_F64] = KERNELS(f64, FLOAT_ROWS, copy_f64),
-        [ACCUMULATE_U32] = KERNELS(u32, INTEGER_ROWS, copy_f32),
+        [ACCUMULATE_U32] = KERNELS(u32, INTEGER_ROWS, copy_f32,
+                                   .multiply_pairs = multiply_pair, .pair_up = pair_up),
         [ACCUMULATE_U64] = KERNELS(u64, INTEGER_ROWS, copy_f64),
     },
     .widen_halves = halves_to_floats,

@@ -53,6 +53,11 @@ typedef struct {
     void (*multiply_shifted)(const BlockProduct *, const ptrdiff_t *offsets);
     /* Fast if the target is contiguous along `inner`, and the source along `inner` or `middle`. */
     void (*copy)(const Copy *);
+    /* Only ACCUMULATE_U32 has these. The first is `multiply` for a and b that hold pairs (see
+     * pairs.h), and `depth` counts those. The second turns `count` words into `pairs` pairs, in
+     * place: word i is joined by word `pairs + i`, or by 0 if there is none. */
+    void (*multiply_pairs)(const BlockProduct *);
+    void (*pair_up)(uint32_t *words, ptrdiff_t pairs, ptrdiff_t count);
 } Kernels;
 
 typedef struct {

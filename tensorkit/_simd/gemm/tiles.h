@@ -1,4 +1,5 @@
-/* The register-tile product, included once per accumulator type T.
+/* The register-tile product, included once per accumulator type T. It multiplies the elements of a
+ * and b by ADD_PRODUCTS.
  *
  * Every element of c sees the same operations in the same order wherever its tile lies, so a
  * result does not depend on how the matrix was shared among threads. */
@@ -26,7 +27,7 @@ INLINE void TYPED(add_outer_product)(const Tile tile, VEC sums[TILE_ROWS][WIDE_V
     UNROLLED for (int i = 0; i < tile.rows; i++) {
         const VEC left = TYPED(splat)(*(const T *)(a + i * a_row));
         UNROLLED for (int v = 0; v < tile.vectors; v++)
-            sums[i][v] = TYPED(fma)(left, right[v], sums[i][v]);
+            sums[i][v] = ADD_PRODUCTS(left, right[v], sums[i][v]);
     }
 }
 
