@@ -67,7 +67,7 @@ def random_layer(seed, dtype):
 # The shapes of x and weight, and the geometry.
 LAYERS = {
     "patches": ((2, 5, 40, 37), (150, 5, 3, 4), {"padding": (1, 2)}),
-    "shifts": ((1, 50, 14, 27), (25, 50, 5, 5), {"padding": 2}),
+    "shifts": ((1, 50, 14, 27), (25, 50, 5, 4), {"padding": 2}),
     "shifts on long rows": ((1, 3, 30, 1100), (7, 3, 7, 5), {"stride": (3, 2), "padding": 3}),
     "shifts in groups": ((2, 26, 9, 9), (39, 2, 3, 3), {"padding": 1, "groups": 13}),
     "deep patches": ((3, 130, 9, 9), (200, 130, 3, 3), {"stride": 2, "padding": 1}),
@@ -88,6 +88,8 @@ WINOGRAD_LAYERS = [
     ((1, 33, 9, 150), (50, 33, 3, 3), {"padding": (3, 0)}),
     ((2, 80, 14, 15), (128, 40, 3, 3), {"padding": 1, "groups": 2}),
     ((2, 512, 7, 7), (64, 512, 3, 3), {"padding": 1}),
+    ((2, 48, 19, 35), (64, 48, 5, 5), {"padding": 2}),
+    ((1, 140, 12, 75), (120, 70, 5, 5), {"padding": (0, 3), "groups": 2}),
 ]
 
 
@@ -199,9 +201,10 @@ def test_winograd_is_within_its_tolerance(isa, x, weight, geometry):
 
 @pytest.mark.parametrize("offset", [1, 10, 100, 300, 600, 10_000])
 @pytest.mark.parametrize("channels", [32, 256])
-def test_winograd_gives_way_when_outputs_cancel(channels, offset):
+@pytest.mark.parametrize("taps", [3, 5])
+def test_winograd_gives_way_when_outputs_cancel(taps, channels, offset):
     x = ints(1, channels, 26, 26, dtype="f4") + offset
-    weight = ints(64, channels, 3, 3, dtype="f4")
+    weight = ints(64, channels, taps, taps, dtype="f4")
     weight = weight - weight[..., ::-1]
     want = reference(x, weight)
     assert abs(tk.conv2d(x, weight) - want).max() < 1e-4 * abs(want).max()
@@ -209,9 +212,10 @@ def test_winograd_gives_way_when_outputs_cancel(channels, offset):
 
 @pytest.mark.parametrize("remainder", [1e-1, 1e-2, 1e-3])
 @pytest.mark.parametrize("half", [16, 256])
-def test_winograd_gives_way_when_channels_cancel(half, remainder):
+@pytest.mark.parametrize("taps", [3, 5])
+def test_winograd_gives_way_when_channels_cancel(taps, half, remainder):
     x = np.tile(normal(1, 1, 18, 18, dtype="f4"), (1, 2 * half, 1, 1))
-    weight = np.tile(normal(32, 1, 3, 3, seed=1, dtype="f4"), (1, 2 * half, 1, 1))
+    weight = np.tile(normal(32, 1, taps, taps, seed=1, dtype="f4"), (1, 2 * half, 1, 1))
     weight[:, half:] *= remainder - 1
     want = reference(x, weight)
     direct = np.hstack([tk.conv2d(x, few) for few in np.split(weight, 4)])  # Too few for Winograd.
@@ -221,12 +225,14 @@ def test_winograd_gives_way_when_channels_cancel(half, remainder):
 
 @pytest.mark.parametrize("strength", [1, 3, 5, 10, 30, 300])
 @pytest.mark.parametrize("channels", [32, 64, 256])
-def test_winograd_gives_way_when_a_shared_pattern_cancels(channels, strength, isa):
+@pytest.mark.parametrize("taps", [3, 5])
+def test_winograd_gives_way_when_a_shared_pattern_cancels(taps, channels, strength, isa):
+    strength *= 9 / taps**2  # With more in a window, direct sums lose 1e-4 too.
     wave = np.cos(np.arange(16) * 2 * np.pi / 3)
     x = (normal(1, channels, 16, 16) + strength * np.outer(wave, wave)).astype("f4")
-    weight = 1 + normal(64, channels // 32, 2, 16, 3, 3, seed=1) / 100
+    weight = 1 + normal(64, channels // 32, 2, 16, taps, taps, seed=1) / 100
     weight[:, :, 1] *= -1
-    weight = (weight - weight.mean((2, 3), keepdims=True)).reshape(64, -1, 3, 3).astype("f4")
+    weight = (weight - weight.mean((2, 3), keepdims=True)).astype("f4").reshape(64, -1, taps, taps)
     want = reference(x, weight)
     assert abs(tk.conv2d(x, weight) - want).max() < 1e-4 * abs(want).max()
 

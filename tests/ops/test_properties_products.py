@@ -20,6 +20,7 @@ from support.strategies import (
 import tensorkit as tk
 
 NUMBERS = [dtype for dtype in ANY_DTYPE if dtype != "?"]
+WINOGRAD_KERNELS = [(3, 3), (5, 5)]
 
 check = partial(check, engines=["auto"])
 
@@ -191,7 +192,7 @@ def draw_bias(draw, x, outputs):
 
 def convolved(func, terms, x, weight, bias, **geometry):
     want = in_float64(func, terms, x, weight, bias, **geometry)
-    if isinstance(want, Near) and want.value.dtype == "f4" and weight.shape[2:] == (3, 3):
+    if isinstance(want, Near) and want.value.dtype == "f4" and weight.shape[2:] in WINOGRAD_KERNELS:
         if min(weight.shape[:2]) >= 16 and np.isfinite(want.value).all():  # Winograd's tolerance.
             return want._replace(slack=want.slack + 1e-4 * np.abs(want.value).max(initial=0))
     return want
@@ -200,7 +201,8 @@ def convolved(func, terms, x, weight, bias, **geometry):
 @holds("conv2d")
 def test_conv2d(name, draw):
     if draw(one_of(False, False, False, True)):  # A layer that suits Winograd's method.
-        size, kernel, geometry = draw(pairs(7, 14, 30)), (3, 3), {"padding": draw(pairs(1, 0))}
+        size, kernel = draw(pairs(7, 14, 30)), draw(one_of(*WINOGRAD_KERNELS))
+        geometry = {"padding": draw(pairs(1, 0))}
         groups, inputs, outputs, dtypes = 1, *draw(pairs(16, 33, 70)), ["f4"]
     else:
         size, kernel, geometry = draw_window(draw)

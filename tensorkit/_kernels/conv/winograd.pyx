@@ -1,9 +1,11 @@
-"""Winograd's F(4 x 4, 3 x 3) convolution, which takes a quarter of the multiplications.
+"""Winograd's convolutions, which turn a tile of 6 x 6 inputs into outputs in 36 multiplications.
+
+A 3 x 3 kernel gives 4 x 4 outputs, which would take 144, and a 5 x 5 kernel 2 x 2, which take 100.
 
 A band is a run of tiles along one row of an image. A task transforms the inputs of a few bands.
 Then, for each panel of output channels, it transforms the kernels, multiplies (tiles x channels)
 by (channels x panel) at each of the 36 points, and transforms the result back. Transforming the
-kernels again in every task costs less than fetching them, at four times their size, from memory.
+kernels again in every task costs less than fetching them, in their larger form, from memory.
 The constants were tuned with benchmarks/bench_conv.py.
 """
 
@@ -28,7 +30,6 @@ cdef extern from "conv/winograd.h" nogil:
     DECLARE_ISA_TABLES(winograd)
     """
     enum:
-        WINOGRAD_OUTPUTS
         WINOGRAD_INPUTS
         WINOGRAD_POINTS
 
@@ -37,10 +38,10 @@ cdef extern from "conv/winograd.h" nogil:
         Py_ssize_t point_stride, item_stride
 
     ctypedef struct winograd_table:
-        void (*transform_kernels)(Spectra, const char *, Py_ssize_t) noexcept nogil
-        void (*transform_inputs)(Spectra, const char *, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*transform_kernels)(Spectra, const char *, Py_ssize_t, int) noexcept nogil
+        void (*transform_inputs)(Spectra, const char *, Py_ssize_t, Py_ssize_t, int) noexcept nogil
         void (*transform_outputs)(
-            char *, Py_ssize_t, Spectra, const char *, Py_ssize_t
+            char *, Py_ssize_t, Spectra, const char *, Py_ssize_t, int
         ) noexcept nogil
         void (*add_squares_by_pixel)(float *, const char *, Py_ssize_t) noexcept nogil
         void (*add_squares_by_channel)(float *, const char *, Py_ssize_t) noexcept nogil
@@ -74,6 +75,7 @@ ctypedef struct Winograd:
     const Kernels *kernels
     const winograd_table *transforms
     Py_ssize_t panel, pixel  # A panel's channels, and their bytes.
+    int taps, side  # Along one side: of the kernel, and of a tile's outputs.
     Py_ssize_t tiles_down, tiles_across, bands_across, bands
     Py_ssize_t band_blocks, output_blocks, depth
     Spectra inputs, weights, sums  # In the scratch, after the pixels that are being transformed.
@@ -88,7 +90,7 @@ cdef bint _suits_winograd(const Convolution *conv) noexcept nogil:
     cdef const Slide *down = &conv.x.down
     cdef const Slide *across = &conv.x.across
     if not (
-        down.taps == across.taps == 3
+        down.taps == across.taps and down.taps in (3, 5)
         and down.stride == across.stride == down.dilation == across.dilation == 1
         and conv.y.format.accumulator == ACCUMULATE_F32 and conv.y.format.itemsize == 4
         and WINOGRAD_FEWEST_CHANNELS <= conv.channels <= WINOGRAD_MOST_CHANNELS
@@ -98,20 +100,25 @@ cdef bint _suits_winograd(const Convolution *conv) noexcept nogil:
     cdef double tiles = <double>conv.x.count * _tiles(down) * _tiles(across)
     cdef double positions = <double>conv.x.count * down.positions * across.positions
     cdef Py_ssize_t outputs = round_up(conv.outputs, conv.y.format.kernels.tile_columns)
-    # Transforming a kernel costs about as much as using it on six tiles.
-    return WINOGRAD_POINTS * (tiles + 6) * outputs < 9 * positions * conv.outputs
+    # Transforming a kernel costs about as much as using it on two tiles for each tap of a side.
+    tiles += 2 * down.taps
+    return WINOGRAD_POINTS * tiles * outputs < conv.taps * positions * conv.outputs
+
+
+cdef inline int _side(const Slide *slide) noexcept nogil:
+    return WINOGRAD_INPUTS + 1 - slide.taps
 
 
 cdef inline Py_ssize_t _tiles(const Slide *slide) noexcept nogil:
-    return ceil_div(slide.positions, WINOGRAD_OUTPUTS)
+    return ceil_div(slide.positions, _side(slide))
 
 
 cdef inline Band _band(const Winograd *plan, Py_ssize_t index) noexcept nogil:
     cdef Span tiles = take_share(&index, plan.tiles_across, 1, plan.bands_across)
     return Band(
         index // plan.tiles_down,
-        index % plan.tiles_down * WINOGRAD_OUTPUTS,
-        tiles.start * WINOGRAD_OUTPUTS,
+        index % plan.tiles_down * plan.side,
+        tiles.start * plan.side,
         tiles.size,
     )
 
@@ -132,7 +139,7 @@ cdef Py_ssize_t _transform_inputs(
     cdef float squares[PIXELS_PER_BAND]
     for index in range(bands.start, bands.start + bands.size):
         band = _band(plan, index)
-        width = band.tiles * WINOGRAD_OUTPUTS + 2
+        width = band.tiles * plan.side + plan.taps - 1
         rows = Planes(scratch, sizeof(float), width * plan.pixel, plan.pixel)
         for panel in range(ceil_div(conv.channels, plan.panel)):
             first = panel * plan.panel
@@ -152,7 +159,7 @@ cdef Py_ssize_t _transform_inputs(
             )
             plan.transforms.transform_inputs(
                 _within(plan.inputs, scratch + plan.inputs_offset + panel * plan.pixel, tiles),
-                scratch, rows.row_stride, band.tiles,
+                scratch, rows.row_stride, band.tiles, plan.taps,
             )
         tiles += band.tiles
     return tiles
@@ -161,21 +168,22 @@ cdef Py_ssize_t _transform_inputs(
 cdef void _transform_kernels(
     const Winograd *plan, Span outputs, Span channels, char *scratch, Peaks *peaks
 ) noexcept nogil:
-    cdef Block weight = moved(plan.convolution.weight, outputs.start, 9 * channels.start)
+    cdef Py_ssize_t taps = plan.convolution.taps
+    cdef Block weight = moved(plan.convolution.weight, outputs.start, taps * channels.start)
     cdef Py_ssize_t done = 0, count
     cdef float squares[WINOGRAD_DEPTH]
     memset(squares, 0, plan.pixel)
     if outputs.size < plan.panel:
-        memset(scratch, 0, 9 * KERNELS_AT_ONCE * plan.pixel)
+        memset(scratch, 0, taps * KERNELS_AT_ONCE * plan.pixel)
     while done < channels.size:
         count = min(channels.size - done, KERNELS_AT_ONCE)
         copy_to_panels(
-            plan.kernels, transposed(moved(weight, 0, 9 * done)), 9 * count, outputs.size,
+            plan.kernels, transposed(moved(weight, 0, taps * done)), taps * count, outputs.size,
             scratch, 0,
         )
-        plan.transforms.add_squares_by_channel(squares, scratch, 9 * count)
+        plan.transforms.add_squares_by_channel(squares, scratch, taps * count)
         plan.transforms.transform_kernels(
-            _within(plan.weights, scratch + plan.weights_offset, done), scratch, count
+            _within(plan.weights, scratch + plan.weights_offset, done), scratch, count, plan.taps
         )
         done += count
     peaks.weights = plan.transforms.raise_peak(peaks.weights, <char *>squares, plan.panel)
@@ -218,13 +226,13 @@ cdef void _transform_outputs(
         memcpy(bias, <const float *>conv.bias + outputs.start, outputs.size * sizeof(float))
     for index in range(bands.start, bands.start + bands.size):
         band = _band(plan, index)
-        width = band.tiles * WINOGRAD_OUTPUTS
+        width = band.tiles * plan.side
         rows = Planes(scratch, sizeof(float), width * plan.pixel, plan.pixel)
         plan.transforms.transform_outputs(
             scratch, rows.row_stride, _within(plan.sums, scratch + plan.sums_offset, tiles),
-            <char *>bias, band.tiles,
+            <char *>bias, band.tiles, plan.taps,
         )
-        ys = Span(band.top, min(y.down.size - band.top, WINOGRAD_OUTPUTS))
+        ys = Span(band.top, min(y.down.size - band.top, plan.side))
         xs = Span(band.left, min(y.across.size - band.left, width))
         for row in range(ys.size):
             peaks.outputs = plan.transforms.raise_peak(
@@ -264,6 +272,7 @@ cdef void _convolve_bands(const void *job, Span tasks, int thread, char *scratch
 cdef void _plan_winograd(Winograd *plan, const Convolution *conv, int n_threads) noexcept nogil:
     plan.convolution, plan.kernels = conv, conv.y.format.kernels
     plan.transforms = winograd_tables[active_isa()]
+    plan.taps, plan.side = conv.x.down.taps, _side(&conv.x.down)
     plan.panel = plan.kernels.tile_columns
     plan.pixel = plan.panel * sizeof(float)
     plan.depth = min(WINOGRAD_DEPTH, conv.channels)
@@ -294,7 +303,7 @@ cdef void _plan_winograd(Winograd *plan, const Convolution *conv, int n_threads)
     plan.weights = Spectra(NULL, spread(plan.depth * plan.pixel), plan.pixel)
     plan.sums = Spectra(NULL, spread(tiles * plan.pixel), plan.pixel)
     plan.bias_offset = plan.pixel * max(
-        WINOGRAD_INPUTS * (band_tiles * WINOGRAD_OUTPUTS + 2), 9 * KERNELS_AT_ONCE
+        WINOGRAD_INPUTS * (band_tiles * plan.side + plan.taps - 1), conv.taps * KERNELS_AT_ONCE
     )
     plan.weights_offset = plan.bias_offset + plan.pixel
     plan.sums_offset = plan.weights_offset + WINOGRAD_POINTS * plan.weights.point_stride

@@ -1,4 +1,4 @@
-/* Winograd's F(4 x 4, 3 x 3), on the points 0, +-NEAR, +-FAR and infinity. These lose several
+/* Winograd's convolutions, on the points 0, +-NEAR, +-FAR and infinity. These lose several
  * times less accuracy than the customary 0, +-1 and +-2, in as many operations. */
 #include "winograd.h"
 
@@ -16,22 +16,31 @@ INLINE vec_f32 scale_add(f32 scale, vec_f32 x, vec_f32 sum)
     return fma_f32(splat_f32(scale), x, sum);
 }
 
-/* Evaluates a polynomial at the points, over their Lagrange denominators. */
-INLINE void kernel_points(vec_f32 out[6], const vec_f32 g[3])
+/* Evaluates a polynomial at `point` and at its negative, times `scale`. */
+INLINE void evaluate(vec_f32 out[2], const vec_f32 *g, int taps, f32 point, f32 scale)
 {
-    const f32 near = 1 / (2 * NEAR2 * (NEAR2 - FAR2)), far = 1 / (2 * FAR2 * (FAR2 - NEAR2));
-    const vec_f32 near_even = scale_add(near * NEAR2, g[2], near * g[0]);
-    const vec_f32 far_even = scale_add(far * FAR2, g[2], far * g[0]);
-    out[0] = 1 / (NEAR2 * FAR2) * g[0];
-    out[1] = scale_add(near * NEAR, g[1], near_even);
-    out[2] = scale_add(-near * NEAR, g[1], near_even);
-    out[3] = scale_add(far * FAR, g[1], far_even);
-    out[4] = scale_add(-far * FAR, g[1], far_even);
-    out[5] = g[2];
+    const f32 square = point * point;
+    vec_f32 even = scale_add(scale * square, g[2], scale * g[0]), odd = g[1];
+    if (taps == 5) {
+        even = scale_add(scale * square * square, g[4], even);
+        odd = scale_add(square, g[3], odd);
+    }
+    out[0] = scale_add(scale * point, odd, even);
+    out[1] = scale_add(-scale * point, odd, even);
 }
 
-INLINE void input_points(vec_f32 out[6], const vec_f32 d[6])
+/* The kernel's polynomial at the points, over their Lagrange denominators. */
+INLINE void kernel_points(vec_f32 out[6], const vec_f32 *g, int taps)
 {
+    out[0] = 1 / (NEAR2 * FAR2) * g[0];
+    evaluate(out + 1, g, taps, NEAR, 1 / (2 * NEAR2 * (NEAR2 - FAR2)));
+    evaluate(out + 3, g, taps, FAR, 1 / (2 * FAR2 * (FAR2 - NEAR2)));
+    out[5] = g[taps - 1];
+}
+
+INLINE void input_points(vec_f32 out[6], const vec_f32 d[6], int taps)
+{
+    (void)taps;
     const vec_f32 near_even = scale_add(-FAR2, d[2], d[4]), near_odd = scale_add(-FAR2, d[1], d[3]);
     const vec_f32 far_even = scale_add(-NEAR2, d[2], d[4]), far_odd = scale_add(-NEAR2, d[1], d[3]);
     out[0] = scale_add(NEAR2 * FAR2, d[0], scale_add(-(NEAR2 + FAR2), d[2], d[4]));
@@ -42,17 +51,21 @@ INLINE void input_points(vec_f32 out[6], const vec_f32 d[6])
     out[5] = scale_add(NEAR2 * FAR2, d[1], scale_add(-(NEAR2 + FAR2), d[3], d[5]));
 }
 
-INLINE void outputs_of_points(vec_f32 out[4], const vec_f32 m[6])
+INLINE void outputs_of_points(vec_f32 out[4], const vec_f32 m[6], int taps)
 {
     const vec_f32 near_even = m[1] + m[2], near_odd = m[1] - m[2];
     const vec_f32 far_even = m[3] + m[4], far_odd = m[3] - m[4];
     out[0] = m[0] + near_even + far_even;
+    if (taps == 5) {
+        out[1] = scale_add(FAR, far_odd, scale_add(NEAR, near_odd, m[5]));
+        return;
+    }
     out[1] = scale_add(FAR, far_odd, NEAR * near_odd);
     out[2] = scale_add(FAR2, far_even, NEAR2 * near_even);
     out[3] = scale_add(FAR2 * FAR, far_odd, scale_add(NEAR2 * NEAR, near_odd, m[5]));
 }
 
-typedef void Transform(vec_f32 *out, const vec_f32 *in);
+typedef void Transform(vec_f32 *out, const vec_f32 *in, int taps);
 
 /* A square of pixels. */
 typedef struct {
@@ -63,7 +76,7 @@ typedef struct {
 
 /* Applies `transform` down the columns of `from`, and then along the rows. `bias` may be NULL. */
 INLINE void transform_square(Transform *transform, const Square to, const Square from,
-                             const char *bias)
+                             const char *bias, int taps)
 {
     vec_f32 halfway[TILE_VECTORS][6][6], in[6], out[6];
     for (int j = 0; j < from.side; j++)
@@ -71,13 +84,13 @@ INLINE void transform_square(Transform *transform, const Square to, const Square
             const char *column = from.data + j * from.column_stride + v * VECTOR_BYTES;
             UNROLLED for (int i = 0; i < from.side; i++)
                 in[i] = AT(column, i * from.row_stride);
-            transform(out, in);
+            transform(out, in, taps);
             UNROLLED for (int i = 0; i < to.side; i++)
                 halfway[v][i][j] = out[i];
         }
     for (int i = 0; i < to.side; i++)
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-            transform(out, halfway[v][i]);
+            transform(out, halfway[v][i], taps);
             UNROLLED for (int j = 0; j < to.side; j++) {
                 if (bias)
                     out[j] += AT(bias, v * VECTOR_BYTES);
@@ -86,32 +99,47 @@ INLINE void transform_square(Transform *transform, const Square to, const Square
         }
 }
 
+INLINE Square square_at(const char *data, int side, ptrdiff_t row_stride)
+{
+    return (Square){(char *)data, side, row_stride, TILE_BYTES};
+}
+
 INLINE Square spectrum(Spectra spectra, ptrdiff_t item)
 {
     char *data = spectra.data + item * spectra.item_stride;
     return (Square){data, 6, 6 * spectra.point_stride, spectra.point_stride};
 }
 
-static void transform_kernels(Spectra out, const char *kernels, ptrdiff_t count)
+/* The next two branch on `taps` to make it a constant. */
+static void transform_kernels(Spectra out, const char *kernels, ptrdiff_t count, int taps)
 {
-    for (ptrdiff_t item = 0; item < count; item++, kernels += 9 * TILE_BYTES)
-        transform_square(kernel_points, spectrum(out, item),
-                         (Square){(char *)kernels, 3, 3 * TILE_BYTES, TILE_BYTES}, NULL);
-}
-
-static void transform_inputs(Spectra out, const char *rows, ptrdiff_t row_stride, ptrdiff_t count)
-{
-    for (ptrdiff_t item = 0; item < count; item++, rows += 4 * TILE_BYTES)
-        transform_square(input_points, spectrum(out, item),
-                         (Square){(char *)rows, 6, row_stride, TILE_BYTES}, NULL);
+    for (ptrdiff_t item = 0; item < count; item++, kernels += taps * taps * TILE_BYTES)
+        if (taps == 3)
+            transform_square(kernel_points, spectrum(out, item),
+                             square_at(kernels, 3, 3 * TILE_BYTES), NULL, 3);
+        else
+            transform_square(kernel_points, spectrum(out, item),
+                             square_at(kernels, 5, 5 * TILE_BYTES), NULL, 5);
 }
 
 static void transform_outputs(char *rows, ptrdiff_t row_stride, Spectra in, const char *bias,
-                              ptrdiff_t count)
+                              ptrdiff_t count, int taps)
 {
-    for (ptrdiff_t item = 0; item < count; item++, rows += 4 * TILE_BYTES)
-        transform_square(outputs_of_points, (Square){rows, 4, row_stride, TILE_BYTES},
-                         spectrum(in, item), bias);
+    for (ptrdiff_t item = 0; item < count; item++, rows += (7 - taps) * TILE_BYTES)
+        if (taps == 3)
+            transform_square(outputs_of_points, square_at(rows, 4, row_stride), spectrum(in, item),
+                             bias, 3);
+        else
+            transform_square(outputs_of_points, square_at(rows, 2, row_stride), spectrum(in, item),
+                             bias, 5);
+}
+
+static void transform_inputs(Spectra out, const char *rows, ptrdiff_t row_stride, ptrdiff_t count,
+                             int taps)
+{
+    for (ptrdiff_t item = 0; item < count; item++, rows += (7 - taps) * TILE_BYTES)
+        transform_square(input_points, spectrum(out, item), square_at(rows, 6, row_stride), NULL,
+                         taps);
 }
 
 static void add_squares_by_pixel(f32 *sums, const char *pixels, ptrdiff_t count)

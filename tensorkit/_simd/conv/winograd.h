@@ -1,4 +1,6 @@
-/* The transforms of Winograd's F(4 x 4, 3 x 3) convolution, in float32.
+/* The transforms of Winograd's F(4 x 4, 3 x 3) and F(2 x 2, 5 x 5) convolutions, in float32.
+ *
+ * A tile has 6 x 6 inputs. The kernel has `taps` on a side, 3 or 5, and the outputs have `7 - taps`.
  *
  * Each works on a panel of channels, as wide as a tile of the product, so vectors run across
  * channels. A "pixel" below is one value for each channel of the panel. Strides are in bytes. */
@@ -10,7 +12,7 @@
 
 #include "isa.h"
 
-enum { WINOGRAD_OUTPUTS = 4, WINOGRAD_INPUTS = 6, WINOGRAD_POINTS = 36 };
+enum { WINOGRAD_INPUTS = 6, WINOGRAD_POINTS = 36 };
 
 /* Pixels in the transformed domain: for each of the 36 points, a series of items. */
 typedef struct {
@@ -19,13 +21,14 @@ typedef struct {
 } Spectra;
 
 typedef struct {
-    /* Each kernel is 9 pixels. */
-    void (*transform_kernels)(Spectra out, const char *kernels, ptrdiff_t count);
+    /* Each kernel is `taps * taps` pixels. */
+    void (*transform_kernels)(Spectra out, const char *kernels, ptrdiff_t count, int taps);
     /* The tiles overlap along 6 rows of pixels. */
-    void (*transform_inputs)(Spectra out, const char *rows, ptrdiff_t row_stride, ptrdiff_t count);
-    /* The tiles abut along 4 rows of pixels. `bias` is one pixel. */
+    void (*transform_inputs)(Spectra out, const char *rows, ptrdiff_t row_stride, ptrdiff_t count,
+                             int taps);
+    /* The tiles abut along `7 - taps` rows of pixels. `bias` is one pixel. */
     void (*transform_outputs)(char *rows, ptrdiff_t row_stride, Spectra in, const char *bias,
-                              ptrdiff_t count);
+                              ptrdiff_t count, int taps);
     /* Both add the squares of `count` pixels: to one sum for each pixel, or for each channel. */
     void (*add_squares_by_pixel)(float *sums, const char *pixels, ptrdiff_t count);
     void (*add_squares_by_channel)(float *sums, const char *pixels, ptrdiff_t count);
