@@ -50,6 +50,10 @@ class _Operand(NamedTuple):
     letters: str
     strides: Strides
 
+    @property
+    def innermost(self) -> str:
+        return next(reversed(self.strides))
+
 
 class _Matrices(NamedTuple):
     """How to see an operand as a stack of matrices."""
@@ -61,7 +65,7 @@ class _Matrices(NamedTuple):
     @classmethod
     def of(cls, operand: _Operand, groups: list[str], sizes: Sizes) -> "_Matrices":
         """Each of `groups` becomes an axis. A copy keeps the innermost letter innermost."""
-        swapped = next(reversed(operand.strides)) in groups[-2]
+        swapped = operand.innermost in groups[-2]
         if swapped:
             groups = [*groups[:-2], groups[-1], groups[-2]]
         groups = [_those(group, operand.letters) for group in groups]
@@ -150,8 +154,7 @@ def _side(operand: _Operand, other: _Operand, summed: str, sizes: Sizes) -> tupl
     if len(_runs(summed, operand.strides, sizes)) > 1:  # It is copied in any case.
         return "", own
     runs = _runs(own, operand.strides, sizes)
-    innermost = next(reversed(operand.strides))
-    run = runs[-1] if innermost in own else max(runs, key=lambda run: _size(run, sizes))
+    run = runs[-1] if operand.innermost in own else max(runs, key=lambda run: _size(run, sizes))
     # Each item of the stack packs the other operand again.
     others = _size(set(other.letters) - set(operand.letters), sizes)
     return (
@@ -165,11 +168,12 @@ def _suits_gemm(a: _Operand, b: _Operand, summed: str, sizes: Sizes) -> bool:
         return False
     if set(b.letters) - set(a.letters):
         return True
-    innermost = next(reversed(a.strides))
+    innermost = a.innermost
     if set(a.letters) - set(b.letters):  # Matrices times vectors.
         return innermost in summed or innermost not in b.letters
     are_runs = all(len(_runs(summed, x.strides, sizes)) == 1 for x in (a, b))
-    return are_runs and innermost in summed and _size(summed, sizes) >= _SHORTEST_DOT
+    are_inner = innermost in summed and b.innermost in summed
+    return are_runs and are_inner and _size(summed, sizes) >= _SHORTEST_DOT
 
 
 class _Planner:
@@ -196,7 +200,7 @@ class _Planner:
         letters = self.operands[index].letters
         return index if len(needed & set(letters)) == len(letters) else self._loop([index], needed)
 
-    def contract(self, inputs: Sequence[int], needed: set[str]) -> int:
+    def contract(self, inputs: Sequence[int], needed: set[str], is_last: bool) -> int:
         """Add the steps that leave only the `needed` letters of `inputs`. Returns the result."""
         if len(inputs) != 2:
             return self._loop(inputs, needed)
@@ -204,20 +208,19 @@ class _Planner:
             self._reduced(own, needed | set(self.operands[other].letters))
             for own, other in (inputs, inputs[::-1])
         ]
-        larger, smaller = sorted(
-            (self.operands[i] for i in pair), key=lambda x: -_size(x.letters, self.sizes)
-        )
+        pair.sort(key=lambda i: -_size(self.operands[i].letters, self.sizes))
+        larger, smaller = (self.operands[i] for i in pair)
         summed = _those(larger.strides, set(smaller.letters) - needed)
         if not _suits_gemm(larger, smaller, summed, self.sizes):
             return self._loop(pair, needed)
-        a, b = (self.operands[i] for i in pair)
-        last = _those(self.output, set(a.letters) ^ set(b.letters))[-1:]
-        if last and last in a.letters:  # The output's last letter should be the innermost.
-            a, b, pair = b, a, pair[::-1]
-        return self._product(pair, a, b, summed)
+        # The columns are innermost: in the end as the output has it, and till then as the larger
+        # operand does.
+        unshared = set(larger.letters) ^ set(smaller.letters)
+        last = _those(self.output, unshared)[-1:] if is_last else larger.innermost
+        return self._product(pair[::-1] if last in unshared & set(larger.letters) else pair, summed)
 
-    def _product(self, inputs: list[int], a: _Operand, b: _Operand, summed: str) -> int:
-        sizes = self.sizes
+    def _product(self, inputs: list[int], summed: str) -> int:
+        sizes, (a, b) = self.sizes, (self.operands[i] for i in inputs)
         a_stack, rows = _side(a, b, summed, sizes)
         b_stack, columns = _side(b, a, summed, sizes)
         stack = _those(a.strides, set(b.letters) - set(summed)) + a_stack + b_stack
@@ -259,7 +262,7 @@ def _plan(arrays: Sequence[Array], subscripts: str, optimize: Any) -> Contractio
         inputs = [waiting[i] for i in sorted(positions)]
         waiting = [i for i in waiting if i not in inputs]
         needed = set(output).union(*(operands[i].letters for i in waiting))
-        waiting.append(planner.contract(inputs, needed))
+        waiting.append(planner.contract(inputs, needed, is_last=not waiting))
     if len(planner.steps) == 1 and isinstance(planner.steps[0], _Loop):
         return None
     return Contraction(
