@@ -50,6 +50,7 @@ RESNET_LAYERS = [
 OTHER_LAYERS = [
     Layer(256, 64, 56, 1),
     Layer(32, 64, 28, 5),
+    Layer(48, 64, 35, 5),
     Layer(3, 64, 224, 11, 4),
     Layer(32, 32, 112, 3, groups=32),
     Layer(144, 144, 56, 3, 2, groups=144),

@@ -31,6 +31,8 @@ CASES = [
     ((31, 33, 35), "a @ b"),
     ((127, 255, 129), "a @ b"),
     ((333, 777, 555), "a @ b"),
+    ((1500, 1300, 1700), "a @ b"),
+    ((1001, 2003, 999), "a @ b"),
 ]
 
 # Twelve independent chains of multiply-adds on the widest vectors, in every thread.
@@ -104,8 +106,9 @@ def test_floats(measure, tmp_path, shape, form, dtype, library):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "float16"])
-def test_types_without_blas(measure, dtype, library):
-    a = operand((512, 512), dtype)
-    case = f"512 x 512 x 512, {dtype}"
-    result = measure("gemm without BLAS", case, library, product(library, a, a), flops=2 * 512**3)
+@pytest.mark.parametrize("n", [300, 512])
+def test_types_without_blas(measure, n, dtype, library):
+    a = operand((n, n), dtype)
+    case = f"{n} x {n} x {n}, {dtype}"
+    result = measure("gemm without BLAS", case, library, product(library, a, a), flops=2 * n**3)
     assert np.array_equal(np.asarray(result)[-1], a[-1] @ a)
