@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
+import numpy as np
+
 LETTERS = ascii_uppercase + ascii_lowercase  # In the order of NumPy's numbered subscripts.
 
 _TERM = r"[A-Za-z ]*(?:\.\.\.[A-Za-z ]*)?"
@@ -29,7 +31,7 @@ def _spelled(sublist: object) -> str:
 
 
 def _letter(number: Any) -> str:
-    is_integer = hasattr(number, "__index__") and not isinstance(number, bool)
+    is_integer = isinstance(number, int | np.integer) and not isinstance(number, bool)
     return LETTERS[number] if is_integer and 0 <= number < len(LETTERS) else "?"
 
 
@@ -85,8 +87,8 @@ def tensordot_equation(
 ) -> Equation | None:
     """None if `axes` are not distinct axes that pair up, or the letters run out."""
     a_rank, b_rank = len(a_shape), len(b_shape)
-    sides: Any = axes if hasattr(axes, "__iter__") else (range(-axes, 0), range(axes))
-    a_axes, b_axes = (list(side) if hasattr(side, "__len__") else [side] for side in sides)
+    sides: Any = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    a_axes, b_axes = (list(side) if np.iterable(side) else [side] for side in sides)
     a_sizes, b_sizes = [a_shape[i] for i in a_axes], [b_shape[i] for i in b_axes]
     if a_sizes != b_sizes:
         raise ValueError(

@@ -92,6 +92,12 @@ def test_dot_writes_to_what_numpys_does():
     same(a, want)
 
 
+@pytest.mark.parametrize("axes", [np.array(1), np.int8(1), np.array([[1], [0]]), (np.int8(-1), 0)])
+def test_axes_may_be_numpys_integers(axes):
+    a, b = ints(4, 5), ints(5, 6)
+    same(tk.tensordot(a, b, axes), a @ b)
+
+
 def test_out_and_dtype_widen_the_sums():
     a = np.full((3, 300), 100, "i1")
     same(tk.einsum("ij,kj", a, a, dtype="i4"), np.full((3, 3), 3_000_000, "i4"))
