@@ -11,6 +11,8 @@ from tensorkit.ops import register_lane_forms as _register_lane_forms
 from tensorkit.ops.apply import *
 from tensorkit.ops.conv import *
 from tensorkit.ops.elementwise import *
+from tensorkit.ops.filters import *
+from tensorkit.ops.groups import *
 from tensorkit.ops.indexing import *
 from tensorkit.ops.linalg import *
 from tensorkit.ops.nans import *
@@ -20,6 +22,8 @@ from tensorkit.ops.pooling import *
 from tensorkit.ops.reductions import *
 from tensorkit.ops.scans import *
 from tensorkit.ops.softmax import *
+from tensorkit.ops.vectorizing import *
+from tensorkit.ops.windows import *
 from tensorkit.tensors import *
 
 _register_lane_forms()

@@ -19,7 +19,7 @@ class Kind(Enum):
     REDUCTION = auto()  # Its result lacks the axes that it works along.
     SCAN = auto()
     WHOLE_LANE = auto()  # It turns each lane into another, and needs all of the lane at once.
-    LANE_FUNCTION = auto()  # Its first argument is the user's function, which gets the lanes.
+    LANE_FUNCTION = auto()  # It calls a function of the user's on `Pieces` of its arrays.
     PRODUCT = auto()
     IMAGE = auto()
     PERMUTATION = auto()  # Of the axes.
@@ -42,6 +42,15 @@ class Returns(Enum):
     PLAN = auto()
 
 
+class Pieces(Enum):
+    """What the user's function is given."""
+
+    LANES = auto()
+    WINDOWS = auto()
+    GROUPS = auto()
+    PATCHES = auto()
+
+
 class NoGradient(NamedTuple):
     """Why an operation has none. A `constant` one runs on any Tensor; the others raise."""
 
@@ -60,6 +69,7 @@ class Declaration:
     # Why there is no gradient, or else the rule that autograd has attached.
     gradient: NoGradient | object | None = None
     returns: Returns = Returns.ARRAYS
+    pieces: Pieces = Pieces.LANES
     # The parameter that it stores its result in.
     writes: str = "out"
     # It takes one axis, never a tuple, and ``axis=None`` stands for the flattened array.
@@ -96,6 +106,7 @@ class Traits(TypedDict, total=False):
     combine: np.ufunc | Pooled
     gradient: NoGradient
     returns: Returns
+    pieces: Pieces
     writes: str
     flattens: bool
     own_axes: bool

@@ -24,22 +24,25 @@ Handler = Callable[[Operation, tuple[Any, ...], dict[str, Any]], Any]
 
 operations: dict[str, Operation] = {}
 
-_handlers: dict[tuple[str, str], tuple[int, str]] = {}
+_handlers: dict[tuple[str, str], tuple[int, str, bool]] = {}
 _plain_types: set[type] = set()
 
 
-def register_handler(array_type: str, handler: str, *, priority: int) -> None:
+def register_handler(
+    array_type: str, handler: str, *, priority: int, simple_forms: bool = True
+) -> None:
     """Send calls with an `array_type` ("package.Class") to `handler` ("module:function").
 
     Both are names, so neither is imported before it is needed. Among several kinds of array in
-    one call, the highest priority wins: the kind that can wrap the others.
+    one call, the highest priority wins: the kind that can wrap the others. With `simple_forms`,
+    a call first goes through its operation's `simplify`.
     """
     package, name = array_type.split(".")
-    _handlers[package, name] = priority, handler
+    _handlers[package, name] = priority, handler, simple_forms
     _plain_types.clear()
 
 
-def _registration(kind: type) -> tuple[int, str] | None:
+def _registration(kind: type) -> tuple[int, str, bool] | None:
     for base in kind.__mro__:
         if found := _handlers.get((base.__module__.partition(".")[0], base.__name__)):
             return found
@@ -50,10 +53,10 @@ def _registration(kind: type) -> tuple[int, str] | None:
 _load = cached()(pkgutil.resolve_name)
 
 
-def _find_handler(values: tuple[Any, ...]) -> Handler | None:
+def _find_handler(values: tuple[Any, ...]) -> tuple[Handler | None, bool]:
     kinds = set(map(type, values)) - _plain_types
     found = max(filter(None, map(_registration, kinds)), default=None)
-    return _load(found[1]) if found else None
+    return (_load(found[1]), found[2]) if found else (None, False)
 
 
 def declare(
@@ -62,16 +65,20 @@ def declare(
     *,
     few: int = 0,
     small: Operation | None = None,
+    simplify: Operation | None = None,
     **traits: Unpack[Traits],
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Make a function a public operation, with a `Declaration` of these fields.
 
     Arrays of under `few` elements go straight to `small`, or else to `numpy`, which is done with
     them in the time that it takes to call a function written in Python.
+
+    ``simplify(run, *args, **kwargs)`` makes a call out of array methods and a simpler call, `run`,
+    so that handlers need not know every form of the operation.
     """
 
     def decorate(func: Callable[_P, _R]) -> Callable[_P, _R]:
-        operations[func.__name__] = operation = dispatched(func, small or numpy, few)
+        operations[func.__name__] = operation = dispatched(func, small or numpy, few, simplify)
         operation.__module__ = "tensorkit"  # Pickles name it so, wherever it is defined.
         declarations[func.__name__] = Declaration(operation, kind, numpy, **traits)
         return operation
@@ -80,12 +87,17 @@ def declare(
 
 
 def dispatched(
-    func: Callable[_P, _R], small: Operation | None = None, few: int = 0
+    func: Callable[_P, _R],
+    small: Operation | None = None,
+    few: int = 0,
+    simplify: Operation | None = None,
 ) -> Callable[_P, _R]:
     """Hand calls of `func` to handlers, without making it public."""
 
     def route(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        handler = _find_handler((*args, *kwargs.values()))
+        handler, simple_forms = _find_handler((*args, *kwargs.values()))
+        if handler and simple_forms and simplify:
+            return simplify(lambda *some, **named: handler(operation, some, named), *args, **kwargs)
         return handler(operation, args, kwargs) if handler else func(*args, **kwargs)
 
     operation: Callable[_P, _R] = dispatcher(func, _plain_types, route, small, few, current_options)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorkit._core.arrays import UNSET, Array
-from tensorkit._core.declarations import Declaration, Kind, Operation, Returns, declarations
+from tensorkit._core.declarations import Declaration, Kind, Operation, Pieces, Returns, declarations
 from tensorkit._core.front_door import bind
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
@@ -34,9 +34,11 @@ class BoundCall:
         self.out: Any = (
             None if declared.returns is Returns.NOTHING else given.pop(declared.writes, None)
         )
+        if declared.pieces is Pieces.PATCHES and isinstance(self.out, type | str | np.dtype):
+            given[declared.writes], self.out = self.out, None  # It may be just the result's dtype.
         self.func: Any = None
         if declared.kind is Kind.LANE_FUNCTION:
-            self.func = given.pop(next(iter(given)))
+            self.func = given.pop("function" if "function" in given else next(iter(given)))
         else:
             given |= given.pop("kwargs", {})
         if "arrays" in given:
@@ -70,6 +72,8 @@ class BoundCall:
         if self.declared.returns is Returns.LIKE_FIRST_LANE:  # It has NumPy's order of arguments.
             args, kwargs = self.extras
             return self.operation(self.func, settings["axis"], *operands, *args, **kwargs)
+        if self.declared.pieces is Pieces.PATCHES:  # It has SciPy's.
+            return self.operation(*operands, self.func, **settings)
         if self.declared.kind is Kind.LANE_FUNCTION:
             return self.operation(self.func, *operands, **settings)
         named = list(zip(self.operands, operands, strict=True))[self._n_positional :]
@@ -84,7 +88,7 @@ class BoundCall:
         """The dimensions that the operation needs whole, for operands of rank `ndim`."""
         if self.declared.kind is Kind.IMAGE:
             return tuple(range(ndim))[-self.declared.image_rank :]
-        if self.declared.kind is Kind.ELEMENTWISE:
+        if self.declared.kind is Kind.ELEMENTWISE or self.declared.pieces is Pieces.PATCHES:
             return ()
         if (axis := self.settings["axis"]) is None:
             return tuple(range(ndim))

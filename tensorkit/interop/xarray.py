@@ -11,9 +11,11 @@ import numpy as np
 import xarray as xr
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.declarations import Kind, Operation, Returns, declarations
+from tensorkit._core.axes import as_axes
+from tensorkit._core.declarations import Kind, Operation, Pieces, Returns, declarations
 from tensorkit.interop.bound_call import BoundCall, each_result
 from tensorkit.ops import reductions
+from tensorkit.ops.vectorizing import of_arguments
 
 _AXIS_SETTINGS = ("axis", "axes", "axisa", "axisb", "axisc")
 
@@ -21,7 +23,10 @@ _AXIS_SETTINGS = ("axis", "axes", "axisa", "axisb", "axisc")
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for DataArrays."""
     call = BoundCall(operation, args, kwargs)
-    _hide_extra_arguments(call)
+    if call.declared.returns is Returns.ARRAYS and any(call.extras):
+        _spread_parameters(call)
+    hide_extra_arguments(call)
+    by = _group_labels(call) if call.declared.pieces is Pieces.GROUPS else None
     call.settings = {name: _data(value) for name, value in call.settings.items()}
     operands = list(call.operands.values())
     if call.out is not None:
@@ -31,7 +36,7 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     elif call.declared.kind is Kind.PRODUCT:
         result = _product(call, *operands)
     else:
-        result = _by_name(call, operands)
+        result = _by_name(call, operands, by)
     return result if call.out is None else call.out
 
 
@@ -43,12 +48,51 @@ def _data(value: Any) -> Any:
     return value.data if _is_labelled(value) else value
 
 
-def _hide_extra_arguments(call: BoundCall) -> None:
+def hide_extra_arguments(call: BoundCall) -> None:
     """A lane function's further arguments reach it as they are, DataArrays too."""
     func, (args, kwargs) = call.func, call.extras
-    if any(map(_is_labelled, (*args, *kwargs.values()))):
+    if any(isinstance(x, xr.DataArray | xr.Dataset) for x in (*args, *kwargs.values())):
         call.func = lambda *lanes: func(*lanes, *args, **kwargs)
         call.settings.update(args=(), kwargs={})
+
+
+def _dims_of(operands: Iterable[Any]) -> list[Hashable]:
+    widest_first = sorted(filter(_is_labelled, operands), key=lambda array: -array.ndim)
+    return list(dict.fromkeys(dim for array in widest_first for dim in array.dims))
+
+
+def _spread_parameters(call: BoundCall) -> None:
+    """A further argument that is a DataArray without the lanes' dimension has a number for each."""
+    if not (dims := _dims_of(call.operands.values())):
+        return
+    outer = set(dims) - {
+        dims[i] for i in as_axes(_position(call.settings["axis"], dims), len(dims))
+    }
+    func, (args, kwargs), count = call.func, call.extras, len(call.operands)
+    given: dict[Any, Any] = {**dict(enumerate([*[None] * count, *args])), **kwargs}
+    keys = [key for key, x in given.items() if _is_labelled(x) and outer.issuperset(x.dims)]
+    if not keys:
+        return
+    call.operands |= {count + n: given[key] for n, key in enumerate(keys)}
+    given |= dict.fromkeys(keys)  # Tasks carry the function, and get their own blocks.
+    func = of_arguments(func, given, [*range(count), *keys])
+    call.func = lambda *lanes: func(*lanes[:count], *[x.reshape(-1)[0] for x in lanes[count:]])
+    call.settings.update(args=(), kwargs={})
+
+
+def _group_labels(call: BoundCall) -> xr.DataArray | None:
+    """`by` as a DataArray, if it is one or names a coordinate. Its dimension is then the axis."""
+    by, labelled = call.settings["by"], list(filter(_is_labelled, call.operands.values()))
+    if labelled and isinstance(by, str):
+        by = call.settings["by"] = labelled[0][by]
+    if not (labelled and _is_labelled(by)):
+        return None
+    dims, axis = _dims_of(labelled), call.settings["axis"]
+    if by.ndim != 1 or (axis != -1 and dims[_position(axis, dims)] != by.dims[0]):
+        raise ValueError(f"by must have the one dimension of axis {axis!r}, but has {by.dims}")
+    xr.align(by, *labelled, join="exact", copy=False)
+    call.settings["axis"] = by.dims[0]
+    return by
 
 
 def _position(axis: Any, dims: Sequence[Hashable]) -> Any:
@@ -61,10 +105,10 @@ def _position(axis: Any, dims: Sequence[Hashable]) -> Any:
     return dims.index(axis)
 
 
-def _by_name(call: BoundCall, operands: list[Any]) -> Any:
-    labelled = list(filter(_is_labelled, operands))
-    widest_first = sorted(labelled, key=lambda array: -array.ndim)
-    dims = list(dict.fromkeys(dim for array in widest_first for dim in array.dims))
+def _by_name(call: BoundCall, operands: list[Any], by: xr.DataArray | None) -> Any:
+    labelled, dims = list(filter(_is_labelled, operands)), _dims_of(operands)
+    if call.declared.pieces is Pieces.PATCHES:
+        _check_order(call.settings["axes"], dims)
     lane_dim = call.settings.get("axis")
     for name in call.settings.keys() & _AXIS_SETTINGS:
         call.settings[name] = _position(call.settings[name], dims)
@@ -95,7 +139,35 @@ def _by_name(call: BoundCall, operands: list[Any]) -> Any:
     returned = _skipping_nan(call, *arrays) if skips_nan else call(arrays)
     if call.declared.returns in (Returns.NOTHING, Returns.PLAN) or call.out is not None:
         return returned
+    if call.declared.pieces is Pieces.GROUPS and not call.settings["transform"]:
+        return each_result(lambda x: _by_group(call, x, labelled, dims, axes[0], by), returned)
+    if call.declared.pieces is Pieces.WINDOWS:
+        kept = {dims[axes[0]]: slice(None, None, call.settings["step"])}
+        labelled = [x.isel(kept, missing_dims="ignore") for x in labelled]
     return each_result(lambda result: _labelled(call, result, labelled, dims, axes), returned)
+
+
+def _check_order(axes: Any, dims: list[Hashable]) -> None:
+    """SciPy would lay a footprint along the dimensions in the array's order, not in theirs."""
+    if isinstance(axes, tuple | list) and all(axis in dims for axis in axes):
+        if list(axes) != sorted(axes, key=dims.index):
+            raise ValueError(f"axes {tuple(axes)} must be in the order of the dimensions, {dims}")
+
+
+def _by_group(
+    call: BoundCall,
+    result: Array,
+    sources: list[xr.DataArray],
+    dims: list[Hashable],
+    axis: int,
+    by: xr.DataArray | None,
+) -> xr.DataArray:
+    """The groups are a dimension that is named after `by`, with its labels as the coordinate."""
+    name = "group" if by is None or by.name is None else by.name
+    own = [name, *(f"{name}_{i}" for i in range(result.ndim - len(dims)))]
+    others = dims[:axis] + dims[axis + 1 :]
+    labelled = _with_coords(result, [*dims[:axis], *own, *dims[axis + 1 :]], sources, others)
+    return labelled.assign_coords({name: np.unique(np.asarray(call.settings["by"]))})
 
 
 def _skipping_nan(call: BoundCall, data: Array, *others: Array) -> Any:

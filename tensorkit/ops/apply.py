@@ -1,14 +1,17 @@
 """Apply a function along a dimension."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
-from numpy.typing import ArrayLike
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import Array, as_array, checked_out
-from tensorkit._core.declarations import Kind, NoGradient, Returns
+from tensorkit._core.arrays import Array, DType, as_array, checked_out
+from tensorkit._core.axes import gathered, merged, with_rank
+from tensorkit._core.declarations import Kind, NoGradient, Operation, Returns
 from tensorkit._core.front_door import declare
 from tensorkit.lanes.driver import schedule
 from tensorkit.lanes.driver.call import LaneCall
@@ -23,6 +26,8 @@ from tensorkit.lanes.engines.layout import broadcast_lanes
 from tensorkit.ops._callbacks import as_callback, run_callback
 
 __all__ = ["Plan", "apply_along_axis", "dim_apply2", "dim_apply3", "explain", "map_lanes"]
+
+DTypes: TypeAlias = DTypeLike | tuple[DTypeLike, ...] | None
 
 _WRITES = NoGradient("it works by writing to its operands; use map_lanes")
 _DESCRIBES = NoGradient("it does not read the values", constant=True)
@@ -71,8 +76,38 @@ def apply_along_axis(
     return results.columns[0].array
 
 
-@declare(Kind.LANE_FUNCTION)
-def map_lanes(func: Callable[..., Any], *arrays: ArrayLike, axis: int = -1, out: Any = None) -> Any:
+def _simplify_map(
+    run: Operation,
+    func: Callable[..., Any],
+    /,
+    *arrays: Any,
+    axis: int | tuple[int, ...] = -1,
+    out: Any = None,
+    dtype: DTypes = None,
+    args: Sequence[Any] = (),
+    kwargs: dict[str, Any] | None = None,
+) -> Any:
+    """`map_lanes`, by way of `run`, which takes one axis and no dtype."""
+    if dtype is None and not isinstance(axis, tuple):
+        return run(func, *arrays, axis=axis, out=out, args=args, kwargs=kwargs or {})
+    if out is not None:
+        raise TypeError("on these arrays, out cannot be given with dtype or with several axes")
+    run = partial(run, args=args, kwargs=kwargs or {})
+    if isinstance(axis, tuple):
+        return _cast(over_slices(run, func, arrays, axis), dtype)
+    return _cast(run(func, *arrays, axis=axis), dtype)
+
+
+@declare(Kind.LANE_FUNCTION, simplify=_simplify_map)
+def map_lanes(
+    func: Callable[..., Any],
+    *arrays: ArrayLike,
+    axis: int | tuple[int, ...] = -1,
+    out: Any = None,
+    dtype: DTypes = None,
+    args: Sequence[Any] = (),
+    kwargs: dict[str, Any] | None = None,
+) -> Any:
     """Apply a function to the corresponding lanes of one or more arrays.
 
     Unlike `apply_along_axis`, it gives the result a dtype that holds every lane's, returns an
@@ -81,13 +116,18 @@ def map_lanes(func: Callable[..., Any], *arrays: ArrayLike, axis: int = -1, out:
     Parameters
     ----------
     func : callable
-        Called as ``func(*lanes)``. Returns a value, or a tuple for several results.
+        Called as ``func(*lanes, *args, **kwargs)``. Returns a value, or a tuple for several.
     *arrays : array_like
         They broadcast against each other in every dimension but `axis`.
-    axis : int, default -1
-        The axis that the lanes lie along, counted in the broadcast shape.
+    axis : int or tuple of int, default -1
+        The axis that the lanes lie along, counted in the broadcast shape. With several, the
+        function gets slices of that many dimensions, in the order that the arrays have them.
     out : ndarray or tuple of ndarray, optional
         Where to put the results. Nothing is written unless every lane succeeds.
+    dtype : dtype or tuple of dtype, optional
+        Convert the results to it, as `astype` does. A tuple has one for each result.
+    args, kwargs : optional
+        Further arguments of the function.
 
     Returns
     -------
@@ -98,19 +138,87 @@ def map_lanes(func: Callable[..., Any], *arrays: ArrayLike, axis: int = -1, out:
     >>> x = np.array([[1.0, 3.0], [10.0, 20.0]])
     >>> tk.map_lanes(lambda v, w: (v @ w, v.max()), x, [1.0, 0.5])
     (array([ 2.5, 20. ]), array([ 3., 20.]))
+    >>> tk.map_lanes(np.trace, np.ones((3, 2, 2)), axis=(1, 2), dtype=int)
+    array([2, 2, 2])
     """
+    if dtype is None and not isinstance(axis, tuple):
+        returned = _map(func, *arrays, axis=axis, args=args, kwargs=kwargs)
+    else:
+        plain = map(_without_matrix, arrays)
+        returned = _simplify_map(
+            _map, func, *plain, axis=axis, dtype=dtype, args=args, kwargs=kwargs
+        )
+    if out is None:
+        return returned
+    _copy_results(*[x if isinstance(x, tuple) else (x,) for x in (returned, out)])
+    return out
+
+
+def _map(
+    func: Callable[..., Any], *arrays: ArrayLike, axis: int, args: Sequence[Any], kwargs: Any
+) -> Any:
     operands, axis = broadcast_operands(arrays, axis)
-    call = LaneCall(func, [read_only(operand) for operand in operands], axis)
+    call = LaneCall(func, [read_only(operand) for operand in operands], axis, args, kwargs)
     results = PromotedResults(operands[0], axis)
     if call.count:
         schedule.run(call, results)
     else:
         results.start(*call.guess_results())
     found = tuple(column.array for column in results.columns)
-    if out is None:
-        return found if results.is_tuple else found[0]
-    _copy_results(found, out if isinstance(out, tuple) else (out,))
-    return out
+    return found if results.is_tuple else found[0]
+
+
+def dtypes_for(dtype: DTypes, count: int) -> list[DType]:
+    """The dtype for each of `count` results."""
+    if isinstance(dtype, tuple) and len(dtype) != count:
+        raise ValueError(f"the function has {count} results, but dtype has {len(dtype)}")
+    return [np.dtype(each) for each in (dtype if isinstance(dtype, tuple) else [dtype] * count)]
+
+
+def _cast(returned: Any, dtype: DTypes) -> Any:
+    if dtype is None:
+        return returned
+    results = returned if isinstance(returned, tuple) else (returned,)
+    pairs = zip(results, dtypes_for(dtype, len(results)), strict=True)
+    cast = tuple(x if x.dtype == wanted else x.astype(wanted) for x, wanted in pairs)
+    return cast if results is returned else cast[0]
+
+
+def over_slices(
+    run: Operation,
+    func: Callable[..., Any],
+    arrays: Sequence[Any],
+    axis: tuple[int, ...],
+    merge: Operation = merged,
+) -> Any:
+    """``run(func, *arrays, axis=axis)`` for several axes, which are merged into one for `run`.
+
+    It uses only the methods of the arrays, so they may be Tensors, or Dask's or CuPy's.
+    """
+    if not arrays:
+        raise TypeError("at least one array is needed")
+    arrays = [x if hasattr(x, "reshape") else as_array(x) for x in arrays]
+    ndim = max(x.ndim for x in arrays)
+    axes = sorted(normalize_axis_tuple(axis, ndim))
+    arrays = [with_rank(x, ndim) for x in arrays]
+    shapes = [tuple(x.shape[i] for i in axes) for x in arrays]
+    count = len(shapes)
+
+    def on_slices(*given: Any, **kwargs: Any) -> Any:
+        return func(*[given[n].reshape(shapes[n]) for n in range(count)], *given[count:], **kwargs)
+
+    def on_slice(lane: Any, *args: Any, **kwargs: Any) -> Any:  # The same, and quicker in the loop.
+        return func(lane.reshape(shapes[0]), *args, **kwargs)
+
+    def in_place(result: Any) -> Any:
+        """A result with as many dimensions as a slice has them where the slice did."""
+        if getattr(result, "ndim", None) != ndim:
+            return result
+        return result.transpose(np.argsort(gathered(ndim, axes)).tolist())
+
+    lanes = [merge(x, axes)[0] for x in arrays]
+    returned = run(on_slices if count > 1 else on_slice, *lanes, axis=min(axes, default=0))
+    return tuple(map(in_place, returned)) if isinstance(returned, tuple) else in_place(returned)
 
 
 def broadcast_operands(arrays: Sequence[ArrayLike], axis: int) -> tuple[list[Array], int]:
@@ -120,6 +228,14 @@ def broadcast_operands(arrays: Sequence[ArrayLike], axis: int) -> tuple[list[Arr
     ndim = max(operand.ndim for operand in operands)
     axis = normalize_axis_index(axis, ndim)
     return broadcast_lanes([x[(None,) * (ndim - x.ndim) + (...,)] for x in operands], axis), axis
+
+
+def aligned_operands(arrays: Sequence[ArrayLike], axis: int) -> tuple[list[Array], int]:
+    """`broadcast_operands`, for arrays whose lanes must have one length."""
+    operands, axis = broadcast_operands(arrays, axis)
+    if len(lengths := {operand.shape[axis] for operand in operands}) > 1:
+        raise ValueError(f"the arrays have different lengths along axis {axis}: {sorted(lengths)}")
+    return operands, axis
 
 
 def _without_matrix(value: ArrayLike) -> Array:
@@ -211,7 +327,7 @@ def _writeable_if_shared(value: ArrayLike) -> Array:
 def explain(
     func: Callable[..., Any],
     *arrays: ArrayLike,
-    axis: int = -1,
+    axis: int | tuple[int, ...] = -1,
     args: Sequence[Any] = (),
     kwargs: dict[str, Any] | None = None,
 ) -> Plan:
@@ -222,7 +338,7 @@ def explain(
     func : callable
     *arrays : array_like
         As for `map_lanes`, except that the function may write to its lanes.
-    axis : int, default -1
+    axis : int or tuple of int, default -1
     args, kwargs : optional
         Further arguments of the function.
 
@@ -238,6 +354,21 @@ def explain(
     >>> tk.explain(np.random.permutation, x).engine
     'loop'
     """
+    warn_of_numpys_order(arrays)
+    if isinstance(axis, tuple):
+        run = partial(explain, args=args, kwargs=kwargs)
+        return over_slices(run, func, list(map(_without_matrix, arrays)), axis)  # type: ignore[no-any-return]
     operands, axis = broadcast_operands(arrays, axis)
     call = LaneCall(func, operands, axis, args, kwargs)
     return schedule.explain(call, DiscardedResults(operands[0], axis))
+
+
+def warn_of_numpys_order(arrays: Sequence[object]) -> None:
+    """``explain(f, 0, x)`` is valid, but describes a function of two arrays."""
+    if len(arrays) > 1 and type(arrays[0]) in (int, str):
+        warnings.warn(
+            f"explain takes {arrays[0]!r} for an array; if it is the axis, as in apply_along_axis, "
+            f"write explain(func, array, axis={arrays[0]!r})",
+            UserWarning,
+            stacklevel=3,
+        )

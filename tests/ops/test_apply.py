@@ -284,3 +284,29 @@ def test_ctrl_c_stops_a_long_run():
     endless = np.broadcast_to(np.ones(100_000), (10_000_000, 100_000))
     interrupt(lambda: tk.apply_along_axis(lambda v: np.sin(v).sum(), 1, endless))
     same(tk.apply_along_axis(np.sum, 1, np.ones((500, 3))), np.full(500, 3.0))
+
+
+@pytest.mark.parametrize("axis", [(1, 2), (2, 0), (-1,), (0, 1, 2), ()])
+@pytest.mark.parametrize("engine", ["fused", "loop"])
+def test_a_function_of_slices(axis, engine):
+    x = normal(5, 4, 3)
+    with tk.options(engine=engine):
+        top, shifted = tk.map_lanes(lambda m: (m.max(), m - m.min()), x, axis=axis)
+        assert tk.explain(lambda m: m.max(), x, axis=axis).lanes[engine] == top.size
+    same(top, x.max(axis))
+    same(shifted, x - x.min(axis, keepdims=True))
+
+
+def test_the_dtype_and_further_arguments_of_map_lanes():
+    x, settings = normal(100, 3), {"args": [1], "kwargs": {"by": 4}}
+    found = tk.map_lanes(lambda v, i, by: (v[i] * by, v), x, dtype=("i1", "f4"), **settings)
+    same(found[0], (x[:, 1] * 4).astype("i1"))
+    same(found[1], x.astype("f4"))
+    with pytest.raises(ValueError, match="1 results, but dtype has 2"):
+        tk.map_lanes(np.sum, x, dtype=("i1", "f4"))
+
+
+def test_explain_warns_of_the_order_of_apply_along_axis():
+    with pytest.warns(UserWarning, match=r"explain\(func, array, axis=0\)") as caught:
+        tk.explain(np.sum, 0, normal(100, 3))
+    assert caught[0].filename == __file__

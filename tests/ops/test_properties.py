@@ -26,6 +26,7 @@ from support.strategies import (
 import tensorkit as tk
 from ops import (
     test_properties_named,  # noqa: F401
+    test_properties_pieces,  # noqa: F401
     test_properties_products,  # noqa: F401
 )
 from tensorkit._core import threads

@@ -105,6 +105,16 @@ CASES = dict(_cases()) | {
         CUBE,
     ),
     "a matrix per lane": (lambda a: tk.map_lanes(lambda v: np.outer(v, v[:3]), a, axis=1), CUBE),
+    "a function of slices": (
+        lambda a, b: tk.map_lanes(lambda m, n: ((m[1] * n[0]).sum(), m - m[0]), a, b, axis=(2, 1)),
+        *(CUBE, OTHER),
+    ),
+    "a dtype and arguments": (
+        lambda a: tk.map_lanes(
+            lambda v, k, *, by: v[:k].sum() * by, a, axis=1, dtype="f4", args=[2], kwargs={"by": 3}
+        ),
+        CUBE,
+    ),
     "several results": (
         lambda a, b: tk.map_lanes(lambda v, w: (v @ w, v[v > 0].sum(), v * w), a, b, axis=1),
         *(CUBE, OTHER[:1]),

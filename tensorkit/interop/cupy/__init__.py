@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
-from tensorkit._core.declarations import Kind, Operation
+from tensorkit._core.declarations import Kind, Operation, Pieces
 from tensorkit._core.devices import check_one_device, is_array, on_gpu
 from tensorkit.interop.bound_call import BoundCall, as_tuple, blank
 from tensorkit.interop.cupy import functions, images, named
@@ -21,6 +21,8 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if operation in images.GRADIENTS:
         return images.GRADIENTS[operation](*args, **kwargs)
     call = BoundCall(operation, args, kwargs)
+    if call.declared.pieces is not Pieces.LANES:
+        raise TypeError(f"{call.name} does not run on a GPU; move the arrays to the host first")
     outs = () if call.out is None else as_tuple(call.out)
     given = [*call.operands.values(), *outs, *map(call.settings.get, ("weight", "bias"))]
     # A setting may be on the host, as a constant. One on the GPU asks for the GPU.

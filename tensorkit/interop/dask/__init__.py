@@ -2,6 +2,7 @@
 
 blocks     tasks, and the graph that runs one over blocks of whole lanes
 functions  a user's lane functions
+pieces     a user's functions of windows, groups and patches
 named      everything else
 """
 
@@ -11,9 +12,10 @@ import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkit._core.declarations import Kind, Operation, Returns
+from tensorkit._core.declarations import Kind, Operation, Pieces, Returns
 from tensorkit.interop.bound_call import BoundCall
-from tensorkit.interop.dask import functions, named
+from tensorkit.interop.dask import functions, named, pieces
+from tensorkit.ops.apply import warn_of_numpys_order
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -32,12 +34,16 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if call.out is not None:
         raise TypeError(f"{call.name} of a Dask array is lazy, so it cannot write to an array")
     operands = list(call.operands.values())
+    if call.declared.returns is Returns.PLAN:
+        warn_of_numpys_order(operands)
     call.operands = dict.fromkeys(call.operands)  # Tasks carry the call, and get their own blocks.
     if (
         call.declared.kind is Kind.ELEMENTWISE
     ):  # Python's numbers take the dtype of the other operand.
         return named.elementwise(call, [x if np.isscalar(x) else _lazy(x) for x in operands])
     arrays = list(map(_lazy, operands))
+    if call.declared.pieces is not Pieces.LANES:
+        return pieces.RUN[call.declared.pieces](call, arrays)
     if call.declared.kind is Kind.LANE_FUNCTION:
         return functions.run(call, arrays)
     if call.declared.kind is Kind.PRODUCT:

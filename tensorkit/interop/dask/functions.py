@@ -15,6 +15,7 @@ import dask.array as da
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.axes import merged
 from tensorkit._core.declarations import Operation, Returns
 from tensorkit.interop.bound_call import (
     BoundCall,
@@ -24,11 +25,18 @@ from tensorkit.interop.bound_call import (
     of_one_rank,
     trace_without_values,
 )
-from tensorkit.interop.dask.blocks import Result, check_broadcast, is_unknown, over_blocks, whole
+from tensorkit.interop.dask.blocks import (
+    Result,
+    check_broadcast,
+    check_known,
+    is_unknown,
+    over_blocks,
+    whole,
+)
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Spec
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
-from tensorkit.ops.apply import map_lanes
+from tensorkit.ops.apply import DTypes, dtypes_for, map_lanes, over_slices
 
 
 def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
@@ -40,17 +48,26 @@ def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
         )
     arrays = of_one_rank(arrays)
     ndim = arrays[0].ndim
+    if (
+        isinstance(call.settings["axis"], tuple)
+        and call.declared.returns is not Returns.LIKE_FIRST_LANE
+    ):
+        return over_slices(partial(_run_again, call), call.func, arrays, call.axes(ndim), _merged)
     (axis,) = call.axes(ndim)
     check_broadcast(arrays, [i for i in range(ndim) if i != axis])
     lanes = [whole(array, [axis]) for array in arrays]
     if call.declared.returns is Returns.PLAN:
-        return call(_corner(arrays, axis, lanes[0].chunksize))
+        return call(corner(arrays, axis, lanes[0].chunksize))
     func, cuts_down = call.func, call.declared.returns is Returns.LIKE_FIRST_LANE
     if cuts_down:
         if 0 in arrays[0].shape[:axis] + arrays[0].shape[axis + 1 :]:
             raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
         func = partial(_as_numpy_calls_it, func, args, kwargs)
+    elif args or kwargs:
+        func = partial(_with_extras, func, args, kwargs)
     specs, is_tuple = _traced(func, arrays, axis) or _sampled(func, arrays, axis)
+    if (asked := call.settings.get("dtype")) is not None:
+        specs = [(x[0], each) for x, each in zip(specs, dtypes_for(asked, len(specs)), strict=True)]
     results = [
         Result(
             [*range(axis), *[None] * len(shape), *range(axis + 1, ndim)],
@@ -59,9 +76,36 @@ def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
         )
         for shape, dtype in specs
     ]
-    on_blocks = partial(_run_like_first if cuts_down else _run_on_blocks, func, axis, specs)
+    run_blocks = _run_like_first if cuts_down else partial(_run_on_blocks, asked)
+    on_blocks = partial(run_blocks, func, axis, specs)
     found = over_blocks(call.name, on_blocks, lanes, [axis], results)
     return tuple(found) if is_tuple else found[0]
+
+
+def _merged(array: da.Array, axes: Sequence[int]) -> tuple[da.Array, int]:
+    """`merged`, a block at a time, since Dask cannot reshape an array of unknown size."""
+    first, others = min(axes, default=0), [i for i in range(array.ndim) if i not in axes]
+    check_known(array, axes)
+    size = math.prod(array.shape[i] for i in axes)
+    result = Result(
+        [*others[:first], None, *others[first:]], [size] * (len(others) + 1), array.dtype
+    )
+    return over_blocks("merge", partial(_merge_block, axes), [array], axes, [result])[0], first
+
+
+def _merge_block(axes: Sequence[int], blocks: list[Array]) -> tuple[Array]:
+    return merged(blocks[0], axes)[:1]
+
+
+def _run_again(call: BoundCall, func: Operation, *arrays: da.Array, axis: int) -> Any:
+    call.func, call.settings["axis"] = func, axis
+    return run(call, arrays)
+
+
+def _with_extras(
+    func: Operation, args: Sequence[object], kwargs: dict[str, object], *lanes: Array
+) -> Any:
+    return func(*lanes, *args, **kwargs)
 
 
 def _as_numpy_calls_it(
@@ -85,12 +129,12 @@ def _traced(
 def _sampled(func: Operation, arrays: Sequence[da.Array], axis: int) -> tuple[Sequence[Spec], bool]:
     """The results for the first lane, which is computed now."""
     ndim = arrays[0].ndim
-    returned = map_lanes(func, *_corner(arrays, axis, (1,) * ndim), axis=axis)
+    returned = map_lanes(func, *corner(arrays, axis, (1,) * ndim), axis=axis)
     results = as_tuple(returned)
     return [(_lane_shape(x, axis, ndim), x.dtype) for x in results], results is returned
 
 
-def _corner(arrays: Sequence[da.Array], axis: int, sizes: Sequence[float]) -> list[Array]:
+def corner(arrays: Sequence[da.Array], axis: int, sizes: Sequence[float]) -> list[Array]:
     """The first lanes, computed: at most `sizes` along the other axes, where NaN is a block's."""
     index = [slice(None if i == axis or math.isnan(n) else int(n)) for i, n in enumerate(sizes)]
     # Dask cannot slice an axis of unknown size, so look along those for a block that has lanes.
@@ -139,23 +183,23 @@ def _like_first(func: Operation, shape: tuple[int, ...], dtype: DType, lane: Arr
 
 
 def _run_on_blocks(
-    func: Operation, axis: int, specs: Sequence[Spec], blocks: list[Array]
+    dtype: DTypes, func: Operation, axis: int, specs: Sequence[Spec], blocks: list[Array]
 ) -> tuple[Array, ...]:
-    returned = map_lanes(func, *blocks, axis=axis)
+    returned = map_lanes(func, *blocks, axis=axis, dtype=dtype)
     results = as_tuple(returned)
     shapes = [_lane_shape(result, axis, blocks[0].ndim) for result in results]
     if shapes != (expected := [shape for shape, _ in specs]):
         raise ValueError(
             f"the function returned shapes {shapes} for one lane and {expected} for another"
         )
-    return tuple(_as_promised(x, spec[1]) for x, spec in zip(results, specs, strict=True))
+    return tuple(as_promised(x, spec[1]) for x, spec in zip(results, specs, strict=True))
 
 
-def _as_promised(result: Array, dtype: DType) -> Array:
+def as_promised(result: Array, dtype: DType) -> Array:
     stored, changed = cast_and_check(result, dtype)
     if changed:
         raise TypeError(
             f"results of dtype {result.dtype} do not fit the first lane's, {dtype}; on a Dask "
-            "array, return one dtype for every lane"
+            "array, return one dtype for every lane, or give map_lanes a dtype"
         )
     return stored

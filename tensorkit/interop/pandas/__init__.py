@@ -1,4 +1,9 @@
-"""pandas: frames and series count as arrays, with a warning where pandas would align them."""
+"""pandas: frames and series count as arrays, with a warning where pandas would align them.
+
+outcomes  what a function returns for each row or element, and the Series or frame made of that
+rows      the stand-in for a row
+engine    ``df.apply(f, engine=tk)`` and ``series.map(f, engine=tk)``
+"""
 
 import warnings
 from typing import Any
@@ -21,8 +26,9 @@ def _is_labelled(value: object) -> bool:
 def _warn_of_unlike_labels(call: BoundCall) -> None:
     # Indices have nothing to do with the labels of the array that they pick from.
     given = {} if "indices" in call.operands else call.operands
+    by: Any = call.settings.get("by")
     axes = [x.axes for x in given.values() if _is_labelled(x)]
-    if len(axes) < 2:
+    if len(axes) + _is_labelled(by) < 2:
         return
     if call.declared.kind is Kind.PRODUCT:
         left = axes[0][0 if call.settings.get("trans_a") else -1]
@@ -32,6 +38,8 @@ def _warn_of_unlike_labels(call: BoundCall) -> None:
     else:  # Broadcasting pairs the axes from the last.
         widest = max(axes, key=len)
         pairs = [pair for own in axes for pair in zip(widest[::-1], own[::-1], strict=False)]
+    if _is_labelled(by):
+        pairs += [(by.index, own[call.axes(len(own))[0]]) for own in axes]
     if any(len(a) == len(b) > 1 and not a.equals(b) for a, b in pairs):
         warnings.warn(
             f"{call.name} pairs its operands by position, but their labels differ; "

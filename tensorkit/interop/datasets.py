@@ -1,0 +1,79 @@
+"""xarray's Dataset: the operation runs on each data variable."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import xarray as xr
+
+from tensorkit._core.declarations import Kind, Operation, Returns
+from tensorkit.interop.bound_call import BoundCall, as_tuple
+from tensorkit.interop.xarray import hide_extra_arguments
+
+
+def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The front door's handler for Datasets."""
+    call = BoundCall(operation, args, kwargs)
+    if any(isinstance(x, xr.Dataset) for x in (call.out, *call.settings.values())):
+        raise TypeError(f"{call.name} takes a Dataset only as one of its operands")
+    operands = list(call.operands.values())
+    datasets = [x for x in operands if isinstance(x, xr.Dataset)]
+    if call.declared.returns is Returns.LIKE_FIRST_LANE:
+        hide_extra_arguments(call)
+    if not datasets:
+        return call(operands)
+    if call.out is not None:
+        raise TypeError(f"{call.name} of a Dataset has several results, so it cannot write to one")
+    first = datasets[0]
+    for other in datasets[1:]:
+        if set(other) != set(first):
+            raise ValueError(f"the Datasets have different variables: {list(first)}, {list(other)}")
+    if isinstance(by := call.settings.get("by"), str):
+        call.settings["by"] = first[by]
+    setting, named = _named_dimensions(call)
+    if missing := [dim for dim in named if dim not in first.dims]:
+        raise ValueError(f"there is no dimension {missing[0]!r}; they are {tuple(first.dims)}")
+    results, untouched = {}, {}
+    for name in first:
+        arrays = [x[name] if isinstance(x, xr.Dataset) else x for x in operands]
+        present = tuple(dim for dim in named if dim in first[name].dims)
+        if len(present) == len(named):
+            results[name] = call(arrays)
+        elif _takes_fewer(call, present):
+            results[name] = call(arrays, **{setting: present})
+        else:
+            untouched[name] = first[name]
+    if call.declared.returns in (Returns.PLAN, Returns.NOTHING):
+        return results if call.declared.returns is Returns.PLAN else None
+    return _gathered(first, results, untouched)
+
+
+def _named_dimensions(call: BoundCall) -> tuple[str, tuple[Hashable, ...]]:
+    """The setting that says where the operation works, and the dimensions that it names."""
+    setting = "axes" if "axes" in call.settings else "axis"
+    by, axis = call.settings.get("by"), call.settings.get(setting)
+    if isinstance(by, xr.DataArray):
+        return setting, by.dims
+    axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+    return setting, axes if all(isinstance(dim, str) for dim in axes) else ()
+
+
+def _takes_fewer(call: BoundCall, present: tuple[Hashable, ...]) -> bool:
+    """Whether it goes on for a variable that has only some of the dimensions, as xarray's would."""
+    if call.declared.kind is Kind.REDUCTION:
+        return not (call.declared.flattens or call.declared.own_axes)
+    return bool(present) and call.declared.kind is not Kind.LANE_FUNCTION
+
+
+def _gathered(
+    source: xr.Dataset, results: dict[Hashable, Any], untouched: dict[Hashable, xr.DataArray]
+) -> Any:
+    """One Dataset, or one for each item where the results are tuples."""
+    if not results:
+        return source.copy()
+    example = next(iter(results.values()))
+    datasets = []
+    for items in zip(*map(as_tuple, results.values()), strict=True):
+        found = dict(zip(results, items, strict=True)) | untouched
+        xr.align(*found.values(), join="exact", copy=False)
+        datasets.append(xr.Dataset({name: found[name] for name in source}, attrs=source.attrs))
+    return getattr(example, "_make", tuple)(datasets) if isinstance(example, tuple) else datasets[0]
