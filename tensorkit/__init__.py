@@ -19,6 +19,9 @@ else:
         return globals()
 
     def __getattr__(name: str) -> _typing.Any:
+        if name == "__pandas_udf__":  # pandas looks for it on what is given as `engine`.
+            _load_api()
+            return _importlib.import_module("tensorkit.interop.pandas.engine")
         if (name == "__all__" or not name.startswith("_")) and name in _load_api():
             return globals()[name]
         raise AttributeError(f"module 'tensorkit' has no attribute {name!r}")
