@@ -177,9 +177,11 @@ def _run_like_first(
 def _like_first(func: Operation, shape: tuple[int, ...], dtype: DType, lane: Array) -> Any:
     """A lane's result as NumPy stores it, and whether that changes it."""
     result, stored = func(lane), np.zeros(shape, dtype)
-    stored[...] = result.astype(dtype)
-    differs = (stored != result) | (stored.astype(result.dtype) != result)
-    return stored, np.any(differs & (result == result))
+    with np.errstate(all="ignore"):
+        stored[...] = result.astype(dtype)
+        differs = (stored != result) | (stored.astype(result.dtype) != result)
+    stays_nan = (result != result) & (stored != stored)
+    return stored, np.any(differs & ~stays_nan)
 
 
 def _run_on_blocks(
