@@ -8,8 +8,7 @@ The constants were tuned with benchmarks/bench_gemm.py.
 from libc.stdlib cimport labs
 
 from tensorkit._kernels.gemm.packing cimport (
-    Operand, has_contiguous_columns, has_contiguous_rows, is_direct, is_matrix, staging_bytes,
-    transposed,
+    Operand, has_contiguous_columns, has_contiguous_rows, is_direct, staging_bytes, transposed,
 )
 from tensorkit._kernels.gemm.simd cimport Block
 from tensorkit._kernels.runtime cimport L1_BYTES, L2_BYTES
@@ -181,15 +180,6 @@ cdef void _choose_packing(Plan *plan) noexcept nogil:
         plan.stage_c = True
 
 
-cdef inline bint _is_dear_to_reread_a(const Plan *plan) noexcept nogil:
-    """Whether it must be packed, or fetched from far away, for each block of columns."""
-    cdef const Product *p = plan.product
-    cdef double a_bytes = <double>p.rows * p.depth * plan.kernels.itemsize
-    return plan.pack_a or (
-        a_bytes > LARGE_BLOCK_BYTES and p.rows >= 2 * MANY_ROWS and plan.pack_b and is_matrix(&p.b)
-    )
-
-
 cdef Py_ssize_t _choose_depth(Plan *plan) noexcept nogil:
     """Set the depth of a block, and return the most columns that one may have."""
     cdef const Product *p = plan.product
@@ -207,7 +197,7 @@ cdef Py_ssize_t _choose_depth(Plan *plan) noexcept nogil:
         deepest = DOT_BYTES // size
     elif p.rows < MANY_ROWS:  # Reading b costs the most, and wide blocks read it in long runs.
         deepest = min(max(b_elements // round_up(p.columns, width), deepest // 4), deepest)
-    elif _is_dear_to_reread_a(plan):  # So the blocks of columns are few, and wait in L3.
+    elif plan.pack_a:  # Each block of columns packs a again, so they are few and wait in L3.
         b_elements, deepest = LARGE_BLOCK_BYTES // size, deepest // 2
     if depth > deepest:
         depth = round_up(ceil_div(depth, ceil_div(depth, deepest)), 16)
@@ -230,7 +220,7 @@ cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexce
     # Every cut across the rows reads b once more, and every cut across the columns reads a. Blocks
     # of these sizes hide that cost, and more of them let a fast thread relieve a slow one.
     cdef Py_ssize_t ample_rows = MANY_ROWS if plan.pack_b else PACKED_ROWS
-    cdef Py_ssize_t ample_columns = 512 if _is_dear_to_reread_a(plan) else 4 * width
+    cdef Py_ssize_t ample_columns = 512 if plan.pack_a else 4 * width
     if plan.by_dots:
         ample_columns = width
     elif plan.streamed:
