@@ -22,8 +22,6 @@ _R = TypeVar("_R")
 
 Handler = Callable[[Operation, tuple[Any, ...], dict[str, Any]], Any]
 
-operations: dict[str, Operation] = {}
-
 _handlers: dict[tuple[str, str], tuple[int, str, bool]] = {}
 _plain_types: set[type] = set()
 
@@ -78,7 +76,7 @@ def declare(
     """
 
     def decorate(func: Callable[_P, _R]) -> Callable[_P, _R]:
-        operations[func.__name__] = operation = dispatched(func, small or numpy, few, simplify)
+        operation = dispatched(func, small or numpy, few, simplify)
         operation.__module__ = "tensorkit"  # Pickles name it so, wherever it is defined.
         declarations[func.__name__] = Declaration(operation, kind, numpy, **traits)
         return operation
