@@ -146,9 +146,11 @@ class _Groups:
         cost = self.count + self.operands[0].size // 1024
         batches = list(self._batches()) if pieces.repays_trace(cost, _TRACE_COST) else []
         pieces.run([x.part for x in batches], range(self.count), self._in_python, _TRACE_COST)
-        if sum(len(numbers) for numbers, _ in self.looped) == self.count:
-            batches = []
-        return self._gathered([x for x in batches if x.part.results.columns])
+        is_traced = np.ones(self.count, bool)
+        for numbers, _ in self.looped:
+            is_traced[numbers.start : numbers.stop] = False
+        is_traced = is_traced.reshape(math.prod(self.outer), self.n_groups).any(axis=0)
+        return self._gathered([x for x in batches if is_traced[x.groups].any()])
 
     def _batches(self) -> Iterator[_Batch]:
         """Sizes within a factor of two share a batch, unless one is common enough for its own."""

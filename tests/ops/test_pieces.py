@@ -271,6 +271,16 @@ def test_groups_of_nothing_of_nan_and_of_text():
     same(tk.map_groups("".join, list("abc"), by=[1, 0, 1]), ["b", "ac"])
 
 
+def test_a_branch_that_no_group_takes_has_no_say_in_the_dtype():
+    def func(g):
+        if g[0] == 0:
+            return len(str(g))
+        return 0.5 if g[0] < 0 else 1
+
+    by = np.arange(3000) // 3
+    same(tk.map_groups(func, by, by=by), [7] + [1] * 999)
+
+
 def test_bad_groups():
     with pytest.raises(ValueError, match=r"by must .* 3 positions .* \(1500,\)"):
         tk.map_groups(np.sum, X, by=BY)

@@ -63,6 +63,8 @@ class Part:
                 raise RuntimeError(f"the {round_.engine} engine cannot run this: {round_.reason}")
             if round_.refusal:
                 self.bug = self.bug or round_.bug
+                if not round_.done and isinstance(self.results, LateResults):
+                    self.results.columns = []  # No lane has shown that their dtypes are needed.
                 return self.place(round_.done), round_.refusal
             start = round_.done
         return pieces.stop, None
