@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 from scipy import interpolate, signal, stats
+from support.lane_support import assert_like_numpy
 
 import tensorkit as tk
 
@@ -131,6 +132,28 @@ def test_is_right_and_leaves_the_loop(name):
     )
     plan = tk.explain(f, x)
     assert plan.lanes["loop"] < len(x) / 10, plan.reason
+
+
+def drops_gaps_loudly(v):
+    if not np.isfinite(v).all():
+        warnings.warn("dropping gaps", stacklevel=2)
+    return v[~np.isnan(v[::-1])].max()
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+@pytest.mark.parametrize("lane", [0, 1, 599])
+def test_a_rare_gap_is_not_assumed_away(lane, odd):
+    x = X.copy()
+    assert_like_numpy(drops_gaps_loudly, x)  # Leaves a trace for data without gaps.
+    x[lane, ::2] = odd
+    assert_like_numpy(drops_gaps_loudly, x)
+    assert_like_numpy(lambda v: v[np.isfinite(v)].sum() + np.isinf(v[:3]).sum(), x)
+
+
+def test_the_tails_of_the_normal_distribution_have_scipys_bits():
+    x = np.where(X > 2, np.inf, GAPS * 9)
+    for tail in (stats.norm.cdf, stats.norm.sf):
+        np.testing.assert_array_equal(tk.apply_along_axis(tail, 1, x), tail(x))
 
 
 def test_regression_on_valid_points_fuses_in_float32_as_in_float64():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -35,6 +35,7 @@ from tensorkit.lanes.tracer.trace import (
 from tensorkit.lanes.tracer.values import Traced
 
 _LONGEST_REHEARSAL = 4096
+_PROBES = 64  # How many lanes are looked at to guess whether the data has gaps.
 _MERGED_NODES = 8000  # However few the lanes: each pass over the body of a loop leaves its nodes.
 
 
@@ -227,6 +228,9 @@ class LaneCall:
         if style in (Style.MERGED, Style.CAREFUL):
             control = Control(style is Style.CAREFUL, partial(_evaluate, len(sample)))
             most_nodes = max(most_nodes, _MERGED_NODES)
+        # The constants for long lanes would be large, and a careful trace must serve for any lane.
+        is_short = max(map(len, sample)) <= _LONGEST_REHEARSAL
+        may_assume = self.bounded and is_short and style is not Style.CAREFUL
         gate.counts = [] if self.adds_counts else None
         with gate, self._noting_handlers(gate):
             recording = record(
@@ -239,6 +243,7 @@ class LaneCall:
                 bounded=self.bounded,
                 control=control,
                 impatient=style is Style.IMPATIENT,
+                seems_finite=partial(self._seems_finite, sample) if may_assume else None,
             )
         if recording.written and gate.catches:
             raise Untraceable("both writes to its lane and handles exceptions")
@@ -248,10 +253,18 @@ class LaneCall:
         if gate.counts:
             return _with_counts(recording, gate)  # No rehearsal, which would count too.
         # A long lane costs too much, unless the rules had to guess at a version of SciPy.
-        is_cheap = max(map(len, sample)) <= _LONGEST_REHEARSAL or gate.calls_scipy
+        is_cheap = is_short or gate.calls_scipy
         if is_cheap and not (control and (control.has_loops or _fails(recording, sample))):
             self._rehearse(sample, recording, results)
         return recording
+
+    def _seems_finite(self, sample: list[Array]) -> bool:
+        return self._probes_are_finite and all(np.isfinite(lane).all() for lane in sample)
+
+    @cached_property
+    def _probes_are_finite(self) -> bool:
+        numbers = np.arange(0, self.count, 1 + self.count // _PROBES)
+        return all(np.isfinite(lanes).all() for lanes in self.lanes_at(numbers))
 
     @contextmanager
     def _noting_handlers(self, gate: Gate) -> Iterator[None]:

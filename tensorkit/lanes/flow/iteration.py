@@ -159,7 +159,7 @@ def for_each_key(paths: Paths, container: Container, take: Take) -> None:
 
 
 def _for_each_index(paths: Paths, sequence: Indexed, take: Take) -> None:
-    length = sequence.length
+    length, place = sequence.length, tuple(paths.control.places)
 
     def take_at(index: Any) -> None:
         sequence.check()
@@ -168,12 +168,13 @@ def _for_each_index(paths: Paths, sequence: Indexed, take: Take) -> None:
 
     if type(length) is not int:
         _until_exhausted(paths, length, take_at)
-    elif length < 2 or length * paths.unrolled <= _MOST_UNROLLED:
+    elif length < 2 or length * paths.unrolled <= _MOST_UNROLLED or place in paths.not_rolled:
         _unroll(paths, length, take_at)
     else:
         try:
             roll(paths, lambda counter: take_at(TracedScalar(counter, True)), length, exact=True)
         except Untraceable:
+            paths.not_rolled.add(place)
             _unroll(paths, length, take_at)
 
 

@@ -48,6 +48,7 @@ class Paths:
         self.outcome = Cell()  # Holds the value of an expression while its paths are merged.
         self.lent: dict[int, tuple[Any, Container]] = {}  # Real copies of containers, by their id.
         self.unrolled = 1  # The iterations of the unrolled loops around this point, multiplied.
+        self.not_rolled: set[object] = set()  # Where a loop was unrolled, since it did not roll.
         self._iterations = 0
 
     def spend_an_iteration(self) -> None:

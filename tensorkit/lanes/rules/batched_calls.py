@@ -6,6 +6,7 @@ holds nothing else of the traced lane and can serve later calls.
 """
 
 import inspect
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -147,7 +148,9 @@ def call_batched(
     result = call_now(func, for_lane, *samples)
     leaves = _leaves(result)
     if all(value.constant is not None for value in values):
-        trace.reusable = False  # No step would repeat the call's warnings.
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            call_now(func, for_lane, *(x.sample() for x in given))
+        trace.reusable &= not caught  # No step would repeat them.
         return _like(result, map(lift, leaves))
     if not all(value.length for value in values):
         raise Untraceable(f"calls {name_of(func)} on an empty array")

@@ -177,7 +177,7 @@ def _isna(obj: Any) -> Any:
     if obj is None or type(obj) is str:
         return obj is None
     if isinstance(obj, TracedArray):
-        return obj != obj if obj.ndim else NotImplemented
+        return np.isnan(obj) if obj.ndim else NotImplemented
     return (
         to_bool(obj != obj) if isinstance(obj, Traced | int | float | np.number) else NotImplemented
     )

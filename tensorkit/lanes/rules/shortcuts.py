@@ -14,6 +14,7 @@ from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import Node
 from tensorkit.lanes.graph.primitives import UFUNC
 from tensorkit.lanes.rules.numpy.elementwise import COMPARISONS, OPERATORS, OVERFLOWING, loop_dtypes
+from tensorkit.lanes.tracer import gaps
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import SHORTCUTS
@@ -88,7 +89,8 @@ def _has_one_plain_result(ufunc: Any) -> bool:
 
 
 for _ufunc in filter(_has_one_plain_result, vars(np).values()):
-    SHORTCUTS[_ufunc] = partial(_step, _ufunc, False)
+    if _ufunc not in gaps.ANSWERS:
+        SHORTCUTS[_ufunc] = partial(_step, _ufunc, False)
 for _operator, _ufunc in OPERATORS.items():
     if _has_one_plain_result(_ufunc):
         SHORTCUTS[_operator] = partial(_step, _ufunc, True)

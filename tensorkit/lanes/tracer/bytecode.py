@@ -71,10 +71,22 @@ def _objection(
     return _REFUSED.get(name)
 
 
+def _count(code: CodeType, *names: str) -> int:
+    """How often these instructions occur. That is far quicker to tell than to disassemble."""
+    opcodes = code.co_code[::2]
+    return sum(opcodes.count(dis.opmap[x]) for x in names if dis.opmap.get(x, 256) < 256)
+
+
+def _may_object(code: CodeType) -> bool:
+    is_untested = sys.version_info[:2] > _NEWEST_TESTED
+    has_suspects = _count(code, "IS_OP", "STORE_DEREF", "DELETE_DEREF", *_REFUSED) > 0
+    return is_untested or has_suspects or any(map(is_refused_attribute, code.co_names))
+
+
 def _find_objection(code: CodeType, outside: frozenset[str]) -> tuple[str, int] | None:
     """`outside` names the variables that `code` shares with code outside the trace."""
     line = code.co_firstlineno
-    for before, current in pairwise(dis.get_instructions(code)):
+    for before, current in pairwise(dis.get_instructions(code) if _may_object(code) else ()):
         line = (current.positions and current.positions.lineno) or line
         if reason := _objection(before, current, outside):
             return reason, line
@@ -89,13 +101,12 @@ def _inner_code(code: CodeType) -> list[CodeType]:
 
 
 def _catches(code: CodeType) -> bool:
-    names = [instruction.opname for instruction in dis.get_instructions(code)]
-    handlers = names.count("PUSH_EXC_INFO") - names.count("WITH_EXCEPT_START")
+    handlers = _count(code, "PUSH_EXC_INFO") - _count(code, "WITH_EXCEPT_START")
     return handlers > 0 or any(map(_catches, _inner_code(code)))
 
 
 def _identifies_bools(code: CodeType) -> bool:
-    pairs = pairwise(dis.get_instructions(code))
+    pairs = pairwise(dis.get_instructions(code) if _count(code, "IS_OP") else ())
     found = any(now.opname == "IS_OP" and type(before.argval) is bool for before, now in pairs)
     return found or any(map(_identifies_bools, _inner_code(code)))
 

@@ -13,6 +13,7 @@ from tensorkit._core.arrays import Array, DType, is_behaved
 from tensorkit._core.caches import cached
 from tensorkit.lanes.graph.decisions import exact_where_deciding
 from tensorkit.lanes.graph.nodes import Graph
+from tensorkit.lanes.tracer import gaps
 from tensorkit.lanes.tracer.bounds import guard_decisions
 from tensorkit.lanes.tracer.control import Control
 from tensorkit.lanes.tracer.counts import Count
@@ -110,12 +111,13 @@ def record(
     bounded: bool = False,
     control: Control | None = None,
     impatient: bool = False,
+    seems_finite: Callable[[], bool] | None = None,
 ) -> Recording:
     """Call `func` on stand-ins for `lanes`. Any exception means that it cannot be traced.
 
     `results` is "one", "several" (a tuple is that many results), "none", or "any": several or none.
     "int" and "bool" are one result that will be converted so, which its rounding must not decide.
-    For `depth` see `Recording`, and for the other settings see `Trace`.
+    For `depth` see `Recording`, for `seems_finite` see `gaps`, and for the rest see `Trace`.
     """
     with Trace(
         lanes,
@@ -125,6 +127,8 @@ def record(
         control=control,
         impatient=impatient,
     ) as trace:
+        if seems_finite:
+            gaps.seems_finite[trace] = seems_finite
         storages = [
             Storage(value, None if writeable and writeable[i] else READ_ONLY_LANE)
             for i, value in enumerate(trace.lanes)

@@ -19,7 +19,7 @@ def _vectors(arr: Any, indices: Any, axis: Any) -> tuple[Any, Any]:
     return arr, indices
 
 
-@rule(np.take_along_axis, "tensorkit:take_along_axis")
+@rule(np.take_along_axis)
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     arr, indices = _vectors(arr, indices, axis)
     return arr[indices]

@@ -157,6 +157,7 @@ def _set_ragged(x: Any, key: Any, new: Any) -> Any:
 
 def _of_varying_length(func: Any, shape: Any, /, *args: Any, **kwargs: Any) -> Any:
     """``np.zeros(len(kept))`` and its kin, where a path for each length would unroll the loops."""
+    shape = shape[0] if type(shape) is tuple and len(shape) == 1 else shape
     if not (current_trace().control and is_whole_number(shape) and _moves(shape)):
         return NotImplemented
     least, most = range_of(length := int64_of(shape))

@@ -47,7 +47,7 @@ def _filled(func: Callable[..., Any], filler: int, a: Any, *args: Any, **kwargs:
     return func(without_nan(lift(a), filler), *args, **kwargs)
 
 
-rule(np.nansum, "tensorkit:nansum")(partial(_filled, np.sum, 0))
+rule(np.nansum)(partial(_filled, np.sum, 0))
 rule(np.nanprod)(partial(_filled, np.prod, 1))
 rule(np.nancumsum)(partial(_filled, np.cumsum, 0))
 rule(np.nancumprod)(partial(_filled, np.cumprod, 1))
@@ -75,8 +75,8 @@ def _nan_extreme(func: Any, a: Any, axis: Any = None, *, keepdims: bool = False)
 
 rule(np.fmin.reduce)(partial(_extreme_number, np.min))
 rule(np.fmax.reduce)(partial(_extreme_number, np.max))
-rule(np.nanmin, "tensorkit:nanmin")(partial(_nan_extreme, np.min))
-rule(np.nanmax, "tensorkit:nanmax")(partial(_nan_extreme, np.max))
+rule(np.nanmin)(partial(_nan_extreme, np.min))
+rule(np.nanmax)(partial(_nan_extreme, np.max))
 
 
 def _nan_position(func: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -108,7 +108,7 @@ def variance_of_numbers(squares: Any, freedom: Any) -> Any:
         return np.where(freedom > 0, divide_by_count(squares, freedom), np.nan)[()]
 
 
-@rule(np.nanmean, "tensorkit:nanmean")
+@rule(np.nanmean)
 def _nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     a = lift(a)
     if not may_hold_nan(a):
@@ -117,7 +117,7 @@ def _nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fa
     return mean_of_numbers(total, count_numbers(a, axis, keepdims))
 
 
-@rule(np.nanvar, "tensorkit:nanvar")
+@rule(np.nanvar)
 def _nanvar(
     a: Any,
     axis: Any = None,
@@ -138,7 +138,7 @@ def _nanvar(
     return variance_of_numbers(squares, count_numbers(a, axis, keepdims) - ddof)
 
 
-@rule(np.nanstd, "tensorkit:nanstd")
+@rule(np.nanstd)
 def _nanstd(*args: Any, **kwargs: Any) -> Any:
     if not takes(_nanvar, len(args), *kwargs):
         return NotImplemented

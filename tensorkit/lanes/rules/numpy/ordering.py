@@ -56,7 +56,7 @@ def _sort_kind(kind: Any, order: Any, stable: Any) -> str | None:
     return "stable" if stable or kind in ("stable", "mergesort") else None
 
 
-@rule(np.sort, "tensorkit:sort")
+@rule(np.sort)
 def _sort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:

@@ -31,7 +31,7 @@ def _largest_products(matrix: Any, vector: Any) -> Any:
     return abs(matrix).sum(1) * abs(vector).max()
 
 
-@rule(np.matmul, np.linalg.matmul, "tensorkit:matmul")
+@rule(np.matmul, np.linalg.matmul)
 def _matmul(a: Any, b: Any, /) -> Any:
     a, b = lift(a), lift(b)
     if {a.ndim, b.ndim} - {1, 2} or a.shape[-1] != b.shape[0] or 0 in (a.size, b.size):
@@ -67,7 +67,7 @@ def _vdot(a: Any, b: Any, /) -> Any:
     return _vecdot(lift(a).flatten(), lift(b).flatten())
 
 
-@rule(np.vecdot, np.linalg.vecdot, "tensorkit:vecdot")
+@rule(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     a, b = lift(x1), lift(x2)
     along_last = axis == -1 or (axis == 0 and a.ndim == b.ndim == 1)
@@ -110,7 +110,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return close(norm, x.size / 2 + 2) if is_dot_product else norm
 
 
-@rule(np.linalg.vector_norm, "tensorkit:vector_norm")
+@rule(np.linalg.vector_norm)
 def _linalg_vector_norm(
     x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
 ) -> Any:
@@ -118,7 +118,7 @@ def _linalg_vector_norm(
     return _vector_norm(x, reveal(ord), axis, keepdims) if x.size else NotImplemented
 
 
-@rule(np.cross, np.linalg.cross, "tensorkit:cross")
+@rule(np.cross, np.linalg.cross)
 def _cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
     a, b = lift(a), lift(b)
     if a.shape != (3,) or b.shape != (3,) or axis not in (0, -1, None):

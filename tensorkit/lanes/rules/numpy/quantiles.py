@@ -132,9 +132,9 @@ def _quantile(
     return _shaped(result.astype(sample.dtype), sample.shape, a, keepdims)
 
 
-rule(np.median, "tensorkit:median")(partial(_median, False))
-rule(np.nanmedian, "tensorkit:nanmedian")(partial(_median, True))
-rule(np.quantile, "tensorkit:quantile")(partial(_quantile, np.quantile))
-rule(np.nanquantile, "tensorkit:nanquantile")(partial(_quantile, np.nanquantile))
+rule(np.median)(partial(_median, False))
+rule(np.nanmedian)(partial(_median, True))
+rule(np.quantile)(partial(_quantile, np.quantile))
+rule(np.nanquantile)(partial(_quantile, np.nanquantile))
 rule(np.percentile)(partial(_quantile, np.percentile))
 rule(np.nanpercentile)(partial(_quantile, np.nanpercentile))

@@ -140,7 +140,7 @@ def _reduce_method(func: Any, array: Any, axis: Any = 0, dtype: Any = None, **kw
 
 
 def _declare(func: Any, handler: Callable[..., Any], ufunc: np.ufunc | None, *aliases: Any) -> None:
-    rule(func, f"tensorkit:{func.__name__}", *aliases, method=func.__name__)(handler)
+    rule(func, *aliases, method=func.__name__)(handler)
     if ufunc:
         rule(ufunc.reduce)(partial(_reduce_method, func))
 
@@ -162,7 +162,7 @@ def divide_by_count(total: Any, count: Any) -> Any:
     return (total / lift(count)).astype(total.dtype)
 
 
-@rule(np.mean, "tensorkit:mean", method="mean")
+@rule(np.mean, method="mean")
 def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     a = lift(a)
     if a.size == 0:
@@ -182,7 +182,7 @@ def degrees_lost(ddof: Any, correction: Any) -> Any:
     return lost.item() if isinstance(lost, np.generic) else lost  # Its dtype may not hold a count.
 
 
-@rule(np.var, "tensorkit:var", method="var")
+@rule(np.var, method="var")
 def _var(
     a: Any,
     axis: Any = None,
@@ -202,7 +202,7 @@ def _var(
     return divide_by_count(lift(total), count - ddof)
 
 
-@rule(np.std, "tensorkit:std", method="std")
+@rule(np.std, method="std")
 def _std(*args: Any, **kwargs: Any) -> Any:
     variance = _var(*args, **kwargs) if takes(_var, len(args), *kwargs) else NotImplemented
     return variance if variance is NotImplemented else np.sqrt(variance)

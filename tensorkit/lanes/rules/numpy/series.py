@@ -237,8 +237,10 @@ def _arange(*bounds: Any) -> Any:
         return NotImplemented
     start, stop = (lift(x).astype(INT) for x in (0, *bounds)[-2:])
     count = lift(stop - start)
-    capacity = 2 * max(int(current_trace().peek(count.value)[0]), 3)  # Room for other lanes.
+    trace = current_trace()
+    capacity = 2 * max(int(trace.actual(count.value)[0]), 3)  # Room for other lanes.
     if count.is_constant or capacity > _LONGEST_VARYING_RANGE:
         return NotImplemented
+    trace.reusable = False  # Another call's lanes may need more room, or far less.
     require(count <= capacity, "makes a longer range")
     return first_of(np.arange(capacity) + start, count)

@@ -17,6 +17,7 @@ from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import TracedArray, lift
+from tensorkit.lanes.tracer.vectors import FLOAT, INT
 
 # Their methods are formulas in ufuncs. Some others integrate, or choose a method for all points.
 DISTRIBUTIONS = (
@@ -86,6 +87,18 @@ for _name in DISTRIBUTION_METHODS:
         ),
         ragged=True,
     )(partial(_distribution_method, _name))
+
+
+def _normal_tail(sign: float, instance: Any, x: Any) -> Any:
+    """The p-value of a z-score is one ufunc, which needs no call on the traced lane."""
+    stats, x = sys.modules["scipy.stats"], lift(x)
+    if _from_scipy(instance) is not stats.norm or x.dtype not in (FLOAT, INT):
+        return NotImplemented
+    return sys.modules["scipy.special"].ndtr(sign * x)
+
+
+for _name, _sign in (("cdf", 1.0), ("sf", -1.0)):
+    rule(f"scipy.stats:rv_continuous.{_name}", first=True)(partial(_normal_tail, _sign))
 
 
 @rule("scipy.stats:rv_continuous.__call__")

@@ -1,0 +1,45 @@
+"""A trace for the lanes that have no NaN and no infinity, where there seem to be few others.
+
+Careful functions test for those, and drop what they find. With the answer known, they take no
+branch for it and their vectors keep one length, which is much quicker to trace and to run.
+"""
+
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tensorkit.lanes.graph.primitives import CAST, SLICE, TAKE
+from tensorkit.lanes.tracer.trace import Trace, Value, current_trace
+from tensorkit.lanes.tracer.vectors import BOOL, all_true, elementwise
+
+ANSWERS = {np.isnan: False, np.isinf: False, np.isfinite: True}
+
+# Whether the traced lanes and most others are finite. Only a trace that may assume so has an entry.
+seems_finite: WeakKeyDictionary[Trace, Callable[[], bool]] = WeakKeyDictionary()
+
+
+def assume_finite(value: Value) -> bool:
+    """Whether `value` can be taken as finite. If so, the graph holds only for lanes where it is."""
+    trace = current_trace()
+    if value.constant is not None or trace not in seems_finite:
+        return False
+    lane = _lane_behind(trace, value.index)
+    if lane is None or (trace.control and trace.control.loops) or not seems_finite[trace]():
+        return False
+    holds = all_true(elementwise(np.isfinite, lane, dtype=BOOL))
+    if all(holds.index != guard.index for guard in trace.guards):
+        trace.guards.append(holds)
+        trace.branches += 1
+    return True
+
+
+def _lane_behind(trace: Trace, index: int) -> Value | None:
+    """The lane of floats whose elements a node holds unchanged, if there is one."""
+    while index >= len(trace.lanes):
+        node = trace.nodes[index]
+        is_widened = node.op is CAST and np.can_cast(trace.nodes[node.args[0]].dtype, node.dtype)
+        if not (node.op in (SLICE, TAKE) or is_widened):
+            return None
+        index = node.args[0]
+    return trace.lanes[index] if trace.lanes[index].dtype.kind == "f" else None
