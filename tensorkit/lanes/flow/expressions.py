@@ -9,6 +9,7 @@ from typing import Any
 from tensorkit._core.caches import cached
 from tensorkit.lanes.flow import lists, numbers
 from tensorkit.lanes.flow.conversion import contents_of, new_container
+from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.iteration import Take, for_each
 from tensorkit.lanes.flow.objects import Parents
 from tensorkit.lanes.flow.operations import Operations
@@ -115,7 +116,7 @@ class Expressions:
         elif isinstance(target, ast.Tuple | ast.List):
             self.paths.split(value, lambda one: self._unpack(target.elts, one, scope))
         elif isinstance(target, ast.Attribute):
-            owner = self.visit(target.value, scope)
+            owner = self.visit_after(value, target.value, scope)
             self.paths.split(owner, lambda one: self.do.objects.set(one, target.attr, value))
 
     def bind(self, name: str, value: Any, scope: Scope) -> None:
@@ -135,8 +136,8 @@ class Expressions:
 
     def items(self, iterable: Any) -> tuple[Any, ...]:
         """The items of something that has as many in every lane."""
-        if type(iterable) is tuple:
-            return iterable
+        if is_tuple(iterable):
+            return tuple(iterable)
         listed, paths = self.do.call(list, iterable), self.paths
         items = paths.for_each_outcome(
             lambda: tuple(lists.items_of(contents_of(paths, paths.settled(listed))))

@@ -114,7 +114,8 @@ class Interpreter(Patterns):
                 if self._is_counted(node, owner, target.attr):
                     return
                 old = self.do.attribute(owner, target.attr)
-                self.do.objects.set(owner, target.attr, update(old, self.visit(node.value, scope)))
+                operand = self.visit_after((owner, old), node.value, scope)
+                self.do.objects.set(owner, target.attr, update(old, operand))
 
             self.paths.split(self.visit(target.value, scope), update_attribute)
 
@@ -154,7 +155,8 @@ class Interpreter(Patterns):
                 holds = self.do.truth(passes)
             self.paths.branch(holds, partial(self.block, case.body, scope), others)
 
-        from_case(0, self.visit(node.subject, scope))
+        subject = self.visit(node.subject, scope)
+        self.paths.holding(subject, partial(from_case, 0, subject))
 
     def _loop(self, node: ast.For | ast.While, scope: Scope, repeat: Callable[[Any], None]) -> None:
         """`repeat` is given the function that runs the body once."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorkit.lanes.flow.expressions import Expressions
 from tensorkit.lanes.flow.scopes import Scope, stored_names
-from tensorkit.lanes.flow.state import Cell, Mixed
+from tensorkit.lanes.flow.state import Mixed
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.gate import MISSING, Class
 from tensorkit.lanes.tracer.trace import Untraceable
@@ -24,12 +24,12 @@ class Patterns(Expressions):
         """The pattern's variables keep their old values unless all of it matches."""
         cells = [scope.cell(name) for name in sorted(stored_names(ast.walk(pattern)))]
         before = {cell: self.paths.state[cell] for cell in cells if cell}
-        self.paths.state[holder := Cell()] = tuple(before.values())  # They have one more name.
-        matched = self.matches(pattern, subject, scope)
+        matched = self.paths.holding(
+            tuple(before.values()), partial(self.matches, pattern, subject, scope)
+        )
         self.paths.branch(
             self.do.truth(matched), lambda: None, lambda: self.paths.state.update(before)
         )
-        del self.paths.state[holder]
         return matched
 
     def matches(self, pattern: ast.pattern, subject: Any, scope: Scope) -> Any:
