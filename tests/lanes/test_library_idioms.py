@@ -150,6 +150,14 @@ def test_a_rare_gap_is_not_assumed_away(lane, odd):
     assert_like_numpy(lambda v: v[np.isfinite(v)].sum() + np.isinf(v[:3]).sum(), x)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("test", [np.isinf, np.isfinite, np.isnan, np.signbit])
+def test_a_few_elements_are_classified_rightly(test, dtype):
+    x = np.where(abs(X) > 1.5, X * np.inf, GAPS).astype(dtype)
+    assert_like_numpy(lambda v: test(v[:3]), x, engine="fused")
+    assert_like_numpy(test, X[:, :3].astype(dtype))
+
+
 def test_the_tails_of_the_normal_distribution_have_scipys_bits():
     x = np.where(X > 2, np.inf, GAPS * 9)
     for tail in (stats.norm.cdf, stats.norm.sf):

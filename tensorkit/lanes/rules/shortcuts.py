@@ -89,7 +89,7 @@ def _has_one_plain_result(ufunc: Any) -> bool:
 
 
 for _ufunc in filter(_has_one_plain_result, vars(np).values()):
-    if _ufunc not in gaps.ANSWERS:
+    if _ufunc not in (*gaps.ANSWERS, np.signbit):
         SHORTCUTS[_ufunc] = partial(_step, _ufunc, False)
 for _operator, _ufunc in OPERATORS.items():
     if _has_one_plain_result(_ufunc):

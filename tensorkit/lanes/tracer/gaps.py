@@ -5,12 +5,13 @@ branch for it and their vectors keep one length, which is much quicker to trace 
 """
 
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tensorkit.lanes.graph.primitives import CAST, SLICE, TAKE
-from tensorkit.lanes.tracer.trace import Trace, Value, current_trace
+from tensorkit.lanes.tracer.trace import Trace, Value, current_trace, quietly
 from tensorkit.lanes.tracer.vectors import BOOL, all_true, elementwise
 
 ANSWERS = {np.isnan: False, np.isinf: False, np.isfinite: True}
@@ -19,15 +20,30 @@ ANSWERS = {np.isnan: False, np.isinf: False, np.isfinite: True}
 seems_finite: WeakKeyDictionary[Trace, Callable[[], bool]] = WeakKeyDictionary()
 
 
+def classified(ufunc: np.ufunc, x: Value) -> Value:
+    """One of `ANSWERS` for real floats, from steps that have instructions of their own.
+
+    NumPy's own loops for them, as of 2.4, go wrong where the flags are not contiguous.
+    """
+    is_nan = partial(elementwise, np.isnan, dtype=BOOL)
+    if ufunc is np.isnan:
+        return is_nan(x)
+    with quietly():
+        is_odd = is_nan(elementwise(np.subtract, x, x, dtype=x.dtype))
+    if ufunc is np.isinf:
+        return elementwise(np.not_equal, is_odd, is_nan(x), dtype=BOOL)
+    return elementwise(np.logical_not, is_odd, dtype=BOOL)
+
+
 def assume_finite(value: Value) -> bool:
     """Whether `value` can be taken as finite. If so, the graph holds only for lanes where it is."""
     trace = current_trace()
-    if value.constant is not None or trace not in seems_finite:
+    if trace not in seems_finite:
         return False
     lane = _lane_behind(trace, value.index)
     if lane is None or (trace.control and trace.control.loops) or not seems_finite[trace]():
         return False
-    holds = all_true(elementwise(np.isfinite, lane, dtype=BOOL))
+    holds = all_true(classified(np.isfinite, lane))
     if all(holds.index != guard.index for guard in trace.guards):
         trace.guards.append(holds)
         trace.branches += 1

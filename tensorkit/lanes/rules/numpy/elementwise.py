@@ -195,8 +195,13 @@ def call_ufunc(
 
 def _ufunc_output(ufunc: np.ufunc, values: list[Value], dtype: DType, output: int) -> Value:
     first = values[0]
-    if ufunc in gaps.ANSWERS and gaps.assume_finite(first):
-        return constant(np.full(first.length, gaps.ANSWERS[ufunc]))
+    if first.dtype.char in "fd" and first.constant is None:
+        if ufunc in gaps.ANSWERS and gaps.assume_finite(first):
+            return constant(np.full(first.length, gaps.ANSWERS[ufunc]))
+        if ufunc in gaps.ANSWERS:
+            return gaps.classified(ufunc, first)
+        if ufunc is np.signbit:  # NumPy's loop has the same fault as those for the above.
+            return cast(lift(np.copysign(1, array_of(first)) < 0).value, BOOL)
     if ufunc is np.power and dtype.kind != "c":
         exponent = values[1]
         if exponent.constant is not None and exponent.constant.tolist() == [2]:
