@@ -13,7 +13,7 @@ from support.lane_support import assert_close, assert_like_numpy
 
 import tensorkit as tk
 from tensorkit._kernels import memory
-from tensorkit.lanes.driver import named, rounds
+from tensorkit.lanes.driver import named, rounds, stash
 from tensorkit.lanes.engines import streaming
 from tensorkit.lanes.engines.layout import blocks_between
 from tensorkit.lanes.tracer import sample
@@ -128,7 +128,7 @@ def test_one_long_lane_takes_little_more_than_in_numpy(func):
 
 def test_large_captured_arrays_do_not_send_a_function_to_the_loop():
     tables = [np.zeros(2**20) for _ in range(5)]
-    plan = tk.explain(lambda v: sum(table[v[0]] for table in tables), np.ones((100, 2), int))
+    plan = tk.explain(lambda v: sum(table[v[0]] for table in tables), np.ones((5000, 2), int))
     assert plan.engine == "fused"
 
 
@@ -247,3 +247,57 @@ def test_a_named_function_warns_for_any_block():
     x[2, 3] = np.nan
     with pytest.warns(RuntimeWarning, match="empty slice"):
         assert_close(tk.nanmean(x, axis=2), x.mean(axis=2))
+
+
+@pytest.fixture
+def small_copies(monkeypatch):
+    monkeypatch.setattr(stash, "MOST_COPIED_BYTES", 1000)
+    monkeypatch.setattr(stash, "_BLOCK_BYTES", 50_000)
+
+
+@pytest.mark.usefixtures("small_blocks", "small_copies")
+@pytest.mark.parametrize("engine", ["auto", "loop"])
+@pytest.mark.parametrize("first", ["i8", "f4"])
+def test_a_result_is_widened_without_a_copy(first, engine):
+    x = np.arange(4000.0).reshape(2, 1, 2000) * np.ones((256, 1))
+
+    def func(v):
+        return v.astype(first) if v[0] < 3000 else v / 2
+
+    with tk.options(engine=engine, threads=1):
+        peak, result = peak_of(lambda: tk.map_lanes(func, x, axis=1))
+    assert_array_equal(result, np.where(x < 3000, x, x / 2), strict=True)
+    assert peak < 1.3 * result.nbytes
+
+
+@pytest.mark.usefixtures("small_blocks", "small_copies")
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_loop_takes_over_a_result_where_it_lies(axis):
+    x = np.moveaxis(np.arange(4000.0).reshape(40, 100, 1) * np.ones(256), 2, axis).copy()
+
+    def func(v):
+        return v * len(str(v[0])) if v[0] > 3900 else v + 1
+
+    with tk.options(threads=1):
+        peak, result = peak_of(tk.apply_along_axis, func, axis, x)
+    assert_array_equal(result, np.apply_along_axis(func, axis, x))
+    assert peak < 1.3 * result.nbytes
+
+
+@pytest.mark.usefixtures("small_copies")
+@pytest.mark.parametrize("has_disk", [True, False])
+def test_writes_are_undone_without_a_copy(has_disk, monkeypatch, tmp_path):
+    def spoil(target, source):
+        target[:] = source[0]
+        if source[0] == 999:
+            source[0] = 0
+
+    def refused():
+        with tk.options(engine="loop"), pytest.raises(ValueError, match="read-only"):
+            tk.dim_apply2(spoil, target, np.broadcast_to(np.arange(1000.0)[:, None], (1000, 1)))
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / ("" if has_disk else "missing")))
+    target = normal(1000, 1000).T[::-1]
+    before = target.copy()
+    assert peak_of(refused)[0] < target.nbytes / 4 or not has_disk
+    assert_array_equal(target, before)

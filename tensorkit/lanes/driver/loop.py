@@ -73,8 +73,10 @@ def gather(
         if returned.shape == shape and (returned.dtype == dtype or results.takes(returned)):
             rows[number, ...] = returned
             continue
-        rows = _store(call, results, number, [returned], False)
-        shape, dtype = rows.shape[1:], rows.dtype
+        rows = None  # The column may be replaced, and this would keep the old one.
+        _store(call, results, number, [returned], False)
+        (column,) = results.columns
+        rows, shape, dtype = column.rows(), column.lane_shape, column.array.dtype
         if not shape and dtype.kind in "biufc":
             scalars = (dtype.type, _PYTHON_TYPES.get(dtype))
 
@@ -89,16 +91,13 @@ def _with_arguments(func: Any, args: Any, kwargs: Any) -> Callable[[Any], Any]:
 
 def _store(
     call: LaneCall, results: Results, number: int, arrays: list[Array], is_tuple: bool
-) -> Any:
-    """Store the first lane's results, or some that are unlike them. Returns a column's rows."""
-    rows = None
+) -> None:
+    """Store the first lane's results, or some that are unlike them."""
     if number == 0:
         results.columns, results.is_tuple = [], is_tuple
         for array in arrays:
-            rows = results.add_column(array, call.count)
-        return rows
+            results.add_column(array, call.count)
+        return
     stacked = results.accommodate([array[None] for array in arrays], is_tuple)
     for column, values in zip(results.columns, stacked, strict=True):
-        rows = column.rows()
-        rows[number : number + 1] = values
-    return rows
+        column.rows()[number, ...] = values[0, ...]

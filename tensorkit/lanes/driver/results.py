@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.axes import memory_order
 from tensorkit._core.caches import SMALL_ENTRIES, cached
+from tensorkit._kernels import memory
+from tensorkit.lanes.driver.stash import Stash, is_large, pieces
 from tensorkit.lanes.engines.layout import flat_lanes, new_result, stacked_view
 from tensorkit.lanes.graph.float_errors import warn
 
@@ -22,6 +26,27 @@ def _unstacked(stacked: Array, axis: int, lane_ndim: int) -> Array:
     return stacked.transpose(*range(axis), *range(split, stacked.ndim), *range(axis, split))
 
 
+def _in_memory_order(array: Array) -> tuple[Array, Array]:
+    """A view with the farthest axis first, and the order of axes that undoes that."""
+    order = memory_order(array, range(array.ndim))
+    return array.transpose(order), np.argsort(order)
+
+
+class _ScatteredRows:
+    """Takes ``rows[number] = result`` for lanes that no single stride steps through."""
+
+    def __init__(self, stacked: Array, lane_ndim: int) -> None:
+        split = stacked.ndim - lane_ndim
+        self._stacked, self._nearest_first = stacked, stacked.shape[:split][::-1]
+
+    def __setitem__(self, key: Any, result: Any) -> None:
+        number, index = key[0] if type(key) is tuple else key, [...]
+        for size in self._nearest_first:
+            number, position = divmod(number, size)
+            index.append(position)
+        self._stacked[tuple(index[::-1])] = result
+
+
 class Column:
     """One result for all lanes. `array` is as the user gets it."""
 
@@ -31,11 +56,30 @@ class Column:
         self.array = array
         self.axis = axis
         self.lane_shape = lane_shape
-        self._rows = rows
+        self._rows: Array | _ScatteredRows | None = rows
 
     def convert(self, dtype: DType) -> None:
+        """Change the dtype. The old array is freed first, so no view of it may be in use."""
+        self._rows = None
         with np.errstate(all="ignore"):  # Lanes not yet filled hold any bits.
-            self.array, self._rows = self.array.astype(dtype), None
+            if dtype.hasobject or not is_large(self.array):
+                self.array = self.array.astype(dtype)
+            elif dtype.itemsize == self.array.itemsize:
+                for piece in pieces(_in_memory_order(self.array)[0]):
+                    piece.view(dtype)[...] = piece.astype(dtype)
+                self.array = self.array.view(dtype)
+            else:
+                self._widen(dtype)
+
+    def _widen(self, dtype: DType) -> None:
+        self.array, back = _in_memory_order(self.array)
+        with closing(Stash(self.array)) as stash:
+            shape = self.array.shape
+            del self.array
+            memory.empty_cache()
+            self.array = np.empty(shape, dtype)
+            stash.restore(self.array)
+        self.array = self.array.transpose(back)
 
     def stacked(self) -> Array:
         """A view with the lanes first."""
@@ -45,11 +89,14 @@ class Column:
         """The view that engines write to."""
         return flat_lanes(self.array, self.axis, len(self.lane_shape))
 
-    def rows(self) -> Array:
-        """A view with one index for the lanes. The column is laid out anew if it must be."""
+    def rows(self) -> Array | _ScatteredRows:
+        """Where the loop stores a result by the number of its lane."""
         if self._rows is None:
             lane_ndim, stacked = len(self.lane_shape), self.stacked()
             if not stacked.flags.c_contiguous and self.array.ndim > lane_ndim + 1:
+                if is_large(stacked):
+                    self._rows = _ScatteredRows(stacked, lane_ndim)
+                    return self._rows
                 stacked = stacked.copy()
                 self.array = _unstacked(stacked, self.axis, lane_ndim)
             count = math.prod(stacked.shape[: stacked.ndim - lane_ndim])
@@ -85,8 +132,8 @@ class Results:
             for column in self.columns
         )
 
-    def add_column(self, first: Array, count: int) -> Array:
-        """For the loop: the rows of a column that begins with `first`, and keeps any mask."""
+    def add_column(self, first: Array, count: int) -> None:
+        """For the loop: a column that begins with `first`, and keeps any mask."""
         shape, axis = first.shape, self.axis
         outer = self.like.shape[:axis] + self.like.shape[axis + 1 :]
         if type(first) is np.ndarray or isinstance(first, np.matrix):
@@ -97,7 +144,6 @@ class Results:
         rows[0, ...] = first
         array = _unstacked(stacked, axis, len(shape)) if shape and axis < len(outer) else stacked
         self.columns.append(Column(array, axis, shape, rows))
-        return rows
 
     def takes(self, result: Array) -> bool:
         """Whether a lone result of another dtype can be stored without `accommodate`."""
@@ -121,18 +167,19 @@ class Writes(Results):
         super().__init__(arrays[0], axis)
         writeable = [array for array in arrays if array.flags.writeable]
         self._at_risk = writeable if len(writeable) < len(arrays) else []
-        self._originals: list[tuple[Array, Array]] = []
+        self._originals: list[Stash] = []
 
     def expect_loop(self) -> None:
-        self._originals = self._originals or [(array, array.copy()) for array in self._at_risk]
+        self._originals = self._originals or list(map(Stash, self._at_risk))
 
     def __enter__(self) -> "Writes":
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        if kind is ValueError and "read-only" in str(error):
-            for array, original in self._originals:
-                array[...] = original
+        for array, original in zip(self._at_risk, self._originals, strict=False):
+            with closing(original):
+                if kind is ValueError and "read-only" in str(error):
+                    original.restore(array)
 
 
 def _loses(values: Array, dtype: DType) -> bool:
