@@ -1,5 +1,7 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
+
+from numpy.typing import NDArray
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -17,3 +19,8 @@ def cached_by_layout(
     entries: int,
     settings: tuple[Callable[[], object], ...],
 ) -> tuple[Callable[_P, _R], Callable[[], None]]: ...
+
+class SameView:
+    def __init__(self, array: NDArray[Any], view: NDArray[Any]) -> None: ...
+
+def same_views(views: list[SameView], arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]: ...

@@ -1,10 +1,18 @@
-"""What every public call pays for, and so is compiled: choosing a handler, and finding a plan."""
+"""What every public call pays for, and so is compiled: its handler, its plan and its views."""
 
+cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyObject_Call
+from cpython.object cimport PyObject, PyObject_Call, PyTypeObject
+from cpython.ref cimport Py_INCREF
 from libc.math cimport signbit
 
 cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        PyTypeObject *kind, cnp.dtype stolen, int ndim, cnp.npy_intp *shape, cnp.npy_intp *strides,
+        void *data, int flags, PyObject *parent,
+    )
 
 
 cdef inline bint _is_small(value, Py_ssize_t few):
@@ -113,3 +121,34 @@ def cached_by_layout(plan, Py_ssize_t entries, tuple settings):
         return entry.plan
 
     return cached, plans.clear
+
+
+@cython.final
+cdef class SameView:
+    """Makes, of any array that lies as `array` does, the view that `view` is of `array`."""
+
+    cdef bytes shape, strides
+    cdef int ndim
+
+    def __cinit__(self, cnp.ndarray array not None, cnp.ndarray view not None):
+        if view.data != array.data and cnp.PyArray_SIZE(view):
+            raise ValueError("the view must begin where the array does")
+        self.ndim = view.ndim
+        self.shape = (<char *>view.shape)[: view.ndim * sizeof(cnp.npy_intp)]
+        self.strides = (<char *>view.strides)[: view.ndim * sizeof(cnp.npy_intp)]
+
+    cdef cnp.ndarray of(self, cnp.ndarray array):
+        cdef cnp.dtype dtype = array.descr
+        Py_INCREF(dtype)
+        cdef cnp.ndarray view = PyArray_NewFromDescr(
+            <PyTypeObject *>cnp.ndarray, dtype, self.ndim,
+            <cnp.npy_intp *><char *>self.shape, <cnp.npy_intp *><char *>self.strides,
+            array.data, cnp.PyArray_FLAGS(array) & cnp.NPY_ARRAY_WRITEABLE, NULL,
+        )
+        cnp.set_array_base(view, array)
+        return view
+
+
+def same_views(list views not None, arrays):
+    """Each of `views`, of the array in its position."""
+    return [(<SameView?>views[i]).of(<cnp.ndarray?>arrays[i]) for i in range(len(views))]

@@ -20,7 +20,7 @@ from tensorkit._core.arrays import (
     overlaps_itself,
     suits_engine,
 )
-from tensorkit._core.axes import gathered, merged, with_rank
+from tensorkit._core.axes import merged, with_rank
 from tensorkit._core.declarations import Operation
 from tensorkit.lanes.driver.named import NamedCall, recorded, run_named
 from tensorkit.lanes.engines.layout import as_lanes, broadcast_lanes
@@ -104,11 +104,14 @@ def run_rule(
 def plan_over(
     a: Array, axes: Sequence[int], shape: Sequence[int], func: Operation, *params: Hashable
 ) -> Planned:
-    """``func(lane, *params)`` with `axes` `merged` into one lane, as an array of `shape`."""
+    """``func(lane, *params)`` with `axes` `merged` into one lane, as an array of `shape`.
+
+    One stride must walk through `axes`.
+    """
     lanes, axis = merged(a, axes)
     call = NamedCall(func, [lanes], axis, *params)
-    order, merged_shape = gathered(a.ndim, axes), lanes.shape
-    return lambda x: call([x.transpose(order).reshape(merged_shape)])[0].reshape(shape)
+    assert lanes.ctypes.data == a.ctypes.data
+    return lambda x: call([x])[0].reshape(shape)
 
 
 def check_out(out: object, shape: tuple[int, ...], dtype: DType) -> None:

@@ -1,59 +1,93 @@
-"""When NumPy finishes a reduction before a lane program has repaid its start.
+"""When NumPy is done before a lane program has repaid its start, or its plan.
 
 NumPy pays for each row that it loops over, but within a contiguous row it runs at the speed of the
-cache. The limits are tuned on arrays of 4,000 to 1,000,000 elements.
+cache. A program pays once for each call, and far more for each layout that is new to it.
+`_kernels/handover.pyx` weighs these prices, which benchmarks/sweep.py checks.
 """
 
-import math
-from collections.abc import Sequence
-from itertools import takewhile
-from typing import NamedTuple
+import inspect
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from tensorkit._core.arrays import Array, is_behaved
+from tensorkit._core.arrays import FEW, Array
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._core.declarations import Operation
 from tensorkit._core.options import current_options
+from tensorkit._kernels.handover import Handover, handing_over
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
-class _Limits(NamedTuple):
-    rows: int
-    nbytes: int
-    accumulates: bool = False
+class _Prices(NamedTuple):
+    numpy_start: float  # In microseconds, as is the next.
+    plan: float
+    numpy_row: float  # In nanoseconds, as are the next two, which are for 8 bytes.
+    numpy_element: float
+    engine_element: float
+    adds: bool = False  # So its rounding depends on the order of the elements.
+    stops_early: bool = False
+    by_lanes: bool = False  # NumPy takes one lane at a time, however they lie.
 
 
-_LIMITS: dict[Operation, _Limits] = {
-    **dict.fromkeys([np.sum, np.mean, np.prod], _Limits(256, 256 << 10, accumulates=True)),
-    **dict.fromkeys([np.any, np.all], _Limits(256, 2 << 20)),
-    **dict.fromkeys([np.min, np.max, np.nanmin, np.nanmax], _Limits(256, 6 << 20)),
-    **dict.fromkeys([np.argmin, np.argmax], _Limits(1024, 6 << 20)),
-    np.linalg.vector_norm: _Limits(128, 64 << 10, accumulates=True),
-    np.vecdot: _Limits(1024, 2 << 20),
+_PRICES: dict[tuple[Operation, ...], _Prices] = {
+    (np.sum,): _Prices(2, 380, 20, 0.3, 0.4, adds=True),
+    (np.mean,): _Prices(5, 420, 20, 0.3, 0.4, adds=True),
+    (np.var, np.std): _Prices(13, 580, 55, 1.6, 0.65, adds=True),
+    (np.linalg.vector_norm,): _Prices(6, 450, 20, 0.9, 0.4, adds=True),
+    (np.vecdot,): _Prices(2, 450, 8, 0.35, 0.5, adds=True),
+    (np.prod,): _Prices(2, 320, 20, 0.7, 0.7),
+    (np.min, np.max): _Prices(2, 340, 38, 0.25, 0.35),
+    (np.nanmin, np.nanmax): _Prices(5, 370, 40, 0.25, 0.35),
+    (np.argmin, np.argmax): _Prices(1, 280, 20, 0.25, 0.4, stops_early=True),
+    (np.any, np.all): _Prices(2, 320, 22, 0.3, 0.5, stops_early=True),
+    (np.nansum,): _Prices(7, 410, 20, 1.4, 0.4, adds=True),
+    (np.nanmean,): _Prices(19, 790, 45, 2.0, 1.1, adds=True),
+    (np.nanvar, np.nanstd): _Prices(44, 1900, 80, 3.9, 2.9, adds=True),
+    (np.cumsum, np.cumprod): _Prices(1, 330, 15, 2.2, 1.0, by_lanes=True),
+    (np.sort,): _Prices(2, 330, 30, 4, 3, by_lanes=True),
+    (np.argsort,): _Prices(2, 330, 40, 25, 10, by_lanes=True),
+    (np.median,): _Prices(20, 650, 60, 9, 3, by_lanes=True),
+    (np.quantile, np.percentile): _Prices(50, 900, 60, 10, 3, by_lanes=True),
+    (np.nanmedian,): _Prices(60, 1300, 500, 15, 4, by_lanes=True),
+    (np.nanquantile, np.nanpercentile): _Prices(20, 1800, 50_000, 10, 4, by_lanes=True),
 }
-_FEW_DOWN_COLUMNS = 1 << 14
-_LONG_ROW_OF_BOOLEANS = 1024  # NumPy stops at the first that settles the answer.
-_LONGEST_SERIAL_DOT = 10_000  # In float64, OpenBLAS wakes its own threads for a longer one.
+# NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
+FEW_FOR_QUANTILES = 1 << 8
+# Before 2.3, NumPy adds a longer row one buffer at a time.
+_LONGEST_ALIKE = 8192 if np.lib.NumpyVersion(np.__version__) < "2.3.0" else sys.maxsize
 
 
-def numpy_is_quicker(func: Operation, a: Array, axes: Sequence[int]) -> bool:
-    is_vectorised = a.flags.forc and is_behaved(a) and a.dtype != np.float16
-    if not (func in _LIMITS and is_vectorised and current_options().engine in ("auto", "loop")):
-        return False
-    limits = _LIMITS[func]
-    nearest_first = range(a.ndim)[:: -1 if a.flags.c_contiguous else 1]
-    is_along = nearest_first[0] in axes
-    joined = takewhile(lambda axis: (axis in axes) == is_along, nearest_first)
-    row = math.prod(a.shape[axis] for axis in joined)
-    few_rows = a.size < limits.rows * row
-    if limits.accumulates:
-        # NumPy adds pairwise only within a row, and first widens what is narrower than float32.
-        whole_lanes = is_along and row == math.prod(a.shape[axis] for axis in axes)
-        return whole_lanes and few_rows and a.size * max(a.itemsize, 4) < limits.nbytes
-    copies = func in (np.argmin, np.argmax) and len(axes) > 1 and not a.flags.c_contiguous
-    if copies or not is_along:
-        return few_rows and a.size < _FEW_DOWN_COLUMNS
-    if a.dtype == bool and row >= _LONG_ROW_OF_BOOLEANS:
-        return True
-    if func is np.vecdot and a.itemsize == 8 and row > _LONGEST_SERIAL_DOT:
-        return False
-    return few_rows and a.nbytes < limits.nbytes
+@cached(SMALL_ENTRIES)
+def _account(layout: int) -> list[float]:
+    """The time that NumPy has spent on one operation and layout."""
+    return [0.0]
+
+
+def _handover(prices: _Prices) -> Handover:
+    few = FEW_FOR_QUANTILES if prices.by_lanes and prices.numpy_start > 10 else FEW
+    return Handover(prices, few, _LONGEST_ALIKE, _account, current_options)
+
+
+_HANDOVERS = {func: _handover(prices) for funcs, prices in _PRICES.items() for func in funcs}
+
+
+def numpy_is_quicker(func: Operation, a: Array, axis: object, *, may_round: bool = False) -> bool:
+    """With `may_round`, the answer is the same on every call, as it must be if the bits differ."""
+    return _HANDOVERS[func].prefers_numpy(a, axis, may_round)
+
+
+def unless_quicker(
+    numpy: Operation, call: Operation | None = None
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Hand ``func(a, axis, ...)`` to `numpy` where that is quicker, by any shorter `call`."""
+
+    def decorate(func: Callable[_P, _R]) -> Callable[_P, _R]:
+        axis = inspect.signature(func).parameters["axis"].default
+        return wraps(func)(handing_over(func, call or numpy, _HANDOVERS[numpy], axis))
+
+    return decorate

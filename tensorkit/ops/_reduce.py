@@ -27,7 +27,6 @@ from tensorkit.lanes.rules.numpy import nans
 from tensorkit.lanes.rules.numpy.reductions import degrees_lost
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
 from tensorkit.ops._along import Planned, delivered, given, plan_over, rule_call, run_rule
-from tensorkit.ops._handover import numpy_is_quicker
 
 _AVERAGES = (Pooled.MEAN, Pooled.VARIANCE, Pooled.DEVIATION)
 
@@ -76,8 +75,6 @@ def _plan(
     if not suits_engine(a) or (declared.flattens and type(axis) is tuple):
         return None
     axes = as_axes(axis, a.ndim)
-    if numpy_is_quicker(declared.lane_form, a, axes):
-        return None
     try:
         return _plan_axes(declared, a, axes, reduced_shape(a.shape, axes, keepdims), given(options))
     except Untraceable:

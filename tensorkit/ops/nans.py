@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import FEW, UNSET, Array
+from tensorkit._core.arrays import UNSET, Array
 from tensorkit._core.axes import Axis
 from tensorkit._core.declarations import Kind, Pooled
 from tensorkit._core.front_door import declare
+from tensorkit.ops._handover import unless_quicker
 from tensorkit.ops._reduce import reduce
 
 __all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
 
-_reduction = partial(declare, Kind.REDUCTION, few=FEW, skips_nan=True)
+_reduction = partial(declare, Kind.REDUCTION, skips_nan=True)
 
 
 @_reduction(np.nansum, combine=np.add)
+@unless_quicker(np.nansum)
 def nansum(
     a: ArrayLike,
     axis: Axis = None,
@@ -39,6 +41,7 @@ def nansum(
 
 
 @_reduction(np.nanmean, combine=Pooled.MEAN)
+@unless_quicker(np.nanmean)
 def nanmean(
     a: ArrayLike,
     axis: Axis = None,
@@ -59,6 +62,7 @@ def nanmean(
 
 
 @_reduction(np.nanvar, combine=Pooled.VARIANCE)
+@unless_quicker(np.nanvar)
 def nanvar(
     a: ArrayLike,
     axis: Axis = None,
@@ -83,6 +87,7 @@ def nanvar(
 
 
 @_reduction(np.nanstd, combine=Pooled.DEVIATION)
+@unless_quicker(np.nanstd)
 def nanstd(
     a: ArrayLike,
     axis: Axis = None,
@@ -107,6 +112,7 @@ def nanstd(
 
 
 @_reduction(np.nanmin, combine=np.fmin)
+@unless_quicker(np.nanmin)
 def nanmin(
     a: ArrayLike,
     axis: Axis = None,
@@ -126,6 +132,7 @@ def nanmin(
 
 
 @_reduction(np.nanmax, combine=np.fmax)
+@unless_quicker(np.nanmax)
 def nanmax(
     a: ArrayLike,
     axis: Axis = None,

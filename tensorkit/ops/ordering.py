@@ -29,20 +29,19 @@ from tensorkit.lanes.rules.numpy import ordering as rules
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops import reductions
 from tensorkit.ops._along import delivered, kernel_array, run_rule
+from tensorkit.ops._handover import FEW_FOR_QUANTILES, numpy_is_quicker, unless_quicker
 
 __all__ = [
     "argsort", "kthvalue", "median", "mode", "nanmedian", "nanpercentile", "nanquantile",
     "percentile", "quantile", "rankdata", "sort", "topk",
 ]  # fmt: skip
 
-# NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
-_FEW_FOR_QUANTILES = 1 << 8
-
 # From this length on, a second thread repays the partition (bench_named.py).
 _SHORTEST_SPLIT = 1 << 15
 
 
-@declare(Kind.WHOLE_LANE, np.sort, few=FEW, flattens=True)
+@declare(Kind.WHOLE_LANE, np.sort, flattens=True)
+@unless_quicker(np.sort)
 def sort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -109,7 +108,7 @@ def argsort(
     array = as_array(a)
     if kind is not None:
         np.sort((), kind=kind, stable=stable)  # type: ignore[call-overload]  # NumPy's errors.
-    if suits_engine(array) and order is None:
+    if suits_engine(array) and order is None and not numpy_is_quicker(np.argsort, array, axis):
         return run_rule(np.argsort, *one_axis(array, axis), {"stable": True})
     return array.argsort(axis, "stable", order)
 
@@ -217,7 +216,7 @@ def _listed(axis: Axis | list[int]) -> Axis:
 
 def _median(func: Operation, a: ArrayLike, axis: Axis, out: Array | None, keepdims: bool) -> Any:
     array = as_array(a)
-    if suits_engine(array, _FEW_FOR_QUANTILES):
+    if suits_engine(array, FEW_FOR_QUANTILES) and not numpy_is_quicker(func, array, axis):
         axes = as_axes(_listed(axis), array.ndim)
         with suppress(Untraceable):
             result = run_rule(func, *merged_in_any_order(array, axes), {})
@@ -334,7 +333,7 @@ def _quantile(
         np.copyto(checked_out(out, result.shape), result)
         return out
     plain = weights is None and has_kernel(levels) and levels.ndim <= 1
-    if plain and suits_engine(array, _FEW_FOR_QUANTILES):
+    if plain and suits_engine(array, FEW_FOR_QUANTILES) and not numpy_is_quicker(func, array, axis):
         axes = as_axes(_listed(axis), array.ndim)
         lanes, along = merged_in_any_order(array, axes)
         # A Python number promotes weakly, so it must stay one.

@@ -20,7 +20,7 @@ from tensorkit._core.plans import per_layout
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import delivered, last_axis_lanes, suits_engine_together
-from tensorkit.ops._handover import numpy_is_quicker
+from tensorkit.ops._handover import numpy_is_quicker, unless_quicker
 from tensorkit.ops._reduce import reduce
 
 __all__ = [
@@ -31,11 +31,14 @@ __all__ = [
 _INDICES = NoGradient("it returns indices", constant=True)
 _BOOLS = NoGradient("it returns bools", constant=True)
 
-_reduction = partial(declare, Kind.REDUCTION, few=FEW)
+_LONGEST_SERIAL_DOT = 10_000  # In float64, OpenBLAS wakes its own threads for a longer one.
+
+_reduction = partial(declare, Kind.REDUCTION)
 _position = partial(_reduction, combine=Pooled.POSITION, flattens=True, gradient=_INDICES)
 
 
-@_reduction(np.sum, small=np.ndarray.sum, combine=np.add, nan_form=np.nansum)
+@_reduction(np.sum, combine=np.add, nan_form=np.nansum)
+@unless_quicker(np.sum, np.ndarray.sum)
 def sum(
     a: ArrayLike,
     axis: Axis = None,
@@ -57,7 +60,8 @@ def sum(
     return reduce(sum, a, axis, out, keepdims, {"dtype": dtype, "initial": initial, "where": where})
 
 
-@_reduction(np.prod, small=np.ndarray.prod, combine=np.multiply, nan_form=np.nanprod)
+@_reduction(np.prod, combine=np.multiply, nan_form=np.nanprod)
+@unless_quicker(np.prod, np.ndarray.prod)
 def prod(
     a: ArrayLike,
     axis: Axis = None,
@@ -78,7 +82,8 @@ def prod(
     return reduce(prod, a, axis, out, keepdims, options)
 
 
-@_reduction(np.mean, small=np.ndarray.mean, combine=Pooled.MEAN, nan_form=np.nanmean)
+@_reduction(np.mean, combine=Pooled.MEAN, nan_form=np.nanmean)
+@unless_quicker(np.mean, np.ndarray.mean)
 def mean(
     a: ArrayLike,
     axis: Axis = None,
@@ -99,6 +104,7 @@ def mean(
 
 
 @_reduction(np.var, combine=Pooled.VARIANCE, nan_form=np.nanvar)
+@unless_quicker(np.var)
 def var(
     a: ArrayLike,
     axis: Axis = None,
@@ -123,6 +129,7 @@ def var(
 
 
 @_reduction(np.std, combine=Pooled.DEVIATION, nan_form=np.nanstd)
+@unless_quicker(np.std)
 def std(
     a: ArrayLike,
     axis: Axis = None,
@@ -146,7 +153,8 @@ def std(
     return reduce(std, a, axis, out, keepdims, options)
 
 
-@_reduction(np.min, small=np.ndarray.min, combine=np.minimum, nan_form=np.nanmin)
+@_reduction(np.min, combine=np.minimum, nan_form=np.nanmin)
+@unless_quicker(np.min, np.ndarray.min)
 def min(
     a: ArrayLike,
     axis: Axis = None,
@@ -165,7 +173,8 @@ def min(
     return reduce(min, a, axis, out, keepdims, {"initial": initial, "where": where})
 
 
-@_reduction(np.max, small=np.ndarray.max, combine=np.maximum, nan_form=np.nanmax)
+@_reduction(np.max, combine=np.maximum, nan_form=np.nanmax)
+@unless_quicker(np.max, np.ndarray.max)
 def max(
     a: ArrayLike,
     axis: Axis = None,
@@ -185,6 +194,7 @@ def max(
 
 
 @_reduction(np.any, combine=np.logical_or, gradient=_BOOLS)
+@unless_quicker(np.any)
 def any(
     a: ArrayLike,
     axis: Axis = None,
@@ -204,6 +214,7 @@ def any(
 
 
 @_reduction(np.all, combine=np.logical_and, gradient=_BOOLS)
+@unless_quicker(np.all)
 def all(
     a: ArrayLike,
     axis: Axis = None,
@@ -222,7 +233,8 @@ def all(
     return reduce(all, a, axis, out, keepdims, {"where": where})
 
 
-@_position(np.argmin, small=np.ndarray.argmin, nan_form=np.nanargmin)
+@_position(np.argmin, nan_form=np.nanargmin)
+@unless_quicker(np.argmin, np.ndarray.argmin)
 def argmin(
     a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
 ) -> Any:
@@ -236,7 +248,8 @@ def argmin(
     return reduce(argmin, a, axis, out, keepdims, {})
 
 
-@_position(np.argmax, small=np.ndarray.argmax, nan_form=np.nanargmax)
+@_position(np.argmax, nan_form=np.nanargmax)
+@unless_quicker(np.argmax, np.ndarray.argmax)
 def argmax(
     a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
 ) -> Any:
@@ -250,7 +263,7 @@ def argmax(
     return reduce(argmax, a, axis, out, keepdims, {})
 
 
-@_reduction(np.vecdot, own_axes=True, ignores_masks=True)
+@_reduction(np.vecdot, few=FEW, own_axes=True, ignores_masks=True)
 def vecdot(
     x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None, *, axis: int = -1, **kwargs: Any
 ) -> Any:
@@ -282,11 +295,18 @@ def _dotted_axes(arrays: list[Array], axis: int) -> tuple[int, int] | None:
         return None
     first, second = normalize_axis_index(axis, a.ndim), normalize_axis_index(axis, b.ndim)
     alike = a.shape == b.shape or 1 in (a.ndim, b.ndim)  # Else they may broadcast to far more.
-    quick = numpy_is_quicker(np.vecdot, a, [first]) and numpy_is_quicker(np.vecdot, b, [second])
-    return None if a.shape[first] != b.shape[second] or (alike and quick) else (first, second)
+    quick = alike and _dots_quickly(a, first) and _dots_quickly(b, second)
+    return None if a.shape[first] != b.shape[second] or quick else (first, second)
+
+
+def _dots_quickly(a: Array, axis: int) -> bool:
+    is_serial = a.itemsize < 8 or a.shape[axis] <= _LONGEST_SERIAL_DOT
+    is_along_rows = a.strides[axis] == a.itemsize
+    return is_serial and is_along_rows and numpy_is_quicker(np.vecdot, a, axis, may_round=True)
 
 
 @_reduction(np.linalg.vector_norm, combine=Pooled.ITSELF, ignores_masks=True)
+@unless_quicker(np.linalg.vector_norm)
 def vector_norm(
     x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2
 ) -> Any:

@@ -16,16 +16,18 @@ from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.layout import broadcast_lanes
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import last_axis_lanes, run_rule, suits_engine_together, unmasked
+from tensorkit.ops._handover import unless_quicker
 
 __all__ = ["convolve", "cross", "cumprod", "cumsum"]
 
 # NumPy convolves a single lane with this many products before a lane program has started.
 _FEW_PRODUCTS = 1 << 16
 
-_running = partial(declare, Kind.SCAN, few=FEW, flattens=True)
+_running = partial(declare, Kind.SCAN, flattens=True)
 
 
-@_running(np.cumsum, small=np.ndarray.cumsum, combine=np.add, nan_form=np.nancumsum)
+@_running(np.cumsum, combine=np.add, nan_form=np.nancumsum)
+@unless_quicker(np.cumsum, np.ndarray.cumsum)
 def cumsum(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:
@@ -40,7 +42,8 @@ def cumsum(
     return _scan(np.cumsum, a, axis, dtype, out)
 
 
-@_running(np.cumprod, small=np.ndarray.cumprod, combine=np.multiply, nan_form=np.nancumprod)
+@_running(np.cumprod, combine=np.multiply, nan_form=np.nancumprod)
+@unless_quicker(np.cumprod, np.ndarray.cumprod)
 def cumprod(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:

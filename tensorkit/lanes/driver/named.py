@@ -16,6 +16,7 @@ from tensorkit._core.caches import cached
 from tensorkit._core.options import current_options
 from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
+from tensorkit._kernels.dispatch import SameView, same_views
 from tensorkit.lanes.engines.execute import execute, plan
 from tensorkit.lanes.engines.layout import as_lanes, blocks, flat_lanes, in_block, new_result
 from tensorkit.lanes.graph.float_errors import FloatErrors
@@ -35,7 +36,10 @@ def recorded(
 
 
 class NamedCall:
-    """`run_named` for any arrays with the dtypes, shapes and strides of these. It keeps none."""
+    """`run_named` for any arrays with the dtypes, shapes and strides of these. It keeps none.
+
+    A call may pass any array of which the one given here would be a view that begins where it does.
+    """
 
     def __init__(
         self,
@@ -48,13 +52,17 @@ class NamedCall:
     ) -> None:
         recording = recorded(func, tuple([(a.dtype, a.shape[axis]) for a in arrays]), *params)
         outs = outs or [new_result(arrays[0], axis, *result) for result in recording.results]
-        self._recording, self._axis = recording, axis
+        self._recording, self._constants = recording, list(recording.constants)
         self._layouts = [(out.shape, out.dtype, None, 0, out.strides) for out in outs]
-        self._ranks = [len(shape) for shape, _ in recording.results]
         self._n_flags = len(recording.graph.outputs) - len(outs)
         updated = range(len(arrays) if in_place else 0)
         fuse = current_options().engine != "batched"
-        operands, targets = self._lanes(arrays, outs)
+        lanes = [as_lanes(array, axis) for array in arrays]
+        results = zip(outs, recording.results, strict=True)
+        targets = [flat_lanes(out, axis, len(shape)) for out, (shape, _) in results]
+        self._lanes = list(map(SameView, arrays, lanes))
+        self._targets = list(map(SameView, outs, targets))
+        operands = lanes + self._constants
         self._run: Callable[[list[Array], list[Array]], FloatErrors]
         self._flags_shape = (*targets[0].shape[:-1], 1)
         if self._n_flags and math.prod(self._flags_shape) > _MOST_FLAGGED_LANES:
@@ -65,26 +73,17 @@ class NamedCall:
 
     def __call__(self, arrays: Sequence[Array], outs: Sequence[Array] = ()) -> Sequence[Array]:
         outs = outs or [memory.allocate_with(np.ndarray, *layout) for layout in self._layouts]
-        operands, targets = self._lanes(arrays, outs)
         flags = self._flags() if self._n_flags else []
-        errors = self._run(operands, targets + flags)
+        errors = self._run(
+            same_views(self._lanes, arrays) + self._constants,
+            same_views(self._targets, outs) + flags,
+        )
         if errors or flags:
             self._report(errors, flags)
         return outs
 
     def _flags(self) -> list[Array]:
         return [np.empty(self._flags_shape, bool) for _ in range(self._n_flags)]
-
-    def _lanes(
-        self, arrays: Sequence[Array], outs: Sequence[Array]
-    ) -> tuple[list[Array], list[Array]]:
-        """The operands of the graph, and where its results go."""
-        operands, targets = [], []
-        for array in arrays:
-            operands.append(as_lanes(array, self._axis))
-        for i, out in enumerate(outs):
-            targets.append(flat_lanes(out, self._axis, self._ranks[i]))
-        return [*operands, *self._recording.constants], targets
 
     def _report(self, errors: FloatErrors, flags: list[Array]) -> None:
         if self._recording.guarded and not flags.pop().all():

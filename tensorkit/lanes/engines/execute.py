@@ -78,7 +78,9 @@ def plan(
     filled = [position for position, out in enumerate(outs) if out.size]
     if not filled:
         return lambda operands, outs: FloatErrors()
-    graph, used = pruned(Graph(graph.nodes, [graph.outputs[position] for position in filled]))
+    if len(filled) < len(outs):
+        graph = Graph(graph.nodes, [graph.outputs[position] for position in filled])
+    graph, used = pruned(graph)
     overwrites = not set(used).isdisjoint(in_place)
     live = [operands[i] for i in used], [outs[i] for i in filled]
     runner = _runner(graph, *live, fuse, overwrites)

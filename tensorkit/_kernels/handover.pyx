@@ -1,0 +1,152 @@
+"""The estimate of whether NumPy or a lane program is done with an array first.
+
+Every call of a named operation pays for it, so it is compiled. `ops/_handover.py` has the prices.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject_Call
+from libc.stdlib cimport labs
+
+cnp.import_array()
+
+cdef enum:
+    MAX_DIMS = 64
+    THREADED_BYTES = 4 << 20  # From here on, a program is priced on two threads.
+    LONG_ROW_OF_BOOLEANS = 1024  # NumPy stops at the first that settles the answer.
+
+cdef double START = 11  # Of a program that has been planned, in microseconds.
+cdef double STRIDED = 2.5  # How much slower NumPy is on a row whose elements do not touch.
+cdef double LEAST_SHARE = 0.75  # Of NumPy's speed, for a call that has to make its plan.
+
+
+cdef struct Walk:
+    # How NumPy loops over an array.
+    Py_ssize_t row  # Elements in its inner loop.
+    Py_ssize_t lane  # Elements along all the axes that the operation works on.
+    bint is_along  # Whether the inner loop is along those.
+    bint is_dense
+    size_t digest  # Of the layout.
+
+
+cdef Walk _walk(cnp.ndarray a, unsigned long long axes) noexcept:
+    cdef Walk walk = Walk(1, 1, True, True, axes * 31 + cnp.PyArray_TYPE(a))
+    cdef int order[MAX_DIMS]
+    cdef int axis, at, listed = 0
+    for axis in range(a.ndim):
+        walk.digest = (walk.digest * 1000003 + a.shape[axis]) * 1000003 + a.strides[axis]
+        if axes >> axis & 1:
+            walk.lane *= a.shape[axis]
+        if a.shape[axis] > 1:
+            at = listed
+            while at and labs(a.strides[order[at - 1]]) > labs(a.strides[axis]):
+                order[at] = order[at - 1]
+                at -= 1
+            order[at] = axis
+            listed += 1
+    if listed == 0:
+        return walk
+    cdef Py_ssize_t step = a.strides[order[0]]
+    walk.is_along, walk.is_dense = axes >> order[0] & 1, step == cnp.PyArray_ITEMSIZE(a)
+    for axis in order[:listed]:
+        if <bint>(axes >> axis & 1) != walk.is_along or a.strides[axis] != step * walk.row:
+            break
+        walk.row *= a.shape[axis]
+    return walk
+
+
+cdef unsigned long long _mask_of(axis, int ndim) except? 0:
+    """A bit for each axis, or none if `axis` is not plainly valid."""
+    cdef unsigned long long mask = 0
+    if axis is None:
+        return ~mask
+    if type(axis) is int:
+        return 1ULL << <int>(axis % ndim) if -ndim <= axis < ndim else 0
+    for each in axis if type(axis) is tuple else ():
+        if type(each) is not int or not -ndim <= each < ndim:
+            return 0
+        mask |= _mask_of(each, ndim)
+    return mask
+
+
+@cython.final
+cdef class Handover:
+    """One operation's choice. `account(key)` is a list of one number, kept for each key."""
+
+    cdef double numpy_start, numpy_row, numpy_element, engine_element, plan
+    cdef Py_ssize_t few, longest_alike
+    cdef bint adds, stops_early, by_lanes
+    cdef object account, current_options
+
+    def __init__(self, prices, few, longest_alike, account, current_options):
+        self.numpy_start, self.plan = prices.numpy_start, prices.plan
+        self.numpy_row = prices.numpy_row / 1000
+        self.numpy_element = prices.numpy_element / 1000
+        self.engine_element = prices.engine_element / 1000
+        self.adds, self.by_lanes = prices.adds, prices.by_lanes
+        self.stops_early = prices.stops_early
+        self.few, self.longest_alike = few, longest_alike
+        self.account, self.current_options = account, current_options
+
+    cpdef bint prefers_numpy(self, cnp.ndarray a, axis, bint may_round=False) except -1:
+        """With `may_round`, the call has an option that may make the two round differently."""
+        if self.current_options().engine not in ("auto", "loop"):
+            return False
+        cdef Py_ssize_t size = cnp.PyArray_SIZE(a), itemsize = cnp.PyArray_ITEMSIZE(a)
+        if size < self.few:
+            return True
+        cdef unsigned long long axes = _mask_of(axis, a.ndim)
+        if not (axes and cnp.PyArray_ISBEHAVED_RO(a)) or cnp.PyArray_TYPE(a) == cnp.NPY_FLOAT16:
+            return False
+        cdef Walk walk = _walk(a, axes)
+        cdef bint is_whole = walk.is_along and walk.row == walk.lane
+        cdef bint is_float = cnp.PyArray_ISFLOAT(a)
+        if self.stops_early and cnp.PyArray_ISBOOL(a) and is_whole and walk.is_dense:
+            if walk.row >= LONG_ROW_OF_BOOLEANS:
+                return True
+        if self.adds and is_float and itemsize == 4 and not is_whole:
+            return False  # NumPy adds pairwise only within a row, and float32 would drift.
+
+        # Only what compares elements, or adds floats, gains from their being narrow.
+        cdef bint widens = self.by_lanes or (self.adds and not is_float)
+        cdef double words = size if widens else size * itemsize / 8.0
+        cdef double rows = size // (walk.lane if self.by_lanes else walk.row)
+        cdef double numpy = self.numpy_start + rows * self.numpy_row
+        numpy += self.numpy_element * (words if walk.is_dense else STRIDED * size)
+        cdef double engine = self.engine_element * (words if walk.is_dense else size)
+        engine = START + (engine / 2 if size * itemsize >= THREADED_BYTES else engine)
+        if numpy <= engine:
+            return True
+        if numpy >= LEAST_SHARE * (self.plan + engine):
+            return False
+        # A plan pays only if this layout comes again. To wait and see, the two must give the same
+        # bits, or a result would depend on earlier calls.
+        cdef bint is_alike = is_whole and is_float and walk.lane <= self.longest_alike
+        if may_round or (self.adds and not is_alike):
+            return True
+        cdef list spent = self.account(walk.digest + <size_t><void *>self)
+        spent[0] += numpy
+        return spent[0] * (1 - LEAST_SHARE) < LEAST_SHARE * self.plan
+
+
+cdef inline bint _is_plain(value):
+    return value is None or type(value) in (int, float, bool, tuple)
+
+
+def handing_over(func, numpy, Handover handover not None, default_axis):
+    """``func(a, axis, ...)``, or `numpy` with the same arguments if `handover` prefers that."""
+
+    def operation(*args, **kwargs):
+        cdef bint is_plain = True
+        if len(args) == 0 or not cnp.PyArray_CheckExact(args[0]):
+            return PyObject_Call(func, args, kwargs)
+        for position in range(2, len(args)):
+            is_plain &= _is_plain(args[position])
+        for value in kwargs.values():
+            is_plain &= _is_plain(value)
+        axis = args[1] if len(args) > 1 else kwargs.get("axis", default_axis)
+        if _is_plain(axis) and handover.prefers_numpy(args[0], axis, not is_plain):
+            return PyObject_Call(numpy, args, kwargs)
+        return PyObject_Call(func, args, kwargs)
+
+    return operation

@@ -1,0 +1,75 @@
+"""A named operation makes a plan only where that pays, and no result shows which way it went."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support import normal
+
+import tensorkit as tk
+from tensorkit.lanes.driver import named
+from tensorkit.ops import _handover
+
+NAMES = """sum prod mean var std min max argmin argmax any all nansum nanmean nanvar nanstd nanmin
+    nanmax vector_norm cumsum cumprod sort argsort median nanmedian quantile
+    nanpercentile""".split()
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    made, plan = [], named.plan
+    monkeypatch.setattr(named, "plan", lambda *args: made.append(args[0]) or plan(*args))
+    tk.empty_cache()
+    return made
+
+
+def call(name, x, axis):
+    levels = [0.3] if name.endswith("tile") else []
+    return getattr(tk, name)(x, *levels, axis=axis)
+
+
+@pytest.mark.parametrize("name", ["sum", "var", "min", "argmin", "nanmean", "cumsum", "median"])
+def test_small_arrays_of_new_shapes_are_not_planned(name, plans):
+    for rows in range(100, 120):
+        call(name, normal(rows, rows // 2), 1)
+    assert not plans
+
+
+def test_a_layout_that_keeps_coming_is_planned(plans):
+    x = normal(2000, 4)
+    for _ in range(100):
+        tk.max(x, 1)
+    assert len(plans) == 1
+
+
+def test_a_large_array_is_planned_at_once(plans):
+    tk.max(normal(100_000, 4), 1)
+    assert len(plans) == 1
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+def test_a_result_does_not_depend_on_earlier_calls(name, dtype, plans):
+    data = (normal(2, 9000) * 100).astype(dtype)
+    with np.errstate(all="ignore"):
+        for x in (data, data.reshape(-1, 30), data.reshape(90, -1)[::-1, ::2], data.T[:4000]):
+            for axis in (0, 1, None):
+                tk.empty_cache()
+                plans.clear()
+                first = call(name, x, axis)
+                for _ in range(200):  # Until it is planned, if it is waiting for that.
+                    if plans or not _handover._account.cache_info().currsize:
+                        break
+                    call(name, x, axis)
+                assert_array_equal(call(name, x, axis), first, strict=True)
+
+
+def test_long_columns_of_float32_are_added_pairwise():
+    x = np.full((5000, 2), 0.1, "f4")
+    assert_array_equal(tk.sum(x, 0), np.sum(x.T.copy(), 1))
+
+
+@pytest.mark.parametrize("axis", [2, -3, (0, 0), (0, 2), 1.0, 2**70, [0]])
+def test_a_bad_axis_is_numpys_error(axis):
+    x = normal(100, 100)
+    with pytest.raises((TypeError, ValueError, OverflowError)):
+        tk.sum(x, axis)
