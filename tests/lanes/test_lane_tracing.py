@@ -238,7 +238,7 @@ def test_a_function_that_never_returns_is_not_traced():
         while True:
             v = v + 1
 
-    assert "never returns" in tk.explain(endless, normal(100, 2)).reason
+    assert "never returns" in tk.explain(endless, normal(5000, 2)).reason
 
 
 def test_captured_values_are_read_anew_on_every_call():

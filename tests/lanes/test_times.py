@@ -51,7 +51,7 @@ def test_constants(func):
 )
 def test_lanes(func):
     assert_like_numpy(func, LANES)
-    assert tk.explain(func, LANES).lanes["loop"] == 0
+    assert tk.explain(func, np.tile(LANES, (30, 1))).lanes["loop"] == 0
     assert_like_numpy(func, LANES.astype(">M8[h]")[:, ::-1])
 
 

@@ -10,6 +10,7 @@ from tensorkit._core.arrays import Array
 from tensorkit._core.options import current_options
 from tensorkit.lanes.driver import doubts
 from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.estimate import Estimate
 from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.driver.styles import Style
 from tensorkit.lanes.engines import fused
@@ -17,30 +18,23 @@ from tensorkit.lanes.engines.execute import execute, outgrows_numpy, pruned
 from tensorkit.lanes.engines.footprint import bytes_of
 from tensorkit.lanes.engines.layout import blocks_between, gathered, in_block
 from tensorkit.lanes.graph import float_errors
-from tensorkit.lanes.graph.loops import has_loops
 from tensorkit.lanes.graph.primitives import CALL
 from tensorkit.lanes.tracer.failures import describe_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
 from tensorkit.lanes.tracer.trace import MAX_NODES, NeedsPython, Untraceable
 
-# A trace and its run cost about as much as calling the function on this many lanes: the first
-# figure for a function of array operations, the second for one of a few scalar operations.
-FEWEST_LANES = 64
-TRACE_COST = 160
-
 _TRIAL_TRACES = 3
 _FEW_LANES = 16
-_LOOP_WEIGHT = 8
 _MOST_FORCED_TRACES = 1000
-# Few lanes do not repay the unrolling of a long Python loop.
-_STEPS_PER_LANE = 8
-_SHORT_GRAPH = 512
 # Lanes left over are copied together, this much at a time.
 _GATHER_BYTES = 4 << 20
 # What a round may hold for its lanes: flags, the numbers of those that took each branch, and writes
 # that wait. A lane that branches takes about the second figure, without its writes.
 _ROUND_BYTES = 24 << 20
 _BRANCHING_BYTES = 32
+# Of very many lanes, a trace of one path first takes a few. If some of those leave it, a merged
+# trace takes the rest where they lie, and none has to be gathered.
+_MANY_LANES, _PROBED_LANES = 1 << 19, 1 << 12
 
 
 class Round:
@@ -59,6 +53,7 @@ class Round:
         lanes: range,
         *,
         dry: bool,
+        estimate: Estimate | None = None,
         most_traces: int | None = None,
         may_narrow: bool = False,
     ) -> None:
@@ -66,8 +61,9 @@ class Round:
         self.results = results
         self.lanes = lanes
         self.dry = dry
+        self.estimate = estimate or Estimate(call)
         self.may_narrow = may_narrow
-        self.narrowed = False
+        self.narrowed = self.is_probe = False
         self.engine = current_options().engine
         self.most_traces = most_traces or (None if self.engine == "auto" else _MOST_FORCED_TRACES)
         self.done = lanes.start
@@ -85,16 +81,18 @@ class Round:
         self._errors = float_errors.FloatErrors()
         self._alerts: dict[str, None] = {}
         self._wrote_directly = False
-        self._unrolls = self._has_failed_most = False
+        self._unrolls = self._has_failed_most = self._fails_a_guard = False
         # Target, contents, where, and which lanes the target has.
         self._new_arrays: list[tuple[Array, Array, Array | None, range]] = []
         self._new_lanes: list[tuple[Array, Array, Array]] = []  # Target, contents, their numbers.
 
     def run(self) -> None:
+        could_unroll = self.call.may_unroll
         try:
             self._trace_and_run(None)
             while self._pending:
                 self.done = self._pending[0][0]
+                self._check_a_trace_could_differ()
                 self._check_retracing_pays()
                 self._trace_and_run(heapq.heappop(self._pending)[1])
             self.done = self.lanes.stop
@@ -107,6 +105,8 @@ class Round:
                 self.reason = self.reason or describe_refusal(error)
                 self.reason += self.call.missing_source and f" (and it {self.call.missing_source})"
             self.call.may_unroll &= not self._unrolls
+            if not self._fails_a_guard or could_unroll != self.call.may_unroll:
+                self.estimate.note_failure()
         if (self._errors or self._alerts) and self.done > self.lanes.start and not self.dry:
             self.report()
 
@@ -145,28 +145,32 @@ class Round:
             # Only the loop raises it from the right lane, where the function may even catch it.
             self.refusal, self.done = type(error), self.lanes.start
 
+    def _check_a_trace_could_differ(self) -> None:
+        """A merged trace that never looked at its lane is the same for the lanes that it fails."""
+        first = self.first
+        if first and first.merging and not first.merging.follows_sample:
+            may_unroll = self.call.may_unroll and len(self._pending[0][1]) > _FEW_LANES
+            if not may_unroll and len(self.lanes) > _FEW_LANES:
+                raise self._refusal_of_first_lane(first)
+
     def _check_retracing_pays(self) -> None:
-        left = (self.lanes.stop if self.narrowed else self.call.count) - self.done
-        # A call of a function that loops costs as much as many of one that does not.
-        weight = _LOOP_WEIGHT if self.first and has_loops(self.first.graph) else 1
         if self.most_traces:
             hopeless = self.traces >= self.most_traces
         elif self.traces < _TRIAL_TRACES:
-            hopeless = weight * self.call.count < FEWEST_LANES * self.traces
+            hopeless = False
         else:
             recent = [len(n) for _, n in self.retired[-_TRIAL_TRACES:] if n is not None]
             pending = sum(len(numbers) for _, numbers in self._pending)
             to_come = max(len(self._pending), self.traces / 4, pending / max(recent))
-            hopeless = to_come * TRACE_COST > left
+            left = (self.lanes.stop if self.narrowed else self.call.count) - self.done
+            hopeless = not self.estimate.repays_retracing(to_come, left)
         if hopeless:
             raise Untraceable(
                 f"takes too many different paths for so few lanes ({self.traces} were traced)"
             )
 
     def _trace_and_run(self, numbers: Array | None) -> None:
-        most_nodes = MAX_NODES
-        if self.engine == "auto":
-            most_nodes = min(most_nodes, max(_SHORT_GRAPH, _STEPS_PER_LANE * self.call.count))
+        most_nodes = self.estimate.most_nodes() if self.engine == "auto" else MAX_NODES
         self.traces += 1
         call, depth = self.call, self.traces >= _TRIAL_TRACES
         if numbers is not None and call.style is Style.IMPATIENT:
@@ -183,6 +187,7 @@ class Round:
             recording, self._unrolls, self.first = unmerged, True, None
 
     def _refusal_of_first_lane(self, recording: Recording) -> NeedsPython:
+        self._fails_a_guard = True
         if not recording.merging:
             return NeedsPython("branches on a value that depends on rounding")
         if self.dry or self.engine != "auto":
@@ -192,6 +197,7 @@ class Round:
     def _run_trace(self, recording: Recording, numbers: Array | None) -> bool:
         """Returns whether the trace holds for the first of the lanes."""
         self.first = self.first or recording
+        self.estimate.note(recording)
         engine = self._engine_for(recording)
         start, specs = self.lanes.start, (recording.results, recording.is_tuple)
         in_place = numbers is None and (not start or self.results.has_columns_for(*specs))
@@ -232,6 +238,10 @@ class Round:
             each = 2 * waiting + len(recording.alerts)
             each += _BRANCHING_BYTES if recording.guarded or not in_place else 0
             stop = self.lanes.start + max(_ROUND_BYTES // each, 1) if each else self.lanes.stop
+            is_one_path = recording.guarded and self.call.style is Style.IMPATIENT
+            if is_one_path and not (recording.merging or self.lanes.start):
+                self.is_probe = len(self.lanes) >= _MANY_LANES
+                stop = min(stop, _PROBED_LANES) if self.is_probe else stop
         else:
             room = _ROUND_BYTES // 2 - sum(contents.nbytes for _, contents, _ in self._new_lanes)
             fitting = max(room // waiting, 1) if waiting else len(numbers)
@@ -250,6 +260,10 @@ class Round:
         graph = pruned(recording.graph)[0]
         if self.call.bounded and outgrows_numpy(graph):
             raise Untraceable("would hold many long temporaries at once")
+        if self.call.bounded and self.estimate.engine_is_slower(recording):
+            raise Untraceable(
+                "is quicker in NumPy, which need not copy or gather whole lanes for it"
+            )
         node = fused.first_unfused(graph)
         if node is None:
             return "fused"

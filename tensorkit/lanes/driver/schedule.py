@@ -6,33 +6,25 @@ a new round starts from nothing, seeing whatever that call has done. Rounds also
 what they hold for each lane fits in a fixed amount of memory.
 """
 
-import operator
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
-from tensorkit._core.options import current_options, options
+from tensorkit._core.options import Options, current_options, options
 from tensorkit._core.progress import progress_bar
 from tensorkit.lanes.driver import loop, workers
 from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.estimate import Estimate
 from tensorkit.lanes.driver.plan import ENGINES, Plan
 from tensorkit.lanes.driver.results import Results
-from tensorkit.lanes.driver.rounds import FEWEST_LANES, TRACE_COST, Round
-from tensorkit.lanes.driver.styles import Style, count_loops
+from tensorkit.lanes.driver.rounds import Round
+from tensorkit.lanes.driver.styles import Style
 from tensorkit.lanes.engines.execute import pruned
 from tensorkit.lanes.tracer.failures import log_bug
 from tensorkit.lanes.tracer.trace import NeedsPython
 
-# A call of the function costs about as much as its arithmetic on this many elements.
-_ELEMENTS_PER_CALL = 1024
-# A trace of a loop takes as long as Python does for this many iterations, times `FEWEST_LANES`.
-_STEPS_PER_CALL = 256
-# After a round that did not pay, the loop runs for this many times what the round cost.
-_PATIENCE = 16
 _NARROWEST_ROUND = 4096
-
-_size = operator.attrgetter("size")
 
 
 def run(call: LaneCall, results: Results) -> None:
@@ -41,18 +33,18 @@ def run(call: LaneCall, results: Results) -> None:
     if settings.progress:
         with progress_bar(call.count), options(progress=False):
             return run(call, results)
-    if _why_not_trace(call, settings.engine):
+    estimate, forced = Estimate(call), settings.engine != "auto"
+    if _why_not_trace(call, estimate, settings) or (not forced and estimate.is_in_debt()):
         results.expect_loop()
         return _loop(call, results, range(call.count))
-    bug, forced = "", settings.engine != "auto"
-    unchecked = forced
-    for round_, looped in _rounds(call, results, dry=False):
+    bug, unchecked = "", forced
+    for round_, looped in _rounds(call, results, estimate, dry=False):
         if forced:
             _raise_if_refused(round_)
         writes_a_part = round_.holds_writes and round_.done < call.count
         if writes_a_part and unchecked:  # A later refusal must not leave the arrays half written.
             unchecked = False
-            for trial, _ in _rounds(call, results, dry=True):
+            for trial, _ in _rounds(call, results, Estimate(call), dry=True):
                 _raise_if_refused(trial)
         if looped or (writes_a_part and not forced):
             results.expect_loop()
@@ -60,6 +52,8 @@ def run(call: LaneCall, results: Results) -> None:
         if looped:
             _loop(call, results, looped)
         bug = bug or round_.bug
+    if not forced:
+        estimate.end_call()
     if bug and not call.catches:  # No lane raised, and the function cannot have hidden it.
         log_bug(bug)
 
@@ -78,11 +72,12 @@ def explain(call: LaneCall, results: Results) -> Plan:
     lanes = dict.fromkeys(ENGINES, 0)
     if not call.count:
         return Plan("fused", lanes, "")
-    if reason := _why_not_trace(call, current_options().engine):
+    estimate = Estimate(call)
+    if reason := _why_not_trace(call, estimate, current_options()):
         return Plan("loop", lanes | {"loop": call.count}, reason)
     refused = unfused = program = ""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        for round_, looped in _rounds(call, results, dry=True):
+        for round_, looped in _rounds(call, results, estimate, dry=True):
             for engine, count in round_.lanes_by_engine():
                 lanes[engine] += count
             lanes["loop"] += len(looped)
@@ -91,45 +86,51 @@ def explain(call: LaneCall, results: Results) -> Plan:
             program = program or (str(pruned(round_.first.graph)[0]) if round_.first else "")
     if lanes["loop"] and not refused:
         refused = "some lanes decide on a value that is within rounding of its threshold"
-    if 2 * lanes["loop"] > call.count and current_options().workers == 1:
+    is_random = "random" in refused.rpartition(": ")[2]  # Each worker would draw the same numbers.
+    if 2 * lanes["loop"] > call.count and current_options().workers == 1 and not is_random:
         refused += "; if it has no effects, tk.options(workers=n) runs it on n processes"
     slowest = max((engine for engine in ENGINES if lanes[engine]), key=ENGINES.index)
     return Plan(slowest, lanes, refused or unfused, program)
 
 
-def _why_not_trace(call: LaneCall, engine: str) -> str | None:
+def _why_not_trace(call: LaneCall, estimate: Estimate, settings: Options) -> str | None:
+    engine = settings.engine
     if engine == "loop":
         return 'the option engine="loop" is set'
-    if engine == "auto" and call.count < FEWEST_LANES and not workers.can_take(call):
-        elements = sum(map(_size, call.lanes))
-        calls = call.count + elements // _ELEMENTS_PER_CALL
-        if loops := count_loops(call.func):  # They are likely to go over the lane, and be nested.
-            calls += elements * (elements // call.count if loops > 1 else 1) // _STEPS_PER_CALL
-        if calls < FEWEST_LANES:
-            return "there are too few lanes to repay a trace"
-    return None
+    if engine != "auto" or estimate.repays_a_trace():
+        return None
+    # Workers take far longer to start than any trace.
+    if settings.workers != 1 and workers.can_take(call):
+        return None
+    return "there are too few lanes to repay a trace"
 
 
-def _rounds(call: LaneCall, results: Results, *, dry: bool) -> Iterator[tuple[Round, range]]:
+def _rounds(
+    call: LaneCall, results: Results, estimate: Estimate, *, dry: bool
+) -> Iterator[tuple[Round, range]]:
     """Each round when it has run, and the lanes that the loop must take before the next."""
     start, width, pause = 0, call.count, 0
-    call.bounded = current_options().engine == "auto"
-    call.style = Style.MERGED if count_loops(call.func) else Style.IMPATIENT
+    call.bounded, call.style = current_options().engine == "auto", Style.IMPATIENT
     while start < call.count:
         lanes = range(start, min(start + width, call.count))
-        round_ = Round(call, results, lanes, dry=dry, may_narrow=True)
+        round_ = Round(call, results, lanes, dry=dry, estimate=estimate, may_narrow=True)
+        call._recordings = 0  # The paths of earlier rounds need not have filled the cache.
         round_.run()
         resume = round_.done
+        estimate.note_lanes(resume - start)
         if round_.refusal is None:
-            width = (2 if round_.narrowed else 4) * len(round_.lanes)
+            growth = 2 if round_.narrowed else 4
+            width = call.count if round_.is_probe else growth * len(round_.lanes)
         else:
-            loss = round_.traces * TRACE_COST - (round_.done - start)
-            one_odd_lane = loss <= 0 or (not pause and round_.refusal is NeedsPython)
-            pause = 1 if one_odd_lane else max(4 * pause, _PATIENCE * loss)
-            if not one_odd_lane and workers.can_take(call):
-                pause = call.count
-            # Work on lanes past the next odd one is lost, so look only about that far.
-            width = max(2 * (round_.done - start), _NARROWEST_ROUND)
-            resume = resume + pause if resume + pause + TRACE_COST < call.count else call.count
+            owed = estimate.pause()
+            one_odd_lane = not owed or (not pause and round_.refusal is NeedsPython)
+            pause = 1 if one_odd_lane else max(4 * pause, owed)
+            resume += pause
+            is_last = not one_odd_lane and workers.can_take(call)
+            if is_last or not estimate.repays_a_restart(call.count - resume):
+                resume = call.count
+            # Work on lanes past the next odd one is lost, so look only about that far. With a
+            # power of two, the rounds share their plans.
+            width = max(2 << (round_.done - start).bit_length(), _NARROWEST_ROUND)
         yield round_, range(round_.done, resume)
         start = resume

@@ -1,0 +1,203 @@
+"""Look for cliffs: sweep sizes from tiny to large, and print the worst ratios against NumPy.
+
+Run it as ``python benchmarks/sweep.py``; ``--help`` lists the ways to run a part. A ratio is
+NumPy's time over ours. On a first call, NumPy's time counts with a tenth and 2 ms more.
+"""
+
+import argparse
+import math
+import re
+import time
+from functools import partial
+
+import numpy as np
+
+import tensorkit as tk
+from tensorkit._core import caches
+
+WEIGHTS = np.random.default_rng(1).normal(size=20_000)
+
+
+def pairs_with_gaps(v):
+    v = v[~np.isnan(v)]
+    score = 0
+    for i in range(len(v) - 1):
+        for j in range(i + 1, len(v)):
+            score += 1 if v[j] > v[i] else -1
+    return score
+
+
+def smoothed(v):
+    level = v[0]
+    for value in v:
+        level = 0.9 * level + 0.1 * value
+    return level
+
+
+def first_above(v):
+    for i, value in enumerate(v):
+        if value > 0.5:
+            return i
+    return -1
+
+
+def newton(v):
+    root = 1.0
+    for _ in range(5):
+        root = (root + abs(v[0]) / root) / 2
+    return root
+
+
+def square_product(v):
+    side = math.isqrt(len(v))
+    matrix = v[: side * side].reshape(side, side)
+    return (matrix @ matrix).trace()
+
+
+def write_one(v):
+    v[0] = 0.25
+    return 0
+
+
+def write_at_peak(v):
+    v[v.argmax()] *= 1.0
+    return 0
+
+
+def three_ways(v):
+    if v[0] > 0.5:
+        return v.sum()
+    if v[0] < -0.5:
+        return v.min()
+    return v[1]
+
+
+def rarely_python(v):
+    return len(str(v[0])) if v[0] > 3.1 else v[1]
+
+
+def often_python(v):
+    return len(str(v[0])) if v[0] > 1.3 else v[1]
+
+
+class Scaler:
+    factor = 2.0
+
+    def __call__(self, v):
+        return self.factor * v.sum()
+
+
+# Each function, with the power of the lane's length that its time grows with.
+LANE_FUNCTIONS = {
+    "sum": (lambda v: v.sum(), 1),
+    "one element": (lambda v: v[0], 1),
+    "standardize": (lambda v: (v - v.mean()) / v.std(), 1),
+    "median": (np.median, 1),
+    "sorted": (lambda v: v[np.argsort(v)], 1),
+    "spectrum": (lambda v: abs(np.fft.rfft(v)).max(), 1),
+    "masked mean": (lambda v: v[v > -2].sum(), 1),
+    "after the peak": (lambda v: v[v.argmax() :][:5].sum(), 1),
+    "every 100th": (lambda v: v[::100].sum(), 1),
+    "rolled": (lambda v: np.roll(v, 3)[:4], 1),
+    "transposed": (lambda v: v.reshape(2, -1).T.sum(0), 1),
+    "convolved": (lambda v: np.convolve(v, WEIGHTS[:64]).max(), 1),
+    "histogram": (lambda v: np.histogram(v, 10, (-3, 3))[0], 1),
+    "sign of a product": (lambda v: v @ WEIGHTS[: len(v)] > 0, 1),
+    "mean distance": (lambda v: abs(v[:, None] - v).mean(), 2),
+    "outer": (lambda v: np.outer(v, v).max(), 2),
+    "autocorrelation": (lambda v: np.correlate(v, v, "full").max(), 1.5),
+    "two ways": (lambda v: v[0] if v[0] > 0 else -v[1], 1),
+    "untraceable": (lambda v: len(str(v[0])), 1),
+    "an instance": (Scaler(), 1),
+    **{f.__name__: (f, 1) for f in (write_one, write_at_peak, three_ways, newton, first_above)},
+    **{f.__name__: (f, 1) for f in (rarely_python, often_python)},
+    "square_product": (square_product, 1),
+    "smoothed": (smoothed, 1.6),
+    "pairs_with_gaps": (pairs_with_gaps, 3.5),
+}
+LANE_SHAPES = [
+    (1, 8), (10, 8), (70, 8), (200, 8), (1000, 8), (5000, 8), (3, 40), (100, 40),
+    (4, 1000), (70, 1000), (100, 4096), (4, 20_000), (70, 20_000),
+]  # fmt: skip
+MOST_STEPS = 2e6
+
+NAMED = [
+    "sum", "mean", "var", "min", "argmin", "all", "nansum", "nanmean", "nanmax", "cumsum", "sort",
+    "median",
+]  # fmt: skip
+NAMED_SHAPES = [(1000,), (30_000,), (100, 50), (2000, 4), (250, 200), (8, 6000), (500, 500)]
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def best_of_both(theirs, ours, budget, fewest=2):
+    """The least time of each, taken in turns."""
+    times = [(seconds(theirs), seconds(ours))]
+    while len(times) < fewest or (sum(map(sum, times)) < budget and len(times) < 400):
+        times.append((seconds(theirs), seconds(ours)))
+    return map(min, zip(*times, strict=True))
+
+
+def first_call(call):
+    caches.forget_all()
+    return seconds(call)
+
+
+def sweep_lanes(pattern):
+    for name, (func, power) in LANE_FUNCTIONS.items():
+        if not re.search(pattern, name):
+            continue
+        tk.apply_along_axis(func, 1, WEIGHTS.reshape(-1, 8))  # Imports are paid only once.
+        for count, length in LANE_SHAPES:
+            if count * length**power > MOST_STEPS * (5 if power > 1 else 1):
+                continue
+            x = np.random.default_rng(0).normal(size=(count, length))
+            theirs, ours = (partial(m.apply_along_axis, func, 1, x) for m in (np, tk))
+            first = first_call(ours)
+            numpy, again = best_of_both(theirs, ours, 0.002)
+            case = f"{name}, {count} x {length}"
+            yield "Lane functions, first call", case, 1.1 * numpy + 0.002, first
+            yield "Lane functions, again", case, numpy, again
+
+
+def sweep_named(pattern):
+    rng = np.random.default_rng(0)
+    for name in filter(partial(re.search, pattern), NAMED):
+        funcs = getattr(np, name), getattr(tk, name)
+        for shape in NAMED_SHAPES:
+            pool = rng.normal(size=2 * math.prod(shape) + 20_000)
+            shapes = [tuple(n + i * (n > 20) for n in shape) for i in range(7)]
+            x, *others = (pool[: math.prod(each)].reshape(each) for each in shapes)
+            for axis in range(len(shape)):
+                case = f"{name}, {' x '.join(map(str, shape))}, axis {axis}"
+                caches.forget_all()
+                calls = [partial(func, x, axis) for func in funcs]
+                yield "Named operations, again", case, *best_of_both(*calls, 0.004, fewest=4)
+                times = [[seconds(partial(func, y, axis)) for func in funcs] for y in others]
+                yield "Named operations, new shapes", case, *np.median(times, axis=0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["lanes", "named"])
+    parser.add_argument("-k", default="", help="a pattern for the names of the functions")
+    parser.add_argument("--worst", type=int, default=10, help="how many cases to list")
+    args = parser.parse_args()
+    tables = {}
+    for part, sweep in {"lanes": sweep_lanes, "named": sweep_named}.items():
+        for title, case, theirs, ours in sweep(args.k) if args.only in (None, part) else ():
+            tables.setdefault(title, []).append((theirs / ours, case, ours))
+    for title, rows in tables.items():
+        ratios = np.array([row[0] for row in rows])
+        print(f"{title}: {len(rows)} cases, {np.sum(ratios < 0.9)} below 0.9, ", end="")
+        print(f"geometric mean {np.exp(np.log(ratios).mean()):.2f}")
+        for ratio, case, ours in sorted(rows)[: args.worst]:
+            print(f"  {ratio:5.2f}  {case}  ({1000 * ours:.3f} ms)")
+
+
+if __name__ == "__main__":
+    main()

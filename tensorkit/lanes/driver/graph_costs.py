@@ -1,0 +1,91 @@
+"""What a graph says of the time that a lane takes in an engine, and in the function itself.
+
+Mostly the engine wins. But where NumPy makes a view, broadcasts or writes a few elements, a graph
+may gather or copy whole vectors, and work out the positions too.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorkit._core.caches import cached
+from tensorkit.lanes.graph import primitives as steps
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
+
+# In microseconds, as in `code_costs`: for a step in NumPy, and then for each element of 8 bytes.
+_NUMPY_STEP = 0.3
+_NUMPY_ELEMENT = 0.45e-3
+_FUSED_ELEMENT = 0.2e-3
+_GATHERED_ELEMENT = 0.8e-3
+_WRITTEN_ELEMENT = 0.8e-3  # A lane that is written to goes through a buffer.
+_DEAR_ELEMENT = 4e-3  # Of a sort, a transcendental function or a library's call, in either.
+
+_PLAIN_UFUNCS = frozenset(
+    "add subtract multiply negative absolute square maximum minimum less less_equal greater "
+    "greater_equal equal not_equal logical_and logical_or logical_not bitwise_and bitwise_or "
+    "invert isnan".split()
+)
+_REDUCTIONS = (steps.REDUCE, steps.SUM_FIRST, steps.MATVEC)
+
+
+class GraphCosts(NamedTuple):
+    engine: float
+    python: float  # On the elements.
+    python_steps: float  # On starting each step, were it a call of NumPy.
+
+
+@cached()
+def graph_costs(graph: Graph, lanes: int, results: int, doubt: int | None) -> GraphCosts:
+    """The first `lanes` operands are lanes. For the other arguments, see `Recording`."""
+    engine = python = python_steps = 0.0
+    nodes, live = graph.nodes, graph.ancestors(graph.outputs)
+    for index in graph.ancestors([] if doubt is None else [doubt]) - live:
+        engine += _FUSED_ELEMENT * _words_of_step(nodes, nodes[index])
+    from_lanes: set[int] = set()  # The vectors that hold the lanes' values, or depend on them.
+    for index in sorted(live):
+        node = nodes[index]
+        if node.length > 1 and (
+            node.params < lanes if node.op is INPUT else not from_lanes.isdisjoint(node.args)
+        ):
+            from_lanes.add(index)
+        if node.op is INPUT or node.op is steps.SLICE:
+            continue
+        words = _words_of_step(nodes, node)
+        python_steps += _NUMPY_STEP
+        if node.op is steps.TAKE:
+            engine += _GATHERED_ELEMENT * node.length
+            python += _GATHERED_ELEMENT * node.length if node.args[1] in from_lanes else 0
+        elif node.op in (steps.CONCATENATE, steps.PUT):
+            engine += _FUSED_ELEMENT * words
+            python += _GATHERED_ELEMENT * nodes[node.args[1]].length if node.op is steps.PUT else 0
+        elif node.op in _REDUCTIONS:
+            engine += _FUSED_ELEMENT * words
+            python += _FUSED_ELEMENT * words
+        elif node.op in (steps.CAST, steps.WHERE) or (
+            node.op is steps.UFUNC and node.name in _PLAIN_UFUNCS
+        ):
+            engine += _FUSED_ELEMENT * words
+            python += 0 if _is_bookkeeping(node, from_lanes) else _NUMPY_ELEMENT * words
+        else:
+            engine += _DEAR_ELEMENT * words
+            python += _DEAR_ELEMENT * words
+    for position, index in enumerate(graph.outputs):
+        engine += (_FUSED_ELEMENT if position < results else _WRITTEN_ELEMENT) * _words(
+            nodes[index]
+        )
+        python += _NUMPY_ELEMENT * _words(nodes[index]) if position < results else 0
+    return GraphCosts(engine, python, python_steps)
+
+
+def _words_of_step(nodes: Sequence[Node], node: Node) -> float:
+    return max(map(_words, [node, *(nodes[arg] for arg in node.args)]))
+
+
+def _words(node: Node) -> float:
+    return node.length * node.dtype.itemsize / 8
+
+
+def _is_bookkeeping(node: Node, from_lanes: set[int]) -> bool:
+    """Whether a step works out positions, or pads a vector whose length differs by lane."""
+    if node.op is steps.WHERE:
+        return node.args[0] not in from_lanes
+    return node.dtype.kind in "bi" and from_lanes.isdisjoint(node.args)

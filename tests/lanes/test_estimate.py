@@ -1,0 +1,189 @@
+"""The choice between the loop and a trace, which goes by sizes, code and graphs."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support import normal
+from support.loop_functions import mann_kendall, moving_average
+
+import tensorkit as tk
+from tensorkit.lanes.driver.call import LaneCall
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """The lanes that have been traced, not counting traces that were used again."""
+    made, trace = [], LaneCall._trace
+    monkeypatch.setattr(LaneCall, "_trace", lambda *args: made.append(args[1]) or trace(*args))
+    tk.empty_cache()
+    return made
+
+
+def three_ways(v):
+    if v[0] > 0.5:
+        return v.sum()
+    if v[0] < -0.5:
+        return v.min()
+    return v[1]
+
+
+def five_steps(v):
+    root = 1.0
+    for _ in range(5):
+        root = (root + abs(v[0]) / root) / 2
+    return root
+
+
+def steps(v, count=100_000):
+    total = 0.0
+    for _ in range(count):
+        total = total / 2 + v[0]
+    return total
+
+
+def through_a_helper(v):
+    return moving_average(v)[-1]
+
+
+def wrapped(func):
+    return lambda v: func(v)
+
+
+def write_one(v):
+    v[0] = 1
+    return 0
+
+
+def write_at_peak(v):
+    v[v.argmax()] = 0
+    return 0
+
+
+@pytest.mark.parametrize(
+    "func, shape, engine",
+    [
+        (np.sum, (4, 8), "loop"),
+        (lambda v: v.sum(), (100, 8), "fused"),
+        (lambda v: (v - v.mean()) / v.std(), (2, 200_000), "fused"),
+        (lambda v: v[0], (4, 200_000), "loop"),
+        (three_ways, (200, 8), "loop"),
+        (three_ways, (2000, 8), "fused"),
+        (moving_average, (10, 8), "loop"),
+        (moving_average, (1, 50_000), "fused"),
+        (through_a_helper, (1, 50_000), "fused"),
+        (wrapped(moving_average), (1, 50_000), "fused"),
+        (mann_kendall, (4, 10), "loop"),
+        (mann_kendall, (1, 500), "fused"),
+        (five_steps, (4, 50_000), "loop"),
+        (steps, (1, 2), "fused"),
+        (partial(steps, count=3), (1, 2), "loop"),
+        (write_one, (200, 20_000), "loop"),
+        (write_one, (5000, 8), "fused"),
+        (write_at_peak, (70, 20_000), "loop"),
+        (lambda v: v[v.argmax() :][:5].sum(), (200, 20_000), "loop"),
+        (lambda v: v[v.argmax() :][:5].sum(), (5000, 20), "fused"),
+    ],
+)
+def test_the_engine_suits_the_work(func, shape, engine):
+    x = normal(*shape)
+    assert tk.explain(func, x).engine == engine
+    assert_array_equal(tk.apply_along_axis(func, 1, x.copy()), np.apply_along_axis(func, 1, x))
+
+
+def test_an_argument_may_say_how_long_a_loop_is():
+    x = normal(2, 3)
+    assert tk.explain(steps, x, args=(4,)).engine == "loop"
+    assert tk.explain(steps, x, kwargs={"count": 10**6}).engine == "fused"
+
+
+ROUNDS = 2
+
+
+def global_steps(v):
+    for _ in range(ROUNDS):
+        v = v / 2
+    return v
+
+
+def test_a_global_or_a_closure_may_change_how_long_a_loop_is(monkeypatch):
+    def closing_over(count):
+        def func(v):
+            for _ in range(count):
+                v = v / 2
+            return v
+
+        return func
+
+    for count, engine in [(2, "loop"), (10**5, "fused"), (3, "loop")]:
+        monkeypatch.setitem(globals(), "ROUNDS", count)
+        assert tk.explain(global_steps, normal(2, 3)).engine == engine
+        assert tk.explain(closing_over(count), normal(2, 3)).engine == engine
+
+
+def digits(v):
+    return len(str(v.sum()))
+
+
+def test_a_trace_that_did_not_pay_is_seldom_tried_again(traces):
+    x = normal(100, 4)
+    for _ in range(10):
+        assert_array_equal(tk.apply_along_axis(digits, 1, x), np.apply_along_axis(digits, 1, x))
+    assert len(traces) == 1
+    assert "text" in tk.explain(digits, x).reason
+
+
+def test_a_failure_is_not_held_against_another_function_in_one_wrapper(traces):
+    x = normal(300, 4)
+    tk.apply_along_axis(wrapped(digits), 1, x)
+    traces.clear()
+    tk.apply_along_axis(wrapped(lambda v: v.sum()), 1, x)
+    assert traces == [0]
+
+
+def test_a_large_call_is_traced_whatever_came_before(traces):
+    is_traceable = False
+
+    def func(v):
+        return v.sum() if is_traceable else digits(v)
+
+    tk.apply_along_axis(func, 1, normal(1000, 4))
+    is_traceable = True
+    traces.clear()
+    tk.apply_along_axis(func, 1, normal(100_000, 4))
+    assert traces == [0]
+
+
+def test_rare_lanes_for_python_cost_no_trace_each(traces):
+    def func(v):
+        return len(str(v[0])) if v[0] > 3.1 else v[1]
+
+    x = normal(60_000, 2)
+    assert_array_equal(tk.apply_along_axis(func, 1, x), np.apply_along_axis(func, 1, x))
+    assert len(traces) < 6 < np.sum(x[:, 0] > 3.1)
+    assert tk.explain(func, x).lanes["loop"] < len(x) / 10
+
+
+def test_very_many_lanes_that_branch_are_not_gathered(monkeypatch):
+    gathered, lanes_at = [], LaneCall.lanes_at
+    monkeypatch.setattr(
+        LaneCall, "lanes_at", lambda c, n: gathered.append(len(n)) or lanes_at(c, n)
+    )
+    x = normal(600_000, 2)
+    found = tk.apply_along_axis(lambda v: v[1] if v[0] > 0 else -v[1], 1, x)
+    assert_array_equal(found, np.where(x[:, 0] > 0, x[:, 1], -x[:, 1]))
+    assert sum(gathered) < 5000
+
+
+def test_reading_code_runs_none_of_it():
+    class Touchy:
+        def __getattribute__(self, name):
+            raise AssertionError(name)
+
+        def __call__(self, v):
+            return math.pi
+
+    touchy, x = Touchy(), normal(2, 3)
+    assert_array_equal(tk.apply_along_axis(lambda v: touchy(v), 1, x), [math.pi] * 2)
