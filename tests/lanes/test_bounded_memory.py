@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
+from scipy import signal, stats
 from support import normal
 from support.lane_support import assert_close, assert_like_numpy
 
@@ -124,6 +125,17 @@ def wide_windows(v):
 )
 def test_one_long_lane_takes_little_more_than_in_numpy(func):
     assert_bounded(func, (2, 2**19), 1)
+
+
+@pytest.mark.parametrize(
+    "func",
+    [
+        lambda v: signal.welch(v, nperseg=256, noverlap=254)[1].max(),
+        lambda v: stats.differential_entropy(v, window_length=60, method="correa"),
+    ],
+)
+def test_a_librarys_own_temporaries_are_bounded(func):
+    assert_bounded(func, (130, 1000), 1)
 
 
 def test_large_captured_arrays_do_not_send_a_function_to_the_loop():

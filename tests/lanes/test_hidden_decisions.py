@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from scipy.spatial import distance
 
 import tensorkit as tk
 
@@ -63,6 +64,8 @@ def test_rounding_does_not_decide_between_nan_and_a_number(f, pattern):
         lambda v: special.round(v @ W + 0.5),
         lambda v: special.pdtr(v @ W, 2),
         lambda v: special.gammasgn(v @ W - 3),
+        lambda v: stats.expon.pdf(v @ W - 2),
+        lambda v: distance.canberra(np.convolve(v, BOX, "valid") - 2, np.zeros(10)),
         lambda v: np.frexp(v @ W)[0],
         lambda v: np.arctan2(v @ W - 2, -1),
         lambda v: stats.circmean(np.array([v @ W - 2, 0])),

@@ -24,10 +24,11 @@ STEPS = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.floor_divide, np.heav
 SAWS = (np.remainder, np.fmod, np.divmod, np.modf, np.copysign)
 _JUMPING = STEPS + SAWS
 
-# Library functions that rank, count or choose among their operands, and yet give floats.
+# Library functions that rank, count or choose among their operands, or jump at the edge of a
+# density's support, and yet give floats.
 _CHOOSING = frozenset(
     "angle brunnermunzel circmean fligner friedmanchisquare kendalltau kruskal mannwhitneyu "
-    "mode partition rankdata ranksums spearmanr spearmanrho theilslopes tmax tmean tmin "
+    "logpdf mode partition pdf rankdata ranksums spearmanr spearmanrho theilslopes tmax tmean tmin "
     "trimboth tsem tstd tvar unwrap wilcoxon".split()
 )
 # Beyond these edges of their domains, they give NaN.
@@ -44,9 +45,8 @@ _CLASSIFYING = (np.isnan, np.isinf, np.isfinite)
 def decides(nodes: Sequence[Node], node: Node) -> bool:
     """Whether the last bit of an operand can change more than the last bits of this step."""
     if node.op is CALL:
-        func = node.params
-        is_discrete = "discrete" in getattr(func, "__qualname__", "")
-        return is_discrete or node.name in _CHOOSING or getattr(func, "__self__", None) in _JUMPING
+        is_jumping = getattr(node.params, "__self__", None) in _JUMPING
+        return is_discrete(node) or node.name in _CHOOSING or is_jumping
     if node.op is UFUNC:
         ufunc, maker = node.params[0], nodes[node.args[0]]
         if ufunc in _JUMPING or may_jump(ufunc) or node.name in _ENDING_AT_ONE:
@@ -57,6 +57,11 @@ def decides(nodes: Sequence[Node], node: Node) -> bool:
             has_edges = maker.name in (*_ENDING_AT_ZERO, "divide", "reciprocal")
             return has_edges or not classifies(node)
     return node.dtype.kind not in "fc" or node.op in (PARTITION, RANK)
+
+
+def is_discrete(call: Node) -> bool:
+    """Whether it calls a method of a discrete distribution."""
+    return "discrete" in getattr(call.params, "__qualname__", "")
 
 
 def may_jump(ufunc: np.ufunc) -> bool:

@@ -35,6 +35,7 @@ from tensorkit.lanes.tracer.trace import (
 from tensorkit.lanes.tracer.values import Record, Shape, TracedScalar, array_of, lift
 from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, elementwise
 
+_MOST_REPEATED = 1 << 19  # Elements in a temporary of the library's, for one block.
 _OBJECT = np.dtype(object)
 
 # The traced lane's call is also the first to see the settings, which may be bad in more ways.
@@ -125,6 +126,7 @@ def call_batched(
     same_bits: bool = False,
     shared: Collection[int] = (),
     follows: int | None = None,
+    copies: Callable[[int], float] = lambda size: 1,
 ) -> Any:
     """The traced ``for_lane(*operands)``. `for_block` takes them with lanes along a new axis 0.
 
@@ -140,6 +142,8 @@ def call_batched(
         The positions of the results that `for_block` gives once for all lanes.
     follows
         The position of the operand whose length the results have, if it is ragged.
+    copies
+        Given the size of an operand, how many times the library repeats each of its elements.
     """
     trace, given = current_trace(), [operand_of(x) for x in operands]
     ragged = [position for position, x in enumerate(given) if x.length is not None]
@@ -170,6 +174,7 @@ def call_batched(
         ]
 
     results = [describe(position, leaf) for position, leaf in enumerate(leaves)]
+    longest = max(value.length for value in values)
     run = BlockCall(
         name_of(func),
         muting(lambda *lanes: _leaves(for_lane(*lanes))),
@@ -179,6 +184,7 @@ def call_batched(
         results,
         groups,
         same_bits,
+        max(1, int(_MOST_REPEATED // (longest * copies(longest)))),
     )
     holds = combined(np.logical_and, trace.guards or [constant(np.array(True))])
     call = emit(CALL, [constant(np.array([run], _OBJECT)), holds, *values], _OBJECT, 1, func)

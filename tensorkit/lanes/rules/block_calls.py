@@ -25,6 +25,7 @@ ALONE = -1
 DATA_ERRORS = (ValueError, ArithmeticError, IndexError, Warning)
 
 _FEWEST_TRIAL_LANES = 3
+_FEWEST_IN_BLOCK = 8  # Larger lanes gain nothing from a block, and its trial might not fit.
 _TRIAL_CANDIDATES = 16
 
 
@@ -57,6 +58,7 @@ class BlockCall:
     results: Sequence[Result]
     groups: Callable[..., Array] | None
     same_bits: bool
+    most_lanes: int
     # For each group that has passed its trial, whether every bit agreed.
     _tried: dict[int, bool] = field(default_factory=dict)
 
@@ -105,11 +107,14 @@ class BlockCall:
 
         That lane must be called in Python, and the driver keeps nothing that comes after it.
         """
-        alone = group == ALONE or (exact and not self.same_bits)
+        alone = (
+            group == ALONE or self.most_lanes < _FEWEST_IN_BLOCK or (exact and not self.same_bits)
+        )
         if not alone and group not in self._tried:
             self._try(group, operands)
         alone = alone or (exact and not self._tried.get(group))
-        pending = [(0, len(rows))]
+        starts = range(0, len(rows), self.most_lanes)[::-1]
+        pending = [(start, min(start + self.most_lanes, len(rows))) for start in starts]
         while pending:
             start, stop = pending.pop()
             if alone and stop - start > 1:

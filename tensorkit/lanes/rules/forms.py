@@ -99,6 +99,9 @@ class Form:
         NumPy computes the powers of an array in another way.
     omits
         Whether ``nan_policy="omit"`` is the call without the NaNs, of "each" sample or in "pairs".
+    copies
+        Given the settings and a lane's size, how many times the library repeats each element, if
+        the settings can make that many. Its blocks then have fewer lanes.
     """
 
     data: str
@@ -114,6 +117,7 @@ class Form:
     omits: Literal["each", "pairs"] | None = None
     same_bits: bool | Callable[[Settings], bool] = False
     shared: Sequence[int] = ()
+    copies: Callable[[Settings, int], float] = lambda settings, size: 1
 
     def has_same_bits(self, settings: Settings) -> bool:
         return self.same_bits(settings) if callable(self.same_bits) else self.same_bits
@@ -263,6 +267,7 @@ def call_in_form(module: str, name: str, form: Form, /, *args: Any, **kwargs: An
         same_bits=form.has_same_bits(settings),
         shared=form.shared,
         follows=0 if form.ragged == "same" else None,
+        copies=lambda size: form.copies(settings, size),
     )
 
 

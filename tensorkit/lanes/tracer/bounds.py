@@ -14,7 +14,15 @@ import numpy as np
 
 from tensorkit.lanes.graph import order_primitives as order
 from tensorkit.lanes.graph import primitives as steps
-from tensorkit.lanes.graph.decisions import SAWS, STEPS, classifies, decides, deciding, may_jump
+from tensorkit.lanes.graph.decisions import (
+    SAWS,
+    STEPS,
+    classifies,
+    decides,
+    deciding,
+    is_discrete,
+    may_jump,
+)
 from tensorkit.lanes.graph.nodes import Graph, Node
 from tensorkit.lanes.tracer.guards import combined, require
 from tensorkit.lanes.tracer.trace import Trace, Value, emit, quietly
@@ -32,7 +40,7 @@ _RISING_UFUNCS = (
     np.rint, np.sign, *_CONNECTIVES,
 )  # fmt: skip
 # The methods of SciPy's distributions.
-_ELEMENTWISE_CALLS = {"cdf", "isf", "logcdf", "logsf", "ppf", "sf"}
+_ELEMENTWISE_CALLS = {"cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"}
 # Whether a ufunc rises with each operand, or else falls.
 _SLOPES = {
     np.negative: (False,),
@@ -96,7 +104,7 @@ def guard_decisions(
     on_path = graph.ancestors(_positions(trace.guards)) if mendable else live
     with quietly():
         for index in sorted(live):
-            if index in wanted or decides(graph.nodes, graph.nodes[index]):
+            if index in wanted or decides(graph.nodes, graph.nodes[index]) or bounds.picks(index):
                 bounds.follow(index)
             for error in errors.get(index, ()) if index in wanted else ():
                 bounds.widen(index, lift(error()))
@@ -170,6 +178,11 @@ class _Bounds:
         self.doubt(error == np.inf, index)
         self.ranges[index] = _Range(value, low - error, high + error)
 
+    def picks(self, index: int) -> bool:
+        """Whether a node is a result of a call that has been made at its corners."""
+        node = self.nodes[index]
+        return node.op is steps.PICK and node.args[0] in self._calls
+
     def follow(self, index: int) -> None:
         """Bound a node by the bounds of its operands."""
         node, self._current = self.nodes[index], index
@@ -177,19 +190,16 @@ class _Bounds:
         for arg in node.args:
             if self.nodes[arg].dtype == BOOL and not is_connective:
                 self.settled(arg)
-        if node.op is steps.PICK and node.args[0] in self._calls:
+        if self.picks(index):
             value = self.range_of(index).value
             found = [_again(node, [call]) for call in self._calls[node.args[0]]]
+            self._doubt_jump(value, found)
             self.ranges[index] = _Range(value, *self._of_smooth(value, found))
         if self.ranges.keys().isdisjoint(node.args):
             return
         value, operands = self.range_of(index).value, [self.range_of(arg) for arg in node.args]
         ends: tuple[Any, ...] = ()
-        if (
-            node.op is steps.CALL
-            and node.name in _ELEMENTWISE_CALLS
-            and not decides(self.nodes, node)
-        ):
+        if node.op is steps.CALL and node.name in _ELEMENTWISE_CALLS and not is_discrete(node):
             self._calls[index] = [_again(node, corner) for corner in _corners(operands)]
         elif node.dtype.kind in "cO":
             self._of_unknown(operands)
@@ -232,10 +242,14 @@ class _Bounds:
         if ufunc in SAWS:
             self._doubt_other_tooth(ufunc, operands)
         found = [_again(node, corner) for corner in _corners(operands)]
-        if may_jump(ufunc) and node.dtype.kind == "f":
-            low, high = _hull([*found, value])
-            self.doubt(high - low > np.finfo(node.dtype).eps ** 0.5 * abs(value))
+        if may_jump(ufunc):
+            self._doubt_jump(value, found)
         return _hull(found) if ufunc in (np.multiply, np.divide) else self._of_smooth(value, found)
+
+    def _doubt_jump(self, value: Any, found: Sequence[Any]) -> None:
+        if value.dtype.kind == "f":
+            low, high = _hull([*found, value])
+            self.doubt(high - low > np.finfo(value.dtype).eps ** 0.5 * abs(value))
 
     def _of_smooth(self, value: Any, found: Sequence[Any]) -> tuple[Any, Any]:
         """Over so short a range, a function has its extremes at the ends, or next to our value."""

@@ -146,8 +146,23 @@ batch(
     _RATES.allowing(window=_window, padtype=words("line mean edge")),
 )
 
+
+def _overlaps(settings: Settings, size: int) -> float:
+    window = settings["window"]
+    segment = min(
+        size,
+        settings.get("nperseg") or (len(window) if vector(window) and not number(window) else 256),
+    )
+    overlap = settings.get("noverlap")
+    step = max(segment - (segment // 2 if overlap is None else overlap), 1)
+    return float(max(settings["nfft"] or 0, segment) / step)
+
+
 _SPECTRUM = _SIGNAL.but(
-    groups=_fits_a_line, shared=[0], same_bits=lambda settings: settings["detrend"] != "linear"
+    copies=_overlaps,
+    groups=_fits_a_line,
+    shared=[0],
+    same_bits=lambda settings: settings["detrend"] != "linear",
 ).allowing(
     **dict.fromkeys(["fs", "nperseg", "noverlap", "nfft"], number),
     window=_window,

@@ -89,9 +89,15 @@ _statistics(
 _statistics(
     "entropy", _SAMPLE.but(data="pk qk", omits="pairs", same_bits=True).allowing(base=number)
 )
+
+
+def _entropy_window(settings: Settings, size: int) -> float:
+    return 2 * (settings["window_length"] or size**0.5) + 1 if settings["method"] == "correa" else 1
+
+
 _statistics(
     "differential_entropy",
-    _SAMPLE.but(data="values").allowing(
+    _SAMPLE.but(data="values", copies=_entropy_window).allowing(
         window_length=number, base=number, method=OneOf(["vasicek", "van es", "correa", "ebrahimi"])
     ),
 )

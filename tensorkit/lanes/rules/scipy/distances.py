@@ -60,7 +60,8 @@ def _cosine(u: Any, v: Any) -> Any:
 def _canberra(u: Any, v: Any) -> Any:
     v = v.astype(FLOAT)
     with quietly():
-        return np.nansum(abs(u - v) / (abs(u) + abs(v)))
+        sizes = abs(u) + abs(v)  # A term jumps where this is zero, which the test makes known.
+        return np.nansum(np.where(sizes == 0, 0, abs(u - v) / sizes))
 
 
 def _braycurtis(u: Any, v: Any) -> Any:
