@@ -31,6 +31,14 @@ def spread_unless_flat(v: Any) -> Any:
     return float(np.percentile(v, 90) - np.percentile(v, 10))
 
 
+def longest_rise(v: Any) -> Any:
+    longest = current = 0
+    for i in range(1, len(v)):
+        current = current + 1 if v[i] > v[i - 1] else 0
+        longest = max(longest, current)
+    return longest
+
+
 def strongest_frequency(v: Any) -> Any:
     return np.abs(np.fft.rfft(v)).argmax()
 
@@ -41,7 +49,9 @@ def compare(func: Callable[[Any], Any], axis: int, data: Any) -> bool:
     numpy_seconds = timeit.default_timer() - start
 
     ours = partial(tk.apply_along_axis, func, axis, data)
-    got, seconds = ours(), min(timeit.repeat(ours, number=1, repeat=3))
+    start = timeit.default_timer()
+    got = ours()
+    first, again = timeit.default_timer() - start, timeit.timeit(ours, number=1)
     tolerance = 100 * np.finfo(np.result_type(want, 1.0)).eps
     scale = np.abs(want[np.isfinite(want)]).max(initial=0)
     agrees = (got.dtype, got.shape) == (want.dtype, want.shape) and np.allclose(
@@ -49,7 +59,8 @@ def compare(func: Callable[[Any], Any], axis: int, data: Any) -> bool:
     )
     print(
         f"{func.__name__:<21}{tk.explain(func, data, axis=axis).engine:<9}"
-        f"{numpy_seconds * 1e3:>10.1f}{seconds * 1e3:>14.2f}{numpy_seconds / seconds:>9.0f}x"
+        f"{numpy_seconds * 1e3:>10.1f}{first * 1e3:>10.1f}{numpy_seconds / first:>6.0f}x"
+        f"{again * 1e3:>10.1f}{numpy_seconds / again:>6.0f}x"
         f"  {'yes' if agrees else 'NO'}"
     )
     return agrees
@@ -74,11 +85,12 @@ def main() -> None:
         parser.error(f"an array of shape {data.shape} has no axis {args.axis}")
 
     tk.show_config()
+    tk.apply_along_axis(np.ptp, 1, np.ones((10_000, 2)))  # Loads the rest of the package, once.
     print(f"\n{data.dtype} array of shape {data.shape}, along axis {args.axis}\n")
     print(
-        f"{'function':<21}{'engine':<9}{'NumPy ms':>10}{'tensorkit ms':>14}{'speed-up':>10}  same"
+        f"{'function':<21}{'engine':<9}{'NumPy ms':>10}{'first ms':>10}{'again ms':>17}         same"
     )
-    functions = z_score, softmax, smoothed, spread_unless_flat, strongest_frequency
+    functions = z_score, longest_rise, softmax, smoothed, spread_unless_flat, strongest_frequency
     with np.errstate(all="ignore"):
         agreed = [compare(func, args.axis, data) for func in functions]
     sys.exit(0 if all(agreed) else "some results differ from NumPy's")

@@ -18,7 +18,7 @@ def test_quickstart_on_a_file(tmp_path):
     np.save(tmp_path / "x.npy", ints(20, 30, 10, dtype=">i2"))
     done = run("quickstart.py", tmp_path / "x.npy", "--axis=1")
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("  yes") == 5 and "fused" in done.stdout
+    assert done.stdout.count("  yes") == 6 and "fused" in done.stdout
 
 
 def test_quickstart_says_what_is_wrong_with_a_file(tmp_path):
