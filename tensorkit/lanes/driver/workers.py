@@ -104,11 +104,15 @@ def _save_job(call: LaneCall, lanes: list[sharing.SharedLanes], wanted: str, pat
     engine = current_options().engine
     job = _Job(call.func, call.args, call.kwargs, lanes, wanted, engine, float_errors, filters)
     try:
-        with path.open("wb") as file, _by_value(inspect.getmodule(call.func)):
+        with path.open("wb") as file, _by_value(_module_of(call.func)):
             _import("cloudpickle").dump(job, file)
     except (pickle.PicklingError, TypeError, ValueError) as error:
         raise_if_from_signal(error)
         raise TypeError(f"workers need a function that can be pickled: {error}") from error
+
+
+def _module_of(func: Any) -> Any:
+    return _module_of(func.func) if isinstance(func, partial) else inspect.getmodule(func)
 
 
 @contextmanager

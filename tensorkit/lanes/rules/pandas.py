@@ -49,6 +49,9 @@ _ON_VALUES = frozenset({
     np.unique, np.where, len,
 })  # fmt: skip
 
+# pandas leaves these to Bottleneck, if that is installed.
+_BY_BOTTLENECK = ("max", "median", "min", "std", "var")
+
 _METHODS: dict[str, Callable[..., Any]] = {}
 
 
@@ -98,6 +101,8 @@ class Series(Operators, StandIn):
 
     def takes(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
+        if func is hasattr and args[0] is self:  # The class has `dt`, but only some dtypes do.
+            return hasattr(self.real_type(dtype=self.dtype), *args[1:])
         if func in OPERATORS and not kwargs:
             return self._operate(func, args)
         if type(func) is np.ufunc and func.nin == func.nout == len(args) == 1 and not kwargs:
@@ -195,8 +200,21 @@ def _call_method(name: str, series: Series, /, *args: Any, **kwargs: Any) -> Any
     method = _METHODS[name]
     if takes(method, 1 + len(args), *kwargs):
         if (result := method(series, *args, **kwargs)) is not NotImplemented:
-            return result
+            return _as_returned(name, series, result) if name in _BY_BOTTLENECK else result
     raise Untraceable(f"calls Series.{name} in a form that is not in the operation table")
+
+
+def _uses_bottleneck() -> bool:
+    return bool(_pandas().get_option("compute.use_bottleneck"))
+
+
+def _as_returned(name: str, series: Series, result: Any) -> Any:
+    """Bottleneck gives Python's numbers. On an infinity, pandas starts again without it."""
+    current_trace().setting(_uses_bottleneck)
+    if isinstance(getattr(_pandas().Series([0, 1], dtype=series.dtype), name)(), np.generic):
+        return result
+    require(~np.isinf(result), f"gets infinity from Series.{name}")
+    return lift(result).item()
 
 
 def _to_numpy(series: Series) -> Any:
@@ -321,6 +339,9 @@ class _Windows(StandIn):
         self._name, self.holds = name, [series]
         self._make = _method_caller(name, _WINDOWS[name], args, kwargs)
         self.real_type = type(self._make(_pandas().Series(dtype=float)))
+
+    def takes(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.refuse() if func is hasattr else NotImplemented
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OVER_WINDOWS:

@@ -91,7 +91,8 @@ _SUMMARIES: dict[type, Summarize] = {
     list: len,
     dict: tuple,
     slice: type,
-    **dict.fromkeys([range, np.datetime64, np.timedelta64], repr),
+    range: repr,
+    **dict.fromkeys([np.datetime64, np.timedelta64], _contents),  # Weeks print just as days do.
     np.ndarray: _contents,
     FunctionType: operator.attrgetter("__code__"),
 }

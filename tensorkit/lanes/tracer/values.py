@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.tracer import guards
-from tensorkit.lanes.tracer.standins import refuse_text
+from tensorkit.lanes.tracer.standins import StandIn, refuse_text
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, apply
 from tensorkit.lanes.tracer.trace import (
@@ -145,6 +145,8 @@ class Traced(Operators):
         return int(self.pinned())
 
     def __float__(self) -> float:
+        if self.dtype.kind == "f" and not self.is_constant:
+            current_trace().prefer_merging("formats data")  # As in ``"%f" % x``.
         return float(self.pinned())
 
     def pinned(self) -> Any:
@@ -193,6 +195,8 @@ class TracedScalar(Traced):
 
 def _in_place(func: Callable[..., Any]) -> Callable[..., Any]:
     def update(self: "TracedArray", other: Any) -> "TracedArray":
+        if isinstance(other, StandIn):  # After ``array += series``, the name holds a Series.
+            other.refuse()
         self.assign(apply(func, self, other))
         return self
 

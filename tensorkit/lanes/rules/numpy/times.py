@@ -114,7 +114,7 @@ def _of_ticks(func: Any, x: Times) -> Any:
 
 
 def _as_array(x: Times) -> Times:
-    return Times(np.array(x.ticks), x.dtype)
+    return Times(apply(np.array, x.ticks), x.dtype)
 
 
 _RULES: dict[Any, Any] = {

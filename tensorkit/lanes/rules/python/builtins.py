@@ -5,6 +5,7 @@ import operator
 from collections import namedtuple
 from collections.abc import Callable
 from functools import partial, reduce
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,11 @@ rule(pow)(operator.pow)
 def _isinstance(x: Any, kinds: Any) -> bool:
     if type(kinds) is tuple:
         return any(_isinstance(x, kind) for kind in kinds)
-    return issubclass(real_type(x), _real(kinds))
+    kind = _real(kinds)
+    # These stand for the curves and the frozen distributions that the function has made.
+    if type(x) in (FunctionType, SimpleNamespace) and kind.__module__.startswith("scipy"):
+        raise Untraceable(f"asks whether something that it made is a {kind.__name__}")
+    return issubclass(real_type(x), kind)
 
 
 @rule(issubclass)
