@@ -130,7 +130,7 @@ def test_one_long_lane_takes_little_more_than_in_numpy(func):
 @pytest.mark.parametrize(
     "func",
     [
-        lambda v: signal.welch(v, nperseg=256, noverlap=254)[1].max(),
+        lambda v: signal.welch(v, nperseg=200, noverlap=100, nfft=16384)[1].max(),
         lambda v: stats.differential_entropy(v, window_length=60, method="correa"),
     ],
 )

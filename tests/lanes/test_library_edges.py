@@ -90,3 +90,14 @@ def test_workers_see_the_present_globals_of_a_partial(monkeypatch):
     monkeypatch.setitem(globals(), "SCALE", 5.0)
     with tk.options(workers=2, engine="loop"):
         assert_array_equal(tk.map_lanes(partial(scaled, position=1), X), 5 * X[:, 1])
+
+
+def test_workers_see_a_changed_global_of_another_of_the_users_modules(tmp_path, monkeypatch):
+    (tmp_path / "users_settings.py").write_text("SCALE = 1.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = __import__("users_settings")
+    settings.SCALE = 5.0
+    x = np.arange(600.0).reshape(300, 2)
+    with tk.options(workers=2, engine="loop"):
+        got = tk.map_lanes(lambda v: v.sum() * settings.SCALE, x)
+    np.testing.assert_array_equal(got, 5 * x.sum(1))

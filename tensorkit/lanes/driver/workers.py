@@ -5,7 +5,6 @@ function on a batch of them at a time. Batches are taken back in order, so resul
 and the first exception are those of the loop in one process.
 """
 
-import inspect
 import pickle
 import sys
 import tempfile
@@ -13,10 +12,11 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import permutations
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,34 +104,35 @@ def _save_job(call: LaneCall, lanes: list[sharing.SharedLanes], wanted: str, pat
     engine = current_options().engine
     job = _Job(call.func, call.args, call.kwargs, lanes, wanted, engine, float_errors, filters)
     try:
-        with path.open("wb") as file, _by_value(_module_of(call.func)):
+        with path.open("wb") as file, _users_modules_by_value():
             _import("cloudpickle").dump(job, file)
     except (pickle.PicklingError, TypeError, ValueError) as error:
         raise_if_from_signal(error)
         raise TypeError(f"workers need a function that can be pickled: {error}") from error
 
 
-def _module_of(func: Any) -> Any:
-    return _module_of(func.func) if isinstance(func, partial) else inspect.getmodule(func)
-
-
-@contextmanager
-def _by_value(module: Any) -> Iterator[None]:
-    """Pickle the user's own module as it is now. Importing it would undo changes to its globals."""
-    cloudpickle, source = _import("cloudpickle"), Path(getattr(module, "__file__", None) or "")
-    is_users = (
+def _is_users(module: Any) -> bool:
+    # Not `getattr`, which may make a lazy module load.
+    source = Path((type(module) is ModuleType and vars(module).get("__file__")) or "")
+    return (
         source.suffix == ".py"
         and not {"site-packages", "dist-packages"} & set(source.parts)
         and module.__name__.partition(".")[0] not in {"tensorkit", *sys.stdlib_module_names}
+        and sys.modules.get(module.__name__) is module
     )
-    if not is_users or module.__name__ in cloudpickle.list_registry_pickle_by_value():
+
+
+@contextmanager
+def _users_modules_by_value() -> Iterator[None]:
+    """Pickle them as they are now. Importing them would undo changes to their globals."""
+    cloudpickle = _import("cloudpickle")
+    registered = cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as stack:
+        for module in set(filter(_is_users, list(sys.modules.values()))):
+            if module.__name__ not in registered:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
-        return
-    cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        cloudpickle.unregister_pickle_by_value(module)
 
 
 def _import(name: str) -> Any:

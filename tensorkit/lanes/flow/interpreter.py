@@ -291,6 +291,7 @@ class _Closure(Function):
         self._parent, self._root = parent, root
         self._signature = signature_of(definition)
         self._bind = FunctionType(self._signature.binder, {}, root.__name__, defaults)
+        self._bind.__qualname__ = getattr(definition, "name", "<lambda>")
         self._bind.__kwdefaults__ = named_defaults
         self.holds = [defaults, named_defaults, *(parent.cells_read(definition) if parent else ())]
 

@@ -25,7 +25,6 @@ ALONE = -1
 DATA_ERRORS = (ValueError, ArithmeticError, IndexError, Warning)
 
 _FEWEST_TRIAL_LANES = 3
-_FEWEST_IN_BLOCK = 8  # Larger lanes gain nothing from a block, and its trial might not fit.
 _TRIAL_CANDIDATES = 16
 
 
@@ -108,7 +107,9 @@ class BlockCall:
         That lane must be called in Python, and the driver keeps nothing that comes after it.
         """
         alone = (
-            group == ALONE or self.most_lanes < _FEWEST_IN_BLOCK or (exact and not self.same_bits)
+            group == ALONE
+            or self.most_lanes < _FEWEST_TRIAL_LANES
+            or (exact and not self.same_bits)
         )
         if not alone and group not in self._tried:
             self._try(group, operands)

@@ -155,7 +155,8 @@ def _overlaps(settings: Settings, size: int) -> float:
     )
     overlap = settings.get("noverlap")
     step = max(segment - (segment // 2 if overlap is None else overlap), 1)
-    return float(max(settings["nfft"] or 0, segment) / step)
+    segments = (size - segment) // step + 1
+    return float(max(segments * max(settings["nfft"] or 0, segment) / size, 1))
 
 
 _SPECTRUM = _SIGNAL.but(
