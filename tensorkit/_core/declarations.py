@@ -21,6 +21,7 @@ class Kind(Enum):
     WHOLE_LANE = auto()  # It turns each lane into another, and needs all of the lane at once.
     LANE_FUNCTION = auto()  # It calls a function of the user's on `Pieces` of its arrays.
     PRODUCT = auto()
+    CONTRACTION = auto()  # A product over any axes. Dask and CuPy have NumPy's function for it.
     IMAGE = auto()
     PERMUTATION = auto()  # Of the axes.
 

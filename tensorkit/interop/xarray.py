@@ -23,6 +23,9 @@ _AXIS_SETTINGS = ("axis", "axes", "axisa", "axisb", "axisc")
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for DataArrays."""
     call = BoundCall(operation, args, kwargs)
+    if call.declared.kind is Kind.CONTRACTION:  # By position and without labels, as NumPy's.
+        result = operation(*map(_data, args), **{key: _data(x) for key, x in kwargs.items()})
+        return result if call.out is None else call.out
     if call.declared.returns is Returns.ARRAYS and any(call.extras):
         _spread_parameters(call)
     hide_extra_arguments(call)

@@ -323,7 +323,7 @@ def _contract(
     return out
 
 
-@declare(Kind.PRODUCT, np.einsum)
+@declare(Kind.CONTRACTION, np.einsum, ignores_masks=True)
 def einsum(*operands: Any, out: Array | None = None, optimize: Any = False, **kwargs: Any) -> Any:
     """Sum products of the operands over the subscripts that the result lacks, as `numpy.einsum`.
 
@@ -360,7 +360,7 @@ def einsum(*operands: Any, out: Array | None = None, optimize: Any = False, **kw
     return np.einsum(*operands, out=out, optimize=optimize, **kwargs)
 
 
-@declare(Kind.PRODUCT, np.tensordot)
+@declare(Kind.CONTRACTION, np.tensordot, ignores_masks=True)
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     """Sum the products of two arrays over pairs of their axes, as `numpy.tensordot`.
 
@@ -386,7 +386,7 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     return np.tensordot(a, b, axes) if result is None else result
 
 
-@declare(Kind.PRODUCT, np.dot)
+@declare(Kind.CONTRACTION, np.dot, ignores_masks=True)
 def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
     """Sum products over the last axis of `a` and the last but one of `b`, as `numpy.dot`.
 

@@ -269,6 +269,26 @@ case("conv2d", lambda w, b: tk.conv2d(normal(2, 4, 4), bias=b, weight=w), (3, 2,
 named("col2im", (2, 8, 12), output_size=(4, 6), kernel_size=2, stride=2, padding=1)
 
 # The rest have no rule of their own, and most are not in the stand-in for CuPy.
+named("dot", (2, 3, 4), (5, 4, 2))
+named("tensordot", (2, 3, 4), (3, 4, 5))
+named("tensordot", (2, 3, 4), (4, 5, 2), axes=([-1, 0], [0, 2]))
+case("tensordot", lambda a, b: np.tensordot(a, b, 0), (2,), (3, 1))
+for subscripts, *shapes in [
+    ("bqd,bkd->bqk", (2, 3, 4), (2, 5, 4)),
+    ("bi,oij,bj->bo", (2, 3), (4, 3, 5), (2, 5)),
+    ("...ij,...jk", (2, 1, 3, 4), (5, 4, 2)),
+    ("ij,jk->k", (3, 1), (4, 2)),
+    ("iji,jk->k", (3, 4, 3), (4, 2)),
+    ("iii->i", (3, 3, 3)),
+    ("ij->", (3, 4)),
+    (",i,i", (), (3,), (3,)),
+    ("ij,jk", (3, 0), (0, 2)),
+]:
+    case("einsum", partial(np.einsum, subscripts), *shapes)
+for shape in (2, 2, 9), (2, 9):
+    named("conv1d", shape, (4, 2, 3), (4,), padding=1)
+    named("conv1d", shape, (4, 1, 3), stride=2, dilation=(2,), groups=2)
+    named("conv1d", shape, (3, 2, 4), padding="same")
 N_ON_BOTH_DEVICES = len(CASES)
 for axis in (None, 0, -1, (0, 2)):
     for name in ("ptp", "average", "nanprod"):
@@ -295,29 +315,9 @@ case("pad", lambda x: np.pad(x, 1, constant_values=x[1]), (3,))
 case("add.at", written(lambda x, v: np.add.at(x, [0, 0, 2], v)), (4,), (3,))
 case("copyto", written(np.copyto), (3, 4), (4,))
 case("fill_diagonal", written(np.fill_diagonal), (3, 3), ())
-
-named("dot", (2, 3, 4), (5, 4, 2))
-named("tensordot", (2, 3, 4), (3, 4, 5))
-named("tensordot", (2, 3, 4), (4, 5, 2), axes=([-1, 0], [0, 2]))
-case("tensordot", lambda a, b: np.tensordot(a, b, 0), (2,), (3, 1))
-for subscripts, *shapes in [
-    ("bqd,bkd->bqk", (2, 3, 4), (2, 5, 4)),
-    ("bi,oij,bj->bo", (2, 3), (4, 3, 5), (2, 5)),
-    ("...ij,...jk", (2, 1, 3, 4), (5, 4, 2)),
-    ("ij,jk->k", (3, 1), (4, 2)),
-    ("iji,jk->k", (3, 4, 3), (4, 2)),
-    ("iii->i", (3, 3, 3)),
-    ("ij->", (3, 4)),
-    (",i,i", (), (3,), (3,)),
-    ("ij,jk", (3, 0), (0, 2)),
-]:
-    case("einsum", partial(np.einsum, subscripts), *shapes)
 case("einsum", lambda a: tk.einsum(a, [0, ...], a, [1, ...], [1, 0, ...], optimize=True), (3, 4))
 case("einsum", lambda a: tk.einsum("ij,j,", a, [1, 2], 3, order="F"), (3, 2))
-for shape in (2, 2, 9), (2, 9):
-    named("conv1d", shape, (4, 2, 3), (4,), padding=1)
-    named("conv1d", shape, (4, 1, 3), stride=2, dilation=(2,), groups=2)
-    named("conv1d", shape, (3, 2, 4), padding="same")
+
 ALL_CASES, CASES = CASES, CASES[:N_ON_BOTH_DEVICES]
 
 

@@ -31,6 +31,7 @@ SIGNATURES = {
     diagonal: a offset axis1 axis2
     diff: a n axis prepend append
     dot: a b out
+    einsum: subscripts a b c optimize dtype
     empty: shape dtype order
     expand_dims: a axis
     flip: a axis
@@ -61,6 +62,7 @@ SIGNATURES = {
     sum: a axis dtype out keepdims
     swapaxes: a axis1 axis2
     take: a indices axis out
+    tensordot: a b axes
     tile: A reps
     trace: a offset axis1 axis2 dtype out
     transpose: a axes

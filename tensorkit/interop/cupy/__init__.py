@@ -23,6 +23,9 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     call = BoundCall(operation, args, kwargs)
     if call.declared.pieces is not Pieces.LANES:
         raise TypeError(f"{call.name} does not run on a GPU; move the arrays to the host first")
+    if call.declared.kind is Kind.CONTRACTION:
+        check_one_device(call.name, list(filter(is_array, (*args, *kwargs.values()))))
+        return call.declared.lane_form(*args, **kwargs)
     outs = () if call.out is None else as_tuple(call.out)
     given = [*call.operands.values(), *outs, *map(call.settings.get, ("weight", "bias"))]
     # A setting may be on the host, as a constant. One on the GPU asks for the GPU.

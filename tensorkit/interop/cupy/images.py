@@ -77,7 +77,10 @@ def _lowest(dtype: DType) -> float:
 
 def run(call: BoundCall, x: Array) -> Any:
     """The host's operation, on a batch of no images, checks the arguments and shapes the result."""
-    settings, depth = call.settings, 2 if "cols" in call.operands else 3
+    settings, depth = (
+        call.settings,
+        2 if "cols" in call.operands or call.operation is conv.conv1d else 3,
+    )
     filters = {k: settings[k] for k in ("weight", "bias") if settings.get(k) is not None}
     no_images = blank(x, (0, *x.shape[-depth:]) if x.ndim - depth in (0, 1) else x.shape)
     probe = call.probe([no_images], **{k: blank(v, v.shape) for k, v in filters.items()})
@@ -86,13 +89,21 @@ def run(call: BoundCall, x: Array) -> Any:
         result = np.zeros(shape, dtype, like=x)
     else:
         result = _FORMS[call.operation](x.astype(dtype, copy=False), shape, settings)
-    return result + filters["bias"][:, None, None] if "bias" in filters else result
+    return result + filters["bias"].reshape(-1, *[1] * (depth - 1)) if "bias" in filters else result
 
 
 def _conv2d(x: Array, shape: Shape, settings: Settings) -> Array:
     weight, groups = settings["weight"].astype(x.dtype, copy=False), settings["groups"]
     window = convolution_window(weight.shape[2:], *_geometry(settings))
     return (_filters(weight, groups) @ _matrices(_unfold(x, window), 4, groups)).reshape(shape)
+
+
+def _conv1d(x: Array, shape: Shape, settings: Settings) -> Array:
+    stride, padding, dilation = conv.row_geometry(*_geometry(settings))
+    rows = {"stride": stride, "padding": padding, "dilation": dilation}
+    return _conv2d(
+        x[..., None, :], shape, settings | rows | {"weight": settings["weight"][:, :, None]}
+    )
 
 
 def _conv_transpose2d(x: Array, shape: Shape, settings: Settings) -> Array:
@@ -149,6 +160,7 @@ def avg_pool2d_gradient(grad: Array, input_shape: Shape, *geometry: Any) -> Arra
 
 
 _FORMS: dict[Operation, Callable[[Array, Shape, Settings], Array]] = {
+    conv.conv1d: _conv1d,
     conv.conv2d: _conv2d,
     conv.conv_transpose2d: _conv_transpose2d,
     pooling.max_pool2d: _max_pool2d,

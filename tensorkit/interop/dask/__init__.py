@@ -33,6 +33,8 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         )
     if call.out is not None:
         raise TypeError(f"{call.name} of a Dask array is lazy, so it cannot write to an array")
+    if call.declared.kind is Kind.CONTRACTION:
+        return call.declared.lane_form(*args, **kwargs)
     operands = list(call.operands.values())
     if call.declared.returns is Returns.PLAN:
         warn_of_numpys_order(operands)

@@ -28,9 +28,10 @@ def _warn_of_unlike_labels(call: BoundCall) -> None:
     given = {} if "indices" in call.operands else call.operands
     by: Any = call.settings.get("by")
     axes = [x.axes for x in given.values() if _is_labelled(x)]
-    if len(axes) + _is_labelled(by) < 2:
+    # Axes that are listed are meant by position.
+    if len(axes) + _is_labelled(by) < 2 or "axes" in call.settings:
         return
-    if call.declared.kind is Kind.PRODUCT:
+    if call.declared.kind in (Kind.PRODUCT, Kind.CONTRACTION):
         left = axes[0][0 if call.settings.get("trans_a") else -1]
         pairs = [(left, axes[1][-1 if call.settings.get("trans_b") else 0])]
     elif call.declared.own_axes and call.settings["axis"] == 0:
