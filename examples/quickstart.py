@@ -88,7 +88,7 @@ def main() -> None:
     tk.apply_along_axis(np.ptp, 1, np.ones((10_000, 2)))  # Loads the rest of the package, once.
     print(f"\n{data.dtype} array of shape {data.shape}, along axis {args.axis}\n")
     print(
-        f"{'function':<21}{'engine':<9}{'NumPy ms':>10}{'first ms':>10}{'again ms':>17}         same"
+        f"{'function':<21}{'engine':<9}{'NumPy ms':>10}{'first ms':>10}{'again ms':>17}{'same':>13}"
     )
     functions = z_score, longest_rise, softmax, smoothed, spread_unless_flat, strongest_frequency
     with np.errstate(all="ignore"):

@@ -107,7 +107,7 @@ class LaneCall:
         self.style = Style.PLAIN  # Of the next trace.
         self.may_unroll = True  # Whether to try a plain trace where a merged one fails.
         self.missing_source = ""
-        self._recordings = 0
+        self.recordings = 0
 
     def index_of(self, numbers: Any) -> Any:
         return np.unravel_index(numbers, self.outer) if len(self.outer) > 1 else numbers
@@ -162,8 +162,8 @@ class LaneCall:
     def record_as(
         self, number: int, results: str, most_nodes: int, depth: bool, style: Style
     ) -> Recording:
-        self._recordings += 1
-        if self._recordings > 2 * reuse.TRACES_PER_KEY:  # It has more paths than could be kept.
+        self.recordings += 1
+        if self.recordings > 2 * reuse.TRACES_PER_KEY:  # It has more paths than could be kept.
             return self._trace(number, results, most_nodes, depth, style, Gate(self.capture))
         root = self.func, tuple(self.args), self.kwargs
         kinds = [

@@ -140,6 +140,8 @@ class Results:
             stacked = np.zeros(outer + shape, first.dtype)
         else:
             stacked = np.zeros_like(first, shape=outer + shape, order="C")
+        if isinstance(stacked, np.ma.MaskedArray):  # A reshaped view shares only a full mask.
+            stacked.mask = np.ma.getmaskarray(stacked)
         rows = stacked if len(outer) == 1 else stacked.reshape((count, *shape))
         rows[0, ...] = first
         array = _unstacked(stacked, axis, len(shape)) if shape and axis < len(outer) else stacked

@@ -19,6 +19,7 @@ from tensorkit.lanes.engines.footprint import bytes_of
 from tensorkit.lanes.engines.layout import blocks_between, gathered, in_block
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.primitives import CALL
+from tensorkit.lanes.tracer.counts import Count, add_counts
 from tensorkit.lanes.tracer.failures import describe_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
 from tensorkit.lanes.tracer.trace import MAX_NODES, NeedsPython, Untraceable
@@ -78,6 +79,7 @@ class Round:
         # Lanes left over, in groups that left a trace at the same guard, by their first lane.
         self._pending: list[tuple[int, Array]] = []
         self._mended: list[tuple[int, Array]] = []  # Lanes in doubt, by the number of their trace.
+        self._counts: list[Sequence[Count]] = []  # For each of `retired`.
         self._errors = float_errors.FloatErrors()
         self._alerts: dict[str, None] = {}
         self._wrote_directly = False
@@ -123,13 +125,18 @@ class Round:
         for target, contents, numbers in self._new_lanes:
             early = numbers < self.done
             target[self.call.index_of(numbers[early])] = contents[early]
+        for counts, (_, numbers) in zip(self._counts, self.retired, strict=True):
+            if counts:
+                add_counts(counts, self._done_among(numbers))
         self._new_arrays, self._new_lanes = [], []
+
+    def _done_among(self, numbers: Array | None) -> int:
+        return self.done - self.lanes.start if numbers is None else int(np.sum(numbers < self.done))
 
     def lanes_by_engine(self) -> Iterator[tuple[str, int]]:
         for trace, (engine, numbers) in enumerate(self.retired):
-            taken = self.done - self.lanes.start if numbers is None else np.sum(numbers < self.done)
             mended = sum(int(np.sum(n < self.done)) for by, n in self._mended if by == trace)
-            yield engine, int(taken) - mended
+            yield engine, self._done_among(numbers) - mended
             yield "loop", mended
 
     def report(self) -> None:
@@ -209,6 +216,7 @@ class Round:
             holds, depths = self._run_all(recording), None
             if holds is None:
                 self.retired.append((engine, None))
+                self._counts.append(recording.counts)
                 return True
             retired, left = np.flatnonzero(holds), np.flatnonzero(~holds)
             retired += start
@@ -222,6 +230,7 @@ class Round:
             )
             return False
         self.retired.append((engine, retired))
+        self._counts.append(recording.counts)
         if left.size:
             groups = [left] if depths is None else _grouped(left, depths[~holds])
             for group in groups:

@@ -111,10 +111,11 @@ def _rounds(
     """Each round when it has run, and the lanes that the loop must take before the next."""
     start, width, pause = 0, call.count, 0
     call.bounded, call.style = current_options().engine == "auto", Style.IMPATIENT
+    call.adds_counts = True
     while start < call.count:
         lanes = range(start, min(start + width, call.count))
         round_ = Round(call, results, lanes, dry=dry, estimate=estimate, may_narrow=True)
-        call._recordings = 0  # The paths of earlier rounds need not have filled the cache.
+        call.recordings = 0  # The paths of earlier rounds need not have filled the cache.
         round_.run()
         resume = round_.done
         estimate.note_lanes(resume - start)
