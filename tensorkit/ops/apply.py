@@ -1,5 +1,7 @@
 """Apply a function along a dimension."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,5 +1,7 @@
 """Convolution in one and two dimensions, its transpose and its gradients."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Iterator, Sequence

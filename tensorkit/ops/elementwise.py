@@ -1,5 +1,7 @@
 """Elementwise operations, which broadcast and promote as NumPy's ufuncs do."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any

@@ -1,5 +1,7 @@
 """Apply a function to the neighbourhood of each element."""
 
+from __future__ import annotations
+
 import operator
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -148,7 +150,7 @@ class Stencil(NamedTuple):
     @classmethod
     def checked(
         cls, ndim: int, size: Any, footprint: Any, mode: str, cval: float, origin: Any, axes: Any
-    ) -> "Stencil":
+    ) -> Stencil:
         axes = tuple(range(ndim)) if axes is None else normalize_axis_tuple(axes, ndim, "axes")
         if footprint is None and size is None:
             raise RuntimeError("generic_filter needs a size or a footprint")

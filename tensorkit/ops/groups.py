@@ -1,5 +1,7 @@
 """Apply a function to groups of elements that share a label."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -78,7 +80,7 @@ class Grouping(NamedTuple):
     sizes: Array
 
     @classmethod
-    def of(cls, by: ArrayLike, length: int) -> "Grouping":
+    def of(cls, by: ArrayLike, length: int) -> Grouping:
         labels = np.asarray(by)
         if labels.shape != (length,):
             raise ValueError(

@@ -1,5 +1,7 @@
 """Gathers, scatters and counts along an axis."""
 
+from __future__ import annotations
+
 import operator
 import sys
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """Matrix products, and the sums of products that come down to them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, cast
 

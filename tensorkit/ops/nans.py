@@ -1,5 +1,7 @@
 """Reductions that skip NaN, with NumPy's signatures and warnings."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 

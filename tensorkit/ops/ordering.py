@@ -1,5 +1,7 @@
 """Sorting, selection and ranks. NaN of either sign ranks above every number."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any

@@ -1,5 +1,7 @@
 """Images to matrices of their patches, and back."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

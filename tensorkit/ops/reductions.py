@@ -4,6 +4,8 @@ Each is NumPy's function of the same name, fused and threaded. What has no lane 
 ``where=``, is handed to NumPy.
 """
 
+from __future__ import annotations
+
 from contextlib import suppress
 from functools import partial
 from typing import Any

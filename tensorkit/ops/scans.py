@@ -1,5 +1,7 @@
 """Operations that turn each lane into another: running totals, convolution, cross products."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from functools import partial
 from typing import Any

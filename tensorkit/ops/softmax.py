@@ -1,5 +1,7 @@
 """Softmax and its kin, with SciPy's signatures."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Permuting the axes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from numpy.typing import ArrayLike

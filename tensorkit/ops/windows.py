@@ -1,5 +1,7 @@
 """Apply a function to moving windows."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -98,7 +100,7 @@ class Rolling(NamedTuple):
     step: int
 
     @classmethod
-    def checked(cls, window: int, min_periods: int | None, center: bool, step: int) -> "Rolling":
+    def checked(cls, window: int, min_periods: int | None, center: bool, step: int) -> Rolling:
         window = _checked_count("window", window, 0)
         least = window if min_periods is None else _checked_count("min_periods", min_periods, 0)
         if least > window:

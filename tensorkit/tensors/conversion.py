@@ -1,5 +1,7 @@
 """Tensors of values that exist already: copied, or over the same memory."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

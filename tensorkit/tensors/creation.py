@@ -1,5 +1,7 @@
 """Tensors of a given shape and contents. New memory starts on a 64-byte boundary."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable
 from functools import partial

@@ -1,5 +1,7 @@
 """Tensors of random values, from NumPy's generators."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import TypeAlias
 

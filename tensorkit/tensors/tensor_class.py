@@ -1,5 +1,7 @@
 """The Tensor class: NumPy's attributes, methods and operators over a `Variable`."""
 
+from __future__ import annotations
+
 import copyreg
 import operator
 import textwrap
@@ -57,7 +59,7 @@ def _converted(a: Array, dtype: DType) -> Array:
 def _method(func: Callable[..., Any]) -> Callable[..., Any]:
     """The method that an ndarray has for this NumPy function."""
 
-    def method(self: "Tensor", /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         return func(self, *args, **kwargs)
 
     update_wrapper(method, func, assigned=["__name__"], updated=[])
@@ -66,26 +68,26 @@ def _method(func: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _operators(name: str, operation: Operation) -> list[Callable[["Tensor", Any], Any]]:
+def _operators(name: str, operation: Operation) -> list[Callable[[Tensor, Any], Any]]:
     """An operator, its reflection and its form in place.
 
     Where NumPy's dispatch could only lead to `operation`, they go there at once.
     """
     inherited = [getattr(NDArrayOperatorsMixin, f"__{form}{name}__") for form in ("", "r", "i")]
 
-    def forward(self: "Tensor", other: Any) -> Any:
+    def forward(self: Tensor, other: Any) -> Any:
         if type(self) is Tensor and type(other) in _USUAL_OPERANDS:
             return call(operation, operation.__name__, self, other)
         return inherited[0](self, other)
 
-    def reflected(self: "Tensor", other: Any) -> Any:
+    def reflected(self: Tensor, other: Any) -> Any:
         if type(self) is Tensor and type(other) in _USUAL_OPERANDS:
             # A small call reaches NumPy sooner if it starts with an array.
             swaps = name in ("add", "mul") and type(other) is float
             return call(operation, operation.__name__, *((self, other) if swaps else (other, self)))
         return inherited[1](self, other)
 
-    def in_place(self: "Tensor", other: Any) -> Any:
+    def in_place(self: Tensor, other: Any) -> Any:
         if type(self) is type(other) is Tensor and not is_recording():
             target, values = self._array, other._array
             if type(target) is type(values) is np.ndarray:
@@ -180,55 +182,55 @@ class Tensor(Variable, NDArrayOperatorsMixin):
         """Where the values lie: "cpu" or "cuda"."""
         return device_of(self._array)
 
-    def to(self, device: str) -> "Tensor":
+    def to(self, device: str) -> Tensor:
         """This Tensor on "cpu" or "cuda": itself, or else a copy through which gradients flow."""
         return self if device == self.device else self._apply(moved, "to", device)
 
     # Views and copies
 
-    def _apply(self, func: Callable[..., Any], name: str, *args: Any) -> "Tensor":
+    def _apply(self, func: Callable[..., Any], name: str, *args: Any) -> Tensor:
         return call(func, name, self, *args)  # type: ignore[no-any-return]
 
     @property
-    def T(self) -> "Tensor":
+    def T(self) -> Tensor:
         """A view with the axes reversed."""
         return self._apply(_transposed, "transpose")
 
     @property
-    def mT(self) -> "Tensor":
+    def mT(self) -> Tensor:
         """A view with the last two axes swapped: the transpose of each matrix in a stack."""
         if self.ndim < 2:
             raise ValueError(f"mT needs at least two axes, but the shape is {self.shape}")
         return self._apply(np.swapaxes, "swapaxes", -1, -2)
 
-    def transpose(self, *axes: Any) -> "Tensor":
+    def transpose(self, *axes: Any) -> Tensor:
         """A view with the axes permuted, or reversed if none are given."""
         return self._apply(_transposed, "transpose", _packed(axes) if axes else None)
 
-    def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         """The same values in another shape: a view where the strides allow, else a copy."""
         return self._apply(_reshaped, "reshape", _packed(shape), order)
 
-    def flatten(self, order: str = "C") -> "Tensor":
+    def flatten(self, order: str = "C") -> Tensor:
         """A copy with one axis."""
         flat: Tensor = self.ravel(order)
         return flat.copy() if flat.is_view else flat
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "Tensor":
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
         """A copy in another dtype. With ``copy=False``, this Tensor if it has that dtype."""
         dtype = layout.checked_dtype(dtype)
         if not copy and dtype == self.dtype:
             return self
         return self._apply(_converted, "astype", dtype)
 
-    def copy(self, order: str = "C") -> "Tensor":
+    def copy(self, order: str = "C") -> Tensor:
         """A copy, C-contiguous by default, through which gradients flow."""
         return self._apply(np.copy, "copy", order)
 
-    def __copy__(self) -> "Tensor":
+    def __copy__(self) -> Tensor:
         return self.copy()
 
-    def __getitem__(self, key: Any) -> "Tensor":
+    def __getitem__(self, key: Any) -> Tensor:
         return self._apply(_getitem, "getitem", key)
 
     def __setitem__(self, key: Any, values: ArrayLike) -> None:
@@ -244,7 +246,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self._array)
 
-    def __iter__(self) -> Iterator["Tensor"]:
+    def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:

@@ -111,6 +111,6 @@ def table_names():
 
 
 def test_the_manual_lists_the_operations_of_the_table():
-    manual = (Path(__file__).parents[2] / "docs" / "lane-functions.md").read_text()
-    rows = re.findall(r"^\| .* \| (`.*) \|$", manual.partition("## Operations")[2], re.MULTILINE)
+    manual = (Path(__file__).parents[2] / "docs" / "traced-names.md").read_text()
+    rows = re.findall(r"^\| .* \| (`.*) \|$", manual, re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", " ".join(rows))) == table_names()

@@ -1,6 +1,7 @@
 """The examples in the docstrings and the manual run, and the manual's links lead somewhere."""
 
 import doctest
+import inspect
 import linecache
 import re
 from pathlib import Path
@@ -54,3 +55,8 @@ def test_page(page, tmp_path, monkeypatch):
             exec(compile(block, name, "exec"), names)
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
+
+
+@pytest.mark.parametrize("name", [x for x in tk.__all__ if not isinstance(getattr(tk, x), type)])
+def test_a_signature_is_short_enough_to_read(name):
+    assert len(str(inspect.signature(getattr(tk, name)))) < 400

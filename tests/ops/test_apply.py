@@ -310,3 +310,10 @@ def test_explain_warns_of_the_order_of_apply_along_axis():
     with pytest.warns(UserWarning, match=r"explain\(func, array, axis=0\)") as caught:
         tk.explain(np.sum, 0, normal(100, 3))
     assert caught[0].filename == __file__
+
+
+def test_vector_results_keep_their_masks_in_three_dimensions():
+    x = np.ma.masked_greater(np.random.default_rng(0).random((3, 4, 5)), 0.7)
+    got = tk.map_lanes(lambda v: v[:2] * 3, x, axis=1)
+    np.testing.assert_array_equal(np.ma.getmaskarray(got), x.mask[:, :2])
+    np.testing.assert_array_equal(got.filled(0), (x[:, :2] * 3).filled(0))

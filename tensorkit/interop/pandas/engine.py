@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd  # type: ignore[import-untyped]
+import pandas as pd
 
 from tensorkit._core.arrays import KERNEL_DTYPES
 from tensorkit.interop.pandas.outcomes import TaggedCall

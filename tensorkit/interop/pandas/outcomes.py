@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd  # type: ignore[import-untyped]
+import pandas as pd
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
 from tensorkit.lanes.driver import pieces

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd  # type: ignore[import-untyped]
+import pandas as pd
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, DType
 from tensorkit.lanes.rules.python.numbers import item

@@ -192,7 +192,7 @@ def call_batched(
     trace.batched_calls.setdefault(func, reason)
     # A test for NaN, unlike a comparison, does not make the engines ask for an exact call.
     status = emit(PICK, [call], FLOAT, 1, len(results))
-    trace.guards.append(elementwise(np.isfinite, status, dtype=BOOL))
+    trace.guards.append(elementwise(np.equal, status, status, dtype=BOOL))
 
     arrays = [_picked(call, position, each, given) for position, each in enumerate(results)]
     for array, leaf in zip(arrays, leaves, strict=True):
