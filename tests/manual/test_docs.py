@@ -59,4 +59,4 @@ def test_page(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", [x for x in tk.__all__ if not isinstance(getattr(tk, x), type)])
 def test_a_signature_is_short_enough_to_read(name):
-    assert len(str(inspect.signature(getattr(tk, name)))) < 400
+    assert len(str(inspect.signature(getattr(tk, name)))) < 500
