@@ -5,6 +5,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from timeit import repeat
 
 import numpy as np
 import pytest
@@ -25,6 +26,11 @@ def lane_functions(xp, query):
         p = v / v.sum()
         return -(p * xp.log(p)).sum()
 
+    def moments(v):
+        d = v - v.mean()
+        variance = (d**2).mean()
+        return (d**3).mean() ** 2 / variance**3 + ((d**4).mean() / variance**2 - 3) ** 2 / 4
+
     return {
         "z-score": lambda v: (v - v.mean()) / v.std(),
         "softmax": softmax,
@@ -32,6 +38,9 @@ def lane_functions(xp, query):
         "min-max": lambda v: (v - v.min()) / (v.max() - v.min()),
         "cosine": lambda v: v @ query / (xp.linalg.norm(v) * xp.linalg.norm(query)),
         "entropy": entropy,
+        "RMS norm": lambda v: v / xp.sqrt((v * v).mean() + 1e-6) * query + 0.25,
+        "gated": lambda v: v * xp.exp(-0.5 * v * v) / (1 + abs(v - v.mean())),
+        "moments": moments,
     }
 
 
@@ -66,12 +75,32 @@ def vectorised(name, x, axis, query):
     def cosine():
         return np.moveaxis(x, axis, -1) @ query / (np.sqrt(dot(x, x)) * np.linalg.norm(query))
 
-    forms = z_score, softmax, lambda: np.sqrt(dot(x, x)), min_max, cosine, entropy
+    def rms_norm():
+        scaled = x / np.expand_dims(np.sqrt(dot(x, x) / x.shape[axis] + 1e-6), axis)
+        scaled *= query.reshape(-1, *[1] * (x.ndim - 1 - axis))
+        scaled += 0.25
+        return scaled
+
+    def gated():
+        return x * np.exp(-0.5 * x * x) / (1 + abs(x - x.mean(**along)))
+
+    def moments():
+        d = x - x.mean(**along)
+        squares = d * d
+        second, third, fourth = (
+            dot(*pair) / x.shape[axis] for pair in [(d, d), (d, squares), (squares, squares)]
+        )
+        return third**2 / second**3 + (fourth / second**2 - 3) ** 2 / 4
+
+    def norm():
+        return np.sqrt(dot(x, x))
+
+    forms = z_score, softmax, norm, min_max, cosine, entropy, rms_norm, gated, moments
     return dict(zip(NAMES, forms, strict=True))[name]
 
 
 NAMES = list(lane_functions(np, None))
-REDUCING = {"L2 norm", "cosine", "entropy"}
+REDUCING = {"L2 norm", "cosine", "entropy", "moments"}
 
 
 def over_lanes(vmap, func, name, ndim, axis):
@@ -107,7 +136,7 @@ def with_torch(name, x, axis, query):
 
 
 @cache
-def numba_kernel(name, dtype):
+def numba_kernel(name, dtype, strided=False):
     """Explicit loops that make no temporaries, and may be reassociated so that they vectorise."""
     numba = pytest.importorskip("numba")
     real = getattr(numba, dtype)
@@ -160,21 +189,60 @@ def numba_kernel(name, dtype):
             result -= v[i] / total * np.log(v[i] / total)
         out[0] = result
 
-    body = dict(zip(NAMES, (z_score, softmax, norm, min_max, cosine, entropy), strict=True))[name]
+    def rms_norm(v, q, out):
+        total = real(0)
+        for i in range(len(v)):
+            total += v[i] * v[i]
+        scale = real(1) / np.sqrt(total / real(len(v)) + real(1e-6))
+        for i in range(len(v)):
+            out[i] = v[i] * scale * q[i] + real(0.25)
+
+    def gated(v, q, out):
+        total = real(0)
+        for i in range(len(v)):
+            total += v[i]
+        mean = total / real(len(v))
+        for i in range(len(v)):
+            out[i] = v[i] * np.exp(real(-0.5) * v[i] * v[i]) / (real(1) + abs(v[i] - mean))
+
+    def moments(v, q, out):
+        n = real(len(v))
+        total = second = third = fourth = real(0)
+        for i in range(len(v)):
+            total += v[i]
+        for i in range(len(v)):
+            d = v[i] - total / n
+            second, third, fourth = second + d * d, third + d * d * d, fourth + d * d * d * d
+        out[0] = n * third**2 / second**3 + (n * fourth / second**2 - 3) ** 2 / 4
+
+    bodies = z_score, softmax, norm, min_max, cosine, entropy, rms_norm, gated, moments
+    body = dict(zip(NAMES, bodies, strict=True))[name]
     layout = "(n),(n)->()" if name in REDUCING else "(n),(n)->(n)"
-    signature = numba.void(real[::1], real[::1], real[::1])
+    lane = real[:] if strided else real[::1]
+    signature = numba.void(lane, real[::1], lane)
     return numba.guvectorize([signature], layout, target="parallel", fastmath=True)(body)
 
 
 def with_numba(name, x, axis, query):
-    def call():
-        # A contiguous signature reads strided lanes wrongly, so they are copied first.
-        result = numba_kernel(name, x.dtype.name)(
-            np.ascontiguousarray(np.moveaxis(x, axis, -1)), query
-        )
+    """For strided lanes, the faster of reading them in place and of copying them first."""
+    lanes = np.moveaxis(x, axis, -1)
+
+    def copied():
+        # A contiguous signature reads strided lanes wrongly.
+        result = numba_kernel(name, x.dtype.name)(np.ascontiguousarray(lanes), query)
         return result if name in REDUCING else np.moveaxis(result, -1, axis)
 
-    return call
+    def in_place():
+        kernel = numba_kernel(name, x.dtype.name, strided=True)
+        if name in REDUCING:
+            return kernel(lanes, query)
+        out = np.empty_like(x)
+        kernel(lanes, query, np.moveaxis(out, axis, -1))
+        return out
+
+    if lanes.flags.c_contiguous:
+        return copied
+    return min(copied, in_place, key=lambda form: min(repeat(form, number=1, repeat=3)))
 
 
 def with_copy(name, x, axis, query):
