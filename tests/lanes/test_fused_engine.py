@@ -1,5 +1,7 @@
 """Every instruction, in both loop orders and streamed, against `np.apply_along_axis`."""
 
+import math
+
 import numpy as np
 import pytest
 from support import DTYPES, awkward_arrays, ints, normal, same, with_specials
@@ -7,6 +9,7 @@ from support import DTYPES, awkward_arrays, ints, normal, same, with_specials
 import tensorkit as tk
 from tensorkit.lanes.engines import streaming
 from tensorkit.lanes.engines.tiling import shape_of
+from tensorkit.lanes.graph.decisions import APPROXIMATE
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -52,6 +55,9 @@ CLOSE = {
     "log and tanh": lambda v: np.log(abs(v * 1.0) + 1) * np.tanh(v * 1.0),
     "matvec": lambda v: np.arange(6.0).reshape(3, 2) @ np.resize(v, 2),
 }
+
+
+OWN_FUNCTIONS = [*APPROXIMATE, *(lambda x, n=n: x**n for n in (3, 4.0, -2, 7, -32))]
 
 
 @pytest.fixture(autouse=True)
@@ -223,14 +229,17 @@ def test_every_ufunc_fuses(ufunc):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("ufunc", [np.exp, np.log, np.tanh])
+@pytest.mark.parametrize("ufunc", OWN_FUNCTIONS)
 def test_own_functions_are_within_3_ulp(ufunc, dtype, isa):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     any_bits = rng.integers(0, 256, 200_000 * info.dtype.itemsize, "u1").view(dtype)
     edges = [0.0, -0.0, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
     spans = [rng.uniform(-limit, limit, 200_000) for limit in (0.5, 2, 25, 110, 750)]
+    spans += [rng.uniform(0, limit, 20_000) for limit in (1e4, 1e8)]
+    spans += [np.arange(6000) * (np.pi / 2) * (1 + gap) for gap in (0, 3e-15, 1e-6, 1e-5)]
     x = np.concatenate([edges, any_bits, *spans]).astype(dtype)
-    got, exact = tk.apply_along_axis(ufunc, 0, x), ufunc(x.astype(np.longdouble))
+    with tk.options(engine="fused"):
+        got, exact = tk.apply_along_axis(ufunc, 0, x), ufunc(x.astype(np.longdouble))
     want = exact.astype(dtype)
     ordinary = np.isfinite(want) & (want != 0)
     same(got[~ordinary], want[~ordinary])
@@ -239,7 +248,7 @@ def test_own_functions_are_within_3_ulp(ufunc, dtype, isa):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("ufunc", [np.exp, np.log, np.tanh])
+@pytest.mark.parametrize("ufunc", OWN_FUNCTIONS)
 @pytest.mark.parametrize("rare", [0.0, -0.0, -1, 88, 1e4, -1e4, -1e30, np.inf, -np.inf, np.nan])
 def test_a_rare_argument_has_numpys_flags_and_spares_its_neighbours(ufunc, dtype, rare, isa):
     def flags_and_values(func, x):
@@ -290,3 +299,24 @@ def test_a_logarithm_that_decides_an_integer_is_numpys():
     x = np.tile(2.0 ** np.arange(1, 60), (100, 1))
     func = lambda v: np.floor(np.log(v) / np.log(2))  # noqa: E731
     same(tk.apply_along_axis(func, 1, x), np.apply_along_axis(func, 1, x))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_erf_is_within_3_ulp(dtype, isa):
+    erf = pytest.importorskip("scipy.special").erf
+    spans = [np.linspace(-7, 7, 100_001), np.geomspace(1e-44, 1e38, 10_000)]
+    x = np.concatenate([[-0.0, np.inf, -np.inf, np.nan], *spans]).astype(dtype)
+    with tk.options(engine="fused"):
+        got = tk.apply_along_axis(erf, 0, x)
+    want = np.array([math.erf(each) for each in x.tolist()])
+    same(got[:4], want[:4].astype(dtype))
+    assert np.signbit(got[0])
+    assert np.max((abs(got - want) / np.spacing(abs(want).astype(dtype)))[4:]) <= 3
+
+
+@pytest.mark.parametrize("ufunc", OWN_FUNCTIONS)
+def test_a_function_has_the_same_bits_in_a_chain_and_numpys_where_it_decides(ufunc, isa):
+    x = np.random.default_rng(0).uniform(0.5, 3, (100, 200))
+    with tk.options(engine="fused"):
+        same(tk.apply_along_axis(lambda v: -ufunc(v), 1, x), -tk.apply_along_axis(ufunc, 1, x))
+        assert tk.map_lanes(lambda v, want: ufunc(v) == want, x, ufunc(x)).all()

@@ -24,7 +24,8 @@ enum { BLOCK_VECTORS = 8, MAX_LINKS = 96, MAX_SPILLS = 16, MAX_SUMS = 4 };
     X(negative, -a) X(absolute, NAME(magnitude)(a)) X(square, a * a) X(sqrt, NAME(root)(a))
 
 /* These are defined beside their kernels, in transcendentals.c. */
-#define EACH_FUNCTION_LINK(X) X(exp, ) X(log, ) X(tanh, )
+#define EACH_FUNCTION_LINK(X) \
+    X(exp, ) X(log, ) X(tanh, ) X(expm1, ) X(log1p, ) X(sin, ) X(cos, ) X(erf, )
 
 /* `fetch` asks memory for more of its operand. `sum` calls a kernel on its operand, the result, and on
  * those of the `terms` that follow it. */

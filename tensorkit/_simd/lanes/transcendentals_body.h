@@ -125,24 +125,35 @@ INLINE void NAME(log_of)(V x[], int n)
         NAME(log_of_normal)(x, NULL, n);
 }
 
+INLINE void NAME(expm1_of_ordinary)(V x[], int n)
+{
+    Bits exponent[BLOCK_VECTORS];
+    V total[BLOCK_VECTORS];
+    NAME(split_by_ln2)(x, exponent, n);
+    POLYNOMIAL(total, exp_series, x);
+    EACH(v) total[v] = FMA(total[v] * x[v], x[v], x[v]);
+    EACH(v) {
+        const V scale = (V)(BITS_OF(1) + exponent[v]);
+        x[v] = FMA(scale, total[v], scale - 1);
+    }
+}
+
 INLINE void NAME(tanh_of)(V x[], int n)
 {
     /* tanh(x) = e / (e + 2), where e = exp(2x) - 1. From 20 on that rounds to 1. */
-    Bits exponent[BLOCK_VECTORS];
-    V r[BLOCK_VECTORS], total[BLOCK_VECTORS];
+    V e[BLOCK_VECTORS];
     EACH(v) {
         const Bits size = SIZE(x[v]), limit = BITS_OF(20);
-        r[v] = 2 * (V)SELECT(size > limit, limit, size);
+        e[v] = 2 * (V)SELECT(size > limit, limit, size);
     }
-    NAME(split_by_ln2)(r, exponent, n);
-    POLYNOMIAL(total, exp_series, r);
-    EACH(v) total[v] = FMA(total[v] * r[v], r[v], r[v]);
+    NAME(expm1_of_ordinary)(e, n);
     EACH(v) {
-        const V scale = (V)(BITS_OF(1) + exponent[v]), e = FMA(scale, total[v], scale - 1);
-        const V result = (V)((Bits)(e / (e + 2)) | ((Bits)x[v] & SIGN));
+        const V result = (V)((Bits)(e[v] / (e[v] + 2)) | ((Bits)x[v] & SIGN));
         x[v] = SELECT(SIZE(x[v]) > BITS_OF(INFINITY), x[v], result);
     }
 }
+
+#include "special_body.h"
 
 /* Handles up to a vector of elements from `i` on, which may be strided. */
 INLINE void NAME(map_few)(const view v[], ptrdiff_t l, ptrdiff_t i, shifting shift,

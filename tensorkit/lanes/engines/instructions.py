@@ -12,7 +12,7 @@ from tensorkit._kernels import correlation  # noqa: F401
 from tensorkit._kernels.lanes import borrow_loop, routines
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.graph import float_errors, primitives
-from tensorkit.lanes.graph.decisions import APPROXIMATE
+from tensorkit.lanes.graph.decisions import APPROXIMATE, is_approximate
 from tensorkit.lanes.graph.loops import with_bodies
 from tensorkit.lanes.graph.nodes import Graph, Node, Primitive
 
@@ -103,10 +103,14 @@ def _numpy_loop(ufunc: np.ufunc, operands: tuple[DType, ...]) -> tuple[Any, tupl
     return borrow_loop(ufunc, operands + results), results
 
 
-def _has_loop(node: Node, *args: Node) -> bool:
+def _output(node: Node) -> int:
     ufunc, output = node.params
-    loop, results = _numpy_loop(ufunc, tuple(arg.dtype for arg in args))
-    return loop is not None and results[output] == node.dtype
+    return int(output) if ufunc.nout > 1 else 0
+
+
+def _has_loop(node: Node, *args: Node) -> bool:
+    loop, results = _numpy_loop(node.params[0], tuple(arg.dtype for arg in args))
+    return loop is not None and results[_output(node)] == node.dtype
 
 
 # A step of its own kind, so that no kernel of ours absorbs it.
@@ -125,11 +129,10 @@ def with_borrowed_loops(graph: Graph) -> Graph:
 
 @instruction(_BORROWED_UFUNC)
 def _borrow_ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
-    ufunc, output = node.params
-    loop, dtypes = _numpy_loop(ufunc, tuple(arg.dtype for arg in args))
+    loop, dtypes = _numpy_loop(node.params[0], tuple(arg.dtype for arg in args))
     results = [asm.new(dtype, node.length) for dtype in dtypes]
     asm.call(loop, *results, *args)
-    return results[output]  # type: ignore[no-any-return]
+    return results[_output(node)]
 
 
 @instruction(primitives.UFUNC, exists=_has_loop)
@@ -138,6 +141,8 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     if dtype == _HALF and ufunc in (*_ROUNDED_ONCE, *APPROXIMATE):  # In float32, as in NumPy.
         wide = _ufunc(asm, node._replace(dtype=_SINGLE), *[asm.cast(x, _SINGLE) for x in args])
         return asm.cast(wide, _HALF)
+    if ufunc is np.power and is_approximate(node):
+        return _whole_power(asm, args[0], node.params[1])
     operands = args
     if ufunc in _MIRRORED:
         ufunc, operands = _MIRRORED[ufunc], args[::-1]
@@ -148,11 +153,28 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     name = f"{ufunc.__name__}_{type_code(dtype)}"
     if node.length == 1 and f"scalar_{name}" in routines:
         name = f"scalar_{name}"
-    is_numpys = getattr(np, ufunc.__name__, None) is ufunc
-    if name not in routines or not is_numpys or args[-1].dtype != dtype:
+    is_ours = getattr(np, ufunc.__name__, None) is ufunc or is_approximate(node)
+    if name not in routines or not is_ours or args[-1].dtype != dtype:
         return _borrow_ufunc(asm, node, *args)
     quiet = float_errors.ALL if ufunc in (*_COMPARING, np.tanh) else 0
     return asm.call(name, asm.new(node.dtype, node.length), *operands, quiet=quiet)
+
+
+def _whole_power(asm: Assembler, x: Place, exponent: int) -> Place:
+    """By repeated squaring, in float64 if the roundings could add up to more than 3 ulp."""
+
+    def product(a: Place, b: Place) -> Place:
+        return asm.call(f"multiply_{type_code(a.dtype)}", asm.new(a.dtype, a.length), a, b)
+
+    power = base = x if exponent in (-2, 3, 4) else asm.cast(x, np.dtype(np.float64))
+    if exponent < 0:
+        loop, _ = _numpy_loop(np.reciprocal, (base.dtype,))
+        power = base = asm.call(loop, asm.new(base.dtype, x.length), base)
+    for bit in f"{abs(exponent):b}"[1:]:
+        power = product(power, power)
+        if bit == "1":
+            power = product(power, base)
+    return asm.cast(power, x.dtype)
 
 
 @instruction(primitives.CAST)

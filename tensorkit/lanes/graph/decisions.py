@@ -6,6 +6,7 @@ exact one takes the exact one, and any other that differs from its library is bo
 """
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ from tensorkit.lanes.graph.order_primitives import PARTITION, RANK
 from tensorkit.lanes.graph.primitives import CALL, CORRELATE, UFUNC, is_numpys_correlation
 
 # Our kernels for these are faster than NumPy's loops, and may differ from them in the last bits.
-APPROXIMATE = (np.exp, np.log, np.tanh)
+APPROXIMATE = (np.exp, np.log, np.tanh, np.expm1, np.log1p, np.sin, np.cos)
 
 # These give floats, but jump from one value to another.
 STEPS = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.floor_divide, np.heaviside)
@@ -89,10 +90,18 @@ def deciding(graph: Graph, outputs: Iterable[int] = ()) -> set[int]:
     return found
 
 
+def is_approximate(node: Node) -> bool:
+    """Whether we have a faster form of this `UFUNC`, within 3 ulp. SciPy may not be imported."""
+    ufunc, detail = node.params
+    if ufunc is np.power:
+        return bool(detail)
+    return ufunc in APPROXIMATE or ufunc is getattr(sys.modules.get("scipy.special"), "erf", None)
+
+
 def has_exact_form(nodes: Sequence[Node], node: Node) -> bool:
     if node.op is CORRELATE:
         return is_numpys_correlation(node, *(nodes[arg].length for arg in node.args))
-    return node.op is CALL or (node.op is UFUNC and node.params[0] in APPROXIMATE)
+    return node.op is CALL or (node.op is UFUNC and is_approximate(node))
 
 
 @cached()

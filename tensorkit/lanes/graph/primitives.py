@@ -45,7 +45,11 @@ def accumulate(ufunc: np.ufunc, x: Any) -> Any:
 
 @_primitive(elementwise=True)
 def UFUNC(node: Node, *blocks: Array) -> Any:
-    """Output ``params[1]`` of the ufunc ``params[0]``, on operands of its loop's dtypes."""
+    """Output ``params[1]`` of the ufunc ``params[0]``, on operands of its loop's dtypes.
+
+    `np.power` has one output, so there a ``params[1]`` other than 0 is the exponent: a constant
+    whole number, which an engine may multiply out.
+    """
     ufunc, output = node.params
     return ufunc(*blocks) if ufunc.nout == 1 else ufunc(*blocks)[output]
 

@@ -9,6 +9,7 @@ from tensorkit.lanes.rules import (  # noqa: F401
     differentiable,
     numpy,
     pandas,
+    powers,
     python,
     scipy,
     shortcuts,
