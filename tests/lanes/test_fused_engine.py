@@ -1,14 +1,16 @@
 """Every instruction, in both loop orders and streamed, against `np.apply_along_axis`."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from support import DTYPES, awkward_arrays, ints, normal, same, with_specials
 
 import tensorkit as tk
-from tensorkit.lanes.engines import streaming
+from tensorkit.lanes.engines import steps, streaming
 from tensorkit.lanes.engines.tiling import shape_of
+from tensorkit.lanes.engines.windows import reduce_windows
 from tensorkit.lanes.graph.decisions import APPROXIMATE
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -320,3 +322,21 @@ def test_a_function_has_the_same_bits_in_a_chain_and_numpys_where_it_decides(ufu
     with tk.options(engine="fused"):
         same(tk.apply_along_axis(lambda v: -ufunc(v), 1, x), -tk.apply_along_axis(ufunc, 1, x))
         assert tk.map_lanes(lambda v, want: ufunc(v) == want, x, ufunc(x)).all()
+
+
+@pytest.mark.parametrize("func", [np.sum, np.mean, np.min, np.max])
+@pytest.mark.parametrize("width", [2, 7, 8, 9, 30, 128, 141, 295])
+def test_sliding_windows_are_not_gathered_and_have_numpys_bits(func, width):
+    def moving(v):
+        return func(np.lib.stride_tricks.sliding_window_view(v[3:], width), axis=1)
+
+    x = normal(40, 320, dtype="fd"[width % 2])
+    x[5], x[6] = with_specials(x[5]), -0.0
+    want = np.apply_along_axis(moving, 1, x)
+    with tk.options(engine="fused"), patch.object(steps, "reduce_windows") as reduce:
+        reduce.side_effect = reduce_windows
+        got = tk.apply_along_axis(moving, 1, x)
+        same(tk.apply_along_axis(moving, 0, x.T.copy()), want.T)
+    same(got, want)
+    same(np.signbit(got[6]), np.signbit(want[6]))
+    assert reduce.called

@@ -13,7 +13,9 @@ from tensorkit._core.arrays import DType
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import Graph, Node
 from tensorkit.lanes.graph.order_primitives import WHERE_EQUAL
-from tensorkit.lanes.graph.primitives import CAST, REDUCE, UFUNC
+from tensorkit.lanes.graph.primitives import CAST, REDUCE, TAKE, UFUNC
+
+WINDOWS = "windows"  # In place of a kernel: the steps of `windows.py`.
 
 _FLOATS = (np.float32, np.float64)
 _BYTE_SUMS = {np.bool: "count", np.uint8: "sum_bytes"}
@@ -83,6 +85,8 @@ def _of_terms(nodes: Sequence[Node], step: Node, reduction: Node) -> Fold | None
     if step.quiet != reduction.quiet:
         return None
     is_sum = reduction.params is np.sum
+    if step.op is TAKE and step.params == step.length // reduction.length:
+        return Fold(WINDOWS, step.args) if reduction.params in (np.sum, np.min, np.max) else None
     if step.op is WHERE_EQUAL and (reduction.params, step.params) in _NEUTRAL:
         quiet = 0 if is_sum else float_errors.ALL
         return Fold(f"nan{reduction.params.__name__}", step.args[:1], quiet=quiet)

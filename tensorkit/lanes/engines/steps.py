@@ -8,6 +8,7 @@ from tensorkit.lanes.engines import folding
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS, name_in_warnings
 from tensorkit.lanes.engines.scheduling import schedule
+from tensorkit.lanes.engines.windows import reduce_windows
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 
 
@@ -37,6 +38,8 @@ def lower_steps(
 
 
 def _call_fold(asm: Assembler, node: Node, fold: folding.Fold, operands: list[Place]) -> Place:
+    if fold.kernel == folding.WINDOWS:
+        return reduce_windows(asm, node, *operands)
     dtype = node.dtype if fold.dtype is None else fold.dtype
     result = asm.call(
         f"{fold.kernel}_{type_code(dtype)}",

@@ -80,7 +80,10 @@ def CONCATENATE(node: Node, *blocks: Array) -> Array:
 
 @_primitive()
 def TAKE(node: Node, x: Array, indices: Array) -> Array:
-    """``x[indices]``, with int64 indices clipped to the range of `x`."""
+    """``x[indices]``, with int64 indices clipped to the range of `x`.
+
+    `params`, if any, is a width: the indices are then those of each sliding window of `x` in turn.
+    """
     indices = np.clip(indices, 0, x.shape[1] - 1)
     return x[0][indices] if len(x) == 1 else x[_row_numbers(x), indices]
 

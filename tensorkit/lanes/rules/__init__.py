@@ -13,4 +13,5 @@ from tensorkit.lanes.rules import (  # noqa: F401
     python,
     scipy,
     shortcuts,
+    windows,
 )
