@@ -186,6 +186,7 @@ def test_a_change_to_a_global_is_seen_by_the_next_call():
 @isolated(timeout=60)
 def test_ctrl_c_stops_a_loop_that_never_ends():
     x = np.arange(1, 2001)[:, None]
+    tk.apply_along_axis(collatz_steps, 1, x)  # Python can lose an interrupt during an import.
     x[-1] = 0  # The last tile, which need not be the calling thread's.
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):

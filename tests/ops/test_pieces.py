@@ -184,7 +184,7 @@ def test_a_bad_window(settings, message):
         {"size": 3, "mode": "tile"},
         {"size": 3, "axes": (0, 0)},
         {"size": 3, "axes": 2},
-        {"size": 3, "output": np.empty(3)},
+        {"size": 3, "output": np.zeros(3)},
         {"size": 3, "output": np.float16},
         {"size": 3, "extra_arguments": [1]},
     ],

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorkit._core.arrays import DType
 from tensorkit.lanes.graph import float_errors
-from tensorkit.lanes.graph.nodes import Graph, Node
+from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.order_primitives import WHERE_EQUAL
 from tensorkit.lanes.graph.primitives import CAST, REDUCE, TAKE, UFUNC
 
@@ -68,6 +68,10 @@ def fold(graph: Graph) -> Folding:
                 kernel = "sum_deviations" if nodes[y].length == 1 else "sum_distances"
                 folds[index] = Fold(kernel, (x, y), invalid_in="subtract")
                 release(first)
+    for index in set(graph.outputs):
+        if _rescales_a_lane(nodes, node := nodes[index]) and readers[node.args[0]] == 1:
+            folds[index] = Fold("subtract_divide", (*nodes[node.args[0]].args, node.args[1]))
+            release(node.args[0])
     return Folding(folds, absorbed)
 
 
@@ -79,6 +83,14 @@ def _is_difference(nodes: Sequence[Node], step: Node, reader: Node) -> bool:
     """Whether it takes a number or a vector from a vector of floats, as quietly as `reader`."""
     is_float = _is(step, np.subtract) and step.dtype in _FLOATS and step.quiet == reader.quiet
     return is_float and nodes[step.args[0]].length == step.length > 1
+
+
+def _rescales_a_lane(nodes: Sequence[Node], node: Node) -> bool:
+    """Whether it is ``(lane - a) / b``, which goes at the speed of memory as one kernel."""
+    if not (_is(node, np.divide) and _is_difference(nodes, nodes[node.args[0]], node)):
+        return False
+    lane, offset = (nodes[arg] for arg in nodes[node.args[0]].args)
+    return lane.op is INPUT and offset.length == nodes[node.args[1]].length == 1
 
 
 def _of_terms(nodes: Sequence[Node], step: Node, reduction: Node) -> Fold | None:
