@@ -64,7 +64,7 @@ class BoundCall:
     @property
     def extras(self) -> tuple[Sequence[Any], dict[str, Any]]:
         """The further arguments of a lane function."""
-        return self.settings.get("args", ()), self.settings.get("kwargs") or {}
+        return tuple(self.settings.get("args", ())), self.settings.get("kwargs") or {}
 
     def __call__(self, operands: Sequence[Any], /, **changes: object) -> Any:
         """Run the operation on other operands, and with some settings changed."""

@@ -28,16 +28,19 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         if set(other) != set(first):
             raise ValueError(f"the Datasets have different variables: {list(first)}, {list(other)}")
     if isinstance(by := call.settings.get("by"), str):
-        call.settings["by"] = first[by]
+        by = call.settings["by"] = first[by]
+    if isinstance(by, xr.DataArray) and by.name in first.data_vars:
+        if not call.settings["transform"]:  # The labels become the coordinate of that name.
+            first = first.drop_vars([by.name])
     setting, named = _named_dimensions(call)
     if missing := [dim for dim in named if dim not in first.dims]:
         raise ValueError(f"there is no dimension {missing[0]!r}; they are {tuple(first.dims)}")
     results, untouched = {}, {}
     for name in first:
-        arrays = [x[name] if isinstance(x, xr.Dataset) else x for x in operands]
-        present = tuple(dim for dim in named if dim in first[name].dims)
+        arrays = [_variable(x, name) for x in operands]
+        present = tuple(dim for dim in named if any(dim in x[name].dims for x in datasets))
         if len(present) == len(named):
-            results[name] = call(arrays)
+            results[name] = call(arrays, **_extras_for(call, name))
         elif _takes_fewer(call, present):
             results[name] = call(arrays, **{setting: present})
         else:
@@ -45,6 +48,21 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if call.declared.returns in (Returns.PLAN, Returns.NOTHING):
         return results if call.declared.returns is Returns.PLAN else None
     return _gathered(first, results, untouched)
+
+
+def _variable(value: Any, name: Hashable) -> Any:
+    return value[name] if isinstance(value, xr.Dataset) else value
+
+
+def _extras_for(call: BoundCall, name: Hashable) -> dict[str, Any]:
+    """A Dataset among a lane function's further arguments has a parameter for each variable."""
+    args, kwargs = call.extras
+    if not (args or kwargs):
+        return {}
+    return {
+        "args": [_variable(x, name) for x in args],
+        "kwargs": {key: _variable(x, name) for key, x in kwargs.items()},
+    }
 
 
 def _named_dimensions(call: BoundCall) -> tuple[str, tuple[Hashable, ...]]:

@@ -26,7 +26,7 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if call.declared.kind is Kind.CONTRACTION:  # By position and without labels, as NumPy's.
         result = operation(*map(_data, args), **{key: _data(x) for key, x in kwargs.items()})
         return result if call.out is None else call.out
-    if call.declared.returns is Returns.ARRAYS and any(call.extras):
+    if call.declared.returns in (Returns.ARRAYS, Returns.PLAN) and any(call.extras):
         _spread_parameters(call)
     hide_extra_arguments(call)
     by = _group_labels(call) if call.declared.pieces is Pieces.GROUPS else None

@@ -160,7 +160,7 @@ def _map(
     func: Callable[..., Any], *arrays: ArrayLike, axis: int, args: Sequence[Any], kwargs: Any
 ) -> Any:
     operands, axis = broadcast_operands(arrays, axis)
-    call = LaneCall(func, [read_only(operand) for operand in operands], axis, args, kwargs)
+    call = LaneCall(func, [read_only(operand) for operand in operands], axis, tuple(args), kwargs)
     results = PromotedResults(operands[0], axis)
     if call.count:
         schedule.run(call, results)
@@ -209,7 +209,7 @@ def over_slices(
     def on_slices(*given: Any, **kwargs: Any) -> Any:
         return func(*[given[n].reshape(shapes[n]) for n in range(count)], *given[count:], **kwargs)
 
-    def on_slice(lane: Any, *args: Any, **kwargs: Any) -> Any:  # The same, and quicker in the loop.
+    def on_slice(lane: Any, /, *args: Any, **kwargs: Any) -> Any:  # The same, but quicker.
         return func(lane.reshape(shapes[0]), *args, **kwargs)
 
     def in_place(result: Any) -> Any:

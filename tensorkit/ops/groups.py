@@ -81,7 +81,7 @@ class Grouping(NamedTuple):
 
     @classmethod
     def of(cls, by: ArrayLike, length: int) -> Grouping:
-        labels = np.asarray(by)
+        labels = np.asarray(as_labels(by))
         if labels.shape != (length,):
             raise ValueError(
                 f"by must have one label for each of the {length} positions along the axis, but "
@@ -92,6 +92,16 @@ class Grouping(NamedTuple):
         np.not_equal(codes[1:], codes[:-1], out=is_first[1:])
         starts = np.flatnonzero(is_first)
         return cls(order, starts, np.diff(starts, append=length))
+
+
+def as_labels(by: ArrayLike) -> Array:
+    """pandas makes floats of integers with gaps, which would join the groups of large ones."""
+    labels, given = np.asanyarray(by), getattr(by, "dtype", None)
+    given = getattr(getattr(given, "categories", None), "dtype", given)
+    if labels.dtype.kind == "f" and getattr(given, "kind", None) in ("i", "u"):
+        if (abs(labels) >= 2**53).any():
+            raise ValueError("by has gaps among integers too large for a float; fill the gaps")
+    return labels
 
 
 def _sorted_codes(labels: Array) -> tuple[Array, Array]:
@@ -237,9 +247,7 @@ class _Groups:
             )
         ((common, is_tuple),) = shapes
         dtypes = zip(*([dtype for _, dtype in specs] for specs, _ in forms), strict=True)
-        return [
-            (x, np.result_type(*each)) for x, each in zip(common, dtypes, strict=True)
-        ], is_tuple
+        return list(zip(common, map(_holding, dtypes), strict=True)), is_tuple
 
     def _put_traced(self, target: Array, batch: _Batch, values: Array) -> None:
         every: tuple[Any, ...] = (slice(None),) * len(self.outer)
@@ -258,9 +266,16 @@ class _Groups:
             rows, places = np.divmod(np.arange(first, first + len(joined)), len(order))
             places = order[places]
         else:
-            joined = np.array(values, target.dtype) if target.dtype != object else np.stack(values)
+            join = np.stack if target.dtype == object else np.array
+            joined = join(values, dtype=target.dtype)
             rows, places = np.divmod(np.arange(numbers.start, numbers.stop), self.n_groups)
         target[(*(np.unravel_index(rows, self.outer) if self.outer else ()), places)] = joined
+
+
+def _holding(dtypes: Sequence[DType]) -> DType:
+    """NumPy's promotion would turn numbers into text."""
+    is_text = {dtype.kind in "SU" for dtype in dtypes}
+    return np.dtype(object) if len(is_text) > 1 else np.result_type(*dtypes)
 
 
 def _filled(result: Array, size: int) -> Array:

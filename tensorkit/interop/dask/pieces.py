@@ -17,7 +17,9 @@ from tensorkit._core.declarations import Operation, Pieces
 from tensorkit.interop.bound_call import BoundCall, as_tuple, of_one_rank
 from tensorkit.interop.dask.blocks import Result, Task, check_broadcast, check_known, over_blocks
 from tensorkit.interop.dask.functions import as_promised, corner
+from tensorkit.interop.masked import refuse_masked
 from tensorkit.ops.filters import Stencil, output_dtype, with_extras
+from tensorkit.ops.groups import as_labels
 from tensorkit.ops.windows import Rolling
 
 
@@ -80,6 +82,7 @@ def _roll(
     given: list[Any],
 ) -> Array:
     block_id, *blocks = given
+    refuse_masked("map_windows", blocks)
     return rolling.apply(func, blocks, axis, spans[block_id[axis]])
 
 
@@ -106,6 +109,7 @@ def _filter(
     given: list[Any],
 ) -> Array:
     block_id, block = given
+    refuse_masked("generic_filter", [block])
     extended = set()
     needed: list[Any] = [slice(None)] * block.ndim
     for axis, depth in depths.items():
@@ -119,7 +123,7 @@ def _filter(
 
 def _groups(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
     """The labels are computed now, and so is the first lane, for the shapes and dtypes."""
-    call.settings["by"] = np.asarray(call.settings["by"])
+    call.settings["by"] = as_labels(call.settings["by"])
     arrays = of_one_rank(arrays)
     ndim = arrays[0].ndim
     (axis,) = call.axes(ndim)
