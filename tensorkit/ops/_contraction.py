@@ -162,9 +162,17 @@ def _side(operand: _Operand, other: _Operand, summed: str, sizes: Sizes) -> tupl
     )
 
 
+def _would_balloon(operand: _Operand, summed: str, sizes: Sizes) -> bool:
+    """Whether GEMM would need a huge copy of a view that repeats its memory, as windows do."""
+    size = _size(operand.letters, sizes)
+    reach = sum(abs(stride) * (sizes[letter] - 1) for letter, stride in operand.strides.items())
+    is_copied = len(_runs(summed, operand.strides, sizes)) > 1
+    return is_copied and size > max(_LARGEST_INTERMEDIATE, 2 * reach)
+
+
 def _suits_gemm(a: _Operand, b: _Operand, summed: str, sizes: Sizes) -> bool:
     """Whether to use GEMM, whose vectors cannot run along the stack. `a` is the larger."""
-    if not summed:
+    if not summed or _would_balloon(a, summed, sizes):
         return False
     if set(b.letters) - set(a.letters):
         return True
