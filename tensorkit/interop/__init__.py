@@ -1,12 +1,13 @@
 """Handlers for other libraries' arrays, each imported on first use.
 
-bound_call  which arguments of a call are its arrays, and where its result's dimensions go
-xarray      xarray's DataArray
-datasets    xarray's Dataset
-masked      masked arrays
-pandas/     frames and series, and the engine for their apply and map
-dask/       Dask arrays
-cupy/       CuPy arrays
+bound_call    which arguments of a call are its arrays, and where its result's dimensions go
+contractions  dot, tensordot and einsum, as one equation
+xarray        xarray's DataArray
+datasets      xarray's Dataset
+masked        masked arrays
+pandas/       frames and series, and the engine for their apply and map
+dask/         Dask arrays
+cupy/         CuPy arrays
 """
 
 from tensorkit._core.front_door import register_handler

@@ -13,6 +13,8 @@ from tensorkit.interop.xarray import hide_extra_arguments
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The front door's handler for Datasets."""
     call = BoundCall(operation, args, kwargs)
+    if call.declared.kind is Kind.CONTRACTION:
+        raise TypeError(f"{call.name} takes the variables of a Dataset one at a time")
     if any(isinstance(x, xr.Dataset) for x in (call.out, *call.settings.values())):
         raise TypeError(f"{call.name} takes a Dataset only as one of its operands")
     operands = list(call.operands.values())

@@ -26,7 +26,7 @@ from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
 from tensorkit._kernels.gemm import multiply, plain_product
 from tensorkit.ops import _contraction
-from tensorkit.ops.subscripts import split_arguments, tensordot_equation
+from tensorkit.ops.subscripts import dot_equation, split_arguments, tensordot_equation
 
 __all__ = ["dot", "einsum", "gemm", "matmul", "tensordot"]
 
@@ -414,7 +414,7 @@ def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
         return result
     axis = -min(y.ndim, 2)
     if x.ndim and y.ndim and x.shape[-1] == y.shape[axis] and _suits_dot(out, x, y):
-        equation = tensordot_equation(x.shape, y.shape, (-1, axis))
+        equation = dot_equation(x.shape, y.shape)
         if (result := equation and _contract(str(equation), (x, y), out, order="C")) is not None:
             return result if result.ndim else result[()]
     return np.dot(a, b, cast(Any, out))

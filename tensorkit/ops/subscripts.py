@@ -103,3 +103,8 @@ def tensordot_equation(
     summed = set(left) & set(right)
     output = "".join(letter for letter in (*left, *right) if letter not in summed)
     return Equation((left, "".join(right)), output) if len(summed) == len(a_axes) else None
+
+
+def dot_equation(a_shape: Sequence[int], b_shape: Sequence[int]) -> Equation | None:
+    axes = (-1, -min(len(b_shape), 2)) if a_shape and b_shape else 0
+    return tensordot_equation(a_shape, b_shape, axes)

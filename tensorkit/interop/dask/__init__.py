@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.declarations import Kind, Operation, Pieces, Returns
 from tensorkit.interop.bound_call import BoundCall
+from tensorkit.interop.contractions import contract
 from tensorkit.interop.dask import functions, named, pieces
 from tensorkit.ops.apply import warn_of_numpys_order
 
@@ -34,7 +35,7 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if call.out is not None:
         raise TypeError(f"{call.name} of a Dask array is lazy, so it cannot write to an array")
     if call.declared.kind is Kind.CONTRACTION:
-        return call.declared.lane_form(*args, **kwargs)
+        return contract(call, _lazy)
     operands = list(call.operands.values())
     if call.declared.returns is Returns.PLAN:
         warn_of_numpys_order(operands)

@@ -6,10 +6,12 @@ engine    ``df.apply(f, engine=tk)`` and ``series.map(f, engine=tk)``
 """
 
 import warnings
+from itertools import combinations
 from typing import Any
 
 from tensorkit._core.declarations import Kind, Operation
 from tensorkit.interop.bound_call import BoundCall
+from tensorkit.interop.contractions import equation_of, operands_of
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -27,11 +29,19 @@ def _warn_of_unlike_labels(call: BoundCall) -> None:
     # Indices have nothing to do with the labels of the array that they pick from.
     given = {} if "indices" in call.operands else call.operands
     by: Any = call.settings.get("by")
-    axes = [x.axes for x in given.values() if _is_labelled(x)]
-    # Axes that are listed are meant by position.
-    if len(axes) + _is_labelled(by) < 2 or "axes" in call.settings:
+    is_contraction = call.declared.kind is Kind.CONTRACTION
+    operands = operands_of(call) if is_contraction else list(given.values())
+    axes = [x.axes for x in operands if _is_labelled(x)]
+    if len(axes) + _is_labelled(by) < 2:
         return
-    if call.declared.kind in (Kind.PRODUCT, Kind.CONTRACTION):
+    if is_contraction:
+        terms = equation.terms if (equation := equation_of(call)) else ()
+        labelled = [
+            (term, x.axes) for term, x in zip(terms, operands, strict=False) if _is_labelled(x)
+        ]
+        lettered = [pair for term, own in labelled for pair in zip(term, own, strict=True)]
+        pairs = [(a, b) for (i, a), (j, b) in combinations(lettered, 2) if i == j]
+    elif call.declared.kind is Kind.PRODUCT:
         left = axes[0][0 if call.settings.get("trans_a") else -1]
         pairs = [(left, axes[1][-1 if call.settings.get("trans_b") else 0])]
     elif call.declared.own_axes and call.settings["axis"] == 0:
