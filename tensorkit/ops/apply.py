@@ -15,7 +15,7 @@ from tensorkit._core.arrays import Array, DType, as_array, checked_out
 from tensorkit._core.axes import gathered, merged, with_rank
 from tensorkit._core.declarations import Kind, NoGradient, Operation, Returns
 from tensorkit._core.front_door import declare
-from tensorkit.lanes.driver import schedule
+from tensorkit.lanes.driver import rehearsal, schedule
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.plan import Plan
 from tensorkit.lanes.driver.results import (
@@ -339,7 +339,9 @@ def explain(
     ----------
     func : callable
     *arrays : array_like
-        As for `map_lanes`, except that the function may write to its lanes.
+        As for `map_lanes`, except that the function may write to its lanes. With none, `func` is
+        called, and the call that it makes of `map_windows`, `map_groups`, `generic_filter`, a
+        vectorized function or pandas with ``engine=tk`` is described in place of being run.
     axis : int or tuple of int, default -1
     args, kwargs : optional
         Further arguments of the function.
@@ -355,7 +357,11 @@ def explain(
     'fused'
     >>> tk.explain(np.random.permutation, x).engine
     'loop'
+    >>> tk.explain(lambda: tk.map_windows(np.ptp, x, window=3)).engine
+    'fused'
     """
+    if not arrays:
+        return rehearsal.explain(partial(func, *args, **kwargs or {}))
     warn_of_numpys_order(arrays)
     if isinstance(axis, tuple):
         run = partial(explain, args=args, kwargs=kwargs)

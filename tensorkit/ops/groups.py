@@ -155,8 +155,8 @@ class _Groups:
         self.looped: list[tuple[range, list[Any]]] = []
 
     def results(self) -> Any:
-        cost = self.count + self.operands[0].size // 1024
-        batches = list(self._batches()) if pieces.repays_trace(cost, _TRACE_COST) else []
+        repays = pieces.repays_trace(self.count, _TRACE_COST, self.operands[0].size // 1024)
+        batches = list(self._batches()) if repays else []
         pieces.run([x.part for x in batches], range(self.count), self._in_python, _TRACE_COST)
         is_traced = np.ones(self.count, bool)
         for numbers, _ in self.looped:

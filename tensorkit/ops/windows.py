@@ -124,8 +124,8 @@ class Rolling(NamedTuple):
         out[..., : windows.wanted.start] = out[..., windows.wanted.stop :] = np.nan
         out = out[..., windows.wanted.start : windows.wanted.stop]
         with np.errstate(all="ignore"):  # As in pandas.
-            cost = out.size + out.size * (self.before + self.after) // 1024
-            parts = windows.parts(out) if pieces.repays_trace(cost, TRACE_COST) else []
+            extra = out.size * (self.before + self.after) // 1024
+            parts = windows.parts(out) if pieces.repays_trace(out.size, TRACE_COST, extra) else []
             pieces.run(parts, range(out.size), partial(windows.in_python, out), TRACE_COST)
         return result
 

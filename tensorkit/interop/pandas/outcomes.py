@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array
+from tensorkit._core.options import current_options
 from tensorkit.lanes.driver import pieces
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.pieces import LateResults, Part
@@ -143,12 +144,14 @@ class TaggedCall(LaneCall):
         """Returns False, having called nothing, if Python would get every lane."""
 
         def loop(numbers: range) -> None:
-            if len(numbers) < self.count:
-                self.looped[numbers] = self._in_python(numbers)
+            if len(numbers) < self.count or current_options().workers != 1:
+                self.looped[numbers] = pieces.spread(self._in_python, numbers)
             else:
                 self._results.columns = []
 
-        pieces.run([Part(self, self._results)], range(self.count), loop, trace_cost)
+        pieces.run(
+            [Part(self, self._results, is_portable=False)], range(self.count), loop, trace_cost
+        )
         return bool(self.looped or self._results.columns)
 
     def numbers(self, infer: Callable[[list[Any]], Any]) -> Array | None:

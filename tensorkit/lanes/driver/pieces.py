@@ -7,7 +7,8 @@ piece are kept, and tracing then starts afresh.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.options import current_options, options
 from tensorkit._core.progress import advance, current_bar, progress_bar
+from tensorkit.lanes.driver import rehearsal, workers
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Column, PromotedResults, Results, Spec
 from tensorkit.lanes.driver.rounds import Round
@@ -29,6 +31,7 @@ from tensorkit.lanes.tracer.values import Traced, TracedScalar, is_python_number
 # A part with few lanes still gets this many traces, since a refusal holds up the other parts.
 _SMALL_PART, _TRACES_OF_SMALL_PART = 1024, 8
 _PROGRESS_STEPS = 200
+_SHARES = 256
 
 # A trace costs about as much as calling a function of Python's numbers so many times, from C.
 ELEMENTS_PER_TRACE = 4096
@@ -37,29 +40,37 @@ ELEMENTS_PER_TRACE = 4096
 class Part:
     """Some of the pieces, as lanes. `place` gives the number of a lane's piece, and increases."""
 
-    def __init__(self, call: LaneCall, results: Results, place: Callable[[int], int] = int) -> None:
+    def __init__(
+        self,
+        call: LaneCall,
+        results: Results,
+        place: Callable[[int], int] = int,
+        is_portable: bool = True,
+    ) -> None:
         self.call, self.results, self.place = call, results, place
+        self.is_portable = (
+            is_portable  # Whether `call` takes any piece, so that workers can use it.
+        )
         self.bug = ""
         call.bounded, call.style = current_options().engine == "auto", Style.IMPATIENT
 
     def trace(self, pieces: range) -> tuple[int, type[Exception] | None]:
         """The first of `pieces` that is in this part and needs Python, and why, or else the end."""
-        count = self.call.count
-        start, stop = (
-            bisect_left(range(count), end, key=self.place) for end in (pieces.start, pieces.stop)
-        )
-        is_small = count < _SMALL_PART and self.call.bounded
+        (start, stop), rehearsed = self._lanes_among(pieces), rehearsal.current.get()
+        is_small = self.call.count < _SMALL_PART and self.call.bounded
         while start < stop:
             round_ = Round(
                 self.call,
                 self.results,
                 range(start, stop),
-                dry=False,
+                dry=rehearsed is not None,
                 most_traces=_TRACES_OF_SMALL_PART if is_small else None,
                 may_narrow=True,
             )
             round_.run()
-            if round_.refusal and round_.engine != "auto":
+            if rehearsed:
+                rehearsed.note(round_)
+            elif round_.refusal and round_.engine != "auto":
                 raise RuntimeError(f"the {round_.engine} engine cannot run this: {round_.reason}")
             if round_.refusal:
                 self.bug = self.bug or round_.bug
@@ -69,15 +80,47 @@ class Part:
             start = round_.done
         return pieces.stop, None
 
+    def on_workers(self, pieces: range) -> None:
+        call, numbers = self.call, range(*self._lanes_among(pieces))
+        if not numbers:
+            return
+        found, index = LateResults(call.lanes[0], len(call.outer)), call.index_of(np.array(numbers))
+        workers.run(call, found, numbers)
+        values = [column.stacked()[index] for column in found.columns]
+        fitted = self.results.accommodate(values, found.is_tuple)
+        for column, each in zip(self.results.columns, fitted, strict=True):
+            column.stacked()[index] = each
 
-def repays_trace(count: int, trace_cost: int) -> bool:
-    """Whether to trace for `count` pieces, where `trace_cost` take Python as long as a trace."""
-    engine = current_options().engine
-    return count >= 2 * trace_cost if engine == "auto" else engine != "loop" and count > 0
+    def _lanes_among(self, pieces: range) -> list[int]:
+        lanes = range(self.call.count)
+        return [bisect_left(lanes, end, key=self.place) for end in (pieces.start, pieces.stop)]
+
+
+def repays_trace(count: int, trace_cost: int, extra_cost: int = 0) -> bool:
+    """Whether to trace for `count` pieces, where `trace_cost` take Python as long as a trace.
+
+    Large pieces cost Python as much as `extra_cost` more of them.
+    """
+    settings = current_options()
+    is_wanted = settings.engine != "auto" or settings.workers != 1  # Workers take far longer.
+    least = 1 if is_wanted else 2 * trace_cost
+    repays = settings.engine != "loop" and count + extra_cost >= least
+    if rehearsed := rehearsal.current.get():
+        rehearsed.count = count
+        if not repays:
+            is_few = settings.engine != "loop"
+            rehearsed.refuse(
+                "there are too few pieces to repay a trace"
+                if is_few
+                else 'the option engine="loop" is set'
+            )
+    return repays
 
 
 def refuse_if_forced(why: str) -> None:
     """Call this before leaving to Python what no trace could take."""
+    if rehearsed := rehearsal.current.get():
+        rehearsed.refuse(f"the function {why}")
     if (engine := current_options().engine) in ("fused", "batched"):
         raise RuntimeError(f"the {engine} engine cannot run this: the function {why}")
 
@@ -86,11 +129,16 @@ def run(
     parts: Sequence[Part], pieces: range, in_python: Callable[[range], None], trace_cost: int
 ) -> None:
     """Give each piece its result, by a trace or by `in_python`, which takes all if no parts do."""
-    if current_options().progress:
+    if rehearsed := rehearsal.current.get():
+        rehearsed.count = len(pieces)
+    elif current_options().progress:
         with progress_bar(len(pieces)), options(progress=False):
             return run(parts, pieces, in_python, trace_cost)
+    if not parts and rehearsed:
+        rehearsed.refuse("every piece is empty")
     if not parts:
         return _loop(in_python, pieces)
+    has_workers = all(x.is_portable and workers.can_take(x.call) for x in parts) and not rehearsed
     start, width, pause = pieces.start, len(pieces), 0
     smallest_first = sorted(parts, key=lambda part: part.call.count)  # A refusal wastes less.
     while start < pieces.stop:
@@ -101,6 +149,10 @@ def run(
         if refusal is None:
             start, width = stop, 4 * width
             continue
+        if has_workers:
+            for part in parts:
+                part.on_workers(range(stop, pieces.stop))
+            break
         if stop == pieces.start and not issubclass(refusal, NeedsPython):
             pause = len(pieces)  # The function is at fault, and not this piece.
         elif stop - start >= 2 * len(parts) * trace_cost:
@@ -110,10 +162,32 @@ def run(
         # Work on pieces past the next odd one is lost, so look only about that far.
         width = max(2 * (stop - start), 16 * trace_cost)
         start = stop + pause if stop + pause + 2 * trace_cost < pieces.stop else pieces.stop
-        _loop(in_python, range(stop, start))
+        if rehearsed:
+            rehearsed.looped += start - stop
+        else:
+            _loop(in_python, range(stop, start))
+    if rehearsed:
+        rehearsed.end()
     for part in parts:
         if part.bug and not part.call.catches:
             log_bug(part.bug)
+
+
+def spread(in_python: Callable[[range], Iterable[Any]], pieces: range) -> Iterable[Any]:
+    """``in_python(pieces)``, on any workers, for results that may be any objects."""
+    size = len(pieces) // _SHARES + 1
+    shares = [pieces[start : start + size] for start in range(0, len(pieces), size)]
+
+    def boxed(number: Array) -> Array:
+        box = np.empty((), object)
+        box[()] = list(in_python(shares[number[0]]))
+        return box
+
+    call = LaneCall(boxed, [np.arange(len(shares))[:, None]], 1)
+    if len(shares) < 2 or not workers.can_take(call):
+        return in_python(pieces)
+    workers.run(call, found := LateResults(call.lanes[0], 1), range(len(shares)))
+    return list(chain(*found.columns[0].array))
 
 
 def _loop(in_python: Callable[[range], None], pieces: range) -> None:
