@@ -161,8 +161,8 @@ class _Groups:
         is_traced = np.ones(self.count, bool)
         for numbers, _ in self.looped:
             is_traced[numbers.start : numbers.stop] = False
-        is_traced = is_traced.reshape(math.prod(self.outer), self.n_groups).any(axis=0)
-        return self._gathered([x for x in batches if is_traced[x.groups].any()])
+        by_group = is_traced.reshape(math.prod(self.outer), self.n_groups)
+        return self._gathered([x for x in batches if by_group[:, x.groups].any()])
 
     def _batches(self) -> Iterator[_Batch]:
         """Sizes within a factor of two share a batch, unless one is common enough for its own."""

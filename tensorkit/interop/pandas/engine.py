@@ -32,8 +32,8 @@ def apply(
     is_by_row = axis in (1, "columns")
     is_function = callable(func) and not isinstance(func, np.ufunc)
     if isinstance(data, np.ndarray):
-        if not is_function:
-            raise TypeError("with raw=True, engine=tk takes a Python function")
+        if not callable(func):
+            raise TypeError("with raw=True, engine=tk takes a function, and not its name")
         return apply_along_axis(_keeping_text(_bound(func, args, kwargs)), int(is_by_row), data)
     if is_function and pieces.repays_trace(data.shape[not is_by_row], _ROWS_PER_TRACE):
         result = _traced_apply(data, _bound(func, args, kwargs), is_by_row)

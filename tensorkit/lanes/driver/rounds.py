@@ -125,9 +125,9 @@ class Round:
         for target, contents, numbers in self._new_lanes:
             early = numbers < self.done
             target[self.call.index_of(numbers[early])] = contents[early]
-        for counts, (_, numbers) in zip(self._counts, self.retired, strict=True):
+        for counts, (_, taken) in zip(self._counts, self.retired, strict=True):
             if counts:
-                add_counts(counts, self._done_among(numbers))
+                add_counts(counts, self._done_among(taken))
         self._new_arrays, self._new_lanes = [], []
 
     def _done_among(self, numbers: Array | None) -> int:

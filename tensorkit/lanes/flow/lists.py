@@ -141,8 +141,8 @@ def spliced(contents: Contents, key: slice, new: Sequence[Any]) -> Contents:
         return Items(items)
     count = numbers.value_of(slice_bounds(key, length_of(contents))[0])
     dropped = -min(key.start, 0) if type(key.start) is int else 0
-    contents = contents._replace(count=count, most=max(contents.most - dropped, 0))
-    return reduce(appended, new, contents)
+    head: Contents = contents._replace(count=count, most=max(contents.most - dropped, 0))
+    return reduce(appended, new, head)
 
 
 def from_vector(vector: Any, python: bool) -> Contents:

@@ -96,7 +96,7 @@ class Watch(Function):
                 yield state.get(value)
                 waiting.append(state.get(value))
 
-    def invoke(self) -> None:  # type: ignore[override]
+    def invoke(self) -> None:
         now = list(self._facts())
         if len(now) != len(self._before) or not all(map(is_unchanged, now, self._before)):
             raise Untraceable("changes what an iterator reads, in a loop over it")

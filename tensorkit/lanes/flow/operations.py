@@ -1,6 +1,5 @@
 """Operators, attributes and calls on the interpreter's values. The rules do the rest."""
 
-import itertools
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +11,8 @@ import numpy as np
 
 from tensorkit.lanes.flow import containers, iteration, lists, numbers, prelude
 from tensorkit.lanes.flow.conversion import AS_THEY_ARE, adopted, contents_of, new_container, plain
-from tensorkit.lanes.flow.forms import Columns, is_tuple
+from tensorkit.lanes.flow.forms import is_tuple
+from tensorkit.lanes.flow.library_calls import COMPARISONS, MADE, SEQUENCES, LibraryCalls, stored_as
 from tensorkit.lanes.flow.merging import Watch
 from tensorkit.lanes.flow.objects import Objects, Parents
 from tensorkit.lanes.flow.paths import Paths
@@ -27,8 +27,6 @@ from tensorkit.lanes.flow.state import (
     Stream,
     is_list,
 )
-from tensorkit.lanes.rules.numpy.creation import stored
-from tensorkit.lanes.rules.operands import as_dtype, require_fits
 from tensorkit.lanes.rules.python.messages import formatted
 from tensorkit.lanes.rules.python.numbers import python_elements
 from tensorkit.lanes.tracer import gate, library
@@ -36,7 +34,6 @@ from tensorkit.lanes.tracer.bytecode import is_refused_attribute
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.masks import flag, negated
-from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, METACLASSES
 from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.table import apply
@@ -44,18 +41,6 @@ from tensorkit.lanes.tracer.trace import Untraceable, Value
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
 from tensorkit.lanes.tracer.vectors import BOOL, cast
 
-_SEQUENCES: dict[Any, Callable[..., Any]] = {
-    zip: iteration.zipped,
-    enumerate: iteration.enumerated,
-    reversed: iteration.backwards,
-    iter: iteration.iterator,
-    next: iteration.advanced,
-    prelude.span: iteration.span,
-}
-_COMPARISONS = {operator.gt, operator.lt, operator.ge, operator.le, operator.eq, operator.ne}
-_OPERATORS = {*_COMPARISONS, operator.add, operator.sub, operator.mul, operator.truediv}
-_LAZY = (zip, reversed, itertools.zip_longest)  # The real ones would get copies made in advance.
-_ON_VECTORS = (sum, min, max, any, all)  # Their rules need no loop.
 _NAMES = ("__name__", "__qualname__", "__module__", "__doc__", "__version__")
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 # The methods of a `Collection` that are those of its list or its dict.
@@ -73,6 +58,7 @@ class Operations:
     ) -> None:
         self.paths, self.gate, self.interpreted = paths, gate, interpreted
         self.objects = Objects(self)
+        self.library = LibraryCalls(self)
 
     @staticmethod
     def real_type(value: Any) -> type:
@@ -159,7 +145,7 @@ class Operations:
             return a + b
         if Stream in (type(a), type(b)):
             raise Untraceable("applies an operator to an iterator or the view of a dict")
-        if func in _COMPARISONS and all(type(x) is Container or is_tuple(x) for x in (a, b)):
+        if func in COMPARISONS and all(type(x) is Container or is_tuple(x) for x in (a, b)):
             return self.on_plain(_compared, func, a, b)
         has_array = isinstance(a, TracedArray) or isinstance(b, TracedArray)
         return self.on_plain(func, a, b, for_numpy=has_array)
@@ -179,7 +165,7 @@ class Operations:
             return target
         if type(target) is Instance and self.objects.special(target, f"__{update.__name__}__"):
             return self.paths.split(operand, partial(self._overloaded, update.__name__, target))
-        if isinstance(target, TracedArray | Foreign | StandIn) and type(target) not in _MADE:
+        if isinstance(target, TracedArray | Foreign | StandIn) and type(target) not in MADE:
             return self.on_plain(update, target, operand, for_numpy=True)
         return self.binary(func, target, operand)
 
@@ -197,10 +183,10 @@ class Operations:
             return False
         if isinstance(a, Foreign) and _real(a) is not _real(b) and not isinstance(_real(a), type):
             self.paths.trace.reusable = False  # The log of reads does not tell that two differ.
-        if a is None or type(a) in (bool, Marker, Stream, *_MADE) or isinstance(a, Foreign | type):
+        if a is None or type(a) in (bool, Marker, Stream, *MADE) or isinstance(a, Foreign | type):
             return _real(a) is _real(b)
         if isinstance(a, TracedArray) and isinstance(b, TracedArray):
-            are_copies = a.storage.locked and b.storage.locked
+            are_copies = bool(a.storage.locked and b.storage.locked)
             if a is b or not (are_copies or {*a.storage.shared()} & {*b.storage.shared()}):
                 return a is b
         if type(a) is type(b) is Container:
@@ -260,7 +246,7 @@ class Operations:
             self.set_item(_indexed_items(owner, key), key, item)
         elif isinstance(owner, TracedArray) and type(item) in (Mixed, Container):
             # One write for all its types, each converted as the write would.
-            converted = self.on_plain(_stored_as, item, owner.dtype, for_numpy=True)
+            converted = self.on_plain(stored_as, item, owner.dtype, for_numpy=True)
             self.on_plain(operator.setitem, owner, key, converted, for_numpy=True)
         else:
             self.on_plain(operator.setitem, owner, key, item, for_numpy=True)
@@ -330,7 +316,7 @@ class Operations:
             return self.call(func.func, *func.args, *args, **{**func.keywords, **kwargs})
         if kind is gate.PythonFunction:
             func = gate.PythonFunction.clone(func)
-        elif kind is FunctionType and func.__globals__ is vars(prelude) and func not in _SEQUENCES:
+        elif kind is FunctionType and func.__globals__ is vars(prelude) and func not in SEQUENCES:
             if func is prelude.close:
                 args[0].is_used = True
                 return None
@@ -350,116 +336,12 @@ class Operations:
         if func is apply:  # A method of an array.
             return self.on_plain(apply, *args, for_numpy=True, **kwargs)
         real = Foreign.real(func) if kind is gate.LibraryFunction else func
-        if isinstance(real, Foreign | StandIn) or not (real in _SEQUENCES or _is_library(real)):
+        if isinstance(real, Foreign | StandIn) or not (real in SEQUENCES or _is_library(real)):
             return self.on_plain(func, *args, **kwargs)
-        return self._call_library(real, args, kwargs)
-
-    def _call_library(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        paths = self.paths
-        if func in _OPERATORS and len(args) == 2 and not kwargs:
-            return self.binary(func, *args)
-        if func is operator.setitem:
-            return self.set_item(*args, **kwargs)
-        if func is bool and len(args) == 1 and not kwargs:
-            return self.as_bool(args[0])
-        if func is partial:
-            return partial(*args, **kwargs)
-        if args and (type(args[0]) in _MADE or (func is getattr and is_tuple(args[0]))):
-            if (outcome := self._call_on_object(func, *args, **kwargs)) is not NotImplemented:
-                return outcome
-        if args and type(args[0]) is Mixed and (func in _SPECIAL or len(args) == 1):
-            rest = args[1:]
-            return paths.split(args[0], lambda one: self._call_library(func, (one, *rest), kwargs))
-        if func in _SPECIAL:
-            outcome = self._call_special(func, args, kwargs)
-            if outcome is not NotImplemented:
-                return outcome
-        if func in _LAZY and any(type(each) in (Stream, Container) for each in args):
-            raise Untraceable(f"passes {func.__name__} what may change while it reads it")
-        is_numpys = (getattr(func, "__module__", None) or "numpy").startswith(("numpy", "scipy"))
-        return self.on_plain(
-            lambda *given, **named: library.call_library(func, given, named),
-            *args,
-            for_numpy=is_numpys,
-            **kwargs,
-        )
-
-    def _call_on_object(self, func: Any, first: Any, /, *others: Any, **kwargs: Any) -> Any:
-        """A builtin whose first argument is an object that the function made."""
-        is_instance = type(first) is Instance
-        if func is getattr and (len(others) == 1 or is_instance):
-            name, *default = others
-            found = self.truth(self.objects.has(first, name) if default else True)
-            return self.paths.branch(found, lambda: self.attribute(first, name), lambda: default[0])
-        if is_instance and func in (len, abs, float) and not others:
-            result = self.objects.call_special(first, f"__{func.__name__}__")
-            return result if func is abs else self.call(int if func is len else float, result)
-        if is_instance and func is hasattr:
-            return self.objects.has(first, *others)
-        if is_instance and func is type:
-            return first.kind
-        if func is bool:
-            return self.as_bool(first)
-        if type(first) is Collection and func in (len, dict, list, tuple, set, sorted):
-            return self.call(func, first.items, *others, **kwargs)
-        return NotImplemented
-
-    def _call_special(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The functions that go over what they are given, or look at its type."""
-        paths, first = self.paths, args[0] if args else None
-        if func in _SEQUENCES and (func is not next or len(args) == 1):
-            outcome = self.paths.for_each_outcome(
-                lambda: _SEQUENCES[func](paths, *map(paths.settled, args), **kwargs)
-            )
-            if outcome is not NotImplemented:
-                return outcome
-        if func is range:
-            return self.on_plain(iteration.new_range, *args, **kwargs)
-        if func is len and len(args) == 1:
-            if type(first) is iteration.VaryingRange:
-                return first.numbers.length
-            if type(first) is Container:
-                return self.paths.for_each_outcome(lambda: containers.length(paths, first))
-            return len(first) if type(first) is tuple else NotImplemented
-        if func in (isinstance, type) and type(first) is Stream:
-            raise Untraceable("asks for the type of an iterator")
-        if func in (isinstance, type) and type(first) in (Container, tuple):
-            return self.on_plain(apply, func, self.real_type(first)(), *args[1:])
-        if func is list and len(args) == 1:
-            if (
-                listed := self.paths.for_each_outcome(partial(_new_list, paths, first))
-            ) is not NotImplemented:
-                return listed
-        if func is sorted and len(args) == 1 and kwargs.keys() <= {"reverse"}:
-            items = self.call(list, first)
-            return self.paths.for_each_outcome(partial(_sorted, paths, items, **kwargs))
-        if func in (np.array, np.asarray, np.fromiter) and type(first) in (Container, Stream):
-            return self._new_array(func, *args, **kwargs)
-        if func in _ON_VECTORS and len(args) == 1 and isinstance(first, TracedArray) and not kwargs:
-            return NotImplemented
-        if func in (min, max) and len(args) == 2 and not kwargs:  # Much quicker to trace.
-            wins = self.binary(operator.gt if func is max else operator.lt, args[1], first)
-            return paths.branch(self.truth(wins), lambda: args[1], lambda: first)
-        if func in prelude.DEFINITIONS:
-            return self.call(prelude.DEFINITIONS[func], *args, **kwargs)
-        return NotImplemented
-
-    def _new_array(self, func: Any, items: Any, dtype: Any = None, **kwargs: Any) -> Any:
-        if func is np.fromiter and not kwargs and dtype is not None:
-            func, items = np.array, self.call(list, items)
-
-        def convert(data: Any, dtype: Any) -> Any:
-            if isinstance(data, TracedArray) and dtype is not None:
-                data = _stored_as(data, as_dtype(dtype))
-            return library.call_library(func, (data, dtype), plain(self.paths, kwargs))
-
-        return self.on_plain(convert, items, dtype, for_numpy=True)
+        return self.library.call(real, args, kwargs)
 
 
-_SPECIAL = {*_SEQUENCES, *prelude.DEFINITIONS, range, len, isinstance, type, sorted}
-_SPECIAL |= {np.array, np.asarray, np.fromiter}
 _TUPLE_MEMBERS = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
-_MADE = (Instance, Collection)
 _MUTABLE_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 
@@ -502,29 +384,7 @@ def _of_tuple(items: tuple[Any, ...], key: Any) -> Any:
     return items[key] if type(key) is slice else lists.item_at(Items(items), key)
 
 
-def _stored_as(item: Any, dtype: Any) -> Any:
-    """`item` in the dtype of an array. A vector stands for a list, whose numbers must fit."""
-    if isinstance(item, TracedArray):
-        require_fits(item.padded if type(item) is Ragged else item, dtype)
-        return item.astype(dtype)
-    return TracedScalar(stored(item, dtype)) if numbers.number_type(item) else item
-
-
 def _tolist(paths: Paths, vector: Any) -> Container:
     if vector.dtype.kind == "c":
         raise Untraceable("makes Python's complex numbers")
     return new_container(paths, list, lists.from_vector(python_elements(vector), python=True))
-
-
-def _new_list(paths: Paths, source: Any) -> Any:
-    contents = iteration.listed(paths, source)
-    return contents if contents is NotImplemented else new_container(paths, list, contents)
-
-
-def _sorted(paths: Paths, items: Container, reverse: bool = False) -> Any:
-    contents = contents_of(paths, items)
-    if type(contents) is Columns and (ordered := lists.in_order(contents, reverse)) is not None:
-        return new_container(paths, list, ordered)
-    return adopted(
-        paths, library.call_library(sorted, (plain(paths, items),), {"reverse": reverse})
-    )

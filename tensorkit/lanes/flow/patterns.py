@@ -44,7 +44,10 @@ class Patterns(Expressions):
         """Make the tests in turn, until one gives the `decisive` answer."""
         if not tests:
             return not decisive
-        arms = [lambda: decisive, partial(self._until, decisive, tests[1:])]
+        arms: list[Callable[[], Any]] = [
+            lambda: decisive,
+            partial(self._until, decisive, tests[1:]),
+        ]
         return self.paths.branch(self.do.truth(tests[0]()), *arms[:: 1 if decisive else -1])
 
     def _each(self, pairs: Iterable[tuple[ast.pattern, Callable[[], Any]]], scope: Scope) -> Any:
@@ -85,7 +88,7 @@ class Patterns(Expressions):
         if len(node.patterns) == 1 and not node.kwd_attrs and isinstance(kind, Foreign):
             if Foreign.real(kind) in _SELF_MATCHING:
                 return self.matches(node.patterns[0], subject, scope)
-        names = Class.member(kind, "__match_args__") if type(kind) is Class else MISSING
+        names: Any = Class.member(kind, "__match_args__") if type(kind) is Class else MISSING
         names = [*(() if names is MISSING else names)[: len(node.patterns)], *node.kwd_attrs]
         values = [partial(self.do.attribute, subject, name) for name in names]
         return self._each(zip([*node.patterns, *node.kwd_patterns], values, strict=True), scope)

@@ -1,6 +1,7 @@
 """The variables of interpreted functions."""
 
 import ast
+import builtins
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -75,7 +76,7 @@ def signature_of(definition: Definition) -> Signature:
 
 
 @cached()
-def _free_names(node: ast.AST) -> set[str]:
+def _free_names(node: Definition | ast.GeneratorExp) -> set[str]:
     """It may list a few too many."""
     names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
     if isinstance(node, ast.GeneratorExp):
@@ -114,7 +115,7 @@ class Scope:
             return self.cells[name]
         return self.parent.cell(name) if self.parent and name not in self.global_names else None
 
-    def cells_read(self, node: ast.AST) -> list[Cell]:
+    def cells_read(self, node: Definition | ast.GeneratorExp) -> list[Cell]:
         """The variables that a function or a comprehension, defined here, may read."""
         return [cell for name in _free_names(node) if (cell := self.cell(name))]
 
@@ -128,7 +129,7 @@ class Scope:
         try:
             return self.root.__globals__[name]
         except KeyError:  # Only in the prelude: the globals of a clone include the builtins.
-            return self.root.__builtins__[name]
+            return getattr(builtins, name)
 
     def capture(self) -> None:
         for scope in self.chain():

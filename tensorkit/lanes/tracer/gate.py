@@ -80,7 +80,7 @@ class Gate:
                 self.reads.expose(real)
         return self._admitted[id(real)][1]
 
-    def read(self, owner: Any, fetch: Fetch, name: str) -> Any:
+    def read(self, owner: Any, fetch: Fetch, name: Any) -> Any:
         """Admit ``fetch(owner, name)``, a global or a member, and log the way to it."""
         return self.admit(self.look(owner, fetch, name))
 
