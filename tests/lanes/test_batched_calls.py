@@ -113,7 +113,9 @@ def test_a_handler_gets_only_the_lanes_that_raise(singular):
 def run(for_lane, for_block, x, shape=(), exact=False, groups=None, same_bits=False):
     """The result and the status of a step on the lanes of `x`."""
     listed = (lambda v, f=f: [np.asarray(f(v))] for f in (for_lane, for_block))
-    step = BlockCall("f", *listed, [x.shape[1:]], [], [Result(shape, x.dtype)], groups, same_bits)
+    step = BlockCall(
+        "f", *listed, [x.shape[1:]], [], [Result(shape, x.dtype)], groups, same_bits, len(x)
+    )
     return step(np.ones((len(x), 1), bool), x, exact=exact)
 
 

@@ -3,15 +3,13 @@
 import contextvars
 import importlib
 import os
-import signal
 import sys
-import threading
 import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import isolated, normal
+from support import interrupt, isolated, normal
 from support.lane_support import assert_like_numpy
 from support.loop_functions import CASES, collatz_steps, longest_dry_spell, moving_average
 from support.more_loop_functions import FUNCTIONS, filters_by_hand, tracks_with_matrices
@@ -186,11 +184,9 @@ def test_a_change_to_a_global_is_seen_by_the_next_call():
 @isolated(timeout=60)
 def test_ctrl_c_stops_a_loop_that_never_ends():
     x = np.arange(1, 2001)[:, None]
-    tk.apply_along_axis(collatz_steps, 1, x)  # Python can lose an interrupt during an import.
     x[-1] = 0  # The last tile, which need not be the calling thread's.
-    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        tk.apply_along_axis(collatz_steps, 1, x)
+    tk.apply_along_axis(collatz_steps, 1, x[:-1])  # So that the interrupt finds the kernel.
+    interrupt(lambda: tk.apply_along_axis(collatz_steps, 1, x))
 
 
 def test_a_loop_has_a_gradient():

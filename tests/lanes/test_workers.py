@@ -197,7 +197,8 @@ def test_bad_requests_are_named(monkeypatch):
 
 
 INTERRUPTED = """
-import os, sys, time, numpy as np, tensorkit as tk
+import os, signal, sys, time, numpy as np, tensorkit as tk
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 def wait(v):
     os.write(1, b"%d\\n" % os.getpid())
     time.sleep(100)

@@ -80,11 +80,7 @@ def test_results_too_large_for_memory_are_refused_before_any_work():
             call(huge)
 
 
-def many_steps(v):
-    for _ in "-" * 20_001:
-        v = v + 1
-    return v
-
+many_steps = eval("lambda v: [v := v + 1 for _ in range(20_001)][-1]")  # No source, so no loop.
 
 # The function, the shape of the data, what the reason says, and the engine that takes over.
 PAST_A_LIMIT = {

@@ -107,6 +107,7 @@ def test_einsum(name, draw):
     sizes, count = draw_sizes(draw, "abcdE"), draw(one_of(2, 2, 2, 3, 4, 1))
     term = st.lists(one_of(*sizes), max_size=4, unique=draw(one_of(True, True, False)))
     terms = [draw(term) for _ in range(count)]
+    sizes |= {x: min(sizes[x], 6) for term in terms for x in term if term.count(x) > 1}
     used = draw(st.permutations(sorted(set().union(*terms))))
     output = draw(one_of("", *["->" + "".join(used[:n]) for n in range(len(used) + 1)]))
     subscripts = ",".join(map("".join, terms)) + output

@@ -6,6 +6,7 @@ Each is a function of a lane of 36 numbers, and the sets of data that it is for,
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy import interpolate, signal, spatial, stats
 from scipy.spatial import distance
 
@@ -18,6 +19,7 @@ _rng = np.random.default_rng(3)
 KNOTS = np.cumsum(_rng.uniform(0.5, 1, 12))
 REPEATED_KNOTS = np.array([0, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9, 10.0])
 POINTS = np.r_[KNOTS[:4], np.linspace(KNOTS[0], KNOTS[-1], 8)]
+DAY = np.datetime64("2020-01-30")
 TIMES = np.cumsum(np.random.default_rng(4).uniform(0.5, 1, 36))
 BEYOND = np.linspace(-1, 12, 12)
 MATRIX = _rng.standard_normal((12, 12)) + 4 * np.eye(12)
@@ -32,6 +34,8 @@ REAL = "mixed", "mixed float32", "tiny", "gaps", "extreme", "small integers", "u
 FINITE = "finite", "finite float32", "tiny", "small integers", "uint8", "two lanes"
 
 CASES = {
+    "a rolling Series": (lambda v: pd.Series(v).rolling(3).mean().to_numpy(), "mixed", "gaps"),
+    "dates": (lambda v: (DAY + v.astype(int)).astype("M8[M]").astype(int), "small integers"),
     "solve": (lambda v: np.linalg.solve(v[:9].reshape(3, 3), v[9:12]),),
     "solve for columns": (lambda v: np.linalg.solve(v[:9].reshape(3, 3), v[12:24].reshape(3, 4)),),
     "solve by a fixed matrix": (lambda v: np.linalg.solve(MATRIX, v[:12]),),

@@ -232,7 +232,7 @@ def skips_the_first(v):
 
 
 def pairs(v):
-    return sum(a > b for a, b in itertools.combinations(v[:15], 2))
+    return sum(a > b for a, b in itertools.combinations(v, 2))
 
 
 def sizes_of_groups(v):

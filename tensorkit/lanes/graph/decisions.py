@@ -55,6 +55,8 @@ def decides(nodes: Sequence[Node], node: Node) -> bool:
         if node.name in _ENDING_AT_ZERO:  # Only a difference comes within rounding of that.
             return maker.name == "subtract"
         if node.dtype.kind == "b":
+            if maker.name == "subtract" and len(set(maker.args)) == 1:  # How infinity is found.
+                maker = nodes[maker.args[0]]
             has_edges = maker.name in (*_ENDING_AT_ZERO, "divide", "reciprocal")
             return has_edges or not classifies(node)
     return node.dtype.kind not in "fc" or node.op in (PARTITION, RANK)

@@ -4,9 +4,7 @@ Careful functions test for those, and drop what they find. With the answer known
 branch for it and their vectors keep one length, which is much quicker to trace and to run.
 """
 
-from collections.abc import Callable
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,9 +13,6 @@ from tensorkit.lanes.tracer.trace import Trace, Value, current_trace, quietly
 from tensorkit.lanes.tracer.vectors import BOOL, all_true, elementwise
 
 ANSWERS = {np.isnan: False, np.isinf: False, np.isfinite: True}
-
-# Whether the traced lanes and most others are finite. Only a trace that may assume so has an entry.
-seems_finite: WeakKeyDictionary[Trace, Callable[[], bool]] = WeakKeyDictionary()
 
 
 def classified(ufunc: np.ufunc, x: Value) -> Value:
@@ -38,10 +33,10 @@ def classified(ufunc: np.ufunc, x: Value) -> Value:
 def assume_finite(value: Value) -> bool:
     """Whether `value` can be taken as finite. If so, the graph holds only for lanes where it is."""
     trace = current_trace()
-    if trace not in seems_finite:
+    if trace.seems_finite is None:
         return False
     lane = _lane_behind(trace, value.index)
-    if lane is None or (trace.control and trace.control.loops) or not seems_finite[trace]():
+    if lane is None or (trace.control and trace.control.loops) or not trace.seems_finite():
         return False
     holds = all_true(classified(np.isfinite, lane))
     if all(holds.index != guard.index for guard in trace.guards):

@@ -13,7 +13,6 @@ from tensorkit._core.arrays import Array, DType, is_behaved
 from tensorkit._core.caches import cached
 from tensorkit.lanes.graph.decisions import exact_where_deciding
 from tensorkit.lanes.graph.nodes import Graph
-from tensorkit.lanes.tracer import gaps
 from tensorkit.lanes.tracer.bounds import guard_decisions
 from tensorkit.lanes.tracer.control import Control
 from tensorkit.lanes.tracer.counts import Count
@@ -127,8 +126,7 @@ def record(
         control=control,
         impatient=impatient,
     ) as trace:
-        if seems_finite:
-            gaps.seems_finite[trace] = seems_finite
+        trace.seems_finite = seems_finite
         storages = [
             Storage(value, None if writeable and writeable[i] else READ_ONLY_LANE)
             for i, value in enumerate(trace.lanes)
@@ -152,6 +150,7 @@ def record(
         failures = (
             [(trace.index_of(lanes), why) for lanes, why in control.failures] if control else []
         )
+    follows_sample = bool(trace.branches or trace.batched_calls)  # Their dtypes are the lane's.
     return Recording(
         _interned(
             exact_where_deciding(Graph(trace.nodes, positions), tuple(positions[: len(stored)]))
@@ -166,7 +165,7 @@ def record(
         None if doubt is None else doubt.index,
         trace.batched_calls,
         trace.settings if trace.reusable else None,
-        Merging(control.has_masks, trace.branches > 0, failures) if control else None,
+        Merging(control.has_masks, follows_sample, failures) if control else None,
     )
 
 

@@ -134,6 +134,8 @@ class Trace:
         # By node: functions that trace a bound on its error, NaN only where the value is.
         self.errors: dict[int, list[Callable[[], Any]]] = {}
         self.is_differentiated = False  # See `rules/differentiable.py`.
+        # Whether the traced lanes and most others are finite, if the trace may assume so.
+        self.seems_finite: Callable[[], bool] | None = None
         self.sampled = sampled
         self.most_nodes = min(most_nodes, _FEW_NODES) if impatient else most_nodes
         self.bounded = bounded
