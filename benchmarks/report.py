@@ -38,7 +38,7 @@ class Case:
     def ratios(self) -> dict[str, float]:
         ours = median(self.seconds[OURS])
         ratios = {name: median(s) / ours for name, s in self.seconds.items() if name != OURS}
-        if rivals := [ratios[name] for name in self.peers - {OURS}]:
+        if rivals := [ratios[name] for name in self.peers & ratios.keys()]:
             ratios[FASTEST] = min(rivals)
         return ratios
 
