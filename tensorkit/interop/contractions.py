@@ -17,7 +17,7 @@ from tensorkit.ops.subscripts import (
 
 def _arguments(call: BoundCall) -> tuple[list[Any], range]:
     """The arguments that go by position, and where the arrays are among them."""
-    if call.name == "einsum":
+    if "operands" in call.operands:
         arguments = list(call.operands["operands"])
         return arguments, split_arguments(arguments)[1]
     return list(call.operands.values()), range(2)
@@ -30,11 +30,11 @@ def operands_of(call: BoundCall) -> list[Any]:
 
 def equation_of(call: BoundCall) -> Equation | None:
     shapes = list(map(np.shape, operands_of(call)))
-    if call.name == "einsum":
+    if "operands" in call.operands:
         return parse(split_arguments(call.operands["operands"])[0], list(map(len, shapes)))
-    if call.name == "dot":
-        return dot_equation(shapes[0], shapes[1])
-    return tensordot_equation(shapes[0], shapes[1], call.settings["axes"])
+    if "axes" in call.settings:
+        return tensordot_equation(shapes[0], shapes[1], call.settings["axes"])
+    return dot_equation(shapes[0], shapes[1])
 
 
 def contract(call: BoundCall, convert: Callable[[Any], Any]) -> Any:

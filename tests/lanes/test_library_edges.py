@@ -101,3 +101,11 @@ def test_workers_see_a_changed_global_of_another_of_the_users_modules(tmp_path, 
     with tk.options(workers=2, engine="loop"):
         got = tk.map_lanes(lambda v: v.sum() * settings.SCALE, x)
     np.testing.assert_array_equal(got, 5 * x.sum(1))
+
+
+def test_a_refusal_of_the_result_names_the_functions_line():
+    def label(v):
+        return "high"
+
+    reason = tk.explain(label, np.ones((5000, 3))).reason
+    assert reason.startswith(f"{__file__}:{label.__code__.co_firstlineno}: ")

@@ -347,7 +347,8 @@ cdef class LoopRun:
             self._gather_active(thread, loop, progress, active)
         elif active * (loop.work + CALL_COST * steps) < lanes * loop.work:
             if progress.wasted > active * steps * BIND_COST + loop.can_swap * swapping:
-                progress.waiting_at, progress.waiting_stop = progress.iteration, thread.first + lanes
+                progress.waiting_at = progress.iteration
+                progress.waiting_stop = thread.first + lanes
                 thread.lanes = 0
                 return False
         return True
@@ -389,7 +390,9 @@ cdef class LoopRun:
             else:
                 _swap_words(<uint64_t *>view.data, view, pairs, count, step)
 
-    cdef bint _next_waiting(self, Thread *thread, const Loop *loop, Progress *progress) noexcept nogil:
+    cdef bint _next_waiting(
+        self, Thread *thread, const Loop *loop, Progress *progress
+    ) noexcept nogil:
         """Run the next active lane on its own, if lanes are finishing one at a time."""
         cdef const uint8_t *flags = self._active(thread, loop)
         cdef Py_ssize_t lane

@@ -70,11 +70,12 @@ def _windows(call: BoundCall, arrays: Sequence[da.Array]) -> da.Array:
     chunks[axis] = tuple(len(range(span.start, span.stop, rolling.step)) for span in spans)
     if len(spans) > 1:
         arrays = [overlap(x, {axis: depth}, "none", allow_rechunk=False) for x in arrays]
-    func = partial(_roll, rolling, call.func, axis, spans)
+    func = partial(_roll, call.name, rolling, call.func, axis, spans)
     return _over_margins(call.name, func, arrays, tuple(chunks), np.dtype(np.float64))
 
 
 def _roll(
+    name: str,
     rolling: Rolling,
     func: Operation,
     axis: int,
@@ -82,7 +83,7 @@ def _roll(
     given: list[Any],
 ) -> Array:
     block_id, *blocks = given
-    refuse_masked("map_windows", blocks)
+    refuse_masked(name, blocks)
     return rolling.apply(func, blocks, axis, spans[block_id[axis]])
 
 
@@ -96,11 +97,12 @@ def _patches(call: BoundCall, arrays: Sequence[da.Array]) -> da.Array:
     depths = {axis: depth for axis, depth in depths.items() if array.numblocks[axis] > 1}
     boundary = "periodic" if stencil.padding == "wrap" else "none"
     extended = overlap(array, depths, boundary, allow_rechunk=False) if depths else array
-    func = partial(_filter, stencil, function, dtype, depths, array.numblocks)
+    func = partial(_filter, call.name, stencil, function, dtype, depths, array.numblocks)
     return _over_margins(call.name, func, [extended], array.chunks, dtype)
 
 
 def _filter(
+    name: str,
     stencil: Stencil,
     func: Operation,
     dtype: DType,
@@ -109,7 +111,7 @@ def _filter(
     given: list[Any],
 ) -> Array:
     block_id, block = given
-    refuse_masked("generic_filter", [block])
+    refuse_masked(name, [block])
     extended = set()
     needed: list[Any] = [slice(None)] * block.ndim
     for axis, depth in depths.items():

@@ -104,7 +104,7 @@ class Round:
             raise_if_from_signal(error)
             self.refusal, self.bug = type(error), describe_bug(error)
             if self.dry or self.engine != "auto":
-                self.reason = self.reason or describe_refusal(error)
+                self.reason = self.reason or describe_refusal(error, self.call.func)
                 self.reason += self.call.missing_source and f" (and it {self.call.missing_source})"
             self.call.may_unroll &= not self._unrolls
             if not self._fails_a_guard or could_unroll != self.call.may_unroll:

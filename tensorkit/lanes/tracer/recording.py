@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -181,9 +182,11 @@ def _depth(guards: Sequence[Value]) -> Value:
     return reduce(partial(elementwise, np.add, dtype=_COUNT), counts)
 
 
-def describe_refusal(error: Exception) -> str:
-    """Why a trace ended, with the line of the lane function that it ended on."""
-    places = [
+def describe_refusal(error: Exception, func: object = None) -> str:
+    """Why a trace ended, with the line that it ended on, or else the first line of `func`."""
+    code = func.__code__ if type(func) is FunctionType else None
+    places = [(code.co_filename, code.co_firstlineno)] if code else []
+    places += [
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
     return located(what_happened(error), [*places, *getattr(error, "places", ())])
