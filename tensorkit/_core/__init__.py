@@ -1,1 +1,1 @@
-"""What every operation shares: argument handling, options, threads and the front door."""
+"""What every operation shares: argument handling, options, threads and routing."""

@@ -1,6 +1,6 @@
 """One record per operation: all that the rest of tensorkit needs to know about it.
 
-`front_door.declare` makes the record. Tensors, Dask, xarray, masked arrays and CuPy read it, so
+`routing.declare` makes the record. Tensors, Dask, xarray, masked arrays and CuPy read it, so
 none of them has a list of operations.
 """
 

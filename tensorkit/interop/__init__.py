@@ -10,7 +10,7 @@ dask/         Dask arrays
 cupy/         CuPy arrays
 """
 
-from tensorkit._core.front_door import register_handler
+from tensorkit._core.routing import register_handler
 
 # A DataArray may hold a Dask array, and a Tensor (priority 10) a CuPy array.
 register_handler(

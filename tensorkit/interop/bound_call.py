@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorkit._core.arrays import UNSET, Array
 from tensorkit._core.declarations import Declaration, Kind, Operation, Pieces, Returns, declarations
-from tensorkit._core.front_door import bind
+from tensorkit._core.routing import bind
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.gate import Gate

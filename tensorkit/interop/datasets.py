@@ -11,7 +11,7 @@ from tensorkit.interop.xarray import hide_extra_arguments
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The front door's handler for Datasets."""
+    """The handler for Datasets."""
     call = BoundCall(operation, args, kwargs)
     if call.declared.kind is Kind.CONTRACTION:
         raise TypeError(f"{call.name} takes the variables of a Dataset one at a time")

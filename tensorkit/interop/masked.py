@@ -10,7 +10,7 @@ from tensorkit._core.declarations import Operation, declarations
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The front door's handler for masked arrays."""
+    """The handler for masked arrays."""
     if (declared := declarations.get(operation.__name__)) and declared.ignores_masks:
         refuse_masked(operation.__name__, (*args, *kwargs.values()))
     return inspect.unwrap(operation)(*args, **kwargs)

@@ -1,6 +1,6 @@
 """xarray: dimensions go by name, and the result keeps the coordinates that still describe it.
 
-The data goes back through the front door, so it may be NumPy's or Dask's.
+The data is routed again, so it may be NumPy's or Dask's.
 """
 
 import warnings
@@ -21,7 +21,7 @@ _AXIS_SETTINGS = ("axis", "axes", "axisa", "axisb", "axisc")
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The front door's handler for DataArrays."""
+    """The handler for DataArrays."""
     call = BoundCall(operation, args, kwargs)
     if call.declared.kind is Kind.CONTRACTION:  # By position and without labels, as NumPy's.
         result = operation(*map(_data, args), **{key: _data(x) for key, x in kwargs.items()})

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import Array, DType, as_array, checked_out
 from tensorkit._core.axes import gathered, merged, with_rank
 from tensorkit._core.declarations import Kind, NoGradient, Operation, Returns
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit.lanes.driver import rehearsal, schedule
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.plan import Plan

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array, has_kernel, overlap, suits_engine
 from tensorkit._core.declarations import Kind, Operation
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit._kernels import memory
 from tensorkit.lanes.driver.named import recorded, run_named
 from tensorkit.lanes.rules.scipy import activations

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, DType, native
 from tensorkit._core.declarations import Kind, NoGradient, Pieces
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit.lanes.driver import pieces
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.pieces import GivenResults, Part

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit._core.declarations import Kind, NoGradient, Pieces
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit.lanes.driver import pieces
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.pieces import LateResults, Part, cut_short

@@ -25,8 +25,8 @@ from tensorkit._core.arrays import (
 )
 from tensorkit._core.axes import one_axis
 from tensorkit._core.declarations import Kind, Returns
-from tensorkit._core.front_door import declare
 from tensorkit._core.plans import per_layout
+from tensorkit._core.routing import declare
 from tensorkit._kernels import memory
 from tensorkit._kernels.lanes import report_float_errors, routines
 from tensorkit.lanes.driver.named import run_named

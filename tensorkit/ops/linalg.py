@@ -21,7 +21,7 @@ from tensorkit._core.arrays import (
 )
 from tensorkit._core.caches import cached
 from tensorkit._core.declarations import Kind
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
 from tensorkit._kernels.gemm import multiply, plain_product

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import UNSET, Array
 from tensorkit._core.axes import Axis
 from tensorkit._core.declarations import Kind, Pooled
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit.ops._handover import unless_quicker
 from tensorkit.ops._reduce import reduce
 

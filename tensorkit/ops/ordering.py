@@ -22,7 +22,7 @@ from tensorkit._core.arrays import (
 )
 from tensorkit._core.axes import Axis, as_axes, merged_in_any_order, one_axis, reduced_shape
 from tensorkit._core.declarations import Kind, NoGradient, Operation
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit._kernels import memory, runtime
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.assembler import type_code

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.declarations import Kind
-from tensorkit._core.front_door import declare, dispatched
+from tensorkit._core.routing import declare, dispatched
 from tensorkit._core.threads import threads_for
 from tensorkit._core.windows import (
     PairLike,

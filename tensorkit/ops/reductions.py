@@ -17,8 +17,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import FEW, UNSET, Array, as_array
 from tensorkit._core.axes import Axis
 from tensorkit._core.declarations import Kind, NoGradient, Pooled
-from tensorkit._core.front_door import declare
 from tensorkit._core.plans import per_layout
+from tensorkit._core.routing import declare
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import delivered, last_axis_lanes, suits_engine_together

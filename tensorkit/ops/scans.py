@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import FEW, Array, as_array, has_kernel, suits_engine
 from tensorkit._core.axes import one_axis
 from tensorkit._core.declarations import Kind, Operation
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.layout import broadcast_lanes
 from tensorkit.lanes.tracer.trace import Untraceable

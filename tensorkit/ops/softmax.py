@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from tensorkit._core.arrays import Array, suits_engine
 from tensorkit._core.axes import Axis, as_axes, gathered, memory_order, merged, reduced_shape
 from tensorkit._core.declarations import Kind, Operation, Pooled
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.rules.scipy import activations
 from tensorkit.ops._along import kernel_array

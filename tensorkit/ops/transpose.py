@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, as_array
 from tensorkit._core.declarations import Kind
-from tensorkit._core.front_door import declare
+from tensorkit._core.routing import declare
 
 
 @declare(Kind.PERMUTATION)

@@ -7,7 +7,7 @@ conversion, creation, sampling
               Tensors of given values, of a shape, and at random
 """
 
-from tensorkit._core.front_door import register_handler
+from tensorkit._core.routing import register_handler
 from tensorkit.autograd.tape import no_grad
 from tensorkit.ops.transpose import transpose
 from tensorkit.tensors.conversion import asarray, from_dlpack, tensor

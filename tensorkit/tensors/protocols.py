@@ -20,7 +20,7 @@ _SYNONYMS = {"amax": "max", "amin": "min", "around": "round"}
 
 
 def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The front door's handler for Tensors."""
+    """The handler for Tensors."""
     declaration = declarations.get(operation.__name__)
     if not declaration or declaration.kind is not Kind.LANE_FUNCTION:
         return call(operation, operation.__name__, *args, **kwargs)

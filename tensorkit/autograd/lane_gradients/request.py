@@ -4,7 +4,7 @@ from typing import Any
 
 from tensorkit._core.arrays import Array, as_array, has_kernel
 from tensorkit._core.declarations import Operation, Returns, declarations
-from tensorkit._core.front_door import bind
+from tensorkit._core.routing import bind
 from tensorkit.autograd.lane_gradients.captures import tensors_reached
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable

@@ -17,7 +17,7 @@ from tensorkit.interop.cupy import functions, images, named
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The front door's handler for CuPy arrays."""
+    """The handler for CuPy arrays."""
     if operation in images.GRADIENTS:
         return images.GRADIENTS[operation](*args, **kwargs)
     call = BoundCall(operation, args, kwargs)

@@ -20,7 +20,7 @@ from tensorkit.ops.apply import warn_of_numpys_order
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The front door's handler for Dask arrays."""
+    """The handler for Dask arrays."""
     if da.Array is not da.core.Array:
         raise NotImplementedError(
             "tensorkit does not take the arrays of Dask's array.query-planning mode; turn that "

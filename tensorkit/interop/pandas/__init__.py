@@ -15,7 +15,7 @@ from tensorkit.interop.contractions import equation_of, operands_of
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The front door's handler for frames and series."""
+    """The handler for frames and series."""
     if sum(map(_is_labelled, (*args, *kwargs.values()))) > 1:
         _warn_of_unlike_labels(BoundCall(operation, args, kwargs))
     return operation.__wrapped__(*args, **kwargs)  # type: ignore[attr-defined]
