@@ -8,7 +8,7 @@ from support.lane_support import assert_like_numpy
 import tensorkit as tk
 from tensorkit._core import caches
 from tensorkit.lanes.driver import call
-from tensorkit.lanes.rules.block_calls import ALONE, BlockCall, Result
+from tensorkit.lanes.rules.block_calls import ALONE, BlockCall, CallResult
 from tensorkit.lanes.tracer.trace import Untraceable
 
 
@@ -114,7 +114,7 @@ def run(for_lane, for_block, x, shape=(), exact=False, groups=None, same_bits=Fa
     """The result and the status of a step on the lanes of `x`."""
     listed = (lambda v, f=f: [np.asarray(f(v))] for f in (for_lane, for_block))
     step = BlockCall(
-        "f", *listed, [x.shape[1:]], [], [Result(shape, x.dtype)], groups, same_bits, len(x)
+        "f", *listed, [x.shape[1:]], [], [CallResult(shape, x.dtype)], groups, same_bits, len(x)
     )
     return step(np.ones((len(x), 1), bool), x, exact=exact)
 

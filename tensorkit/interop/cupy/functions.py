@@ -60,7 +60,7 @@ class Lanes:
         self.views[position][...] = rows.reshape(self.views[position].shape)
 
 
-class Part(NamedTuple):
+class TracedLanes(NamedTuple):
     """The outputs of one trace, for the lanes that it holds for."""
 
     recording: Recording
@@ -70,21 +70,21 @@ class Part(NamedTuple):
 
 def run_recording(
     recording: Recording, rows: Sequence[Array], numbers: Array
-) -> tuple[Part, Array]:
+) -> tuple[TracedLanes, Array]:
     """Run on `rows`, the lanes with those `numbers`. Also returns the numbers that are left."""
     outputs = evaluate(recording.graph, [*rows, *recording.constants], len(numbers))
     if recording.guarded and not (holds := outputs.pop()[:, 0]).all():
-        return Part(recording, numbers[holds], [x[holds] for x in outputs]), numbers[~holds]
-    return Part(recording, numbers, outputs), numbers[:0]
+        return TracedLanes(recording, numbers[holds], [x[holds] for x in outputs]), numbers[~holds]
+    return TracedLanes(recording, numbers, outputs), numbers[:0]
 
 
-def raise_alerts(part: Part) -> None:
+def raise_alerts(part: TracedLanes) -> None:
     for message, raised in zip(reversed(part.recording.alerts), part.outputs[::-1], strict=False):
         if raised.any():
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _parts(call: BoundCall, lanes: Lanes) -> Iterator[Part]:
+def _parts(call: BoundCall, lanes: Lanes) -> Iterator[TracedLanes]:
     wanted, writeable = _WANTED[call.declared.returns], call.declared.returns is not Returns.ARRAYS
     pending = np.arange(lanes.count, like=lanes.rows[0])
     blanks = LaneCall(call.func, lanes.blanks, 0, *call.extras)
@@ -140,7 +140,9 @@ def run(call: BoundCall, arrays: Sequence[Array]) -> Any:
     return tuple(results) if parts[0].recording.is_tuple else next(iter(results), None)
 
 
-def _gathered_results(call: BoundCall, lanes: Lanes, parts: list[Part], axis: int) -> list[Array]:
+def _gathered_results(
+    call: BoundCall, lanes: Lanes, parts: list[TracedLanes], axis: int
+) -> list[Array]:
     specs = [part.recording.results for part in parts]
     if len(shapes := {tuple(shape for shape, _ in each) for each in specs}) > 1:
         raise ValueError(f"the function returned different shapes for different lanes: {shapes}")
@@ -165,7 +167,7 @@ def _cut_down(rows: Array, dtype: DType) -> Array:
     return stored
 
 
-def _commit_writes(lanes: Lanes, parts: list[Part]) -> None:
+def _commit_writes(lanes: Lanes, parts: list[TracedLanes]) -> None:
     staged: dict[int, Array] = {}
     for recording, numbers, outputs in parts:
         for position, new in zip(

@@ -39,7 +39,7 @@ def _unnested(block: Any) -> Any:
     return block
 
 
-class Result(NamedTuple):
+class BlockResult(NamedTuple):
     """`origins` is from `BoundCall.origins`. Only the sizes of dimensions that are whole matter."""
 
     origins: Sequence[int | None]
@@ -95,7 +95,7 @@ def over_blocks(
     func: Callable[[list[Array]], tuple[Array, ...]],
     arrays: Sequence[da.Array],
     axes: Sequence[int],
-    results: Sequence[Result],
+    results: Sequence[BlockResult],
     shared: Sequence[da.Array] = (),
 ) -> list[da.Array]:
     """The tuple that `func` returns, given a block of each of `arrays` and all of each `shared`.
@@ -119,7 +119,7 @@ def _unless_empty(
     func: Callable[[list[Array]], tuple[Array, ...]],
     count: int,
     outer: list[int],
-    results: Sequence[Result],
+    results: Sequence[BlockResult],
     blocks: list[Array],
 ) -> Sequence[Array]:
     common = np.broadcast_shapes(*([x.shape[i] for i in outer] for x in blocks[:count]))
@@ -129,7 +129,7 @@ def _unless_empty(
     return [np.empty(list(map(sizes.get, x.origins, x.shape)), x.dtype) for x in results]
 
 
-def _pick(tuples: da.Array, outer: list[str], position: int, result: Result) -> da.Array:
+def _pick(tuples: da.Array, outer: list[str], position: int, result: BlockResult) -> da.Array:
     index = [str(x) if str(x) in outer else f"new {i}" for i, x in enumerate(result.origins)]
     sizes = {x: size for x, size in zip(index, result.shape, strict=True) if x not in outer}
     meta = np.empty((0,) * len(index), result.dtype)

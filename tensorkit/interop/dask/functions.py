@@ -26,7 +26,7 @@ from tensorkit.interop.bound_call import (
     trace_without_values,
 )
 from tensorkit.interop.dask.blocks import (
-    Result,
+    BlockResult,
     check_broadcast,
     check_known,
     is_unknown,
@@ -69,7 +69,7 @@ def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
     if (asked := call.settings.get("dtype")) is not None:
         specs = [(x[0], each) for x, each in zip(specs, dtypes_for(asked, len(specs)), strict=True)]
     results = [
-        Result(
+        BlockResult(
             [*range(axis), *[None] * len(shape), *range(axis + 1, ndim)],
             (0,) * axis + shape + (0,) * (ndim - axis - 1),
             dtype,
@@ -87,7 +87,7 @@ def _merged(array: da.Array, axes: Sequence[int]) -> tuple[da.Array, int]:
     first, others = min(axes, default=0), [i for i in range(array.ndim) if i not in axes]
     check_known(array, axes)
     size = math.prod(array.shape[i] for i in axes)
-    result = Result(
+    result = BlockResult(
         [*others[:first], None, *others[first:]], [size] * (len(others) + 1), array.dtype
     )
     return over_blocks("merge", partial(_merge_block, axes), [array], axes, [result])[0], first

@@ -24,7 +24,7 @@ from tensorkit.interop.bound_call import (
     with_lanes_last,
 )
 from tensorkit.interop.dask.blocks import (
-    Result,
+    BlockResult,
     Task,
     check_broadcast,
     check_known,
@@ -173,7 +173,7 @@ def _by_whole_lanes(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
         ]
     returned = call.probe(blanks)
     probes = as_tuple(returned)
-    results = [Result(call.origins(ndim, axes, x.ndim), x.shape, x.dtype) for x in probes]
+    results = [BlockResult(call.origins(ndim, axes, x.ndim), x.shape, x.dtype) for x in probes]
     func = partial(_run_on_blocks, call, list(shared))
     found = over_blocks(call.name, func, arrays, axes, results, list(shared.values()))
     if lone:

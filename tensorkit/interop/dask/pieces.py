@@ -15,7 +15,13 @@ from dask.array.overlap import ensure_minimum_chunksize, overlap
 from tensorkit._core.arrays import Array, DType
 from tensorkit._core.declarations import Operation, Pieces
 from tensorkit.interop.bound_call import BoundCall, as_tuple, of_one_rank
-from tensorkit.interop.dask.blocks import Result, Task, check_broadcast, check_known, over_blocks
+from tensorkit.interop.dask.blocks import (
+    BlockResult,
+    Task,
+    check_broadcast,
+    check_known,
+    over_blocks,
+)
 from tensorkit.interop.dask.functions import as_promised, corner
 from tensorkit.interop.masked import refuse_masked
 from tensorkit.ops.filters import Stencil, output_dtype, with_extras
@@ -132,7 +138,7 @@ def _groups(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
     returned = call(corner(arrays, axis, (1,) * ndim))
     samples = as_tuple(returned)
     results = [
-        Result(
+        BlockResult(
             [*range(axis), *[None] * (x.ndim - ndim + 1), *range(axis + 1, ndim)], x.shape, x.dtype
         )
         for x in samples
@@ -142,7 +148,7 @@ def _groups(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
 
 
 def _group(
-    call: BoundCall, axis: int, promised: list[Result], blocks: list[Array]
+    call: BoundCall, axis: int, promised: list[BlockResult], blocks: list[Array]
 ) -> tuple[Array, ...]:
     results = as_tuple(call(blocks))
     own = slice(axis, (axis + 1 - blocks[0].ndim) or None)

@@ -28,7 +28,7 @@ from tensorkit.lanes.tracer.values import TracedScalar, lift
 _TYPES: list[type] = [bool, int, float, *(dtype.type for dtype in KERNEL_DTYPES)]
 
 
-class Form(NamedTuple):
+class ReturnedForm(NamedTuple):
     """A number, or a tuple, list or Series of so many, with these `labels`."""
 
     kind: type
@@ -39,7 +39,7 @@ class Form(NamedTuple):
         return pd.Series(items, self.labels) if self.kind is pd.Series else self.kind(items)
 
 
-_NUMBER = Form(object, 1)
+_NUMBER = ReturnedForm(object, 1)
 
 
 class _NewSeries(Foreign):
@@ -49,7 +49,7 @@ class _NewSeries(Foreign):
 
     def __init__(self, labels: tuple[Any, ...] | None, items: Sequence[Any]) -> None:
         super().__init__(pd.Series(), lift)
-        self.__parts__ = Form(pd.Series, len(items), labels), items
+        self.__parts__ = ReturnedForm(pd.Series, len(items), labels), items
 
 
 @rule(pd.Series, last=True)
@@ -89,7 +89,7 @@ def _traced_tagged(box: dict[str, Any], *, call: Any) -> tuple[Any, ...]:
         if not {int, float, np.int64, np.float64}.issuperset(map(real_type, items)):
             raise Untraceable("returns a Series of other things than 64-bit numbers")
     elif type(returned) in (tuple, list) and returned:
-        form, items = Form(type(returned), len(returned)), returned
+        form, items = ReturnedForm(type(returned), len(returned)), returned
     else:
         form, items = _NUMBER, [returned]
     outputs = tuple(x for number in items for x in _value_and_tag(number))
@@ -124,7 +124,7 @@ class TaggedCall(LaneCall):
         stand_in: Callable[..., Any],
         in_python: Callable[[range], Iterable[Any]],
     ) -> None:
-        self.form: Form | None = None
+        self.form: ReturnedForm | None = None
         self.looped: dict[range, Iterable[Any]] = {}
         self._stand_in, self._in_python = stand_in, in_python
         self._traced = LaneCall(lambda x: _tagged({"result": func(x)}, call=self), lanes, 1)

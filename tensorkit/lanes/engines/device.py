@@ -13,7 +13,7 @@ from tensorkit._core.arrays import Array
 from tensorkit._core.devices import apply_at, moved
 from tensorkit.lanes.graph import order_primitives, primitives
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node, Primitive
-from tensorkit.lanes.graph.primitives import _row_numbers, _same_rows
+from tensorkit.lanes.graph.primitives import row_numbers, same_rows
 from tensorkit.lanes.tracer.trace import Untraceable
 
 
@@ -89,8 +89,8 @@ def _sum_first(node: Node, x: Array, count: Array) -> Any:
 
 def _put(node: Node, x: Array, indices: Array, values: Array) -> Any:
     """CuPy stores repeated indices in any order, and has atomic steps for only some dtypes."""
-    x, indices, values = _same_rows(x, indices, values)
-    rows = _row_numbers(x)
+    x, indices, values = same_rows(x, indices, values)
+    rows = row_numbers(x)
     places = rows, np.where((indices < 0) | (indices > node.length), node.length, indices)
     if node.params:
         wide = np.promote_types(x.dtype, np.float32) if x.dtype.kind == "f" else np.uint64
@@ -106,8 +106,8 @@ def _put(node: Node, x: Array, indices: Array, values: Array) -> Any:
 
 def _search(node: Node, ordered: Array, values: Array) -> Any:
     """Bisect in every lane at once."""
-    ordered, values = _same_rows(ordered, values)
-    rows, length = _row_numbers(ordered), ordered.shape[1]
+    ordered, values = same_rows(ordered, values)
+    rows, length = row_numbers(ordered), ordered.shape[1]
     found = np.zeros(values.shape, np.int64, like=values)
     for bit in reversed(range(length.bit_length())):
         trial = found + (1 << bit)

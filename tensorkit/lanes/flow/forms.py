@@ -49,7 +49,7 @@ class Held(NamedTuple):
     aliases: tuple[Any, ...]
 
 
-class Loop(NamedTuple):
+class LoopSetting(NamedTuple):
     """A form is wanted for a loop that began at this time, and runs about so many times."""
 
     began: int
@@ -64,7 +64,7 @@ class Site(NamedTuple):
     starts_iteration: bool = False
 
 
-class Part(Protocol):
+class FormPart(Protocol):
     """The form of values of one type."""
 
     def slots(self) -> Slots: ...
@@ -105,7 +105,7 @@ class _Fields:
     """A tuple, the items of a list, or the values of a dict with these `keys`."""
 
     kind: type
-    forms: tuple["Form", ...]
+    forms: tuple["ValueForm", ...]
     keys: tuple[Hashable, ...]
 
     def slots(self) -> Slots:
@@ -158,9 +158,9 @@ class _Array:
 
 
 @dataclass(frozen=True)
-class _Container:
+class _ContainerPart:
     kind: type
-    contents: "Form"
+    contents: "ValueForm"
     aliases: frozenset[Container] | None
 
     def slots(self) -> Slots:
@@ -192,7 +192,7 @@ class Columns(NamedTuple):
     unknown length went into it. A lane that outgrows the room is left to Python.
     """
 
-    item: "Form"
+    item: "ValueForm"
     storages: tuple[Storage, ...]
     count: Value  # type: ignore[assignment]
     most: int
@@ -203,7 +203,7 @@ class Columns(NamedTuple):
         """All the items as one, whose numbers are vectors."""
         return self.item.unpack((storage.contents() for storage in self.storages), Site({}))
 
-    def refitted(self, item: "Form", capacity: int) -> list[Value]:
+    def refitted(self, item: "ValueForm", capacity: int) -> list[Value]:
         """The leaves for a wider form of the items, and for at least as much room."""
         leaves = item.pack(self.whole() if self.capacity else ABSENT)
         filled = []
@@ -232,9 +232,9 @@ def as_columns(contents: Items | Columns) -> Columns:
     kinds, length = set(map(type, contents)), len(contents)
     if len(kinds) == 1 and numbers.is_python(*kinds):  # Such as [0.0] * n, for any n.
         whole = TracedScalar(constant(np.array(contents)), python=True)
-        item, columns = Form.of([whole]), [whole.value]
+        item, columns = ValueForm.of([whole]), [whole.value]
     else:
-        item = Form.of(contents)
+        item = ValueForm.of(contents)
         rows = [or_blanks(item.pack(each), item.slots()) for each in contents]
         columns = [joined(column) for column in zip(*rows, strict=True)]
     return Columns(item, tuple(map(Storage, columns)), constant(np.array(length)), length, length)
@@ -246,7 +246,7 @@ def or_blanks(leaves: Leaves, slots: Slots) -> list[Value]:
 
 @dataclass(frozen=True)
 class _Columns:
-    item: "Form"
+    item: "ValueForm"
     capacity: int
     least: int  # The estimates of the length before a loop, and after it.
     most: int
@@ -275,7 +275,7 @@ class _Columns:
         return Columns(self.item, storages, next(leaves), most, self.capacity, is_guess)
 
 
-def _list_part(group: Sequence[Any], loop: Loop | None) -> Part:
+def _list_part(group: Sequence[Any], loop: LoopSetting | None) -> FormPart:
     if all(type(each) is Items and len(each) == len(group[0]) for each in group):
         return _fields_part(group, loop)
     lists = list(map(as_columns, group))
@@ -292,23 +292,25 @@ def _list_part(group: Sequence[Any], loop: Loop | None) -> Part:
     elif all(each.storages is filled[0].storages for each in filled):
         first = filled[0]
         return _Columns(first.item, first.capacity, most, most, is_guess, first.storages)
-    item = Form.of([each.whole() for each in filled])
+    item = ValueForm.of([each.whole() for each in filled])
     return _Columns(item, max(most, *(x.capacity for x in lists)), least, most, is_guess, None)
 
 
-def _fields_part(group: Sequence[Any], loop: Loop | None) -> Part:
-    forms = tuple(Form.of(items, loop) for items in zip(*map(_fields, group), strict=True))
+def _fields_part(group: Sequence[Any], loop: LoopSetting | None) -> FormPart:
+    forms = tuple(ValueForm.of(items, loop) for items in zip(*map(_fields, group), strict=True))
     return _Fields(type(group[0]), forms, tuple(group[0]) if type(group[0]) is dict else ())
 
 
-def _held_part(group: Sequence[Held], loop: Loop | None) -> Part:
+def _held_part(group: Sequence[Held], loop: LoopSetting | None) -> FormPart:
     first = group[0].thing
     if all(each.thing is first for each in group) and not (loop and first_born(first) > loop.began):
         return _Same(first)
     shared = [alias for each in group for alias in each.aliases]
     aliases = frozenset(x for x in shared if not loop or x.born < loop.began) if shared else None
     if type(first) is Container:
-        return _Container(first.kind, Form.of([each.contents for each in group], loop), aliases)
+        return _ContainerPart(
+            first.kind, ValueForm.of([each.contents for each in group], loop), aliases
+        )
     arrays = [each.thing for each in group]
     if all(type(x) is not Ragged and x.shape == first.shape for x in arrays):
         return _Array(first.dtype, first.shape, first.size, aliases)
@@ -334,7 +336,7 @@ _OURS = (Held, Items, Members, Columns)
 
 
 def _key(value: Any) -> Any:
-    """Equal for values that one `Part` can hold."""
+    """Equal for values that one `FormPart` can hold."""
     if kind := numbers.number_type(value):
         return kind
     kind = type(value)
@@ -369,14 +371,14 @@ def _lasts(value: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Form:
+class ValueForm:
     """A part for each type. Its leaves: flags for all but the last, the carrier, then the rest."""
 
-    parts: dict[Hashable, Part]
+    parts: dict[Hashable, FormPart]
     carrier: DType | None  # Of all its numbers, which then have no leaves of their own.
 
     @staticmethod
-    def of(values: Sequence[Any], loop: Loop | None = None) -> "Form":
+    def of(values: Sequence[Any], loop: LoopSetting | None = None) -> "ValueForm":
         """For a `loop`, the first value is the one before it."""
         groups: dict[Any, list[Any]] = {}
         for position, value in enumerate(values):
@@ -394,9 +396,9 @@ class Form:
         parts = {key: _part(key, groups[key], loop) for key in keys}
         kinds = [key for key in keys if isinstance(key, type)]
         every = [number for kind in kinds for number in groups[kind]]
-        return Form(parts, numbers.carrier_for(every) if len(kinds) > 1 else None)
+        return ValueForm(parts, numbers.carrier_for(every) if len(kinds) > 1 else None)
 
-    def _own(self) -> list[tuple[Hashable, Part]]:
+    def _own(self) -> list[tuple[Hashable, FormPart]]:
         return [x for x in self.parts.items() if not (self.carrier and type(x[1]) is _Number)]
 
     def slots(self) -> Slots:
@@ -442,7 +444,7 @@ def _is_same(key: Any) -> bool:
     return type(key) is tuple and key[0] is _Same
 
 
-def _part(key: Any, group: Sequence[Any], loop: Loop | None) -> Part:
+def _part(key: Any, group: Sequence[Any], loop: LoopSetting | None) -> FormPart:
     if isinstance(key, type):
         return _Number(key)
     if key[0] is _Same:

@@ -14,7 +14,7 @@ from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.paths import Paths, Target
 from tensorkit.lanes.flow.rolling import roll
 from tensorkit.lanes.flow.state import Cell, Collection, Container, Indexed, Internal, Items, Stream
-from tensorkit.lanes.rules.numpy.compositions import Pieces
+from tensorkit.lanes.rules.numpy.compositions import SplitArray
 from tensorkit.lanes.tracer.foreign import ReadOnlyList
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import varies
@@ -81,7 +81,7 @@ def indexed(paths: Paths, source: Any) -> Indexed | None:
         return Indexed(len(source), lambda i: _stepped(source.start, source.step, i))
     if kind is VaryingRange:
         return source.numbers  # type: ignore[no-any-return]
-    if kind is Pieces:
+    if kind is SplitArray:
         return Indexed(source.length, source.piece)
     if kind is Collection:
         return indexed(paths, source.items)

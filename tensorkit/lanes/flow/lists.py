@@ -10,8 +10,8 @@ import numpy as np
 from tensorkit.lanes.flow import numbers
 from tensorkit.lanes.flow.forms import (
     Columns,
-    Form,
     Site,
+    ValueForm,
     as_columns,
     chosen,
     fits_columns,
@@ -63,7 +63,7 @@ def items_of(contents: Contents) -> Items:
 
 
 def _stored(columns: Columns, position: Value, item: Any, capacity: int) -> Columns:
-    form = Form.of([columns.whole(), item] if columns.capacity else [item])
+    form = ValueForm.of([columns.whole(), item] if columns.capacity else [item])
     if form != columns.item or capacity > columns.capacity:
         storages = tuple(map(Storage, columns.refitted(form, capacity)))
         columns = columns._replace(item=form, storages=storages, capacity=capacity)
@@ -150,7 +150,7 @@ def from_vector(vector: Any, python: bool) -> Contents:
     elements = vector.padded.value if type(vector) is Ragged else vector.value
     if not elements.length:
         return Items()
-    form, count = Form.of([TracedScalar(elements, python)]), numbers.value_of(vector.size)
+    form, count = ValueForm.of([TracedScalar(elements, python)]), numbers.value_of(vector.size)
     return Columns(form, (Storage(elements),), count, elements.length, elements.length)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from tensorkit.lanes.flow.forms import Form, Held, Site, chosen, is_tuple, or_blanks
+from tensorkit.lanes.flow.forms import Held, Site, ValueForm, chosen, is_tuple, or_blanks
 from tensorkit.lanes.flow.numbers import number_from, number_type, value_of
 from tensorkit.lanes.flow.state import (
     ABSENT,
@@ -148,7 +148,7 @@ def _merged_value(
         if kind is number_type(values[1]):  # By far the commonest case.
             return number_from(select(masks[0], *map(value_of, values)), kind)
     held = [each.held(value) for each, value in zip(holdings, values, strict=True)]
-    form = Form.of(held)
+    form = ValueForm.of(held)
     slots = form.slots()
     leaves = chosen(list(zip(masks, map(form.pack, held), strict=True)), len(slots))
     return form.unpack(iter(or_blanks(leaves, slots)), Site(result))

@@ -9,7 +9,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from tensorkit.lanes.flow import forms
-from tensorkit.lanes.flow.forms import Form, Site, or_blanks
+from tensorkit.lanes.flow.forms import Site, ValueForm, or_blanks
 from tensorkit.lanes.flow.merging import Holdings, is_unchanged, merged
 from tensorkit.lanes.flow.paths import Path, PathEnded, Paths, Target
 from tensorkit.lanes.flow.state import ABSENT, Cell
@@ -29,7 +29,7 @@ _LIKELY_TRIPS = 512
 class _Changes(NamedTuple):
     """What an iteration may do."""
 
-    forms: dict[Cell, Form]
+    forms: dict[Cell, ValueForm]
     storages: list[Storage]
     leaves_early: bool
 
@@ -40,17 +40,17 @@ def roll(paths: Paths, iteration: Callable[[Value], None], most: int | None, exa
     It runs `most` times if that is `exact`. Else it runs until every lane has left, and `most` is
     only a bound, if one is known. After `CannotRoll`, the trace is as it was.
     """
-    _Loop(paths, iteration, most, exact).trace()
+    _LoopTracer(paths, iteration, most, exact).trace()
 
 
-class _Loop:
+class _LoopTracer:
     def __init__(
         self, paths: Paths, iteration: Callable[[Value], None], most: int | None, exact: bool
     ) -> None:
         self.paths, self.iteration, self.most, self.exact = paths, iteration, most, exact
         trace, control = paths.trace, paths.control
         longest = max(_LIKELY_TRIPS, *(lane.length for lane in trace.lanes))
-        self.setting = forms.Loop(clock(), longest if most is None else most, most is None)
+        self.setting = forms.LoopSetting(clock(), longest if most is None else most, most is None)
         self.entry = Path(control.mask, paths.state)
         self.outer = trace.guards, trace.alerts, control.failures
         self.marks = len(control.journal), len(paths.pending), len(control.places)
@@ -88,7 +88,7 @@ class _Loop:
 class _Pass:
     """One trace of the body, on the assumption that it makes no other than these `changes`."""
 
-    def __init__(self, loop: _Loop, changes: _Changes) -> None:
+    def __init__(self, loop: _LoopTracer, changes: _Changes) -> None:
         self.loop, self.changes, self.paths = loop, changes, loop.paths
         self.counter = loops.new_counter(loop.most)
         self.active = loops.placeholder(BOOL, 1)
@@ -128,7 +128,7 @@ class _Pass:
                 if cell not in loop.seen:
                     loop.seen[cell] = [before.held(loop.entry.state.get(cell, ABSENT))]
                 loop.seen[cell].append(self.after.held(value))
-                found[cell] = Form.of(loop.seen[cell], loop.setting)
+                found[cell] = ValueForm.of(loop.seen[cell], loop.setting)
         written = (storage for storage, _ in control.journal[loop.marks[0] :])
         storages = [storage for storage in written if storage.born < loop.setting.began]
         leaves_early = self.changes.leaves_early or bool(self.exits)

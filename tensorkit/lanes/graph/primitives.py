@@ -22,12 +22,12 @@ def _primitive(*, elementwise: bool = False) -> Callable[[Callable[..., Any]], P
     return lambda batched: Primitive(batched.__name__.lower(), batched, elementwise)
 
 
-def _same_rows(*blocks: Array) -> list[Array]:
+def same_rows(*blocks: Array) -> list[Array]:
     rows = max(map(len, blocks))
     return [np.broadcast_to(block, (rows, block.shape[1])) for block in blocks]
 
 
-def _row_numbers(block: Array) -> Array:
+def row_numbers(block: Array) -> Array:
     return np.arange(len(block), like=block)[:, None]
 
 
@@ -75,7 +75,7 @@ def SLICE(node: Node, x: Array) -> Array:
 
 @_primitive()
 def CONCATENATE(node: Node, *blocks: Array) -> Array:
-    return np.concatenate(_same_rows(*blocks), axis=1)
+    return np.concatenate(same_rows(*blocks), axis=1)
 
 
 @_primitive()
@@ -85,7 +85,7 @@ def TAKE(node: Node, x: Array, indices: Array) -> Array:
     `params`, if any, is a width: the indices are then those of each sliding window of `x` in turn.
     """
     indices = np.clip(indices, 0, x.shape[1] - 1)
-    return x[0][indices] if len(x) == 1 else x[_row_numbers(x), indices]
+    return x[0][indices] if len(x) == 1 else x[row_numbers(x), indices]
 
 
 @_primitive()
@@ -94,9 +94,9 @@ def PUT(node: Node, x: Array, indices: Array, values: Array) -> Array:
 
     Indices outside `x` are skipped.
     """
-    x, indices, values = _same_rows(x, indices, values)
+    x, indices, values = same_rows(x, indices, values)
     padded = np.concatenate([x, x[:, :1]], axis=1)
-    places = _row_numbers(x), np.where((indices < 0) | (indices > node.length), -1, indices)
+    places = row_numbers(x), np.where((indices < 0) | (indices > node.length), -1, indices)
     if node.params:
         np.add.at(padded, places, values)
     else:
@@ -121,7 +121,7 @@ def REDUCE(node: Node, x: Array) -> Any:
 @_primitive()
 def SUM_FIRST(node: Node, x: Array, count: Array) -> Any:
     """The sum of the first `count` elements."""
-    x, count = _same_rows(x, np.clip(count, 0, x.shape[1]))
+    x, count = same_rows(x, np.clip(count, 0, x.shape[1]))
     totals = np.empty((len(x), 1), node.dtype, like=x)
     for n in np.unique(count).tolist():  # The order of a pairwise sum depends on its length.
         rows = count[:, 0] == n
@@ -142,8 +142,8 @@ def COMPRESS(node: Node, x: Array, mask: Array) -> Array:
     Copies change no minimum or maximum, and raise no floating-point error of their own. An empty
     mask gives copies of ``x[0]``.
     """
-    x, mask = _same_rows(x, mask)
-    rows, order = _row_numbers(x), np.argsort(~mask, axis=1, kind="stable")
+    x, mask = same_rows(x, mask)
+    rows, order = row_numbers(x), np.argsort(~mask, axis=1, kind="stable")
     return x[rows, np.where(mask[rows, order], order, order[:, :1])]
 
 
@@ -163,7 +163,7 @@ def SEARCH(node: Node, ordered: Array, values: Array) -> Array:
     """``np.searchsorted`` with side `params`: by bisection, even if `ordered` is not in order."""
     if len(ordered) == 1:
         return np.searchsorted(ordered[0], values, side=node.params)
-    pairs = zip(*_same_rows(ordered, values), strict=True)
+    pairs = zip(*same_rows(ordered, values), strict=True)
     return np.stack([np.searchsorted(row, keys, side=node.params) for row, keys in pairs])
 
 
@@ -183,7 +183,7 @@ def CORRELATE(node: Node, x: Array, taps: Array) -> Array:
     wants_exact = node.exact or len(x) == len(taps) == 1  # One lane, such as the traced one.
     has_exact = type(x) is np.ndarray and is_numpys_correlation(node, x.shape[1], taps.shape[1])
     if wants_exact and has_exact:
-        rows = [np.correlate(a, v, "full") for a, v in zip(*_same_rows(x, taps), strict=True)]
+        rows = [np.correlate(a, v, "full") for a, v in zip(*same_rows(x, taps), strict=True)]
         return np.array(rows)[:, taps.shape[1] - 1 - node.params :][:, : node.length]
     total = np.zeros((max(len(x), len(taps)), node.length), node.dtype, like=x)
     for tap in range(taps.shape[1]):
@@ -197,7 +197,7 @@ def CORRELATE(node: Node, x: Array, taps: Array) -> Array:
 @_primitive()
 def DOT(node: Node, a: Array, b: Array, count: Array) -> Array:
     """``np.dot`` of contiguous copies of the first `count` elements, with its very bits."""
-    rows = zip(*_same_rows(a, b, np.clip(count, 0, min(a.shape[1], b.shape[1]))), strict=True)
+    rows = zip(*same_rows(a, b, np.clip(count, 0, min(a.shape[1], b.shape[1]))), strict=True)
     return np.array([[np.dot(x[:n].copy(), y[:n].copy())] for x, y, (n,) in rows], node.dtype)
 
 
@@ -214,7 +214,7 @@ def CALL(node: Node, func: Array, *blocks: Array) -> Any:
 
     One lane, such as the traced one, always gets the library's very call.
     """
-    rows = _same_rows(*blocks)
+    rows = same_rows(*blocks)
     return func.item()(*rows, exact=node.exact or len(rows[0]) == 1)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.graph.primitives import CALL, COMPRESS, PICK
-from tensorkit.lanes.rules.block_calls import DATA_ERRORS, BlockCall, Result
+from tensorkit.lanes.rules.block_calls import DATA_ERRORS, BlockCall, CallResult
 from tensorkit.lanes.rules.operands import possibly_shared
 from tensorkit.lanes.rules.python.numbers import as_python
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
@@ -159,13 +159,13 @@ def call_batched(
     if not all(value.length for value in values):
         raise Untraceable(f"calls {name_of(func)} on an empty array")
 
-    def describe(position: int, leaf: Array) -> Result:
+    def describe(position: int, leaf: Array) -> CallResult:
         if follows is not None and follows in ragged:
             if leaf.shape != samples[follows].shape:
                 raise Untraceable(f"calls {name_of(func)} for a result of another length")
-            return Result(given[follows].shape, leaf.dtype, follows=follows)
+            return CallResult(given[follows].shape, leaf.dtype, follows=follows)
         fixed = position in shared and not ragged
-        return Result(leaf.shape, leaf.dtype, leaf.copy() if fixed else None)
+        return CallResult(leaf.shape, leaf.dtype, leaf.copy() if fixed else None)
 
     def block_leaves(*blocks: Array) -> list[Array]:
         return [
@@ -202,7 +202,7 @@ def call_batched(
     return _like(result, iter(arrays))
 
 
-def _picked(call: Value, position: int, result: Result, operands: Sequence[Operand]) -> Any:
+def _picked(call: Value, position: int, result: CallResult, operands: Sequence[Operand]) -> Any:
     if result.constant is not None:
         return lift(result.constant)
     value = emit(PICK, [call], result.dtype, result.size, position)

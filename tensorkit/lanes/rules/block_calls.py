@@ -28,7 +28,7 @@ _FEWEST_TRIAL_LANES = 3
 _TRIAL_CANDIDATES = 16
 
 
-class Result(NamedTuple):
+class CallResult(NamedTuple):
     """One array of a call's result, for one lane."""
 
     shape: Shape
@@ -54,7 +54,7 @@ class BlockCall:
     for_block: Callable[..., list[Array]]
     shapes: Sequence[Shape]
     ragged: Sequence[int]
-    results: Sequence[Result]
+    results: Sequence[CallResult]
     groups: Callable[..., Array] | None
     same_bits: bool
     most_lanes: int

@@ -73,7 +73,7 @@ def two_limits(item: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Form:
+class CallForm:
     """How a family of functions is batched. For `shared` and `same_bits`, see `call_batched`.
 
     data, ranks, kinds
@@ -122,18 +122,18 @@ class Form:
     def has_same_bits(self, settings: Settings) -> bool:
         return self.same_bits(settings) if callable(self.same_bits) else self.same_bits
 
-    def but(self, **changes: Any) -> "Form":
+    def but(self, **changes: Any) -> "CallForm":
         return replace(self, **changes)
 
-    def allowing(self, **settings: Allowed) -> "Form":
+    def allowing(self, **settings: Allowed) -> "CallForm":
         return replace(self, settings={**self.settings, **settings})
 
 
 # By "module:name".
-FORMS: dict[str, Form] = {}
+FORMS: dict[str, CallForm] = {}
 
 
-def batch(module: str, names: str, form: Form) -> None:
+def batch(module: str, names: str, form: CallForm) -> None:
     """List a form for some functions. Its rule comes after any fused one."""
     for name in names.split():
         FORMS[f"{module}:{name}"] = form
@@ -227,7 +227,7 @@ def kept(item: Any) -> Any:
     return item
 
 
-def call_in_form(module: str, name: str, form: Form, /, *args: Any, **kwargs: Any) -> Any:
+def call_in_form(module: str, name: str, form: CallForm, /, *args: Any, **kwargs: Any) -> Any:
     func = getattr(sys.modules[module], name)
     allowed: dict[str, Allowed] = {"axis": OneOf([None], number), **form.settings}
     bound = bind(func, form.data, allowed, args, kwargs)
@@ -271,7 +271,7 @@ def call_in_form(module: str, name: str, form: Form, /, *args: Any, **kwargs: An
     )
 
 
-def _axes_in_block(form: Form, settings: Settings, rank: int) -> dict[str, Any] | None:
+def _axes_in_block(form: CallForm, settings: Settings, rank: int) -> dict[str, Any] | None:
     """The setting that makes a function work within each lane of a block, if there is one."""
     if form.lanes == "stack":
         return {}
@@ -285,7 +285,7 @@ def _axes_in_block(form: Form, settings: Settings, rank: int) -> dict[str, Any] 
     return {"axis": int(axis) % rank + 1}
 
 
-def _without_nan(form: Form, settings: Settings, data: list[Any]) -> list[Any]:
+def _without_nan(form: CallForm, settings: Settings, data: list[Any]) -> list[Any]:
     """SciPy would omit NaN lane by lane. Without them, the lanes can be batched by length."""
     if not form.omits or settings.get("nan_policy") != "omit" or data[0].ndim != 1:
         return data

@@ -332,7 +332,7 @@ def _by_column(name: str, series: Series, /, *args: Any, **kwargs: Any) -> Any:
     return _batched(series, name, _method_caller(name, _BY_COLUMN[name], args, kwargs), is_scalar)
 
 
-class _Windows(StandIn):
+class _SeriesWindows(StandIn):
     """What `rolling`, `expanding` and `ewm` return."""
 
     def __init__(self, name: str, series: Series, /, *args: Any, **kwargs: Any) -> None:
@@ -353,7 +353,7 @@ class _Windows(StandIn):
 
 
 _METHODS.update({name: partial(_by_column, name) for name in _BY_COLUMN})
-_METHODS.update({name: partial(_Windows, name) for name in _WINDOWS})
+_METHODS.update({name: partial(_SeriesWindows, name) for name in _WINDOWS})
 
 
 def _of_no_series(*args: Any, **kwargs: Any) -> Any:

@@ -169,7 +169,7 @@ class Storage:
         return control.mask if control and control.mask is not self._mask else None
 
 
-class Window(Storage):
+class MovingView(Storage):
     """The elements of another storage at fixed `offsets` from an `origin` that differs by lane."""
 
     __slots__ = ("_offsets", "_origin", "_whole")

@@ -8,7 +8,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched
 from tensorkit.lanes.rules.forms import (
-    Form,
+    CallForm,
     OneOf,
     Settings,
     alone_where,
@@ -39,7 +39,7 @@ def _empty_slices_alone(settings: Settings, a: Array) -> Array:
     return alone_where(any_in_lane(np.isnan(np.fmax.reduce(a, settings["axis"]))))
 
 
-_ALONG = Form("a", ranks=(1, 2, 3), same_bits=True)
+_ALONG = CallForm("a", ranks=(1, 2, 3), same_bits=True)
 _SORT = _ALONG.but(kinds="biufc").allowing(kind=words("quicksort stable mergesort"), stable=flag)
 _MEDIAN = _ALONG.allowing(keepdims=flag)
 _QUANTILE = _MEDIAN.but(leading=True).allowing(
@@ -60,22 +60,22 @@ batch("numpy", "nanpercentile nanquantile", _QUANTILE.but(groups=_empty_slices_a
 batch(
     "numpy",
     "unwrap",
-    Form("p", {"discont": number, "period": number}, ragged="same", same_bits=True),
+    CallForm("p", {"discont": number, "period": number}, ragged="same", same_bits=True),
 )
 batch(
     "numpy",
     "gradient",
-    Form("f", {"varargs": _one_spacing, "edge_order": number}, kinds="iufc", same_bits=True),
+    CallForm("f", {"varargs": _one_spacing, "edge_order": number}, kinds="iufc", same_bits=True),
 )
 
-_ELEMENTWISE = Form("x", ranks=(0, 1, 2), lanes="stack", same_bits=True)
+_ELEMENTWISE = CallForm("x", ranks=(0, 1, 2), lanes="stack", same_bits=True)
 batch("numpy", "i0", _ELEMENTWISE.but(same_bits=False))
 batch("numpy", "angle", _ELEMENTWISE.but(data="z", kinds="biufc").allowing(deg=flag))
 
 METHODS["argpartition"] = np.argpartition
 
 NORMS = words("backward ortho forward")
-TRANSFORM = Form("a", {"n": number, "norm": NORMS}, kinds="biufc", same_bits=True)
+TRANSFORM = CallForm("a", {"n": number, "norm": NORMS}, kinds="biufc", same_bits=True)
 batch("numpy.fft", "fft ifft rfft irfft hfft ihfft", TRANSFORM)
 batch(
     "numpy.fft",
@@ -84,7 +84,7 @@ batch(
 )
 
 # NumPy hands LAPACK one matrix at a time, but multiplies and sums a stack in other ways.
-_MATRICES = Form("a", ranks=(2, 3), kinds="biufc", lanes="stack", same_bits=True)
+_MATRICES = CallForm("a", ranks=(2, 3), kinds="biufc", lanes="stack", same_bits=True)
 _ORDERS = OneOf([None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf])
 _CUTOFFS = dict.fromkeys(["rcond", "rtol", "tol"], number) | {"hermitian": flag}
 

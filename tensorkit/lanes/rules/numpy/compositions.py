@@ -120,7 +120,7 @@ def _setxor1d(ar1: Any, ar2: Any) -> Any:
     return np.union1d(np.setdiff1d(a, b), np.setdiff1d(b, a))
 
 
-class Pieces(StandIn):
+class SplitArray(StandIn):
     """The list that `np.split` makes of a vector, at places that differ by lane."""
 
     real_type = list
@@ -154,7 +154,7 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
         return NotImplemented
     if not np.can_cast(places.dtype, INT) or places.dtype.kind == "b":
         return NotImplemented
-    pieces = Pieces(ary, places)
+    pieces = SplitArray(ary, places)
     current_trace().prefer_merging("splits an array where the data says")
     if current_trace().control:
         return pieces

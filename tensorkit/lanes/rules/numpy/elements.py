@@ -16,7 +16,7 @@ from tensorkit.lanes.tracer.library import call_library, reveal
 from tensorkit.lanes.tracer.masks import select
 from tensorkit.lanes.tracer.ragged import Ragged, first_of
 from tensorkit.lanes.tracer.ranges import range_of, range_of_difference
-from tensorkit.lanes.tracer.storage import Window
+from tensorkit.lanes.tracer.storage import MovingView
 from tensorkit.lanes.tracer.table import ragged_rule, rule
 from tensorkit.lanes.tracer.trace import MAX_POSITIONS, Untraceable, Value, constant, current_trace
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, lift, result_of
@@ -111,7 +111,7 @@ def _view(x: TracedArray, origin: Value, spans: list[range]) -> TracedArray:
     shape = tuple(map(len, spans))
     current_trace().check_positions(math.prod(shape))
     offsets = spans[0] if len(spans) == 1 else np.ravel(sum(np.ix_(*spans))).astype(INT)
-    return TracedArray(Window(x.storage, origin, offsets), shape)
+    return TracedArray(MovingView(x.storage, origin, offsets), shape)
 
 
 @rule(operator.getitem, first=True)

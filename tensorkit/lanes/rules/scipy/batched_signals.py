@@ -7,7 +7,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.forms import (
     Allowed,
-    Form,
+    CallForm,
     OneOf,
     Settings,
     alone_where,
@@ -32,7 +32,7 @@ batch(
 )
 batch("scipy.fftpack", "fft ifft rfft irfft dct idct dst idst", _TRANSFORM)
 
-_INTEGRAL = Form("y x", {"dx": number, "initial": number}, kinds="biufc")
+_INTEGRAL = CallForm("y x", {"dx": number, "initial": number}, kinds="biufc")
 batch("scipy.integrate", "trapezoid", _INTEGRAL.but(ragged="fixed", same_bits=True))
 batch("scipy.integrate", "simpson", _INTEGRAL.but(ragged="fixed", groups=narrow_floats_alone))
 batch(
@@ -73,7 +73,7 @@ _EDGES: dict[str, Allowed] = {
     "origin": number,
 }
 _GAUSSIAN = dict.fromkeys(["sigma", "order", "truncate", "radius"], number)
-_LINES = Form("input", _EDGES | _GAUSSIAN, ragged="same", same_bits=True)
+_LINES = CallForm("input", _EDGES | _GAUSSIAN, ragged="same", same_bits=True)
 _BOXES = _LINES.but(lanes="axes").allowing(size=vector, sigma=vector)
 _WINDOWS = _BOXES.but(ragged=None, accepts=_window_fits).allowing(footprint=array, structure=array)
 
@@ -121,7 +121,7 @@ def _equally_long(settings: Settings, *data: Any) -> bool:
     return Ragged not in map(type, data) and len({x.shape for x in data}) == 1
 
 
-_SIGNAL = Form("x", kinds="biufc", same_bits=True)
+_SIGNAL = CallForm("x", kinds="biufc", same_bits=True)
 _FILTER = _SIGNAL.but(ragged="same").allowing(
     b=vector, a=vector, sos=array, padtype=OneOf(["even", "constant", None]), padlen=number
 )
@@ -190,10 +190,10 @@ batch(
 batch(
     "scipy.signal",
     "fftconvolve oaconvolve",
-    Form("in1 in2", {"mode": words("same valid")}, kinds="biufc", lanes="axes", same_bits=True),
+    CallForm("in1 in2", {"mode": words("same valid")}, kinds="biufc", lanes="axes", same_bits=True),
 )
 
-_FIT = Form("x", groups=extremes_alone, ragged="same")
+_FIT = CallForm("x", groups=extremes_alone, ragged="same")
 batch(
     "scipy.signal",
     "detrend",

@@ -9,7 +9,7 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.block_calls import ALONE
 from tensorkit.lanes.rules.forms import (
-    Form,
+    CallForm,
     OneOf,
     Settings,
     alone_where,
@@ -44,7 +44,7 @@ def _nan_apart(
     return np.where(has_nan, _WITH_NAN if all_alike else ALONE, others)
 
 
-def _statistics(names: str, form: Form) -> None:
+def _statistics(names: str, form: CallForm) -> None:
     """A form's own `groups` are for the lanes without NaN."""
     batch("scipy.stats", names, form.but(groups=partial(_nan_apart, form.groups)))
 
@@ -54,7 +54,7 @@ def has_ties(x: Array) -> Array:
     return any_in_lane(ordered[..., 1:] == ordered[..., :-1])
 
 
-_SAMPLE = Form(
+_SAMPLE = CallForm(
     "a",
     {"nan_policy": words("omit raise"), "keepdims": flag, "ddof": number, "bias": flag},
     ragged="fixed",
@@ -102,7 +102,7 @@ _statistics(
     ),
 )
 
-_statistics("trimboth", Form("a", {"proportiontocut": number}, same_bits=True))
+_statistics("trimboth", CallForm("a", {"proportiontocut": number}, same_bits=True))
 
 # These omit NaN in ways of their own.
 _statistics("gstd", _SAMPLE.but(omits=None))
@@ -219,5 +219,5 @@ _statistics(
 batch(
     "scipy.spatial.distance",
     "jensenshannon",
-    Form("p q", {"base": number, "keepdims": flag}, ragged="fixed", same_bits=True),
+    CallForm("p q", {"base": number, "keepdims": flag}, ragged="fixed", same_bits=True),
 )

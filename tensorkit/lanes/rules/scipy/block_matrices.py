@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.forms import (
-    Form,
+    CallForm,
     Settings,
     alone_where,
     batch,
@@ -41,7 +41,7 @@ def _pdist(settings: Settings, points: Array) -> Array:
     return _cdist(settings, points, points)[:, first, second]
 
 
-_MATRIX = Form("a", ranks=[2], lanes="stack", groups=extremes_alone)
+_MATRIX = CallForm("a", ranks=[2], lanes="stack", groups=extremes_alone)
 _POINTS = _MATRIX.but(same_bits=True).allowing(metric=words("chebyshev cityblock sqeuclidean"))
 batch("scipy.spatial.distance", "cdist", _POINTS.but(data="XA XB", for_block=_cdist))
 batch("scipy.spatial.distance", "pdist", _POINTS.but(data="X", for_block=_pdist))

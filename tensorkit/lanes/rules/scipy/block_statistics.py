@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.forms import (
-    Form,
+    CallForm,
     Settings,
     alone_where,
     any_in_lane,
@@ -26,7 +26,7 @@ from tensorkit.lanes.tracer.values import lift
 # The slopes between all pairs of points are held for about this many at once.
 _MOST_SLOPES = 1 << 16
 
-_VECTORS = Form("x y", ranks=[1], lanes="stack", ragged="fixed")
+_VECTORS = CallForm("x y", ranks=[1], lanes="stack", ragged="fixed")
 
 
 def _distance_of_cdfs(power: int, settings: Settings, u: Array, v: Array) -> Array:
