@@ -1,7 +1,7 @@
 """Lane functions from published libraries, called unchanged, beside NumPy's loop.
 
     pip install tsfresh pymannkendall HydroErr empyrical-reloaded statsmodels
-    python benchmarks/bench_libraries.py [--gaps] [library ...]
+    python benchmarks/bench_libraries.py [--gaps] [--save run.jsonl] [library ...]
 
 A library that is not installed is skipped. With ``--gaps``, 3% of the values are NaN, and only the
 functions that still return numbers count.
@@ -19,9 +19,11 @@ import warnings
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import results
 
 import tensorkit as tk
 
@@ -266,7 +268,7 @@ def summary(title, rows):
 def run(libraries, gaps=0):
     """Print a line for each function and each library, and return the rows."""
     tk.apply_along_axis(lambda v: v - v.mean(), 1, np.ones((5000, 64)))  # Start the threads.
-    results = {}
+    by_library = {}
     for module in libraries:
         if find_spec(module) is None:
             print(f"{module}: skipped, since it is not installed")
@@ -280,14 +282,21 @@ def run(libraries, gaps=0):
             except Exception as error:
                 print(f"{build.__name__} {case.name}: left out, {error!r:.150}")
                 continue
-            results.setdefault(build.__name__, []).append(row)
+            by_library.setdefault(build.__name__, []).append(row)
             line = "{library} {name:34} {lanes:4}x{length:<3} {right:5} {engine:7} "
             line += "{speedup:6.2f}x (first call {first:6.2f}x)"
             print(line.format(**row), row["reason"], flush=True)
-    everything = [row for rows in results.values() for row in rows]
-    for library, rows in [*results.items(), ("all", everything)] if everything else ():
+    everything = [row for rows in by_library.values() for row in rows]
+    for library, rows in [*by_library.items(), ("all", everything)] if everything else ():
         print(summary(library, rows))
     return everything
+
+
+def as_case(row, suite):
+    loop = row["seconds"]
+    seconds = {"tensorkit": loop / row["first"], "tensorkit (warm)": loop / row["speedup"]}
+    name = f"{row['library']} {row['name']}"
+    return results.Case(suite, name, seconds | {"np.apply_along_axis": loop})
 
 
 LIBRARIES = {
@@ -303,7 +312,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("libraries", nargs="*", help=f"any of {', '.join(LIBRARIES)}")
     parser.add_argument("--gaps", action="store_true", help="make some of the values NaN")
+    parser.add_argument("--save", type=Path, help="write the times here, for report.py")
     options = parser.parse_args()
     if unknown := set(options.libraries) - LIBRARIES.keys():
         parser.error(f"there are no cases for {', '.join(sorted(unknown))}")
-    run(options.libraries or LIBRARIES, GAPS * options.gaps)
+    rows = run(options.libraries or LIBRARIES, GAPS * options.gaps)
+    if options.save:
+        suite = "libraries with gaps" if options.gaps else "libraries"
+        results.save([as_case(row, suite) for row in rows], options.save)

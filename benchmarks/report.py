@@ -1,103 +1,91 @@
-"""Turn saved pytest-benchmark runs into tables of ratios: a peer's time over tensorkit's.
+"""Turn benchmark runs into ratios: a peer's time over tensorkit's.
 
-pytest benchmarks --benchmark-json=run.json
-python benchmarks/report.py run.json [more.json ...] [--chart docs/speed.png]
+python benchmarks/report.py                        The tables of docs/performance.md.
+python benchmarks/report.py run.json --cases       Every case of a run of your own.
+python benchmarks/report.py *.json* --publish      Rewrite the summary, the tables and the chart.
 """
 
 import argparse
-import json
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
+import re
+from itertools import groupby
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
-OURS = "tensorkit"
-FASTEST = "fastest peer"
+import results
+from results import FASTEST, OURS, Case
+from tables import CHART, TABLES, Row, Table
 
-# The rows of the chart: a label, a suite and a column of its table.
-CHARTED = [
-    ("80 lane functions\nvs np.apply_along_axis", "lane functions", "NumPy"),
-    ("6 lane functions on 7 layouts\nvs np.apply_along_axis", "apply", "np.apply_along_axis"),
-    ("The same\nvs the fastest of JAX, Numba, torch.vmap", "apply", FASTEST),
-    (
-        "Reductions, scans, sorts\nvs the fastest of NumPy, PyTorch, Bottleneck",
-        "named operations",
-        FASTEST,
-    ),
-    ("Float matmul\nvs the faster of OpenBLAS, PyTorch", "gemm", FASTEST),
-    ("conv2d\nvs PyTorch", "conv2d", "PyTorch"),
-]
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-@dataclass
-class Case:
-    seconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    peers: set[str] = field(default_factory=set)
-    flops: float | None = None
-
-    def ratios(self) -> dict[str, float]:
-        ours = median(self.seconds[OURS])
-        ratios = {name: median(s) / ours for name, s in self.seconds.items() if name != OURS}
-        if rivals := [ratios[name] for name in self.peers & ratios.keys()]:
-            ratios[FASTEST] = min(rivals)
-        return ratios
-
-
-def load(paths: list[Path]) -> dict[str, dict[str, Case]]:
-    suites: dict[str, dict[str, Case]] = defaultdict(lambda: defaultdict(Case))
-    for path in paths:
-        for entry in json.loads(path.read_text())["benchmarks"]:
-            info = entry["extra_info"]
-            case = suites[info["suite"]][info["case"]]
-            case.seconds[info["library"]].append(entry["stats"]["median"])
-            case.flops = info["flops"] or case.flops
-            if info["role"] in ("peer", "cold"):
-                case.peers.add(info["library"])
-    return suites
-
-
-def split_variants(suites: dict[str, dict[str, Case]]) -> dict[str, dict[str, Case]]:
-    """Give a library such as "tensorkit (warm)" a suite of its own, with the same peers."""
-    split: dict[str, dict[str, Case]] = defaultdict(dict)
-    for suite, cases in suites.items():
-        for name, case in cases.items():
-            others = {k: v for k, v in case.seconds.items() if not k.startswith(OURS)}
-            for ours in sorted(case.seconds.keys() - others):
-                seconds = {**others, OURS: case.seconds[ours]}
-                split[suite + ours.removeprefix(OURS)][name] = replace(case, seconds=seconds)
-    return split
-
-
-def show(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:.0f}" if ratio >= 100 else f"{ratio:.2f}"
-
-
-def table(cases: dict[str, Case], summary_only: bool) -> str:
-    ratios = {name: case.ratios() for name, case in cases.items()}
-    columns = sorted(
-        {name for row in ratios.values() for name in row}, key=lambda n: (n == FASTEST, n)
+def show(ratio: float) -> str:
+    """Two significant digits, since the next run will not agree on more."""
+    return (
+        f"{ratio:.2f}"
+        if ratio < 1
+        else f"{ratio:.1f}"
+        if ratio < 9.95
+        else f"{float(f'{ratio:.2g}'):.0f}"
     )
-    rows = [["case", OURS, *columns], ["---"] * (len(columns) + 2)]
-    for name, row in {} if summary_only else ratios.items():
-        seconds, flops = median(cases[name].seconds[OURS]), cases[name].flops
-        ours = f"{flops / seconds / 1e9:.1f} GFLOP/s" if flops else f"{seconds * 1e3:.3g} ms"
-        rows.append([name, ours, *(show(row.get(column)) for column in columns)])
+
+
+def markdown(heading: list[str], rows: list[list[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def ratios_of(row: Row, cases: list[Case], ours: str) -> list[float]:
+    chosen = (c for c in cases if c.suite == row.suite and re.search(row.cases, c.name))
+    return [ratios[row.peer] for case in chosen if row.peer in (ratios := case.ratios(ours))]
+
+
+def summary_table(table: Table, cases: list[Case]) -> str:
+    heading, rows = ["Workload", "Against", "Cases"], []
+    for call in table.calls:
+        heading += [f"{call}: mean" if call else "Mean", "Lowest"]
+    for row in table.rows:
+        columns = [ratios_of(row, cases, ours) for ours in table.calls.values()]
+        if any(columns):
+            rows.append([row.workload, row.against or row.peer, str(max(map(len, columns)))])
+            for ratios in columns:
+                rows[-1] += (
+                    [show(geometric_mean(ratios)), show(min(ratios))] if ratios else ["", ""]
+                )
+    return markdown(heading, rows) if rows else ""
+
+
+def every_case(cases: list[Case], ours: str) -> str:
+    ratios = [(case, case.ratios(ours)) for case in cases if ours in case.seconds]
+    peers = sorted({name for _, row in ratios for name in row}, key=lambda n: (n == FASTEST, n))
+    rows = []
+    for case, row in ratios:
+        seconds = case.seconds[ours]
+        speed = (
+            f"{case.flops / seconds / 1e9:.1f} GFLOP/s" if case.flops else f"{seconds * 1e3:.3g} ms"
+        )
+        rows.append([case.name, speed, *(show(row[p]) if p in row else "" for p in peers)])
     for label, summarise in (("geometric mean", geometric_mean), ("lowest", min)):
-        values = ([row[column] for row in ratios.values() if column in row] for column in columns)
-        rows.append([f"**{label}**", "", *(show(summarise(v)) for v in values)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        columns = ([row[peer] for _, row in ratios if peer in row] for peer in peers)
+        rows.append([f"**{label}**", "", *(show(summarise(column)) for column in columns)])
+    return markdown(["case", ours, *peers], rows)
 
 
-def draw(suites: dict[str, dict[str, Case]], path: Path) -> None:
+def with_tables(page: str, cases: list[Case]) -> str:
+    """`page`, with a fresh table after each line ``<!-- table: name -->``."""
+    return re.sub(
+        r"(<!-- table: (.+) -->\n)(?:\|.*\n)*",
+        lambda match: match[1] + summary_table(TABLES[match[2]], cases),
+        page,
+    )
+
+
+def draw(cases: list[Case], path: Path) -> None:
     """One dot for each case, so that the losses show beside the means."""
     import matplotlib.pyplot as plt
 
     rows = {
-        label: [
-            ratios[column] for case in suites[suite].values() if column in (ratios := case.ratios())
-        ]
-        for label, suite, column in CHARTED
-        if suite in suites
+        f"{row.workload}\nvs {row.against or row.peer}": ratios_of(row, cases, ours)
+        for row, ours in CHART
     }
     figure, axes = plt.subplots(figsize=(9, 0.8 + 0.55 * len(rows)), layout="constrained")
     for y, ratios in enumerate(rows.values()):
@@ -108,7 +96,7 @@ def draw(suites: dict[str, dict[str, Case]], path: Path) -> None:
         axes.text(
             1.01,
             y,
-            f"{mean:.{int(mean < 10)}f}x",
+            f"{show(mean)}x",
             va="center",
             transform=axes.get_yaxis_transform(),
         )
@@ -123,15 +111,26 @@ def draw(suites: dict[str, dict[str, Case]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("runs", nargs="+", type=Path, help="repeated runs are merged by median")
-    parser.add_argument("--summary", action="store_true", help="leave out the single cases")
-    parser.add_argument("--chart", type=Path, help="draw the main suites into this image file")
+    parser.add_argument("runs", nargs="*", type=Path, default=[results.SUMMARY])
+    parser.add_argument("--cases", action="store_true", help="print every case")
+    parser.add_argument("--publish", action="store_true", help="write the summary and the docs")
     args = parser.parse_args()
-    suites = split_variants(load(args.runs))
-    for suite, cases in suites.items():
-        print(f"## {suite}\n\n{table(cases, args.summary)}\n")
-    if args.chart:
-        draw(suites, args.chart)
+    cases = results.load(args.runs)
+    if args.publish:
+        results.save(cases, results.SUMMARY)
+        cases = results.load([results.SUMMARY])  # As rounded there.
+        page = DOCS / "performance.md"
+        page.write_text(with_tables(page.read_text(), cases))
+        draw(cases, DOCS / "speed.png")
+    elif args.cases:
+        for suite, group in groupby(sorted(cases, key=lambda c: c.suite), lambda c: c.suite):
+            members = list(group)
+            for ours in sorted({n for c in members for n in c.seconds if n.startswith(OURS)}):
+                print(f"## {suite}\n\n{every_case(members, ours)}")
+    else:
+        for name, table in TABLES.items():
+            if text := summary_table(table, cases):
+                print(f"## {name}\n\n{text}")
 
 
 if __name__ == "__main__":
