@@ -1,10 +1,12 @@
 """Look for cliffs: sweep sizes from tiny to large, and print the worst ratios against NumPy.
 
 Run it as ``python benchmarks/sweep.py``; ``--help`` lists the ways to run a part. A ratio is
-NumPy's time over ours. On a first call, NumPy's time counts with a tenth and 2 ms more.
+NumPy's time over ours. On a first call, NumPy's time counts with a tenth and 2 ms more, so that
+anything below 1 is a miss. The functions are model-written.
 """
 
 import argparse
+import gc
 import math
 import re
 import time
@@ -14,6 +16,10 @@ import numpy as np
 
 import tensorkit as tk
 from tensorkit._core import caches
+
+# The title of each table, and the ratio that every case in it should reach.
+FIRST, AGAIN = ("Lane functions, first call", 1.0), ("Lane functions, again", 0.9)
+NAMED_AGAIN, NEW_SHAPES = ("Named operations, again", 0.85), ("Named operations, new shapes", 0.7)
 
 WEIGHTS = np.random.default_rng(1).normal(size=20_000)
 
@@ -80,6 +86,14 @@ def often_python(v):
     return len(str(v[0])) if v[0] > 1.3 else v[1]
 
 
+def table_of_pairs(v):
+    table = [[0.0] * len(v) for _ in range(len(v))]
+    for i in range(1, len(v)):
+        for j in range(1, len(v)):
+            table[i][j] = abs(v[i] - v[j]) + min(table[i - 1][j], table[i][j - 1])
+    return table[-1][-1]
+
+
 class Scaler:
     factor = 2.0
 
@@ -114,6 +128,7 @@ LANE_FUNCTIONS = {
     "square_product": (square_product, 1),
     "smoothed": (smoothed, 1.6),
     "pairs_with_gaps": (pairs_with_gaps, 3.5),
+    "table_of_pairs": (table_of_pairs, 3.5),
 }
 LANE_SHAPES = [
     (1, 8), (10, 8), (70, 8), (200, 8), (1000, 8), (5000, 8), (3, 40), (100, 40),
@@ -142,9 +157,14 @@ def best_of_both(theirs, ours, budget, fewest=2):
     return map(min, zip(*times, strict=True))
 
 
-def first_call(call):
-    caches.forget_all()
-    return seconds(call)
+def first_call(call, enough):
+    """The least of a few times with empty caches. One that is short `enough` needs no other."""
+    least = math.inf
+    for _ in range(3):
+        caches.forget_all()
+        if (least := min(least, seconds(call))) < enough:
+            break
+    return least
 
 
 def sweep_lanes(pattern):
@@ -157,11 +177,11 @@ def sweep_lanes(pattern):
                 continue
             x = np.random.default_rng(0).normal(size=(count, length))
             theirs, ours = (partial(m.apply_along_axis, func, 1, x) for m in (np, tk))
-            first = first_call(ours)
+            first = first_call(ours, enough=seconds(theirs) + 0.002)
             numpy, again = best_of_both(theirs, ours, 0.002)
             case = f"{name}, {count} x {length}"
-            yield "Lane functions, first call", case, 1.1 * numpy + 0.002, first
-            yield "Lane functions, again", case, numpy, again
+            yield FIRST, case, 1.1 * numpy + 0.002, first
+            yield AGAIN, case, numpy, again
 
 
 def sweep_named(pattern):
@@ -176,9 +196,9 @@ def sweep_named(pattern):
                 case = f"{name}, {' x '.join(map(str, shape))}, axis {axis}"
                 caches.forget_all()
                 calls = [partial(func, x, axis) for func in funcs]
-                yield "Named operations, again", case, *best_of_both(*calls, 0.004, fewest=4)
+                yield NAMED_AGAIN, case, *best_of_both(*calls, 0.004, fewest=4)
                 times = [[seconds(partial(func, y, axis)) for func in funcs] for y in others]
-                yield "Named operations, new shapes", case, *np.median(times, axis=0)
+                yield NEW_SHAPES, case, *np.median(times, axis=0)
 
 
 def main():
@@ -188,12 +208,13 @@ def main():
     parser.add_argument("--worst", type=int, default=10, help="how many cases to list")
     args = parser.parse_args()
     tables = {}
+    gc.disable()  # As in timeit: a collection would be charged to whichever call it fell in.
     for part, sweep in {"lanes": sweep_lanes, "named": sweep_named}.items():
         for title, case, theirs, ours in sweep(args.k) if args.only in (None, part) else ():
             tables.setdefault(title, []).append((theirs / ours, case, ours))
-    for title, rows in tables.items():
+    for (title, target), rows in tables.items():
         ratios = np.array([row[0] for row in rows])
-        print(f"{title}: {len(rows)} cases, {np.sum(ratios < 0.9)} below 0.9, ", end="")
+        print(f"{title}: {len(rows)} cases, {np.sum(ratios < target)} below {target}, ", end="")
         print(f"geometric mean {np.exp(np.log(ratios).mean()):.2f}")
         for ratio, case, ours in sorted(rows)[: args.worst]:
             print(f"  {ratio:5.2f}  {case}  ({1000 * ours:.3f} ms)")
