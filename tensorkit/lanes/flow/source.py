@@ -75,11 +75,14 @@ def _candidates(code: CodeType, lines: list[str]) -> Iterator[Definition]:
     opening = "\n" * (first - 2) + "if 1:\n" if own[:1].isspace() else "\n" * (first - 1)
     for text in (opening + own, "".join(lines)):
         tree = _compiled(text, ast.PyCF_ONLY_AST)
-        for node in ast.walk(tree) if tree else ():
-            if isinstance(node, Definition):
-                decorators = getattr(node, "decorator_list", ())
-                if (decorators[0] if decorators else node).lineno == first:
-                    yield node
+        pending = [tree] if tree else []
+        for node in pending:
+            decorators = getattr(node, "decorator_list", ())
+            start = getattr(decorators[0] if decorators else node, "lineno", first)
+            if isinstance(node, Definition) and start == first:
+                yield node
+            if start <= first <= getattr(node, "end_lineno", first):
+                pending += ast.iter_child_nodes(node)
 
 
 def _guesses_at_imports(node: Definition, imports: _Imports) -> Iterator[list[str]]:
