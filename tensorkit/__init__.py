@@ -1,6 +1,7 @@
 """Fused, threaded Cython kernels behind NumPy's API.
 
-The public names are those of `_api`, which loads when the first of them is used.
+Start with `apply_along_axis`, which takes the place of NumPy's, and `explain`, which tells how it
+runs a function. A *lane* is a 1-D slice along the chosen axis, such as one row of a matrix.
 """
 
 import importlib as _importlib
@@ -8,6 +9,7 @@ import typing as _typing
 
 from tensorkit._core.config import __version__ as __version__
 
+# The public names are those of `_api`, which loads when the first of them is used.
 if _typing.TYPE_CHECKING:
     from tensorkit._api import *  # noqa: F403
 else:

@@ -104,17 +104,19 @@ def _guesses_at_imports(node: Definition, imports: _Imports) -> Iterator[list[st
 def _compiles_to(node: Definition, code: CodeType, imported: list[str]) -> bool:
     module = ast.parse("".join(f"import {name}\n" for name in imported))
     body = module.body
+    depth = 2 if getattr(node, "type_params", ()) else 1  # Those have a scope of their own.
     if code.co_flags & inspect.CO_NESTED or code.co_freevars:
         body += ast.parse(f"def outer({', '.join(code.co_freevars)}): pass").body
         body = body[-1].body  # type: ignore[attr-defined]
+        depth += 1
     body.append(ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node)
-    compiled = _compiled(module, code.co_flags & __future__.annotations.compiler_flag)
-    return compiled is not None and any(
-        each.co_name == code.co_name
-        and (each.co_flags ^ code.co_flags) & _MEANINGFUL_FLAGS == 0
-        and each.replace(co_flags=code.co_flags) == code
-        for each in _nested(compiled)
-    )
+    own = _compiled(module, code.co_flags & __future__.annotations.compiler_flag)
+    if own is None:
+        return False
+    for _ in range(depth):  # A definition is compiled after any lambdas in its defaults.
+        own = [item for item in own.co_consts if isinstance(item, CodeType)][-1]
+    same_kind = (own.co_flags ^ code.co_flags) & _MEANINGFUL_FLAGS == 0
+    return same_kind and bool(own.replace(co_flags=code.co_flags) == code)
 
 
 def _compiled(source: str | ast.Module, flags: int) -> Any:
