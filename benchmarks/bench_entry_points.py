@@ -82,7 +82,7 @@ def windows(func, n):
     x = pd.Series(normal(n))
     return {
         "tensorkit": lambda: tk.map_windows(func, x, window=20),
-        "pandas": lambda: x.rolling(20).apply(func, raw=True),
+        "original": lambda: x.rolling(20).apply(func, raw=True),
         "pandas with Numba": lambda: x.rolling(20).apply(func, raw=True, engine="numba"),
     }
 
@@ -91,7 +91,7 @@ def patches(func, n):
     x = normal(n // 500, 500)
     return {
         "tensorkit": lambda: tk.generic_filter(x, func, 5),
-        "SciPy": lambda: ndimage.generic_filter(x, func, 5),
+        "original": lambda: ndimage.generic_filter(x, func, 5),
     }
 
 
@@ -99,25 +99,25 @@ def groups(func, n):
     x, by = pd.Series(normal(10 * n)), np.random.default_rng(1).integers(0, n, 10 * n)
     return {
         "tensorkit": lambda: tk.map_groups(func, x, by=by),
-        "pandas": lambda: x.groupby(by).agg(lambda group: func(group.values)),
+        "original": lambda: x.groupby(by).agg(lambda group: func(group.values)),
     }
 
 
 def elements(func, n):
     x = normal(n)
-    return {"tensorkit": lambda: tk.vectorize(func)(x), "NumPy": lambda: np.vectorize(func)(x)}
+    return {"tensorkit": lambda: tk.vectorize(func)(x), "original": lambda: np.vectorize(func)(x)}
 
 
 def series(func, n):
     x = pd.Series(normal(n))
-    return {"tensorkit": lambda: x.map(func, engine=tk), "pandas": lambda: x.map(func)}
+    return {"tensorkit": lambda: x.map(func, engine=tk), "original": lambda: x.map(func)}
 
 
 def rows(func, n):
     frame = pd.DataFrame(abs(normal(n, 3)), columns=["open", "close", "volume"])
     return {
         "tensorkit": lambda: frame.apply(func, axis=1, engine=tk),
-        "pandas": lambda: frame.apply(func, axis=1),
+        "original": lambda: frame.apply(func, axis=1),
         "pandas with Numba": lambda: frame.apply(func, axis=1, engine="numba"),
     }
 
@@ -130,7 +130,7 @@ def slices(func, n):
 
     return {
         "tensorkit": lambda: tk.map_lanes(of_slice, x, axis=(1, 2)),
-        "NumPy": lambda: np.array([of_slice(image) for image in x]),
+        "original": lambda: np.array([of_slice(image) for image in x]),
     }
 
 
@@ -151,18 +151,23 @@ def calls(entry, func):
     return entry(func, SIZES[entry][func])
 
 
-@pytest.mark.parametrize("first", [True, False], ids=["first call", "warm"])
-@pytest.mark.parametrize("library", range(3))
+ROLES = {
+    "tensorkit": "cold",
+    "tensorkit (warm)": "peer",
+    "original": "once",
+    "pandas with Numba": "peer",
+}
+
+
+@pytest.mark.parametrize("library", ROLES)
 @pytest.mark.parametrize(("entry", "func"), CASES, ids=lambda each: each.__name__)
-def test_entry_point(measure, entry, func, library, first):
-    libraries = list(calls(entry, func).items())
-    if library >= len(libraries) or (library == 1 and not first):
+def test_entry_point(measure, entry, func, library):
+    call = calls(entry, func).get(library.removesuffix(" (warm)"))
+    if call is None:
         pytest.skip("there is no such call")
-    name, call = libraries[library]
-    if "Numba" in name:
+    if "Numba" in library:
         pytest.importorskip("numba")
-    if name == "tensorkit" and first:
+    if library == "tensorkit":
         caches.forget_all()
-    role = "once" if library == 1 else "cold" if first else "peer"
-    name += ", first call" if role == "cold" else ""
-    measure("entry points", f"{entry.__name__}, {func.__name__}", name, call, role=role, brief=True)
+    case = f"{entry.__name__}, {func.__name__}"
+    measure("entry points", case, library, call, role=ROLES[library], brief=True)
