@@ -1,21 +1,15 @@
 """im2col and im2row. They only move values, so they need one version per item size."""
 
 from cython.parallel cimport prange
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from tensorkit._kernels.conv.geometry cimport (
     CHUNK_BYTES, Range, Slide, Task, landing, pixel_at, positions_inside, slide_of, taps_inside,
     task_of, up_to,
 )
+from tensorkit._kernels.dtypes cimport bits
 
 from tensorkit._kernels.memory import empty
-
-ctypedef fused bits:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
 
 cdef enum:
     LONG_ROW_BYTES = 512  # From here a call to memcpy pays for itself.

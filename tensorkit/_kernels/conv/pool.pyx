@@ -6,33 +6,21 @@ the cost is KH + KW, not KH * KW.
 
 from cython cimport floating
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from tensorkit._kernels.conv.col2im cimport add_row
 from tensorkit._kernels.conv.geometry cimport (
     Range, Slide, Task, landing, pixel_at, pixels_inside, slide_of, task_of, up_to,
 )
+from tensorkit._kernels.dtypes cimport numeric
 from tensorkit._kernels.tasks cimport Scratch, reserve_scratch
-
-ctypedef fused number:
-    int8_t
-    int16_t
-    int32_t
-    int64_t
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
-    float
-    double
 
 cdef enum:
     LINE_GAP = 512  # Bytes between the lines of two threads, which keeps their prefetchers apart.
 
 
-cdef inline number _merge(number a, number b, bint average) noexcept nogil:
-    if number is float or number is double:
+cdef inline numeric _merge(numeric a, numeric b, bint average) noexcept nogil:
+    if numeric is float or numeric is double:
         if average:
             return a + b
         a = b if b > a else a
@@ -42,7 +30,7 @@ cdef inline number _merge(number a, number b, bint average) noexcept nogil:
 
 
 cdef inline void _merge_rows(
-    number *out, const number *a, Py_ssize_t a_step, const number *b, Py_ssize_t b_step,
+    numeric *out, const numeric *a, Py_ssize_t a_step, const numeric *b, Py_ssize_t b_step,
     Py_ssize_t n, bint average,
 ) noexcept nogil:
     cdef Py_ssize_t i
@@ -51,7 +39,7 @@ cdef inline void _merge_rows(
 
 
 cdef inline void _reduce_rows(
-    number *out, const number *first, Py_ssize_t n_rows, Py_ssize_t row_step, Py_ssize_t step,
+    numeric *out, const numeric *first, Py_ssize_t n_rows, Py_ssize_t row_step, Py_ssize_t step,
     Py_ssize_t n, bint average,
 ) noexcept nogil:
     """Set ``out[i]`` to the reduction of ``first[row * row_step + i * step]`` over the rows."""
@@ -66,7 +54,7 @@ cdef inline void _reduce_rows(
 
 
 cdef void _reduce_strided_rows(
-    number *out, const number *first, Py_ssize_t n_rows, Py_ssize_t row_step, Py_ssize_t step,
+    numeric *out, const numeric *first, Py_ssize_t n_rows, Py_ssize_t row_step, Py_ssize_t step,
     Py_ssize_t n, bint average,
 ) noexcept nogil:
     """`_reduce_rows`, with the usual steps as constants so that the loops are vectorised."""
@@ -79,12 +67,12 @@ cdef void _reduce_strided_rows(
 
 
 cdef inline void _reduce_each_window(
-    number *out, const number *line, const Slide *across, Py_ssize_t start, Py_ssize_t stop,
+    numeric *out, const numeric *line, const Slide *across, Py_ssize_t start, Py_ssize_t stop,
     bint average,
 ) noexcept nogil:
     cdef Py_ssize_t position, pixel
     cdef Range pixels
-    cdef number value
+    cdef numeric value
     for position in range(start, stop):
         pixels = pixels_inside(across, position)
         value = line[pixels.start]
@@ -94,12 +82,12 @@ cdef inline void _reduce_each_window(
 
 
 cdef void _pool_band(
-    const number[:, :, :, :] x, number[:, :, :, ::1] out, number *line, Slide down, Slide across,
+    const numeric[:, :, :, :] x, numeric[:, :, :, ::1] out, numeric *line, Slide down, Slide across,
     Task task, bint average,
 ) noexcept nogil:
-    cdef Py_ssize_t itemsize = sizeof(number), row, i
-    cdef number area = <number>(<double>down.taps * across.taps) if average else 1
-    cdef number *result
+    cdef Py_ssize_t itemsize = sizeof(numeric), row, i
+    cdef numeric area = <numeric>(<double>down.taps * across.taps) if average else 1
+    cdef numeric *result
     cdef Range pixels
     # Windows that touch no padding are reduced side by side, if there are enough for a vector.
     cdef Range whole = landing(
@@ -122,25 +110,25 @@ cdef void _pool_band(
                 across.stride, whole.stop - whole.start, average,
             )
         _reduce_each_window(result, line, &across, whole.stop, across.positions, average)
-        if number is float or number is double:
+        if numeric is float or numeric is double:
             if average:
                 for i in range(across.positions):
                     result[i] /= area
 
 
 def pool(
-    const number[:, :, :, :] x, number[:, :, :, ::1] out, bint average, window, Py_ssize_t bands,
+    const numeric[:, :, :, :] x, numeric[:, :, :, ::1] out, bint average, window, Py_ssize_t bands,
     Py_ssize_t first, Py_ssize_t last, int n_threads,
 ):
     """Fill `out` with each window's maximum or, for floats, average. A task is a band of `out`."""
     cdef Slide down = slide_of(window, 0, x.shape[2], out.shape[2])
     cdef Slide across = slide_of(window, 1, x.shape[3], out.shape[3])
     cdef Scratch lines
-    _owner = reserve_scratch(&lines, n_threads, across.size * sizeof(number) + LINE_GAP)
+    _owner = reserve_scratch(&lines, n_threads, across.size * sizeof(numeric) + LINE_GAP)
     cdef Py_ssize_t task
     for task in prange(first, last, nogil=True, schedule="static", num_threads=n_threads):
         _pool_band(
-            x, out, <number *>(lines.data + threadid() * lines.stride), down, across,
+            x, out, <numeric *>(lines.data + threadid() * lines.stride), down, across,
             task_of(task, x.shape[1], bands, down.positions), average,
         )
 

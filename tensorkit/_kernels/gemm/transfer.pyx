@@ -4,6 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from tensorkit._kernels.dtypes cimport numeric
 from tensorkit._kernels.gemm.simd cimport Axis
 from tensorkit._kernels.runtime cimport active_isa
 
@@ -20,18 +21,6 @@ cdef extern from "gemm/gemm.h" nogil:
 
 cdef enum:
     CONVERTED_AT_ONCE = 256
-
-ctypedef fused stored:
-    int8_t
-    int16_t
-    int32_t
-    int64_t
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
-    float
-    double
 
 ctypedef union Elements:
     double aligned[CONVERTED_AT_ONCE]
@@ -81,13 +70,13 @@ cdef void _move_items(
 
 
 cdef void _cast(
-    char *target, const stored *source, Py_ssize_t n, Accumulator accumulator
+    char *target, const numeric *source, Py_ssize_t n, Accumulator accumulator
 ) noexcept nogil:
     cdef Py_ssize_t i
     if accumulator == ACCUMULATE_F32:
         for i in range(n):
             (<float *>target)[i] = <float>source[i]
-    elif accumulator == ACCUMULATE_F64 or stored is float or stored is double:
+    elif accumulator == ACCUMULATE_F64 or numeric is float or numeric is double:
         for i in range(n):
             (<double *>target)[i] = <double>source[i]
     elif accumulator == ACCUMULATE_U32:
@@ -209,12 +198,12 @@ cdef inline Axis _reversed(Axis axis) noexcept nogil:
 cdef void order_axes(Copy *copy, Py_ssize_t target_size, Py_ssize_t size) noexcept nogil:
     """Put the axes where `Kernels.copy` is fastest. `size` is that of the source's elements."""
     if copy.inner.target_stride != target_size or copy.inner.size == 1:
-        if copy.middle.size > 1 and (
-            copy.middle.target_stride == target_size or copy.inner.size == 1
-        ):
+        if copy.middle.size > 1 and copy.middle.target_stride == target_size:
             copy.middle, copy.inner = copy.inner, copy.middle
         elif copy.outer.size > 1 and copy.outer.target_stride == target_size:
             copy.outer, copy.inner = copy.inner, copy.outer
+        elif copy.inner.size == 1:
+            copy.middle, copy.inner = copy.inner, copy.middle
     if (
         copy.middle.target_stride == copy.inner.size * copy.inner.target_stride
         and copy.middle.source_stride == copy.inner.size * copy.inner.source_stride
