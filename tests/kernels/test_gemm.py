@@ -95,11 +95,13 @@ def test_operands_and_results_in_any_layout(isa, layout, dtype):
             same(tk.gemm(held(a), held(b), c, beta=1), (exact(a, b, "i8") + 1).astype(dtype))
 
 
-@pytest.mark.parametrize("result", ["i2", "u2", "i4", "i8"])
-@pytest.mark.parametrize("dtypes", ["i1 i1", "u1 i1", "u1 u1", "i2 i2", "i2 u1", "u2 i1", "u2 u2"])
+@pytest.mark.parametrize("result", ["i1", "i2", "u2", "i4", "i8"])
+@pytest.mark.parametrize(
+    "dtypes", ["i1 i1", "u1 i1", "i1 u1", "u1 u1", "i2 i2", "i2 u1", "u2 i1", "u2 u2"]
+)
 def test_narrow_integers_are_exact_over_their_whole_range(isa, dtypes, result):
     left, right = dtypes.split()
-    for m, k, n in [(16, 16, 16), (19, 17, 67), (50, 1101, 21)]:
+    for m, k, n in [(16, 16, 16), (19, 17, 67), (17, 18, 16), (16, 19, 16), (50, 1101, 21)]:
         a, b = full_range((m, k), left, 0), full_range((k, n), right, 1)
         a[0], b[:, 0] = np.iinfo(left).min, np.iinfo(right).min  # Two such products overflow.
         a[1], b[:, 1] = np.iinfo(left).max, np.iinfo(right).max

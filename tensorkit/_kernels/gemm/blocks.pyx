@@ -64,22 +64,24 @@ cdef inline Item _item(const Product *product, Py_ssize_t index) noexcept nogil:
 cdef inline void _multiply(const Plan *plan, const BlockProduct *block) noexcept nogil:
     if plan.by_dots:
         plan.kernels.multiply_by_dots(block)
-    elif plan.paired:
-        plan.kernels.multiply_pairs(block)
+    elif plan.narrow:
+        plan.narrow.multiply(block)
     else:
         plan.kernels.multiply(block)
 
 
-cdef inline void _pair_up(
+cdef inline void _fill_words(
     const Plan *plan, char *data, Py_ssize_t count, Py_ssize_t stride, Py_ssize_t depth,
     Py_ssize_t width,
 ) noexcept nogil:
-    """Halve the `depth` of `count` packed rows of a or panels of b, each `width` words across."""
-    cdef Py_ssize_t i
-    for i in range(count):
-        plan.kernels.pair_up(
-            <uint32_t *>(data + i * stride), ceil_div(depth, 2) * width, depth * width
-        )
+    """Fold `count` packed rows of a or panels of b in half, until their words are full."""
+    cdef Py_ssize_t i, half
+    cdef int bits = plan.narrow.bits
+    while bits < 32:
+        half = ceil_div(depth, 2)
+        for i in range(count):
+            plan.kernels.pair_up(<uint32_t *>(data + i * stride), half * width, depth * width, bits)
+        depth, bits = half, 2 * bits
 
 
 cdef inline void _prepare_b(
@@ -101,8 +103,8 @@ cdef inline void _prepare_b(
             b, operand, offset, depth, columns,
             scratch, block.panel_stride, scratch + plan.staging_offset,
         )
-        if plan.paired:
-            _pair_up(
+        if plan.narrow:
+            _fill_words(
                 plan, scratch, ceil_div(columns.size, width), block.panel_stride, depth.size, width
             )
 
@@ -147,8 +149,8 @@ cdef inline void _multiply_rows(
         if plan.pack_a:
             block.a = Block(scratch + plan.a_offset, spread(plan.block_depth * size), size)
             pack_block(a, &plan.product.a, offset, rows, depth, block.a)
-            if plan.paired:
-                _pair_up(plan, block.a.data, rows.size, block.a.row_stride, depth.size, 1)
+            if plan.narrow:
+                _fill_words(plan, block.a.data, rows.size, block.a.row_stride, depth.size, 1)
         else:
             block.a = block_of(a, &plan.product.a, offset, rows, depth)
         if plan.pack_b and not plan.by_dots:
@@ -178,7 +180,7 @@ cdef inline void _multiply_block(
         block.c = block_of[number](c, &p.c, item.c, rows, columns)
     while True:  # At least once: an empty inner dimension still scales c.
         depth.size = min(stop - depth.start, plan.block_depth)
-        block.depth = ceil_div(depth.size, 2) if plan.paired else depth.size
+        block.depth = ceil_div(depth.size * plan.narrow.bits, 32) if plan.narrow else depth.size
         _prepare_b(plan, b, item.b, depth, columns, scratch, &block)
         _multiply_rows(plan, a, item.a, rows, depth, columns, scratch, block)
         depth.start += depth.size

@@ -1,5 +1,5 @@
 from tensorkit._kernels.gemm.packing cimport Operand
-from tensorkit._kernels.gemm.simd cimport Kernels
+from tensorkit._kernels.gemm.simd cimport Kernels, NarrowKernel
 from tensorkit._kernels.tasks cimport spread
 
 cdef enum:
@@ -24,7 +24,7 @@ ctypedef struct Plan:
     const Product *product
     const Kernels *kernels
     bint by_dots, streamed, pack_a, pack_b, stage_c
-    bint paired  # The two halves of a block's depth are packed into one, as pairs of 16 bits.
+    const NarrowKernel *narrow  # NULL unless several factors are packed into each word.
     bint symmetric  # Only the upper triangle of c is computed, and then mirrored.
     Py_ssize_t block_depth, row_blocks, column_blocks
     Py_ssize_t whole_blocks  # The blocks after these are each cut into LAST_PIECES tasks.

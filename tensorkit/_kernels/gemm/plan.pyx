@@ -10,7 +10,7 @@ from libc.stdlib cimport labs
 from tensorkit._kernels.gemm.packing cimport (
     Operand, has_contiguous_columns, has_contiguous_rows, is_direct, staging_bytes, transposed,
 )
-from tensorkit._kernels.gemm.simd cimport Block
+from tensorkit._kernels.gemm.simd cimport SIGNED, Block, Signedness
 from tensorkit._kernels.runtime cimport L1_BYTES, L2_BYTES
 from tensorkit._kernels.tasks cimport AMPLE_TASKS, ceil_div, round_up, share
 
@@ -27,7 +27,7 @@ cdef enum:
     MOST_STAGED_ROWS = 512
     MOST_PARTIAL_SUMS = 1 << 19  # Elements, in all the parts.
     SHALLOWEST_PART = 1024  # Of an inner dimension that is cut up.
-    SMALLEST_PAIRED = 16  # Each side. Below, making the pairs costs as much as they save.
+    SMALLEST_NARROW = 16  # Each side. Below, joining narrow factors costs as much as it saves.
     SMALLEST_SYMMETRIC = 48  # Rows, and depth. Below, mirroring costs as much as it saves.
 
 
@@ -130,19 +130,30 @@ cdef bint _is_symmetric(const Product *p) noexcept nogil:
     )
 
 
-cdef inline bint _fits_a_pair(const Product *p, const Operand *operand) noexcept nogil:
-    """Whether it may be read as int16. A result of 16 bits is the same for either sign."""
-    cdef bint is_signed = operand.format.kind == b"i" or p.c.format.itemsize <= 2
-    return operand.format.itemsize <= (2 if is_signed else 1)
+cdef inline bint _fits(
+    const Product *p, const Operand *operand, int bits, Signedness signedness
+) noexcept nogil:
+    """Whether the result is the same if `operand` is read as integers of this type."""
+    if p.c.format.itemsize * 8 <= bits:  # Only the low bits of the factors reach it.
+        return True
+    if operand.format.kind == b"i":
+        return signedness == SIGNED and operand.format.itemsize * 8 <= bits
+    return operand.format.itemsize * 8 + (signedness == SIGNED) <= bits
 
 
-cdef bint _suits_pairs(const Plan *plan) noexcept nogil:
+cdef const NarrowKernel *_narrow_kernel(const Plan *plan) noexcept nogil:
     cdef const Product *p = plan.product
-    return (
-        plan.kernels.multiply_pairs != NULL and not plan.by_dots
-        and _fits_a_pair(p, &p.a) and _fits_a_pair(p, &p.b)
-        and min(p.rows, p.depth, p.columns) >= SMALLEST_PAIRED
-    )
+    if (
+        plan.kernels.narrow_kernels == NULL or plan.by_dots or not (plan.pack_a and plan.pack_b)
+        or min(p.rows, p.depth, p.columns) < SMALLEST_NARROW
+    ):
+        return NULL
+    cdef const NarrowKernel *kernel = plan.kernels.narrow_kernels()
+    while kernel.bits:
+        if _fits(p, &p.a, kernel.bits, kernel.a) and _fits(p, &p.b, kernel.bits, kernel.b):
+            return kernel
+        kernel += 1
+    return NULL
 
 
 cdef void _choose_packing(Plan *plan) noexcept nogil:
@@ -270,7 +281,7 @@ cdef void make_plan(
     plan.product, plan.kernels, plan.parts = product, product.c.format.kernels, parts
     plan.part_stride = product.rows * product.c.matrix.row_stride
     _choose_packing(plan)
-    plan.paired = _suits_pairs(plan)
+    plan.narrow = _narrow_kernel(plan)
     plan.symmetric = (
         _is_symmetric(product) and not (plan.by_dots or plan.stage_c)
         and min(product.rows, product.depth) >= SMALLEST_SYMMETRIC

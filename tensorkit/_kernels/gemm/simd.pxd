@@ -30,6 +30,15 @@ cdef extern from "gemm/gemm.h" nogil:
         const char *source
         Axis outer, middle, inner
 
+    ctypedef enum Signedness:
+        UNSIGNED
+        SIGNED
+
+    ctypedef struct NarrowKernel:
+        int bits
+        Signedness a, b
+        void (*multiply)(const BlockProduct *) noexcept nogil
+
     ctypedef struct Kernels:
         Py_ssize_t itemsize, lanes, tile_rows, tile_columns
         const char *one
@@ -37,5 +46,5 @@ cdef extern from "gemm/gemm.h" nogil:
         void (*multiply_by_dots)(const BlockProduct *) noexcept nogil
         void (*multiply_shifted)(const BlockProduct *, const ptrdiff_t *) noexcept nogil
         void (*copy)(const Copy *) noexcept nogil
-        void (*multiply_pairs)(const BlockProduct *) noexcept nogil
-        void (*pair_up)(uint32_t *, ptrdiff_t, ptrdiff_t) noexcept nogil
+        const NarrowKernel *(*narrow_kernels)() noexcept nogil
+        void (*pair_up)(uint32_t *, ptrdiff_t, ptrdiff_t, int) noexcept nogil

@@ -45,22 +45,20 @@ INLINE void TYPED(copy_runs)(const Copy *copy, const Move move, const ptrdiff_t 
     }
 }
 
-/* Reads the source `rows` rows at a time, 4 or 8. */
-INLINE void TYPED(transpose)(const Copy *copy, const int rows)
+/* Reads the source `rows` rows at a time, as `block` does. */
+INLINE void TYPED(transpose)(const Copy *copy, Transpose *block, const int rows)
 {
     const Copy c = *copy;
     const ptrdiff_t size = sizeof(T), to_stride = c.middle.target_stride;
-    const ptrdiff_t stride = c.inner.source_stride;
+    const ptrdiff_t stride = c.inner.source_stride, last = c.middle.size - 4;
     for (ptrdiff_t i = 0; i < c.outer.size; i++)
         for (ptrdiff_t next_row = 0; next_row < c.inner.size; next_row += rows) {
             const ptrdiff_t row = MIN(next_row, c.inner.size - rows);
             char *to = c.target + i * c.outer.target_stride + row * size;
             const char *from = c.source + i * c.outer.source_stride + row * stride;
-            for (ptrdiff_t next = 0; next < c.middle.size; next += 4) {
-                const ptrdiff_t j = MIN(next, c.middle.size - 4);
-                (rows == 8 ? TYPED(transpose8) : TYPED(transpose4))(to + j * to_stride, to_stride,
-                                                                    from + j * size, stride);
-            }
+            for (ptrdiff_t j = 0; j < last; j += 4)
+                block(to + j * to_stride, to_stride, from + j * size, stride);
+            block(to + last * to_stride, to_stride, from + last * size, stride);
         }
 }
 
@@ -78,9 +76,9 @@ static void TYPED(copy)(const Copy *c)
     else if (vectors && stride == 2 * size)
         TYPED(copy_runs)(c, MOVE_ALTERNATE, 4, size, 2 * size);
     else if (transposing && c->inner.size >= 8)
-        TYPED(transpose)(c, 8);
+        TYPED(transpose)(c, TYPED(transpose8), 8);
     else if (transposing)
-        TYPED(transpose)(c, 4);
+        TYPED(transpose)(c, TYPED(transpose4), 4);
     else if (vectors)
         TYPED(copy_runs)(c, MOVE_GATHERED, 4, size, stride);
     else if (c->inner.size > 0)

@@ -42,6 +42,15 @@ typedef struct {
     Axis outer, middle, inner;
 } Copy;
 
+typedef enum { UNSIGNED, SIGNED } Signedness;
+
+/* A `multiply` whose operands hold several factors in each word of `depth`; see narrow.h. */
+typedef struct {
+    int bits; /* Of a factor. */
+    Signedness a, b;
+    void (*multiply)(const BlockProduct *);
+} NarrowKernel;
+
 typedef struct {
     ptrdiff_t itemsize, lanes, tile_rows, tile_columns;
     const char *one;
@@ -53,11 +62,11 @@ typedef struct {
     void (*multiply_shifted)(const BlockProduct *, const ptrdiff_t *offsets);
     /* Fast if the target is contiguous along `inner`, and the source along `inner` or `middle`. */
     void (*copy)(const Copy *);
-    /* Only ACCUMULATE_U32 has these. The first is `multiply` for a and b that hold pairs (see
-     * pairs.h), and `depth` counts those. The second turns `count` words into `pairs` pairs, in
-     * place: word i is joined by word `pairs + i`, or by 0 if there is none. */
-    void (*multiply_pairs)(const BlockProduct *);
-    void (*pair_up)(uint32_t *words, ptrdiff_t pairs, ptrdiff_t count);
+    /* Only ACCUMULATE_U32 has these. The first lists what this CPU runs, fastest first, and ends
+     * with one of 0 bits. The second turns `count` words into `pairs` words, in place: the low
+     * `bits` of word i are joined by word `pairs + i`, or by 0 if there is none. */
+    const NarrowKernel *(*narrow_kernels)(void);
+    void (*pair_up)(uint32_t *words, ptrdiff_t pairs, ptrdiff_t count, int bits);
 } Kernels;
 
 typedef struct {

@@ -7,6 +7,8 @@
 typedef VECTOR_OF(f32, 16) quad_f32;
 typedef VECTOR_OF(f64, 32) quad_f64;
 
+typedef void Transpose(char *to, ptrdiff_t to_stride, const char *from, ptrdiff_t stride);
+
 #define ROW(type, data, stride, i) (*(type *)((data) + (i) * (stride)))
 
 INLINE void transpose4_f32(char *to, ptrdiff_t to_stride, const char *from, ptrdiff_t stride)

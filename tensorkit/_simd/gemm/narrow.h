@@ -1,9 +1,9 @@
-/* Products of integers that fit 16 bits, two at a time.
+/* Products of narrow integers, several at a time.
  *
- * A pair is a 32-bit word that holds two signed 16-bit factors. Multiplying two pairs gives the sum
- * of two products, which wraps as 32-bit arithmetic does, so results are exact. */
-#ifndef TENSORKIT_GEMM_PAIRS_H
-#define TENSORKIT_GEMM_PAIRS_H
+ * A 32-bit word holds two factors of 16 bits, or four of 8. Multiplying two such words gives the
+ * sum of their products, which wraps as 32-bit arithmetic does, so results are exact. */
+#ifndef TENSORKIT_GEMM_NARROW_H
+#define TENSORKIT_GEMM_NARROW_H
 
 #include "shape.h"
 
@@ -11,7 +11,7 @@
 #include <emmintrin.h>
 #endif
 
-/* `a` holds one pair throughout. */
+/* For signed factors of 16 bits, on any CPU. `a` holds one word throughout. */
 INLINE vec_u32 add_products_of_pairs(vec_u32 a, vec_u32 b, vec_u32 c)
 {
 #if defined(ISA_AVX512) && EMULATE_AVX512 /* SIMDe 0.7 has a faulty alias for it. */
@@ -32,13 +32,14 @@ INLINE vec_u32 add_products_of_pairs(vec_u32 a, vec_u32 b, vec_u32 c)
 #endif
 }
 
-static void pair_up(u32 *words, ptrdiff_t pairs, ptrdiff_t count)
+static void pair_up(u32 *words, ptrdiff_t pairs, ptrdiff_t count, int bits)
 {
+    const u32 low = (1u << bits) - 1;
     const ptrdiff_t full = count - pairs;
     for (ptrdiff_t i = 0; i < full; i++)
-        words[i] = (words[i] & 0xffff) | words[pairs + i] << 16;
+        words[i] = (words[i] & low) | words[pairs + i] << bits;
     for (ptrdiff_t i = full; i < pairs; i++)
-        words[i] &= 0xffff;
+        words[i] &= low;
 }
 
 #endif
