@@ -4,7 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, SupportsIndex, TypeAlias
+from typing import NamedTuple, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -31,7 +31,7 @@ def pair(name: str, value: PairLike, least: int) -> Pair:
     """The argument `name` as (vertical, horizontal), each at least `least`."""
     if type(value) is int and least <= value <= _LARGEST_EXTENT:
         return value, value
-    items: Any = value if isinstance(value, tuple | list) or np.ndim(value) else [value]  # type: ignore[arg-type]
+    items = value if isinstance(value, tuple | list) or np.iterable(value) else [value]
     try:
         numbers = [operator.index(item) for item in items]
     except TypeError:
@@ -90,7 +90,7 @@ class Window(NamedTuple):
         width = image_size[1] + self.before[1] + self.after[1]
         span = self.span
         if max(height, width) > _LARGEST_EXTENT:
-            raise ValueError(f"padding {self.before} makes the image too large: {height} x {width}")
+            raise ValueError(f"padding {self.before} makes the input too large: {height} x {width}")
         if span[0] > height or span[1] > width:
             raise ValueError(
                 f"kernel_size {self.kernel} with dilation {self.dilation} spans "

@@ -45,9 +45,9 @@ def convolution_window(
     if padding == "valid":
         return window
     if padding != "same":
-        raise ValueError(f"padding must be 'same', 'valid', an int or a pair, got {padding!r}")
+        raise ValueError(f"padding must be 'same', 'valid' or a number of zeros, got {padding!r}")
     if window.stride != (1, 1):
-        raise ValueError(f"padding='same' needs a stride of 1, got stride={stride!r}")
+        raise ValueError(f"padding='same' needs a stride of 1, got {max(window.stride)}")
     return window.padded_to_same()
 
 
@@ -156,10 +156,10 @@ def conv2d(
 
 def _single(name: str, value: PairLike, least: int) -> int:
     """As in PyTorch, the int may come in a sequence of one."""
-    number = value[0] if isinstance(value, Sequence) and len(value) == 1 else value
-    if not isinstance(number, SupportsIndex):
+    (number,) = value if np.iterable(value) and len(value) == 1 else [value]
+    if np.iterable(number) or not isinstance(number, SupportsIndex):
         raise TypeError(f"{name} must be an int, got {value!r}")
-    return pair(name, operator.index(number), least)[1]
+    return pair(name, number, least)[1]
 
 
 def row_geometry(
@@ -217,6 +217,14 @@ def conv1d(
         raise ValueError(f"weight must have shape (O, C / groups, k), got {weight.shape}")
     groups = _groups_of_filters(groups, x.shape[-2], weight.shape)
     geometry = row_geometry(stride, padding, dilation)
+    if not weight.shape[2]:
+        raise ValueError(f"weight of shape {weight.shape} has no taps")
+    window = convolution_window((1, weight.shape[2]), *geometry)
+    if window.span[1] > (padded := x.shape[-1] + window.before[1] + window.after[1]):
+        raise ValueError(
+            f"{weight.shape[2]} taps with dilation {window.dilation[1]} span {window.span[1]}, "
+            f"more than the signal's length of {x.shape[-1]}, which is {padded} with its padding"
+        )
     return conv2d(x[..., None, :], weight[:, :, None], bias, *geometry, groups)[..., 0, :]
 
 

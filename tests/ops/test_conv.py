@@ -177,7 +177,10 @@ def test_the_transpose_of_few_pixels_in_many_channels(groups, dtype):
         ([(9,), (1, 1, 3)], {}, ValueError, r"\(N, C, L\) or \(C, L\), got \(9,\)"),
         ([(2, 9), (2, 3)], {}, ValueError, r"weight must have shape \(O, C / groups, k\)"),
         ([(2, 9), (1, 3, 3)], {}, ValueError, r"\(1, 3, 3\) with groups=1 needs 3 channels"),
-        ([(2, 9), (1, 2, 10)], {}, ValueError, "more than"),
+        ([(2, 9), (1, 2, 10)], {}, ValueError, "span 10, more than the signal's length of 9,"),
+        ([(2, 9), (1, 2, 0)], {}, ValueError, "has no taps"),
+        ([(2, 9), (1, 2, 3)], {"padding": "same", "stride": 2}, ValueError, "of 1, got 2"),
+        ([(2, 9), (1, 2, 3)], {"stride": np.array([1, 2])}, TypeError, "stride must be an int,"),
         ([(2, 9), (1, 2, 3)], {"stride": (1, 2)}, TypeError, "stride must be an int"),
         ([(2, 9), (1, 2, 3)], {"padding": -1}, ValueError, "padding must be at least 0, got -1"),
     ],
@@ -185,6 +188,12 @@ def test_the_transpose_of_few_pixels_in_many_channels(groups, dtype):
 def test_conv1d_names_what_is_wrong(shapes, options, error, message):
     with pytest.raises(error, match=message):
         tk.conv1d(*map(np.ones, shapes), **options)
+
+
+@pytest.mark.parametrize("two", [[2], np.array([2]), np.array(2), np.uint8(2)], ids=repr)
+def test_conv1d_takes_an_int_however_it_is_held(two):
+    x, weight = ints(2, 9), ints(3, 2, 3)
+    same(tk.conv1d(x, weight, None, two, two, two), tk.conv1d(x, weight, None, 2, 2, 2))
 
 
 def test_output_padding_may_reach_the_dilation():

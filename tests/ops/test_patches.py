@@ -216,7 +216,7 @@ IMAGE = np.ones((1, 4, 6, 6))
         (lambda: tk.im2col(IMAGE, (1, 2, 3)), "kernel_size must be an int or a pair"),
         (lambda: tk.im2col(IMAGE[0, 0], 3), r"x must have shape .* got \(6, 6\)"),
         (lambda: tk.im2col(IMAGE, 2, padding=2**62), "padding must be at most"),
-        (lambda: tk.im2col(IMAGE, 2, padding=2**60), "makes the image too large"),
+        (lambda: tk.im2col(IMAGE, 2, padding=2**60), "makes the input too large"),
         (lambda: tk.im2row(IMAGE, 2, padding=2**31), "shape .* too large"),
         (lambda: tk.max_pool2d(IMAGE, 7), r"kernel_size \(7, 7\)"),
         (lambda: tk.max_pool2d(IMAGE, 3, padding=2), "at most half of kernel_size"),
