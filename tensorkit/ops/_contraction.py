@@ -8,14 +8,16 @@ into one axis. GEMM takes any strides, so an operand is copied only if they do n
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import Array, DType
+from tensorkit._core.arrays import FEW, KERNEL_DTYPES, Array, DType, as_array, has_kernel, overlap
 from tensorkit._core.caches import cached_per_layout
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
+from tensorkit._kernels.dispatch import SameView, same_views
 from tensorkit._kernels.gemm import multiply
 from tensorkit.ops.subscripts import Equation, letter_sizes, parse
 
@@ -25,7 +27,12 @@ _LARGEST_INTERMEDIATE = 1 << 25
 _AMPLE_SIDE = 48
 # Below this, a dot product is over before a micro-kernel has started.
 _SHORTEST_DOT = 32
+_ORDERS = tuple("KCFAkcfa")
 
+NUMBER_DTYPES = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind != "b")
+
+Optimize: TypeAlias = bool | str | Sequence[object]
+Order: TypeAlias = Literal["K", "C", "F", "A"]
 Sizes = dict[str, int]
 Strides = dict[str, int]  # For the letters of an operand, from the widest stride to the narrowest.
 
@@ -107,34 +114,72 @@ class _Loop(NamedTuple):
         return np.asarray(np.einsum(self.subscripts, *arrays, dtype=dtype, order="C"))
 
 
-class Contraction(NamedTuple):
+class _Series(NamedTuple):
     """Each step takes some arrays of a list that starts as the operands, and appends its result."""
 
     squeezed: tuple[tuple[int, ...], ...]  # The operands' shapes without their 1s.
     steps: tuple[_Product | _Loop, ...]
     axes: tuple[int, ...]  # Of the last step's result, in the output's order.
     shape: tuple[int, ...]
+    dtype: DType
 
-    def __call__(self, operands: Sequence[Array], dtype: DType, out: Array | None = None) -> Array:
+    def __call__(self, operands: Sequence[Array], out: Array | None = None) -> Array:
         """`out`, which overlaps nothing, is used and returned if it lies as the result would."""
-        arrays = dict(enumerate(map(np.ndarray.reshape, operands, self.squeezed)))
-        working = np.dtype(np.float32) if dtype.char == "e" else dtype
+        numbers = [x.astype(self.dtype) if x.dtype.kind == "b" else x for x in operands]
+        arrays = dict(enumerate(map(np.ndarray.reshape, numbers, self.squeezed)))
+        working = np.dtype(np.float32) if self.dtype.char == "e" else self.dtype
         *earlier, last = self.steps
         for place, step in enumerate(earlier, len(operands)):
             arrays[place] = step(*map(arrays.pop, step.inputs), dtype=working)
         inputs = [arrays[i] for i in last.inputs]
         if isinstance(last, _Loop):
             with np.errstate(over="ignore"):  # As quiet as the kernels.
-                result = last(*inputs, dtype=working).astype(dtype, copy=False)
+                result = last(*inputs, dtype=working).astype(self.dtype, copy=False)
         elif out is not None and (target := self._as_computed(out)).flags.c_contiguous:
             last.fill(inputs[0], inputs[1], target)
             return out
         else:
-            result = last(*inputs, dtype=dtype)
+            result = last(*inputs, dtype=self.dtype)
+        return self.as_output(result)
+
+    def as_output(self, result: Array) -> Array:
         return result.transpose(self.axes).reshape(self.shape)
 
     def _as_computed(self, out: Array) -> Array:
         return out.squeeze().transpose(sorted(range(len(self.axes)), key=self.axes.__getitem__))
+
+
+class _SmallProduct(NamedTuple):
+    """A series of one product that copies nothing, where making its views in steps would show."""
+
+    inputs: tuple[int, ...]
+    matrices: list[SameView]
+    stack_shape: tuple[int, ...]
+    output: list[SameView]
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @classmethod
+    def of(cls, series: _Series, arrays: Sequence[Array]) -> "_SmallProduct | None":
+        step, *others = series.steps
+        if others or isinstance(step, _Loop) or any(x.dtype.kind == "b" for x in arrays):
+            return None
+        if max(math.prod(series.shape), *(x.size for x in arrays)) >= FEW:
+            return None
+        a, b = (arrays[i] for i in step.inputs)
+        left, right = step.left(a.squeeze()), step.right(b.squeeze())
+        if not (np.may_share_memory(a, left) and np.may_share_memory(b, right)):
+            return None
+        result = np.empty(step.shape, series.dtype)
+        matrices = [SameView(a, left), SameView(b, right)]
+        output = [SameView(result, series.as_output(result))]
+        return cls(step.inputs, matrices, step.stack_shape, output, series.shape, series.dtype)
+
+    def __call__(self, operands: Sequence[Array], out: Array | None = None) -> Array:
+        a, b = same_views(self.matrices, (operands[self.inputs[0]], operands[self.inputs[1]]))
+        result = np.empty(self.stack_shape, self.dtype)
+        multiply(a, b, result, None, None, threads_for)
+        return same_views(self.output, (result,))[0]
 
 
 def _runs(letters: str, strides: Strides, sizes: Sizes) -> list[str]:
@@ -244,7 +289,7 @@ class _Planner:
         return self._add(step, letters)
 
 
-def _path(equation: Equation, arrays: Sequence[Array], optimize: Any) -> Sequence[Sequence[int]]:
+def _path(equation: Equation, arrays: Sequence[Array], optimize: Optimize) -> list[Sequence[int]]:
     if isinstance(optimize, bool):
         if len(arrays) == 2:
             return [(0, 1)]
@@ -254,8 +299,9 @@ def _path(equation: Equation, arrays: Sequence[Array], optimize: Any) -> Sequenc
     return np.einsum_path(str(equation), *arrays, optimize=optimize)[0][1:]
 
 
-def _plan(arrays: Sequence[Array], subscripts: str, optimize: Any) -> Contraction | None:
-    """None for what NumPy should do alone, or refuse."""
+def _series(
+    arrays: Sequence[Array], subscripts: str, optimize: Optimize, dtype: DType
+) -> _Series | None:
     equation = parse(subscripts, [array.ndim for array in arrays])
     sizes = equation and letter_sizes(equation, [array.shape for array in arrays])
     if not (equation and sizes and all(sizes.values()) and len(arrays) > 1):
@@ -273,12 +319,61 @@ def _plan(arrays: Sequence[Array], subscripts: str, optimize: Any) -> Contractio
         waiting.append(planner.contract(inputs, needed, is_last=not waiting))
     if len(planner.steps) == 1 and isinstance(planner.steps[0], _Loop):
         return None
-    return Contraction(
+    return _Series(
         tuple(view.shape for view in views),
         tuple(planner.steps),
         tuple(map(operands[-1].letters.index, output)),
         tuple(sizes[letter] for letter in equation.output),
+        dtype,
     )
 
 
-plan = cached_per_layout(_plan)
+@cached_per_layout
+def _plan(
+    arrays: Sequence[Array],
+    subscripts: str,
+    optimize: Optimize,
+    out_dtype: DType | None,
+    dtype: DTypeLike | None,
+) -> _Series | _SmallProduct | None:
+    if not (arrays and all(map(has_kernel, arrays))):
+        return None
+    if dtype is None:
+        dtype = np.result_type(*arrays) if out_dtype is None else np.result_type(*arrays, out_dtype)
+    elif not all(np.can_cast(array.dtype, dtype) for array in arrays):
+        return None
+    if (dtype := np.dtype(dtype)) not in NUMBER_DTYPES:
+        return None
+    series = _series(arrays, subscripts, optimize, dtype)
+    return series and (_SmallProduct.of(series, arrays) or series)
+
+
+def contract(
+    subscripts: str,
+    operands: Iterable[ArrayLike],
+    out: object = None,
+    optimize: Optimize = False,
+    dtype: DTypeLike | None = None,
+    order: Order = "K",
+    casting: object = "safe",
+) -> Array | None:
+    """`einsum` on the kernels, or None for a call that NumPy should take, or refuse."""
+    if casting not in ("safe", "same_kind", "unsafe") or order not in _ORDERS:
+        return None
+    if not (out is None or type(out) is np.ndarray):
+        return None
+    arrays = list(map(as_array, operands))
+    path = tuple(optimize) if isinstance(optimize, list) else optimize
+    plan = _plan(arrays, subscripts, path, None if out is None else out.dtype, dtype)
+    if plan is None:
+        return None
+    if out is None:
+        if order in "Aa":
+            order = "F" if all(array.flags.f_contiguous for array in arrays) else "C"
+        return np.asarray(plan(arrays), order=order)
+    if not (out.shape == plan.shape and out.dtype == plan.dtype and out.flags.writeable):
+        return None
+    is_apart = not any(overlap(out, array) for array in arrays)
+    if (result := plan(arrays, out if is_apart else None)) is not out:
+        out[...] = result
+    return out

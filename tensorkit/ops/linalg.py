@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import (
-    KERNEL_DTYPES,
     Array,
     DType,
     as_array,
@@ -20,17 +18,21 @@ from tensorkit._core.arrays import (
     overlaps_itself,
 )
 from tensorkit._core.caches import cached
-from tensorkit._core.declarations import Kind
+from tensorkit._core.declarations import Kind, Operation
 from tensorkit._core.routing import declare
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
 from tensorkit._kernels.gemm import multiply, plain_product
-from tensorkit.ops import _contraction
-from tensorkit.ops.subscripts import dot_equation, split_arguments, tensordot_equation
+from tensorkit.ops._contraction import NUMBER_DTYPES, Optimize, contract
+from tensorkit.ops.subscripts import (
+    Axes,
+    dot_equation,
+    paired_axes,
+    split_arguments,
+    tensordot_equation,
+)
 
 __all__ = ["dot", "einsum", "gemm", "matmul", "tensordot"]
-
-_NUMBER_DTYPES = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind != "b")
 
 
 @cached()
@@ -117,7 +119,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, **kwargs: Any) -> A
     dtype = np.promote_types(a.dtype, b.dtype)
     if kwargs or (out is not None and out.dtype != dtype):
         dtype = _resolve_dtype(a, b, out, **kwargs)
-        if dtype not in _NUMBER_DTYPES or not all(_packs_as(x, dtype) for x in (a, b)):
+        if dtype not in NUMBER_DTYPES or not all(_packs_as(x, dtype) for x in (a, b)):
             return np.matmul(a, b, out=out, **kwargs)
 
     if out is not None and _can_write_directly(as_array(out), dtype, a, b):
@@ -136,7 +138,7 @@ def _resolve_dtype(
     b: Array,
     out: Array | None,
     dtype: DTypeLike | None = None,
-    casting: Any = "same_kind",
+    casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "same_kind",
 ) -> DType:
     """The dtype that NumPy would multiply in. Raises its error for a cast that is not allowed."""
     signature = None, None, None if dtype is None else np.dtype(dtype)
@@ -149,9 +151,9 @@ def _packs_as(operand: Array, dtype: DType) -> bool:
     return dtype.kind == "f" or operand.dtype.kind != "f"
 
 
-def _checked_scale(name: str, value: Any, dtype: DType) -> Any:
+def _checked_scale(name: str, value: complex, dtype: DType) -> complex:
     """`alpha` or `beta` as a Python number that a result of `dtype` can be scaled by."""
-    number = value if type(value) in (int, float) else np.asarray(value)[()]
+    number: Any = value if type(value) in (int, float) else np.asarray(value)[()]
     if isinstance(number, np.ndarray | str | bytes) or number is None:
         raise TypeError(f"{name} must be a number, got {value!r}")
     if isinstance(number, complex | np.complexfloating) and dtype.kind not in "cO":
@@ -160,18 +162,18 @@ def _checked_scale(name: str, value: Any, dtype: DType) -> Any:
         if number % 1 != 0 or (dtype.kind == "b" and number not in (0, 1)):
             raise TypeError(f"{name}={value!r} cannot scale a result of dtype {dtype}")
         return int(number)
-    return number
+    return cast(complex, number)
 
 
-def _kernel_scale(number: Any, dtype: DType) -> Array:
+def _kernel_scale(number: complex, dtype: DType) -> Array:
     wide = accumulator(dtype)
-    return np.array(number if wide.kind == "f" else number % 2 ** (8 * wide.itemsize), wide)
+    return np.array(number if wide.kind == "f" else number.real % 2 ** (8 * wide.itemsize), wide)
 
 
 def _gemm_by_numpy(
-    a: Array, b: Array, c: Array | None, alpha: Any, beta: Any, dtype: DType
+    a: Array, b: Array, c: Array | None, alpha: complex, beta: complex, dtype: DType
 ) -> Array:
-    def scaled(number: Any, matrix: Array) -> Array:
+    def scaled(number: complex, matrix: Array) -> Array:
         return matrix if number == 1 else np.asarray(number).astype(dtype) * matrix
 
     result = scaled(alpha, np.matmul(a, b, dtype=dtype, casting="unsafe"))
@@ -252,7 +254,7 @@ def gemm(
     if out is None and beta != 0:
         raise ValueError(f"beta={beta!r} needs a matrix c to scale")
 
-    if not (dtype in _NUMBER_DTYPES and _is_numeric(a) and _is_numeric(b)):
+    if not (dtype in NUMBER_DTYPES and _is_numeric(a) and _is_numeric(b)):
         result = _gemm_by_numpy(a, b, out, alpha, beta, dtype)
     else:
         if out is not None and _can_write_directly(out, dtype, a, b):
@@ -288,45 +290,10 @@ def _gemm_dtype(a: Array, b: Array, c: Array | None, requested: DTypeLike | None
     return dtype
 
 
-def _contract(
-    subscripts: str,
-    operands: Sequence[Any],
-    out: object = None,
-    optimize: object = False,
-    dtype: DTypeLike | None = None,
-    order: Any = "K",
-    casting: object = "safe",
-) -> Array | None:
-    """`einsum` on the kernels, or None for a call that NumPy should take, or refuse."""
-    arrays = list(map(as_array, operands))
-    if not (arrays and all(map(has_kernel, arrays)) and (out is None or type(out) is np.ndarray)):
-        return None
-    if casting not in ("safe", "same_kind", "unsafe") or order not in tuple("KCFAkcfa"):
-        return None
-    if dtype is None:
-        dtype = np.result_type(*arrays) if out is None else np.result_type(*arrays, out)
-    elif not all(np.can_cast(array.dtype, dtype) for array in arrays):
-        return None
-    dtype = np.dtype(dtype)
-    path = tuple(optimize) if isinstance(optimize, list) else optimize
-    if dtype not in _NUMBER_DTYPES or not (plan := _contraction.plan(arrays, subscripts, path)):
-        return None
-    arrays = [x.astype(dtype) if x.dtype.kind == "b" else x for x in arrays]
-    if out is None:
-        result = plan(arrays, dtype)
-        if order in ("A", "a"):
-            order = "F" if all(array.flags.f_contiguous for array in arrays) else "C"
-        return np.asarray(result, order=order)
-    if not (out.shape == plan.shape and out.dtype == dtype and out.flags.writeable):
-        return None
-    is_apart = not any(overlap(out, array) for array in arrays)
-    if (result := plan(arrays, dtype, out if is_apart else None)) is not out:
-        out[...] = result
-    return out
-
-
 @declare(Kind.CONTRACTION, np.einsum, ignores_masks=True)
-def einsum(*operands: Any, out: Array | None = None, optimize: Any = False, **kwargs: Any) -> Any:
+def einsum(
+    *operands: Any, out: Array | None = None, optimize: Optimize = False, **kwargs: Any
+) -> Any:
     """Sum products of the operands over the subscripts that the result lacks, as `numpy.einsum`.
 
     Operands are contracted two at a time, by matrix products. Forms with no such product, and
@@ -355,15 +322,20 @@ def einsum(*operands: Any, out: Array | None = None, optimize: Any = False, **kw
            [34]])
     """
     subscripts, places = split_arguments(operands)
-    if kwargs.keys() <= {"dtype", "order", "casting"}:
-        result = _contract(subscripts, [operands[i] for i in places], out, optimize, **kwargs)
+    if not kwargs or kwargs.keys() <= {"dtype", "order", "casting"}:
+        result = contract(subscripts, map(operands.__getitem__, places), out, optimize, **kwargs)
         if result is not None:
             return result if result.ndim or result is out else result[()]
     return np.einsum(*operands, out=out, optimize=optimize, **kwargs)
 
 
-@declare(Kind.CONTRACTION, np.tensordot, ignores_masks=True)
-def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
+def _simplify_tensordot(run: Operation, a: object, b: object, axes: Axes = 2) -> object:
+    """The gradient reads `axes` again, which would find an iterator used up."""
+    return run(a, b, paired_axes(axes))
+
+
+@declare(Kind.CONTRACTION, np.tensordot, simplify=_simplify_tensordot, ignores_masks=True)
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Axes = 2) -> Array:
     """Sum the products of two arrays over pairs of their axes, as `numpy.tensordot`.
 
     Parameters
@@ -382,9 +354,9 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     >>> tk.tensordot(np.ones((2, 3, 4)), np.ones((4, 3, 5)), ([1, 2], [1, 0])).shape
     (2, 5)
     """
-    a, b = np.asarray(a), np.asarray(b)
+    a, b, axes = np.asarray(a), np.asarray(b), paired_axes(axes)
     equation = tensordot_equation(a.shape, b.shape, axes)
-    result = equation and _contract(str(equation), (a, b), order="C")
+    result = equation and contract(str(equation), (a, b), order="C")
     return np.tensordot(a, b, axes) if result is None else result
 
 
@@ -415,7 +387,7 @@ def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
     axis = -min(y.ndim, 2)
     if x.ndim and y.ndim and x.shape[-1] == y.shape[axis] and _suits_dot(out, x, y):
         equation = dot_equation(x.shape, y.shape)
-        if (result := equation and _contract(str(equation), (x, y), out, order="C")) is not None:
+        if (result := equation and contract(str(equation), (x, y), out, order="C")) is not None:
             return result if result.ndim else result[()]
     return np.dot(a, b, cast(Any, out))
 

@@ -1,11 +1,17 @@
 """Einstein's notation, read into one letter for each axis."""
 
+import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from string import ascii_lowercase, ascii_uppercase
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
+
+from tensorkit._core.caches import cached
+
+Axes: TypeAlias = SupportsIndex | Iterable[SupportsIndex | Iterable[SupportsIndex]]
+Shape: TypeAlias = tuple[int, ...]
 
 LETTERS = ascii_uppercase + ascii_lowercase  # In the order of NumPy's numbered subscripts.
 
@@ -30,9 +36,10 @@ def _spelled(sublist: object) -> str:
     return "".join("..." if item is ... else _letter(item) for item in sublist)
 
 
-def _letter(number: Any) -> str:
-    is_integer = isinstance(number, int | np.integer) and not isinstance(number, bool)
-    return LETTERS[number] if is_integer and 0 <= number < len(LETTERS) else "?"
+def _letter(number: object) -> str:
+    if isinstance(number, int | np.integer) and not isinstance(number, bool):
+        return LETTERS[number] if 0 <= number < len(LETTERS) else "?"
+    return "?"
 
 
 def split_arguments(arguments: Sequence[object]) -> tuple[str, range]:
@@ -82,18 +89,34 @@ def letter_sizes(equation: Equation, shapes: Sequence[Sequence[int]]) -> dict[st
     return sizes
 
 
-def tensordot_equation(
-    a_shape: Sequence[int], b_shape: Sequence[int], axes: Any
-) -> Equation | None:
+def _listed(side: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
+    return tuple(map(operator.index, side)) if np.iterable(side) else (operator.index(side),)
+
+
+def paired_axes(axes: Axes) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The `axes` of `tensordot`, which may be an iterator, as those of each operand."""
+    if np.iterable(axes):
+        a_axes, b_axes = axes
+        return _listed(a_axes), _listed(b_axes)
+    count = operator.index(axes)
+    return tuple(range(-count, 0)), tuple(range(count))
+
+
+def tensordot_equation(a_shape: Shape, b_shape: Shape, axes: Axes) -> Equation | None:
     """None if `axes` are not distinct axes that pair up, or the letters run out."""
+    return _paired_equation(a_shape, b_shape, *paired_axes(axes))
+
+
+@cached()
+def _paired_equation(
+    a_shape: Shape, b_shape: Shape, a_axes: tuple[int, ...], b_axes: tuple[int, ...]
+) -> Equation | None:
     a_rank, b_rank = len(a_shape), len(b_shape)
-    sides: Any = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
-    a_axes, b_axes = (list(side) if np.iterable(side) else [side] for side in sides)
     a_sizes, b_sizes = [a_shape[i] for i in a_axes], [b_shape[i] for i in b_axes]
     if a_sizes != b_sizes:
         raise ValueError(
-            f"shape-mismatch for sum: axes {a_axes} of shape {a_shape} have sizes {a_sizes}, "
-            f"but axes {b_axes} of shape {b_shape} have sizes {b_sizes}"
+            f"shape-mismatch for sum: axes {list(a_axes)} of shape {a_shape} have sizes "
+            f"{a_sizes}, but axes {list(b_axes)} of shape {b_shape} have sizes {b_sizes}"
         )
     if a_rank + b_rank > len(LETTERS):
         return None
@@ -105,6 +128,7 @@ def tensordot_equation(
     return Equation((left, "".join(right)), output) if len(summed) == len(a_axes) else None
 
 
-def dot_equation(a_shape: Sequence[int], b_shape: Sequence[int]) -> Equation | None:
+@cached()
+def dot_equation(a_shape: Shape, b_shape: Shape) -> Equation | None:
     axes = (-1, -min(len(b_shape), 2)) if a_shape and b_shape else 0
     return tensordot_equation(a_shape, b_shape, axes)

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import DTYPES, ints, normal, same
+from support import DTYPES, LAYOUTS, ints, normal, same
 
 import tensorkit as tk
 from tensorkit.ops import _contraction
@@ -96,6 +96,26 @@ def test_dot_writes_to_what_numpys_does():
 def test_axes_may_be_numpys_integers(axes):
     a, b = ints(4, 5), ints(5, 6)
     same(tk.tensordot(a, b, axes), a @ b)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_axes_may_be_an_iterator(dtype):
+    a, b = ints(4, 5, dtype=dtype), ints(5, 6, dtype=dtype)
+    same(tk.tensordot(a, b, iter([1, 0])), a @ b)
+
+
+def test_a_gradient_with_axes_from_an_iterator():
+    x, w = tk.ones((4, 5), requires_grad=True), ints(5, 6)
+    tk.tensordot(x, w, zip((1, 0))).sum().backward()
+    same(x.grad, np.ones((4, 6)) @ w.T)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("subscripts", ["bij,bkj->kbi", "ijk,ijl->lk", "ijk,ljk->il"])
+def test_a_plan_serves_other_arrays_of_its_layout(subscripts, layout):
+    for seed in range(2):
+        a, b = ints(3, 4, 5, seed=seed), ints(3, 4, 5, seed=seed + 2)
+        same(tk.einsum(subscripts, LAYOUTS[layout](a), b), np.einsum(subscripts, a, b))
 
 
 def test_out_and_dtype_widen_the_sums():
