@@ -4,10 +4,8 @@ import inspect
 import math
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
-from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,19 +16,16 @@ from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._core.declarations import Kind, NoGradient, Operation, declarations
 from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
 from tensorkit._kernels import memory
+from tensorkit._kernels.tape import caller, record, record_rule, storage_of, watch_all
 from tensorkit.autograd import layout
 from tensorkit.autograd.derived import Slot, derive, substituted, writes_first_argument
-from tensorkit.autograd.rules import Pullback, Pullbacks, Rule, gradient_of
+from tensorkit.autograd.rules import Rule, gradient_of
 from tensorkit.autograd.tape import is_recording
-from tensorkit.autograd.variable import Variable, record
-from tensorkit.autograd.versions import FOREIGN, MemoryBlock, Saved
+from tensorkit.autograd.variable import Variable
 from tensorkit.lanes.tracer.table import has_rule
 from tensorkit.lanes.tracer.trace import Untraceable
 
-_PLAIN = frozenset({int, float, bool, str, slice, type(None)})
 _ALONG_AN_AXIS = (Kind.REDUCTION, Kind.SCAN, Kind.WHOLE_LANE)
-_FLOATS = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind == "f")
-_contents = attrgetter("cell_contents")
 
 
 def _positional_names(func: Operation) -> tuple[str, ...]:
@@ -48,73 +43,8 @@ def _written_parameter(func: Operation, name: str) -> tuple[str, int | None]:
     return written, positional.index(written) if written in positional else None
 
 
-def _arrays_in(pullbacks: list[Pullback]) -> Iterable[Array]:
-    """The arrays that they have closed over."""
-    found = {}
-    queue: list[Any] = pullbacks[:]
-    for value in queue:
-        kind = type(value)
-        if kind is FunctionType:
-            queue += map(_contents, value.__closure__ or ())
-        elif kind is ndarray:
-            found[id(value)] = value
-        elif kind in _PLAIN:
-            continue
-        elif isinstance(value, tuple | list | dict):
-            queue += value.values() if isinstance(value, dict) else value
-        elif is_array(value):
-            found[id(value)] = value
-    return found.values()
-
-
 def _uploaded(value: Any) -> Any:
     return moved(value, "cuda") if isinstance(value, ndarray) else value
-
-
-def _storage_of(array: Array, operands: Sequence[object]) -> MemoryBlock | None:
-    """The memory of the Tensor, or else the array, that `array` is a view of, if there is one."""
-    base, found = array.base, None
-    for operand in operands:
-        other = operand._array if isinstance(operand, Variable) else operand
-        if array is other or (base is not None and is_array(other) and _may_share(array, other)):
-            if isinstance(operand, Variable):
-                return operand._storage
-            found = FOREIGN
-    return found
-
-
-def _may_share(a: Array, b: Any) -> bool:
-    return a.base is b or (on_gpu(a) == on_gpu(b) and np.may_share_memory(a, b))
-
-
-def _watch(arrays: Iterable[Array], operands: Sequence[object]) -> list[Saved]:
-    """An array of unknown origin, such as a converted operand, may be the caller's memory."""
-    return [(_storage_of(array, operands) or FOREIGN).watch(array) for array in arrays]
-
-
-def _record(
-    name: str,
-    given: Sequence[object],
-    pullbacks: Pullbacks,
-    n_sources: int,
-    owners: Sequence[object],
-    result: Variable,
-) -> bool:
-    """Put a call on the tape, unless fewer than `n_sources` of its arguments have a pullback."""
-    inputs, needed = [], []
-    for operand, pullback in zip(given, pullbacks, strict=False):
-        if pullback and isinstance(operand, Variable) and operand._source:
-            inputs.append(operand)
-            needed.append(pullback)
-    if len(inputs) < n_sources:
-        return False
-    saved = _watch(_arrays_in(needed), owners)
-
-    def pull_back(grads: list[Any]) -> list[Any]:  # The only result always has a gradient.
-        return [each(grads[0]) for each in needed]
-
-    record(name, inputs, [result], pull_back, saved)
-    return True
 
 
 class TensorCall:
@@ -156,8 +86,6 @@ class TensorCall:
             self.operands.append(value)
             self.n_sources += value._source is not None
             value = value._array
-        elif type(value) in _PLAIN:
-            return value
         elif isinstance(value, tuple | list | deque):
             return self._unwrap_items(value)
         elif is_array(value):
@@ -215,7 +143,7 @@ class TensorCall:
         for target in self.targets:
             if result is (target._array if isinstance(target, Variable) else target):
                 return target
-        storage = _storage_of(result, self.operands)
+        storage = storage_of(result, self.operands)
         if has_kernel(result) or (on_gpu(result) and result.dtype in KERNEL_DTYPES):
             return self.kind._wrap(result, storage)
         if storage:
@@ -290,12 +218,12 @@ class TensorCall:
             kwargs = {key: _uploaded(arg) for key, arg in kwargs.items()}
         try:
             several = len(results) > 1 and tuple([each._array for each in results])
-            pullbacks = rule.pullbacks(several or values, args, kwargs)
+            pullbacks = rule.function(several or values, *args, **kwargs)
         except Untraceable:
             return self._derived_recorder()(returned)
         by_keyword = map(self.given_kwargs.get, rule.parameters[len(self.given_args) :])
         given, owners = (*self.given_args, *by_keyword), (*self.operands, *results)
-        if not _record(self.name, given, pullbacks, self.n_sources, owners, results[0]):
+        if not record_rule(self.name, given, pullbacks, self.n_sources, owners, results[0]):
             self._derived_recorder()(returned)  # One is a setting, or an item of a list.
 
     def _derived_recorder(self) -> Callable[[object], None]:
@@ -334,7 +262,7 @@ class TensorCall:
             results = self._results(returned)
             if not (is_sure or (len(results) == 1 and derivation.gives(results[0]._array))):
                 self._refuse("there is no rule for it, and its trace gives other values")
-            saved = _watch(derivation.operands, self.operands)
+            saved = watch_all(derivation.operands, self.operands)
             record(self.name, inputs, results, derivation.pull_back, saved)
 
         return recorder
@@ -371,39 +299,5 @@ def _plain_rule(func: Operation, name: str, n_args: int, *keywords: str) -> Rule
     return None
 
 
-def call(func: Operation, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """`TensorCall.run`, in far fewer steps for the usual call.
-
-    That has a rule, takes host arrays by position and plain settings, and returns one array.
-    """
-    rule = _plain_rule(func, name, len(args), *kwargs)
-    if not rule or (kwargs and not _PLAIN.issuperset(map(type, kwargs.values()))):
-        return TensorCall(func, name, args, kwargs).run()
-    values: list[Any] = []
-    kind: type[Variable] | None = None
-    n_sources = 0
-    for arg in args:
-        if isinstance(arg, Variable):
-            kind = kind or type(arg)
-            n_sources += arg._source is not None
-            arg = arg._array
-        if type(arg) is not ndarray and type(arg) not in _PLAIN:
-            is_setting = type(arg) is tuple and len(values) >= (rule.n_operands or len(args))
-            if not (is_setting and _PLAIN.issuperset(map(type, arg))):
-                return TensorCall(func, name, args, kwargs).run()
-        values.append(arg)
-
-    array = memory.allocate_with(partial(func, **kwargs) if kwargs else func, *values)
-    if isinstance(array, np.floating):
-        array = memory.allocate_with(np.asarray, array)
-    if not (kind and type(array) is ndarray and array.dtype in _FLOATS):
-        return TensorCall(func, name, args, kwargs).finish(array)
-    result = kind._wrap(array, _storage_of(array, args))
-    if n_sources and is_recording():
-        try:
-            pullbacks = rule.pullbacks(array, values, kwargs)
-        except Untraceable:
-            pullbacks = ()
-        if not _record(name, args, pullbacks, n_sources, (*args, result), result):
-            return TensorCall(func, name, args, kwargs).finish(array)
-    return result
+# ``call(func, name, *args, **kwargs)`` runs `func` on Tensors, by the shortest way.
+call = caller(_plain_rule, TensorCall, is_recording, Untraceable)

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, cast
@@ -14,9 +14,9 @@ from tensorkit._core.arrays import Array
 from tensorkit._core.devices import check_one_device, device_of, is_array, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit._kernels.buffers import BufferExporter
+from tensorkit._kernels.tape import Source, TapeValue
 from tensorkit.autograd import layout
-from tensorkit.autograd.tape import NodePullback, Source, TapeNode, is_recording, leaf_gradients
-from tensorkit.autograd.versions import FOREIGN, MemoryBlock, Saved
+from tensorkit.autograd.tape import is_recording, leaf_gradients
 from tensorkit.ops.elementwise import add
 
 _PICKLE_VERSION = 1
@@ -36,37 +36,10 @@ def refusing_python_numbers() -> Iterator[None]:
         _in_lane_function.reset(token)
 
 
-class Variable(BufferExporter):
+class Variable(TapeValue, BufferExporter):
     """Values, who else can reach their memory, and where their gradient goes."""
 
-    __slots__ = ("__weakref__", "_array", "_computed", "_grad", "_is_view", "_source", "_storage")
-
-    _array: Array
-    _storage: MemoryBlock
-    _is_view: bool
-    _source: Source | None  # None unless it requires a gradient.
-    _computed: Saved | None  # The recorded result that it is, or is a view of.
-    _grad: Self | None
-
-    @classmethod
-    def _wrap(cls, array: Array, storage: MemoryBlock | None = None) -> Self:
-        """Take over a new `array`, or view one that lies in `storage`."""
-        self = cls.__new__(cls)
-        self._hold(array, storage)
-        return self
-
-    def _hold(self, array: Array, storage: MemoryBlock | None = None) -> None:
-        self._array = array
-        self._is_view = storage is not None
-        self._storage = storage = storage or MemoryBlock()
-        storage.n_tensors += 1
-        self._source = self._computed = self._grad = None
-
-    def __del__(self) -> None:
-        try:
-            self._storage.n_tensors -= 1
-        except AttributeError:  # Its constructor raised.
-            return
+    __slots__ = ("__weakref__",)
 
     # Gradients
 
@@ -289,40 +262,3 @@ class Variable(BufferExporter):
         self.requires_grad = state["requires_grad"]
         if "attributes" in state:  # Those of a subclass.
             vars(self).update(state["attributes"])
-
-
-def watch(value: Variable | Array) -> Saved:
-    """Mark a Tensor or an array as one that a pullback will read."""
-    if isinstance(value, Variable):
-        return value._storage.watch(value._array)
-    return FOREIGN.watch(value)
-
-
-def record(
-    name: str,
-    inputs: Sequence[Variable],
-    results: Sequence[Variable],
-    pullback: NodePullback,
-    saved: Sequence[Saved],
-) -> None:
-    """Make `results`, which are new from `_wrap`, differentiable with respect to `inputs`.
-
-    `pullback` maps one gradient per result to one per input. It should hold arrays, not Tensors,
-    and `saved` must `watch` each that something else could write to. Inputs that require no
-    gradient, and results that are not floats, are left out of the graph.
-    """
-    sources = []
-    for operand in inputs:
-        sources.append(operand._source)
-        if operand._computed and operand._computed.has_changed():
-            raise RuntimeError(
-                f"an operand of {name} was overwritten after it was computed, through detach(), "
-                "NumPy or no_grad, so its gradient is unknown"
-            )
-    node = TapeNode(name, sources, len(results), pullback, saved)
-    for index, result in enumerate(results):
-        array = result._array
-        if array.dtype.kind == "f":
-            result._source = Source(array, node, index)
-            view = result._is_view
-            result._computed = inputs[0]._computed if view else result._storage.watch_result(array)

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.devices import on_gpu
+from tensorkit._kernels.tape import FOREIGN
 from tensorkit.autograd.layout import checked_dtype
-from tensorkit.autograd.versions import FOREIGN
 from tensorkit.tensors.tensor_class import Tensor
 
 

@@ -13,8 +13,7 @@ import pytest
 from support import LAYOUTS, ints, isolated, linux_only, normal, resident_megabytes, same
 
 import tensorkit as tk
-from tensorkit.autograd.variable import record, watch
-from tensorkit.autograd.versions import FOREIGN
+from tensorkit._kernels.tape import FOREIGN, record, watch_all
 
 
 def leaf(values=(1.0, 2.0, 3.0)):
@@ -344,7 +343,7 @@ def test_harmless_writes_are_not_refused():
     same(w.grad, [2.0, 0.0, 3.0])
 
 
-@pytest.mark.parametrize("n", [129, 8192, 3 * 8192 + 5])
+@pytest.mark.parametrize("n", [129, 2049, 8192, 3 * 8192 + 5])
 def test_the_fingerprint_notices_small_changes(n, threads):
     values = normal(n)
     original, saved = values.copy(), FOREIGN.watch(values)
@@ -404,7 +403,7 @@ def test_a_node_with_several_inputs_and_results():
         assert grads[1] is None and grads[2] is None
         return grads[0] * values, None
 
-    record("pair", [a, b], [product, unused, index], pullback, [watch(b)])
+    record("pair", [a, b], [product, unused, index], pullback, watch_all([values], [b]))
     assert unused.requires_grad and not index.requires_grad
     product.sum().backward()
     same(a.grad, [4.0, 5.0, 6.0])

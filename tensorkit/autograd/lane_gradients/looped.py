@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._kernels.tape import record
 from tensorkit.autograd.lane_gradients.request import Request, needs_gradient
 from tensorkit.autograd.tape import NodePullback
-from tensorkit.autograd.variable import Variable, record, refusing_python_numbers
+from tensorkit.autograd.variable import Variable, refusing_python_numbers
 from tensorkit.lanes.driver import loop
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Results

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from tensorkit._core.arrays import Array, native
 from tensorkit._core.devices import on_gpu
 from tensorkit._kernels import memory
+from tensorkit._kernels.tape import record, watch_all
 from tensorkit.autograd.lane_gradients import backward
 from tensorkit.autograd.lane_gradients.request import Request
 from tensorkit.autograd.layout import new_total
 from tensorkit.autograd.tape import NodePullback, is_recording, no_grad
-from tensorkit.autograd.variable import Variable, record, watch
+from tensorkit.autograd.variable import Variable
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.driver.rounds import Round
@@ -137,8 +138,7 @@ def record_branches(request: Request, results: Results, branches: Sequence[Branc
     inputs = [*(request.operands[position] for position in request.wanted), *captured.values()]
     wrapped, returned = request.wrap(results, recorded=bool(inputs))
     if inputs:
-        pairs = zip(request.operands, request.unbroadcast, strict=True)
-        saved = [watch(x if isinstance(x, Variable) else array) for x, array in pairs]
+        saved = watch_all(request.unbroadcast, request.operands)
         record(request.name, inputs, wrapped, _pullback(request, captured, branches), saved)
     return returned
 

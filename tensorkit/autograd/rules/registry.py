@@ -76,10 +76,6 @@ class Rule:
             if key not in self.unread
         }
 
-    def pullbacks(self, result: Any, args: list[Any], kwargs: dict[str, Any]) -> Pullbacks:
-        found = self.function(result, *args, **kwargs)
-        return found if isinstance(found, tuple) else (found,)
-
 
 RULES: dict[str, Rule] = {}
 
