@@ -18,17 +18,17 @@ from tensorkit._kernels.memory import allocate_with
 cnp.import_array()
 
 cdef frozenset _PLAIN = frozenset({int, float, bool, str, slice, type(None), type(...)})
-cdef object _fingerprint, _is_array, _may_share, _fit, _accumulate
+cdef object _fingerprint, _may_share, _fit, _accumulate
 cdef unsigned long long _clock = 0
 
 
-def connect(fingerprint, is_array, may_share, fit, accumulate):
-    global _fingerprint, _is_array, _may_share, _fit, _accumulate
-    _fingerprint, _is_array, _may_share = fingerprint, is_array, may_share
-    _fit, _accumulate = fit, accumulate
+def connect(fingerprint, may_share, fit, accumulate):
+    global _fingerprint, _may_share, _fit, _accumulate
+    _fingerprint, _may_share, _fit, _accumulate = fingerprint, may_share, fit, accumulate
 
 
 @cython.final
+@cython.no_gc
 cdef class Saved:
     """An array that must keep its values. `autograd/versions.py` says how that is checked."""
 
@@ -42,12 +42,15 @@ cdef class Saved:
 
 
 @cython.final
+@cython.no_gc
 cdef class MemoryBlock:
     """What the Tensors over one block of memory know of it."""
 
     cdef readonly bint exposed  # It can be written by code that will not say so.
     cdef readonly Py_ssize_t n_tensors
-    cdef set unhashed  # Weak references to each `Saved` in it that has no fingerprint yet.
+    # What has no fingerprint yet: the result that fills the block, and weakly, all else in it.
+    cdef Saved result
+    cdef set unhashed
 
     cpdef Saved watch(self, array):
         """Start to look out for changes to `array`, which lies in this memory."""
@@ -61,8 +64,10 @@ cdef class MemoryBlock:
         return saved
 
     cpdef before_write(self):
-        cdef Saved saved
-        for reference in tuple(self.unhashed or ()):
+        cdef Saved saved = self.result
+        if saved is not None:
+            saved.fingerprint, self.result = _fingerprint(saved.array), None
+        for reference in tuple(self.unhashed) if self.unhashed else ():
             if (saved := reference()) is not None:
                 saved.fingerprint = _fingerprint(saved.array)
             self.unhashed.discard(reference)
@@ -85,7 +90,7 @@ cdef class TapeNode:
     cdef readonly list inputs
     cdef readonly unsigned long long time
     cdef Py_ssize_t n_results
-    cdef object pullback
+    cdef object pullback  # Or a list of them, from the only result to each input.
     cdef list saved
 
     cdef int check(self) except -1:
@@ -104,10 +109,10 @@ cdef class TapeNode:
                 )
         return 0
 
-    def release(self):
-        """Free the saved arrays. A node with none, such as a transpose, stays usable."""
-        if self.saved:
-            self.pullback, self.saved, self.inputs = None, [], []
+    cdef pulled_back(self, list grads):
+        if type(self.pullback) is list:
+            return [pullback(grads[0]) for pullback in <list>self.pullback]
+        return self.pullback(grads)
 
 
 @cython.final
@@ -141,19 +146,22 @@ cdef class TapeValue:
     @classmethod
     def _wrap(cls, array, storage=None):
         """Take over a new `array`, or view one that lies in `storage`."""
-        cdef TapeValue self = cls.__new__(cls)
-        self._hold(array, storage)
-        return self
+        return _hold(cls.__new__(cls), array, storage)
 
-    cpdef _hold(self, array, MemoryBlock storage=None):
-        self._array, self._is_view = array, storage is not None
-        self._storage = MemoryBlock.__new__(MemoryBlock) if storage is None else storage
-        self._storage.n_tensors += 1
-        self._source = self._computed = self._grad = None
+    def _hold(self, array, MemoryBlock storage=None):
+        _hold(self, array, storage)
 
     def __del__(self):
         if self._storage is not None:  # Or else its constructor raised.
             self._storage.n_tensors -= 1
+
+
+cdef TapeValue _hold(TapeValue value, array, MemoryBlock storage):
+    value._array, value._is_view = array, storage is not None
+    value._storage = MemoryBlock.__new__(MemoryBlock) if storage is None else storage
+    value._storage.n_tensors += 1
+    value._source = value._computed = value._grad = None
+    return value
 
 
 cpdef MemoryBlock storage_of(array, operands):
@@ -163,9 +171,9 @@ cpdef MemoryBlock storage_of(array, operands):
         if isinstance(operand, TapeValue) and (<TapeValue>operand)._array is array:
             return (<TapeValue>operand)._storage
         if operand is array:
-            found = FOREIGN
+            return FOREIGN
     if (base := array.base) is None:
-        return found
+        return None
     for operand in operands:
         if isinstance(operand, TapeValue):
             other = (<TapeValue>operand)._array
@@ -206,11 +214,11 @@ cpdef record(str name, list inputs, list results, pullback, list saved):
             if value._is_view:
                 value._computed = (<TapeValue>inputs[0])._computed
             else:
-                value._computed = value._storage.watch(value._array)
+                value._computed = value._storage.result = Saved.__new__(Saved, value._array)
 
 
-cdef _arrays_in(list pullbacks):
-    """The arrays that they have closed over."""
+cdef _arrays_in(list pullbacks, kind):
+    """The arrays that they have closed over: NumPy's, and those of `kind`, which may be CuPy's."""
     cdef dict found = {}
     cdef list queue = pullbacks[:]
     for value in queue:
@@ -219,23 +227,26 @@ cdef _arrays_in(list pullbacks):
                 queue.append(cell.cell_contents)
         elif isinstance(value, (tuple, list, dict)):
             queue.extend(value.values() if isinstance(value, dict) else value)
-        elif cnp.PyArray_Check(value) or (type(value) not in _PLAIN and _is_array(value)):
+        elif cnp.PyArray_Check(value) or type(value) is kind:
             found[id(value)] = value
-    return found.values()
+    return list(found.values())
 
 
-def record_rule(str name, tuple given, pullbacks, Py_ssize_t n_sources, tuple owners, result):
+cpdef bint record_rule(
+    str name, tuple given, pullbacks, Py_ssize_t n_sources, tuple owners, TapeValue result
+) except -1:
     """Record a rule's `pullbacks`, unless fewer than `n_sources` of the arguments have one."""
     cdef list inputs = [], needed = []
-    for operand, pullback in zip(given, pullbacks if type(pullbacks) is tuple else (pullbacks,)):
-        if pullback is not None and isinstance(operand, TapeValue):
-            if (<TapeValue>operand)._source is not None:
-                inputs.append(operand)
-                needed.append(pullback)
+    cdef tuple offered = pullbacks if type(pullbacks) is tuple else (pullbacks,)
+    for i in range(min(len(given), len(offered))):
+        if offered[i] is not None and isinstance(given[i], TapeValue):
+            if (<TapeValue>given[i])._source is not None:
+                inputs.append(given[i])
+                needed.append(offered[i])
     if len(inputs) < n_sources:
         return False
-    saved = watch_all(_arrays_in(needed), owners)
-    record(name, inputs, [result], lambda grads: [each(grads[0]) for each in needed], saved)
+    saved = watch_all(_arrays_in(needed, type(result._array)), owners)
+    record(name, inputs, [result], needed, saved)
     return True
 
 
@@ -264,12 +275,12 @@ def caller(plain_rule, general_call, is_recording, untraceable):
     def call(func, name, /, *args, **kwargs):
         cdef list values = []
         cdef Py_ssize_t n_sources = 0
-        cdef TapeValue first = None
+        cdef type kind = None
         rule = plain_rule(func, name, len(args), *kwargs)
         cdef bint is_usual = rule is not None
         for arg in args:
             if isinstance(arg, TapeValue):
-                first = arg if first is None else first
+                kind = type(arg) if kind is None else kind
                 n_sources += (<TapeValue>arg)._source is not None
                 arg = (<TapeValue>arg)._array
             if is_usual and not (cnp.PyArray_CheckExact(arg) or type(arg) in _PLAIN):
@@ -277,21 +288,21 @@ def caller(plain_rule, general_call, is_recording, untraceable):
             values.append(arg)
         for arg in kwargs.values():
             is_usual &= type(arg) in _PLAIN
-        if first is None or not is_usual:
+        if kind is None or not is_usual:
             return general_call(func, name, args, kwargs).run()
 
         array = allocate_with(partial(func, **kwargs) if kwargs else func, *values)
         if isinstance(array, cnp.floating):
             array = allocate_with(np.asarray, array)
         if _is_float_array(array):
-            result = first._wrap(array, storage_of(array, args))
+            result = _hold(kind.__new__(kind), array, storage_of(array, args))
             if not (n_sources and is_recording()):
                 return result
             try:
                 pullbacks = rule.function(array, *values, **kwargs)
             except untraceable:
                 pullbacks = ()
-            if record_rule(name, args, pullbacks, n_sources, (*args, result), result):
+            if record_rule(name, args, pullbacks, n_sources, args + (result,), result):
                 return result
         return general_call(func, name, args, kwargs).finish(array)
 
@@ -324,7 +335,9 @@ def sweep(Source root, seed, list nodes):
         grads = [None] * node.n_results
         for source, total in known.items():
             grads[source.index] = source.fitted(total)
-        for source, grad in zip(node.inputs, node.pullback(grads), strict=True):
+        parts = node.pulled_back(grads)
+        for i, source in enumerate(node.inputs):
+            grad = parts[i]
             if source is None or grad is None:
                 continue
             known = totals.setdefault(source.node, {})
@@ -334,3 +347,11 @@ def sweep(Source root, seed, list nodes):
             else:
                 known[source] = source.fitted(grad)
     return {source: source.fitted(total) for source, total in totals[None].items()}
+
+
+def release(list nodes):
+    """Free their saved arrays. A node with none, such as a transpose, stays usable."""
+    cdef TapeNode node
+    for node in nodes:
+        if node.saved:
+            node.pullback, node.saved, node.inputs = None, [], []

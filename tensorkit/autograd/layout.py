@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import KERNEL_DTYPES, Array, DType, native
 from tensorkit._core.devices import moved, on_gpu
@@ -17,13 +17,17 @@ from tensorkit._kernels.fill import fill as fill_bytes
 
 Shape: TypeAlias = tuple[int, ...]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+Index: TypeAlias = tuple[Any, ...]  # Whatever may stand between square brackets.
 
 ALIGNMENT = 64
+# For fewer elements, NumPy's separate passes are quicker than starting the lane engine.
+FEW_TO_FUSE = 1 << 16
 
 _DTYPES = frozenset(KERNEL_DTYPES)
 
 # NumPy's fill starts sooner, and is as fast on one thread.
 _SMALLEST_PARALLEL_FILL = 1 << 19
+_SMALLEST_REUSED = 1 << 16  # By the cache of freed buffers.
 
 
 def checked_dtype(dtype: DTypeLike | None) -> DType:
@@ -79,7 +83,7 @@ def copy_like(array: Array, values: Array) -> Array:
     return copy
 
 
-def fill(array: Array, value: Any) -> None:
+def fill(array: Array, value: ArrayLike) -> None:
     """``array[...] = value``, on several threads where that pays."""
     if on_gpu(array):
         array[...] = value if on_gpu(value) else moved(np.asarray(value, array.dtype), "cuda")
@@ -92,7 +96,7 @@ def fill(array: Array, value: Any) -> None:
     fill_bytes(array.ravel("K").view(np.uint8), item.tobytes(), threads_for(array.nbytes // 4))
 
 
-def assign(array: Array, key: Any, values: Any) -> None:
+def assign(array: Array, key: Any, values: ArrayLike) -> None:
     """``array[key] = values``. Where an index repeats, its last value in C order is stored.
 
     NumPy goes by the order of memory, which a gradient could not follow.
@@ -108,8 +112,8 @@ def _in_c_order(value: Any) -> Any:
 
 
 def zeros(shape: Shape, dtype: DType) -> Array:
-    if math.prod(shape) * dtype.itemsize > memory.cache_limit:
-        # Never a reused buffer, so leave it to the system, which zeroes a page on first use.
+    if not _SMALLEST_REUSED <= math.prod(shape) * dtype.itemsize <= memory.cache_limit:
+        # It is never a reused buffer, so the system can zero it, and a page only on first use.
         return memory.allocate_with(np.zeros, shape, dtype)
     array = memory.empty(shape, dtype)
     fill(array, 0)

@@ -1,18 +1,19 @@
 """The backward pass over the recorded operations, whose nodes are in `_kernels/tape.pyx`."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.caches import cached
 from tensorkit._core.devices import is_array, on_gpu
-from tensorkit._kernels.tape import Source, connect, nodes_behind, sweep
+from tensorkit._kernels.tape import Source, connect, nodes_behind, release, sweep
 from tensorkit.autograd.absorbing import absorbing_zeros
-from tensorkit.autograd.layout import new_total
+from tensorkit.autograd.layout import FEW_TO_FUSE, Index, Shape, new_total
 from tensorkit.autograd.versions import fingerprint
 from tensorkit.ops import reductions
 from tensorkit.ops.elementwise import add
@@ -21,7 +22,7 @@ from tensorkit.ops.elementwise import add
 class SparseGradient(NamedTuple):
     """A gradient that is zero but for `values` at the index `key`, which repeats no element."""
 
-    key: Any
+    key: Index
     values: Array
 
 
@@ -34,6 +35,9 @@ is_recording = _recording.get
 
 # A dot product is the quickest test for NaN, but a longer one would wake OpenBLAS's threads.
 _LONGEST_SERIAL_DOT = 10_000
+_LONG_ROW = 256  # Summing such rows is the quickest way to read a large array.
+# NumPy adds rows one after another, not pairwise, so a longer float32 total would drift.
+_MOST_SERIAL_TERMS = 128
 
 
 @contextmanager
@@ -64,14 +68,20 @@ def _may_share(array: Array, other: object) -> bool:
 
 
 @cached()
-def _broadcast_axes(shape: tuple[int, ...], ndim: int) -> tuple[int, ...]:
-    return tuple(axis for axis, size in enumerate((1,) * (ndim - len(shape)) + shape) if size == 1)
+def _broadcast_axes(shape: Shape, stretched: Shape) -> tuple[tuple[int, ...], bool]:
+    """The axes along which `shape` was `stretched`, and whether NumPy should sum over them."""
+    sizes = (1,) * (len(stretched) - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+    n_terms = math.prod(stretched[axis] for axis in axes)
+    return axes, n_terms <= _MOST_SERIAL_TERMS and math.prod(stretched) < FEW_TO_FUSE
 
 
 def _fit(source: Source, grad: Array) -> Array:
     """Sum `grad` over the axes that were broadcast, and give it the dtype of `source`."""
     if grad.shape != source.shape:
-        grad = reductions.sum(grad, _broadcast_axes(source.shape, grad.ndim))
+        axes, is_short = _broadcast_axes(source.shape, grad.shape)
+        is_plain = is_short and type(grad) is np.ndarray and grad.itemsize > 2
+        grad = np.add.reduce(grad, axes) if is_plain else reductions.sum(grad, axes)
         if grad.shape != source.shape:  # Otherwise a leaf can keep it, since it is no view.
             grad = grad.reshape(source.shape)
     grad = np.asarray(grad) if isinstance(grad, np.generic) else grad
@@ -93,10 +103,12 @@ def _accumulate(
     return total
 
 
-connect(fingerprint, is_array, _may_share, _fit, _accumulate)
+connect(fingerprint, _may_share, _fit, _accumulate)
 
 
 def _has_nan(grad: Array) -> bool:
+    if grad.size > _LONGEST_SERIAL_DOT and grad.shape[-1] >= _LONG_ROW:
+        grad = reductions.sum(grad, -1)  # Opposite infinities give a harmless false alarm.
     is_short = grad.size <= _LONGEST_SERIAL_DOT and type(grad) is np.ndarray
     witness = np.vdot(grad, grad) if is_short else grad.size and reductions.max(grad)
     return bool(witness != witness)
@@ -111,6 +123,5 @@ def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source
         with absorbing_zeros():
             grads = sweep(root, seed, nodes)
     if not retain_graph:
-        for node in nodes:
-            node.release()
+        release(nodes)
     return grads

@@ -36,6 +36,12 @@ def refusing_python_numbers() -> Iterator[None]:
         _in_lane_function.reset(token)
 
 
+def _is_all_of(owner: object, view: Array) -> bool:
+    if type(owner) is not np.ndarray or owner.base is not None:
+        return False
+    return owner.nbytes == view.nbytes and view.flags.writeable
+
+
 class Variable(TapeValue, BufferExporter):
     """Values, who else can reach their memory, and where their gradient goes."""
 
@@ -121,7 +127,7 @@ class Variable(TapeValue, BufferExporter):
             )
         seed = self._seed(gradient)
         grads = memory.allocate_with(leaf_gradients, self._source, seed, retain_graph)
-        taken = {id(seed)}
+        taken = {id(seed), id(seed.base)}
         with _accumulating:
             totals = [
                 (leaf, leaf._grad_plus(grad, taken))
@@ -138,7 +144,8 @@ class Variable(TapeValue, BufferExporter):
                     f"backward() of a Tensor of shape {self._array.shape} needs a gradient of that "
                     "shape; or reduce it to a scalar first"
                 )
-            return np.ones_like(self._array)
+            is_number = type(self._array) is np.ndarray and not self._array.ndim
+            return np.array(1, self._array.dtype) if is_number else np.ones_like(self._array)
         seed: Any = gradient._array if isinstance(gradient, Variable) else gradient
         seed = seed if is_array(seed) else moved(np.asarray(seed), device_of(self._array))
         self._check_gradient_shape(seed)
@@ -161,9 +168,11 @@ class Variable(TapeValue, BufferExporter):
         if self._grad is not None:
             total: Array = add(self._grad._array, grad, out=layout.empty_like(self._array))
             return total
-        if grad.base is None and grad.strides == self._array.strides and id(grad) not in taken:
-            taken.add(id(grad))
-            return grad
+        owner = grad if grad.base is None else grad.base
+        if grad.strides == self._array.strides and id(owner) not in taken:
+            if grad is owner or _is_all_of(owner, grad):
+                taken.add(id(owner))
+                return grad
         return layout.copy_like(self._array, grad)
 
     # Writes

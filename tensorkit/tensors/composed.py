@@ -55,8 +55,18 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return call(np.linalg.norm, "numpy.linalg.norm", x, ord, axis, keepdims)
 
 
+def _diff(a: Any, n: int = 1, axis: int = -1, *ends: Any, **named_ends: Any) -> Any:
+    if ends or named_ends or n < 1 or not a.ndim:
+        return call(np.diff, "diff", a, n, axis, *ends, **named_ends)
+    leading = (slice(None),) * normalize_axis_index(axis, a.ndim)
+    for _ in range(n):
+        a = a[(*leading, slice(1, None))] - a[(*leading, slice(-1))]
+    return a
+
+
 COMPOSED: dict[Any, Callable[..., Any]] = {
     np.concatenate: _concatenate,
+    np.diff: _diff,
     np.linalg.norm: _norm,
     np.stack: _stack,
     np.hstack: _hstack,

@@ -2,12 +2,13 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from tensorkit._core.caches import cached
+from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._core.declarations import Kind, NoGradient, Operation, declarations
 from tensorkit.autograd.dispatch import TensorCall, call
 from tensorkit.autograd.lane_gradients import differentiate_lanes
@@ -19,7 +20,7 @@ from tensorkit.tensors.composed import COMPOSED
 _SYNONYMS = {"amax": "max", "amin": "min", "around": "round"}
 
 
-def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def handle_operation(operation: Operation, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     """The handler for Tensors."""
     declaration = declarations.get(operation.__name__)
     if not declaration or declaration.kind is not Kind.LANE_FUNCTION:
@@ -35,7 +36,7 @@ def handle_operation(operation: Operation, args: tuple[Any, ...], kwargs: dict[s
 
 
 @cached()
-def _name_of(func: Callable[..., Any]) -> str:
+def _name_of(func: Operation) -> str:
     """The name of a function's rule and kernel. Namesakes in other modules have none."""
     name = func.__name__
     if getattr(np, name, None) is func or func is np.linalg.vector_norm:
@@ -45,29 +46,27 @@ def _name_of(func: Callable[..., Any]) -> str:
     return f"{getattr(func, '__module__', None) or 'ufunc'}.{name}"
 
 
-@cached()
-def _accepts(operation: Operation, n_args: int, keywords: tuple[str, ...]) -> bool:
-    try:
-        inspect.signature(operation).bind(*range(n_args), **dict.fromkeys(keywords))
-    except TypeError:
-        return False
-    return True
-
-
-def _our_version(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Operation | None:
-    ours = declarations.get(name)
-    return ours.function if ours and _accepts(ours.function, len(args), tuple(kwargs)) else None
+@cached(SMALL_ENTRIES)
+def _route(func: Operation, n_args: int, *keywords: str) -> tuple[Operation, str]:
+    """Our version of NumPy's `func` if it takes such a call, or else `func`; and their name."""
+    name = _name_of(func)
+    if ours := declarations.get(name):
+        with suppress(TypeError):
+            inspect.signature(ours.function).bind(*range(n_args), **dict.fromkeys(keywords))
+            return ours.function, name
+    return func, name
 
 
 @cached()
-def _is_sparse(kind: type) -> bool:
-    return kind.__module__.startswith("scipy.sparse")
-
-
-@cached()
-def _is_another_library(kind: type) -> bool:
-    is_ours = issubclass(kind, Variable | np.ndarray) or kind.__module__ == "cupy"
-    return not is_ours and hasattr(kind, "__array_ufunc__")
+def _strangers(*kinds: type) -> tuple[list[type], bool]:
+    """Those of `kinds` that are another library's arrays, and whether one is SciPy's sparse."""
+    others = [
+        kind
+        for kind in kinds
+        if hasattr(kind, "__array_ufunc__")
+        and not (issubclass(kind, Variable | np.ndarray) or kind.__module__ == "cupy")
+    ]
+    return others, any(kind.__module__.startswith("scipy.sparse") for kind in kinds)
 
 
 def _wants_ndarrays(kind: type) -> bool:
@@ -75,14 +74,14 @@ def _wants_ndarrays(kind: type) -> bool:
     return any(base.__module__.partition(".")[0] in ("dask", "pandas") for base in kind.__mro__)
 
 
-def _exported(value: Any) -> Any:
+def _exported(value: object) -> object:
     if isinstance(value, tuple | list | deque):
         return (tuple if isinstance(value, tuple) else list)(map(_exported, value))
     return value._export() if isinstance(value, Variable) else value
 
 
 def _leave_to(
-    others: list[type], func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    others: list[type], func: Operation, args: tuple[object, ...], kwargs: dict[str, Any]
 ) -> Any:
     """Have the library of one of `others` take a call that mixes its arrays with Tensors."""
     if kwargs.get("out") is not None or not any(map(_wants_ndarrays, others)):
@@ -91,35 +90,33 @@ def _leave_to(
 
 
 def handle_ufunc(
-    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
+    ufunc: np.ufunc, method: str, inputs: tuple[object, ...], kwargs: dict[str, Any]
 ) -> Any:
     out = kwargs.get("out", ())
-    kinds = set(map(type, (*inputs, *out)))
-    if others := list(filter(_is_another_library, kinds)):
+    others, has_sparse = _strangers(*map(type, inputs + out))
+    if others:
         return _leave_to(others, getattr(ufunc, method), inputs, kwargs)
-    if any(map(_is_sparse, kinds)):  # NumPy would take it for a scalar of dtype object.
+    if has_sparse:  # NumPy would take it for a scalar of dtype object.
         raise TypeError("a Tensor does not mix with sparse arrays; use numpy() or toarray()")
     if len(out) == 1:
         kwargs["out"] = out[0]
-    name = _name_of(ufunc)
     if method == "__call__":
-        return call(_our_version(name, inputs, kwargs) or ufunc, name, *inputs, **kwargs)
-    return call(getattr(ufunc, method), f"{name}.{method}", *inputs, **kwargs)
+        return call(*_route(ufunc, len(inputs), *kwargs), *inputs, **kwargs)
+    return call(getattr(ufunc, method), f"{_name_of(ufunc)}.{method}", *inputs, **kwargs)
 
 
 def handle_function(
     kind: type[Variable],
-    func: Callable[..., Any],
+    func: Operation,
     types: Collection[type],
-    args: tuple[Any, ...],
+    args: tuple[object, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    if others := list(filter(_is_another_library, types)):
+    if others := _strangers(*types)[0]:
         return _leave_to(others, func, args, kwargs)
-    name = _name_of(func)
+    operation, name = _route(func, len(args), *kwargs)
     # Ours is stable, where the trace of a lane function orders ties as NumPy does.
-    keeps_numpys = func is np.argsort and is_in_lane_function()
-    if not keeps_numpys and (operation := _our_version(name, args, kwargs)):
+    if operation is not func and not (func is np.argsort and is_in_lane_function()):
         return handle_operation(operation, args, kwargs)
     invocation = TensorCall(func, name, args, kwargs, kind)
     if invocation.needs_gradient():

@@ -19,6 +19,7 @@ from tensorkit._core.devices import check_index, device_of, moved, on_gpu
 from tensorkit._kernels import memory
 from tensorkit.autograd import layout
 from tensorkit.autograd.dispatch import call
+from tensorkit.autograd.layout import ShapeLike
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable
 from tensorkit.ops import elementwise, linalg
@@ -44,7 +45,10 @@ def _getitem(a: Array, key: Any) -> Any:
     return a[key]
 
 
-def _transposed(a: Array, axes: Any = None) -> Array:
+_reversed_axes = operator.attrgetter("T")
+
+
+def _transposed(a: Array, axes: ShapeLike | None) -> Array:
     return a.transpose() if axes is None else a.transpose(axes)
 
 
@@ -74,17 +78,18 @@ def _operators(name: str, operation: Operation) -> list[Callable[[Tensor, Any], 
     Where NumPy's dispatch could only lead to `operation`, they go there at once.
     """
     inherited = [getattr(NDArrayOperatorsMixin, f"__{form}{name}__") for form in ("", "r", "i")]
+    rule = operation.__name__
 
     def forward(self: Tensor, other: Any) -> Any:
         if type(self) is Tensor and type(other) in _USUAL_OPERANDS:
-            return call(operation, operation.__name__, self, other)
+            return call(operation, rule, self, other)
         return inherited[0](self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
         if type(self) is Tensor and type(other) in _USUAL_OPERANDS:
             # A small call reaches NumPy sooner if it starts with an array.
             swaps = name in ("add", "mul") and type(other) is float
-            return call(operation, operation.__name__, *((self, other) if swaps else (other, self)))
+            return call(operation, rule, *((self, other) if swaps else (other, self)))
         return inherited[1](self, other)
 
     def in_place(self: Tensor, other: Any) -> Any:
@@ -194,7 +199,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return self._apply(_transposed, "transpose")
+        return call(_reversed_axes, "transpose", self)  # type: ignore[no-any-return]
 
     @property
     def mT(self) -> Tensor:
@@ -295,6 +300,9 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     __mul__, __rmul__, __imul__ = _operators("mul", elementwise.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _operators("truediv", elementwise.divide)
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul", linalg.matmul)
+
+    def __neg__(self) -> Any:
+        return call(np.negative, "negative", self) if type(self) is Tensor else np.negative(self)
 
     def __pow__(self, exponent: Any) -> Any:
         is_plain = type(exponent) in (int, float) and self.dtype.kind == "f"

@@ -12,7 +12,8 @@ import numpy as np
 from tensorkit._core.arrays import Array, DType
 from tensorkit.autograd.absorbing import absorbing, times
 from tensorkit.autograd.rules.elementwise import FORMULAS, Formula, flat, pullback_of
-from tensorkit.autograd.rules.reductions import of_cumsum
+from tensorkit.autograd.rules.indexing import of_concatenate
+from tensorkit.autograd.rules.reductions import of_cumsum, of_extreme
 from tensorkit.lanes.graph import order_primitives, primitives
 from tensorkit.lanes.graph.nodes import Node, Primitive
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit
@@ -151,11 +152,7 @@ def _slice(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 
 @_rule(primitives.CONCATENATE)
 def _concatenate(node: Node, y: Vector, *parts: Vector) -> StepPullbacks:
-    def part_of(stop: int, length: int) -> Callable[[Vector], Vector]:
-        return lambda g: g[stop - length : stop]
-
-    lengths = [part.size for part in parts]
-    return list(map(part_of, np.cumsum(lengths).tolist(), lengths))
+    return of_concatenate(y, *parts, axis=0)
 
 
 @_rule(primitives.TAKE)
@@ -212,18 +209,15 @@ def _products_before(x: Vector) -> Vector:
 
 @_rule(primitives.REDUCE)
 def _reduce(node: Node, y: Vector, x: Vector) -> StepPullbacks:
-    def spread(g: Vector) -> Vector:
-        return g if node.length == 1 else np.repeat(g, x.size // node.length)
-
     if node.params is np.sum:
-        return [spread]
+        return [lambda g: g if node.length == 1 else np.repeat(g, x.size // node.length)]
     if node.params is np.prod:
         if node.length > 1:
             raise no_rule(node)
         return [lambda g: times(g, times(_products_before(x), _products_before(x[::-1])[::-1]))]
-    chosen = (x == spread(y)) | np.isnan(x)
-    ties = chosen.astype(np.promote_types(x.dtype, np.float32)).reshape(node.length, -1).sum(1)
-    return [lambda g: np.where(chosen, spread((g / ties).astype(g.dtype)), 0)]
+    if node.length == 1:
+        return [lambda g: of_extreme(x, y, g, 0)]
+    return [lambda g: of_extreme(x.reshape(y.size, -1), y[:, None], g[:, None], 1).ravel()]
 
 
 @_rule(primitives.SUM_FIRST)

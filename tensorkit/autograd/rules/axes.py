@@ -5,16 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorkit._core.arrays import FEW, Array, has_kernel, suits_engine
+from tensorkit._core.arrays import FEW, Array, DType, has_kernel, suits_engine
 from tensorkit._core.axes import Axis, as_axes, reduced_shape
 from tensorkit._core.caches import cached
+from tensorkit._core.devices import on_gpu
 from tensorkit.autograd.absorbing import zeros_absorb
+from tensorkit.autograd.layout import FEW_TO_FUSE
 from tensorkit.lanes.driver.named import run_named
 
 
 def suits_fusing(a: Array) -> bool:
-    """For fewer elements, NumPy's separate passes are quicker than starting the lane engine."""
-    return suits_engine(a, 1 << 16) and not zeros_absorb()
+    return suits_engine(a, FEW_TO_FUSE) and not zeros_absorb()
 
 
 class Reduction:
@@ -31,25 +32,32 @@ class Reduction:
         """`reduced` as it would be with ``keepdims=True``."""
         return reduced.reshape(self.kept)
 
-    def spread(self, reduced: Array) -> Array:
-        if self.length * reduced.size >= FEW:
-            return np.broadcast_to(self.keep(reduced), self.shape)
-        copies = np.empty_like(reduced, shape=self.shape, order="C")  # Sooner done than a view.
-        copies[...] = self.keep(reduced)
+    def spread(self, reduced: Array, dtype: DType | None = None) -> Array:
+        """`reduced` in every element of its lane."""
+        if self.length * reduced.size >= FEW or on_gpu(reduced):
+            kept = self.keep(reduced).astype(dtype or reduced.dtype, copy=False)
+            return np.broadcast_to(kept, self.shape)
+        copies = np.empty(self.shape, dtype or reduced.dtype)  # Sooner done than a view.
+        copies[...] = self.keep(reduced) if reduced.ndim else reduced
         return copies
 
     def fused(self, formula: Callable[..., Array], *arrays: Array) -> Array:
-        """``formula(*arrays, axes)``, in one pass over each lane if that pays."""
-        if not (suits_fusing(arrays[0]) and all(map(has_kernel, arrays))):
-            return formula(*arrays, self.axes)
-        return self.from_lanes(
-            run_named(formula, list(map(self.to_lanes, arrays)), max(len(self.others), 1), 0)[0]
-        )
+        """``formula(*arrays, axes)``, in one pass over each lane if that pays.
+
+        The first array has the operand's shape. The others have it too, or come from `keep`.
+        """
+        if suits_fusing(arrays[0]) and all(map(has_kernel, arrays)):
+            if len(self.axes) == 1:
+                return run_named(formula, arrays, self.axes[0], 0)[0]
+            lanes = list(map(self.to_lanes, arrays))
+            return self.from_lanes(run_named(formula, lanes, lanes[0].ndim - 1, 0)[0])
+        return formula(*arrays, self.axes)
 
     def to_lanes(self, values: Array) -> Array:
         """The other axes, or else one of size 1, and then the reduced axes as one."""
         outer = [self.shape[axis] for axis in self.others] or [1]
-        return values.transpose(self.others + self.axes).reshape(*outer, self.length)
+        length = self.length if values.shape == self.shape else 1
+        return values.transpose(self.others + self.axes).reshape(*outer, length)
 
     def from_lanes(self, lanes: Array) -> Array:
         order = self.others + self.axes

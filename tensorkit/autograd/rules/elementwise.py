@@ -184,8 +184,13 @@ def _rule(formulas: Sequence[Formula], y: Array, *operands: Array | float) -> Pu
     return tuple(map(partial(pullback_of, (y, *operands)), formulas))
 
 
+def _rule_of_constant_slopes(formulas: Pullbacks, y: Array, *operands: Array | float) -> Pullbacks:
+    return formulas
+
+
 for _name in FORMULAS.keys() - {"clip"}:
-    defvjp(_name, n_operands=None)(partial(_rule, FORMULAS[_name]))
+    _function = _rule if any(map(_needs, FORMULAS[_name])) else _rule_of_constant_slopes
+    defvjp(_name, n_operands=None)(partial(_function, FORMULAS[_name]))
 
 
 @defvjp("clip", n_operands=6)

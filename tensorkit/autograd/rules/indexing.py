@@ -5,14 +5,16 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import Array
+from tensorkit._core.arrays import FEW, Array
 from tensorkit._core.axes import Axis
+from tensorkit._core.caches import cached
 from tensorkit._core.devices import apply_at, device_of, is_array, moved
 from tensorkit.autograd.layout import ShapeLike, assign, new_total
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
@@ -200,11 +202,18 @@ def _untaken(grad: Array, indices: Array, shape: tuple[int, ...], axis: int) -> 
     return _scattered(grad, np.broadcast_to(indices, grad.shape), shape[axis], 1).reshape(shape)
 
 
+_grid = cached(64)(partial(np.indices, sparse=True))
+
+
 def _scattered(grad: Array, indices: Array, length: int, axis: int) -> Array:
     """Lanes of `length` zeros, with `grad` added at `indices`."""
     shape = (*grad.shape[:axis], length, *grad.shape[axis + 1 :])
     total = new_total(grad, shape)
-    add_along_axis(total, indices, grad.astype(total.dtype, copy=False), axis)
+    if 0 < grad.size < FEW and type(grad) is np.ndarray:  # Spare it the checks of the indices.
+        grid = _grid((*shape[:axis], 1, *shape[axis + 1 :]))
+        np.add.at(total, (*grid[:axis], indices, *grid[axis + 1 :]), grad)
+    else:
+        add_along_axis(total, indices, grad.astype(total.dtype, copy=False), axis)
     return total
 
 
@@ -226,7 +235,7 @@ def _selection(
 
 
 @defvjp("concatenate", n_operands=None)
-def _concatenate(result: Array, *arrays: Array, axis: int | None) -> Pullbacks:
+def of_concatenate(result: Array, *arrays: Array, axis: int | None) -> Pullbacks:
     shapes = [np.shape(array) for array in arrays]
     lengths = [math.prod(shape) if axis is None else shape[axis] for shape in shapes]
     joined = (axis or 0) % result.ndim

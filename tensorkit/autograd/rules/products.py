@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tensorkit._core.arrays import Array
 from tensorkit._core.devices import is_array
 from tensorkit.autograd.absorbing import absorbing, times, zeros_absorb
+from tensorkit.autograd.layout import Shape
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops import elementwise, linalg, reductions, scans
@@ -23,40 +24,37 @@ def _rows(stack: Array) -> Array:
     return stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
 
 
-def _product_for(operand: Array) -> Callable[[Array, Array], Array]:
-    """A `matmul` whose result lies as `operand` does, so that `w.T` needs no transposing copy."""
-    *_, down, across = operand.strides
-    return matmul if abs(down) >= abs(across) or 1 in operand.shape[-2:] else _matmul_by_columns
-
-
-def _matmul_by_columns(a: Array, b: Array) -> Array:
+def _product(a: Array, b: Array, strides: Shape) -> Array:
+    """``a @ b``, laid out like the operand with these `strides`, so that `w.T` needs no copy."""
+    if abs(strides[-2]) >= abs(strides[-1]) or 1 in (a.shape[-2], b.shape[-1]):
+        return matmul(a, b)
     return matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
 
 
 @defvjp(linalg.matmul, n_operands=2)
 def _matmul(result: Array, x1: Array, x2: Array, out: object = None) -> tuple[Pullback, Pullback]:
     if x1.ndim == x2.ndim == result.ndim == 2:
-        first, second = _product_for(x1), _product_for(x2)
-        return lambda grad: first(grad, x2.T), lambda grad: second(x1.T, grad)
+        first, second = x1.strides, x2.strides
+        return lambda grad: _product(grad, x2.T, first), lambda grad: _product(x1.T, grad, second)
     # A vector is a row on the left and a column on the right.
     left_is_vector, right_is_vector, right_is_stack = x1.ndim == 1, x2.ndim == 1, x2.ndim > 2
     left = x1[None] if left_is_vector else x1
     right = x2[:, None] if right_is_vector else x2
-    left_product, right_product = _product_for(left), _product_for(right)
+    first, second = left.strides, right.strides
 
     def as_matrices(grad: Array) -> Array:
         grad = grad[..., None] if right_is_vector else grad
         return grad[..., None, :] if left_is_vector else grad
 
     def of_left(grad: Array) -> Array:
-        return left_product(as_matrices(grad), right.swapaxes(-1, -2))
+        return _product(as_matrices(grad), right.swapaxes(-1, -2), first)
 
     def of_right(grad: Array) -> Array:
         grad = as_matrices(grad)
         if right_is_stack or grad.shape[:-1] != left.shape[:-1]:  # `out` may have broadcast it.
-            product = right_product(left.swapaxes(-1, -2), grad)
+            product = _product(left.swapaxes(-1, -2), grad, second)
         else:
-            product = right_product(_rows(left).T, _rows(grad))  # One product sums the stack.
+            product = _product(_rows(left).T, _rows(grad), second)  # One product sums the stack.
         return product[..., 0] if right_is_vector else product
 
     return of_left, of_right
