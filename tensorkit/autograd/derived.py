@@ -8,7 +8,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,8 +21,11 @@ from tensorkit._kernels import memory
 from tensorkit.autograd.absorbing import zeros_absorb
 from tensorkit.autograd.lane_gradients.adjoints import Backward, backward_of
 from tensorkit.autograd.rules.axes import Reduction
+from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
+from tensorkit.lanes.driver.named import recorded
 from tensorkit.lanes.engines import device
 from tensorkit.lanes.engines.execute import execute
+from tensorkit.lanes.engines.layout import broadcast
 from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.foreign import is_immutable
 from tensorkit.lanes.tracer.gate import Gate
@@ -30,6 +33,10 @@ from tensorkit.lanes.tracer.recording import Recording, record
 from tensorkit.lanes.tracer.table import apply, has_rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import TracedArray
+from tensorkit.ops import reductions, scans
+
+# The positional ones, and the pairs of keyword and value, with `Slot`s for the operands.
+Arguments: TypeAlias = tuple[Sequence[object], tuple[tuple[str, object], ...]]
 
 _signature = cached()(inspect.signature)
 
@@ -48,7 +55,7 @@ class Slot(NamedTuple):
     shape: tuple[int, ...]
 
 
-def substituted(value: Any, replace: Callable[[Any], object]) -> Any:
+def substituted(value: Any, replace: Callable[[object], object]) -> Any:
     """`value` with `replace` applied to it, or else to each item of its lists and tuples."""
     if type(value) in (list, tuple):
         return type(value)([substituted(item, replace) for item in value])
@@ -56,10 +63,8 @@ def substituted(value: Any, replace: Callable[[Any], object]) -> Any:
 
 
 def _trace(
-    func: Operation, arguments: tuple[Any, Any], lanes: Sequence[Array], *, sampled: bool
+    func: Operation, arguments: Arguments, lanes: Sequence[Array], *, sampled: bool
 ) -> Recording:
-    """`arguments` are the positional ones and the pairs of keyword and value, with `Slot`s."""
-
     def call(*operands: TracedArray) -> object:
         def stand_in(item: object) -> object:
             if isinstance(item, Slot):
@@ -78,7 +83,7 @@ def _trace(
 
 
 def _trace_blind(
-    func: Operation, arguments: tuple[Any, Any], kinds: tuple[tuple[DType, int], ...]
+    func: Operation, arguments: Arguments, kinds: tuple[tuple[DType, int], ...]
 ) -> Recording:
     """For any lanes of these dtypes and lengths."""
     blanks = [np.broadcast_to(np.zeros((), dtype), length) for dtype, length in kinds]
@@ -88,15 +93,15 @@ def _trace_blind(
 _cached_trace = cached(64)(_trace_blind)
 
 
-def _evaluate(graph: Graph, operands: Sequence[Array]) -> list[Array]:
-    """The outputs, laid out like the first operand, which is lanes."""
-    first, outer = operands[0], operands[0].shape[:-1]
-    if on_gpu(first):
+def _evaluate(graph: Graph, operands: Sequence[Array], like: Array) -> list[Array]:
+    """The outputs, laid out like the lanes `like`."""
+    outer = like.shape[:-1]
+    if on_gpu(like):
         count = math.prod(outer)
         rows = [x.reshape(count, -1) if x.ndim > 1 else x for x in operands]
         return [x.reshape(*outer, -1).copy() for x in device.evaluate(graph, rows, count)]
     outs = [
-        memory.allocate_with(np.empty_like, first, node.dtype, "K", False, (*outer, node.length))
+        memory.allocate_with(np.empty_like, like, node.dtype, "K", False, (*outer, node.length))
         for node in map(graph.nodes.__getitem__, graph.outputs)
     ]
     execute(graph, operands, outs, fuse=current_options().engine != "batched")
@@ -191,7 +196,8 @@ class Derivation:
     def gives(self, result: Array) -> bool:
         """Whether the trace holds for every lane, and its values are those of `result`."""
         lanes = self._lanes()
-        found, *flags = _evaluate(self.recording.graph, [*lanes, *self.recording.constants])
+        operands = [*lanes, *self.recording.constants]
+        found, *flags = _evaluate(self.recording.graph, operands, lanes[0])
         if result.size != found.size:
             return False
         dtypes = [x.dtype for x in (result, *self.operands) if x.dtype.kind == "f"]
@@ -207,7 +213,8 @@ class Derivation:
         backward = self._backward(tuple([g if g is None else native(g.dtype) for g in grads]))
         given = [self._result_lanes(grad, outer) for grad in grads if grad is not None]
         inputs = [*lanes, *self.recording.constants, *given, *backward.constants]
-        found = dict(zip(backward.vectors, _evaluate(backward.graph, inputs), strict=True))
+        outputs = _evaluate(backward.graph, inputs, lanes[0])
+        found = dict(zip(backward.vectors, outputs, strict=True))
         gradients = []
         for number, over in enumerate(self.axes[: len(self.wanted)]):
             grad = found[number] if number in found else np.zeros_like(lanes[number])
@@ -233,9 +240,8 @@ def derive(
     try:
         return Derivation(func, args, kwargs, wanted)
     except Untraceable:
-        # The table has many functions only for vectors. Most of NumPy's put the result for each
-        # lane in place of the axis, and `gives` finds out those that do not.
-        # To `np.linalg.norm`, though, two axes are a matrix and not one longer vector.
+        # Many functions can be traced only on vectors, so try it lane by lane; `gives` then checks
+        # the values. Not `np.linalg.norm` of two axes, which is not that of one longer vector.
         axis = kwargs.get("axis", args[2] if args[2:] else None)
         is_matrix = func is np.linalg.norm and not isinstance(axis, int | np.integer)
         if wanted[0].ndim > 1 and "overwrite_input" not in kwargs and not is_matrix:
@@ -248,6 +254,62 @@ def _is_fixed(value: object) -> bool:
     return all(map(_is_fixed, value)) if isinstance(value, tuple) else is_immutable(value)
 
 
+@cached()
 def _wide(dtype: DType) -> DType:
     """Sums of many half-precision gradients would stop growing."""
     return np.promote_types(dtype, np.float32) if dtype.kind == "f" else native(dtype)
+
+
+# Products of two lanes. Their rules only say where the lanes lie, and the trace does the rest.
+
+
+def _of_factors(
+    func: Operation, factors: Sequence[tuple[Array, int]], result_axis: int | None
+) -> Pullbacks:
+    """For a function that is linear in each of two lanes. `factors` are arrays and their axes."""
+    recording = recorded(func, tuple([(_wide(x.dtype), x.shape[axis]) for x, axis in factors]))
+
+    def pullback_of(number: int, ndim: int, axis: int, other: Array) -> Pullback:
+        def pullback(grad: Array) -> Array:
+            given = (grad[..., None] if result_axis is None else _last(grad, result_axis))[None]
+            wide = other.astype(_wide(other.dtype), copy=False)
+            lanes = broadcast(wide, (*given.shape[:-1], wide.shape[-1]))
+            backward = backward_of(recording.graph, (given.dtype,), (number,), (), zeros_absorb())
+            # The gradient of one factor does not read that factor, so any array can take its place.
+            inputs = [lanes, lanes, *recording.constants, given, *backward.constants]
+            (found,) = _evaluate(backward.graph, inputs, given)
+            return found[0] if axis == -1 else np.moveaxis(found[0], -1, axis % ndim - ndim)
+
+        return pullback
+
+    (a, a_axis), (b, b_axis) = factors
+    return (
+        pullback_of(0, a.ndim, a_axis, _last(b, b_axis)),
+        pullback_of(1, b.ndim, b_axis, _last(a, a_axis)),
+    )
+
+
+def _last(x: Array, axis: int) -> Array:
+    return x if axis == -1 else np.moveaxis(x, axis, -1)
+
+
+@defvjp(reductions.vecdot, n_operands=2)
+def _vecdot(
+    y: Array, x1: Array, x2: Array, out: object = None, *, axis: int = -1, keepdims: bool = False
+) -> Pullbacks:
+    return _of_factors(np.vecdot, [(x1, axis), (x2, axis)], axis if keepdims else None)
+
+
+@defvjp(scans.cross, n_operands=2)
+def _cross(
+    y: Array,
+    a: Array,
+    b: Array,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Pullbacks:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    return _of_factors(np.cross, [(a, axisa), (b, axisb)], axisc)

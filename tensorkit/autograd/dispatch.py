@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -20,6 +20,7 @@ from tensorkit._kernels.tape import caller, record, record_rule, storage_of, wat
 from tensorkit.autograd import layout
 from tensorkit.autograd.derived import Slot, derive, substituted, writes_first_argument
 from tensorkit.autograd.rules import Rule, gradient_of
+from tensorkit.autograd.rules.registry import Keywords
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable
 from tensorkit.lanes.tracer.table import has_rule
@@ -43,7 +44,7 @@ def _written_parameter(func: Operation, name: str) -> tuple[str, int | None]:
     return written, positional.index(written) if written in positional else None
 
 
-def _uploaded(value: Any) -> Any:
+def _uploaded(value: object) -> object:
     return moved(value, "cuda") if isinstance(value, ndarray) else value
 
 
@@ -57,8 +58,8 @@ class TensorCall:
         self,
         func: Operation,
         name: str,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        args: tuple[object, ...],
+        kwargs: Keywords,
         kind: type[Variable] = Variable,
     ) -> None:
         self.func, self.name = func, name
@@ -95,10 +96,10 @@ class TensorCall:
         self.on_host &= isinstance(value, ndarray)
         return value
 
-    def _unwrap_items(self, items: Any) -> Any:
+    def _unwrap_items(self, items: Sequence[object]) -> Sequence[object]:
         n_tensors = len(self.tensors)
         unwrapped = list(map(self._unwrap, items))
-        if len(self.tensors) == n_tensors:  # Keep it: a lane function may append to it.
+        if len(self.tensors) == n_tensors:  # No copy: a lane function may append to it.
             return items
         return tuple(unwrapped) if isinstance(items, tuple) else unwrapped
 
@@ -139,7 +140,7 @@ class TensorCall:
             return rebuild([self._wrap(item) for item in result])
         return result
 
-    def _wrap_array(self, result: Array) -> Any:
+    def _wrap_array(self, result: Array) -> object:
         for target in self.targets:
             if result is (target._array if isinstance(target, Variable) else target):
                 return target
@@ -167,7 +168,7 @@ class TensorCall:
             return returned
         parameters = _positional_names(self.func)
         dtype = (dict(zip(parameters, self.args, strict=False)) | self.kwargs).get("dtype")
-        if dtype is not None and np.dtype(dtype).kind != "f":  # A floating target would hide it.
+        if dtype is not None and np.dtype(dtype).kind != "f":  # Even if the target holds floats.
             raise RuntimeError(f"{self.name} has no gradient when it computes in {np.dtype(dtype)}")
         target, copy = self._redirect_write()
         returned, result = self._evaluate(), self.kind._wrap(copy)
@@ -206,7 +207,7 @@ class TensorCall:
         return results
 
     def _record_by_rule(
-        self, rule: Rule, args: list[Any], kwargs: dict[str, Any], returned: object
+        self, rule: Rule, args: list[object], kwargs: Keywords, returned: object
     ) -> None:
         """Of several results, such as values and their indices, the first has the gradient."""
         results = self._results(returned)
@@ -224,7 +225,7 @@ class TensorCall:
         by_keyword = map(self.given_kwargs.get, rule.parameters[len(self.given_args) :])
         given, owners = (*self.given_args, *by_keyword), (*self.operands, *results)
         if not record_rule(self.name, given, pullbacks, self.n_sources, owners, results[0]):
-            self._derived_recorder()(returned)  # One is a setting, or an item of a list.
+            self._derived_recorder()(returned)  # A Tensor is a setting, or is in a list.
 
     def _derived_recorder(self) -> Callable[[object], None]:
         """Trace the call before it runs, so that one which is refused has written nothing."""
@@ -250,11 +251,12 @@ class TensorCall:
         try:
             derivation = derive(func, args, kwargs, wanted, has_lanes)
         except Untraceable as refusal:
-            # Traces leave out the reductions of too few values, which are NaN or constant.
+            # A reduction of too few values has no trace. Its result is NaN, or else constant.
             if has_lanes and not (np.isfinite(result := self._rehearse()).any() and wanted[0].size):
                 return partial(self._record_slope, inputs, math.nan if result.size else 0)
             self._refuse(f"there is no rule for it, and traced as a lane function it {refusal}")
-        # Nothing is in doubt if a declaration says that the only array is taken lane by lane.
+        # A trace of one lane is checked against the result, unless it surely holds for every lane:
+        # the operation is declared to work along an axis, on one array, and the trace has no guard.
         is_alone = len(self.operands) - len(self.targets) == 1 and not derivation.recording.guarded
         is_sure = not derivation.along_axis or (has_lanes and is_alone)
 

@@ -94,12 +94,12 @@ def _accumulate(
     """``total + grad``, in memory that nothing else refers to."""
     if not isinstance(grad, SparseGradient):
         return _fit(source, add(total, _fit(source, grad)))  # type: ignore[arg-type]
-    # In place, or a loop over an array's rows would cost its size for each of them.
     if total is None:
         total = new_total(grad.values, source.shape)
-    elif not may_write:
-        total = total.copy()
-    total[grad.key] += grad.values
+        total[grad.key] = grad.values
+    else:  # In place, or a loop over an array's rows would cost its size for each of them.
+        total = total if may_write else total.copy()
+        total[grad.key] += grad.values
     return total
 
 

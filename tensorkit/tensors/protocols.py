@@ -13,6 +13,7 @@ from tensorkit._core.declarations import Kind, NoGradient, Operation, declaratio
 from tensorkit.autograd.dispatch import TensorCall, call
 from tensorkit.autograd.lane_gradients import differentiate_lanes
 from tensorkit.autograd.rules.elementwise import FORMULAS
+from tensorkit.autograd.rules.registry import Keywords
 from tensorkit.autograd.variable import Variable, is_in_lane_function
 from tensorkit.lanes.tracer.table import is_member
 from tensorkit.tensors.composed import COMPOSED
@@ -20,7 +21,7 @@ from tensorkit.tensors.composed import COMPOSED
 _SYNONYMS = {"amax": "max", "amin": "min", "around": "round"}
 
 
-def handle_operation(operation: Operation, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+def handle_operation(operation: Operation, args: tuple[object, ...], kwargs: Keywords) -> Any:
     """The handler for Tensors."""
     declaration = declarations.get(operation.__name__)
     if not declaration or declaration.kind is not Kind.LANE_FUNCTION:
@@ -81,7 +82,7 @@ def _exported(value: object) -> object:
 
 
 def _leave_to(
-    others: list[type], func: Operation, args: tuple[object, ...], kwargs: dict[str, Any]
+    others: list[type], func: Operation, args: tuple[object, ...], kwargs: Keywords
 ) -> Any:
     """Have the library of one of `others` take a call that mixes its arrays with Tensors."""
     if kwargs.get("out") is not None or not any(map(_wants_ndarrays, others)):
@@ -110,7 +111,7 @@ def handle_function(
     func: Operation,
     types: Collection[type],
     args: tuple[object, ...],
-    kwargs: dict[str, Any],
+    kwargs: Keywords,
 ) -> Any:
     if others := _strangers(*types)[0]:
         return _leave_to(others, func, args, kwargs)

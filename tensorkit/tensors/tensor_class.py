@@ -29,7 +29,7 @@ from tensorkit.tensors.protocols import handle_function, handle_ufunc
 _POWERS: dict[float, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
-def _assign(arr: Array, values: Any, key: Any) -> None:
+def _assign(arr: Array, values: ArrayLike, key: Any) -> None:
     if key is ...:
         layout.fill(arr, values)
     elif on_gpu(arr):
@@ -52,7 +52,7 @@ def _transposed(a: Array, axes: ShapeLike | None) -> Array:
     return a.transpose() if axes is None else a.transpose(axes)
 
 
-def _reshaped(a: Array, shape: Any, order: Any) -> Any:
+def _reshaped(a: Array, shape: ShapeLike, order: Any) -> Any:
     return a.reshape(shape, order=order)
 
 
@@ -60,10 +60,10 @@ def _converted(a: Array, dtype: DType) -> Array:
     return a.astype(dtype)
 
 
-def _method(func: Callable[..., Any]) -> Callable[..., Any]:
+def _method(func: Operation) -> Operation:
     """The method that an ndarray has for this NumPy function."""
 
-    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Tensor, /, *args: object, **kwargs: object) -> Any:
         return func(self, *args, **kwargs)
 
     update_wrapper(method, func, assigned=["__name__"], updated=[])
@@ -72,7 +72,7 @@ def _method(func: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _operators(name: str, operation: Operation) -> list[Callable[[Tensor, Any], Any]]:
+def _operators(name: str, operation: Operation) -> list[Callable[[Tensor, object], Any]]:
     """An operator, its reflection and its form in place.
 
     Where NumPy's dispatch could only lead to `operation`, they go there at once.
@@ -80,19 +80,19 @@ def _operators(name: str, operation: Operation) -> list[Callable[[Tensor, Any], 
     inherited = [getattr(NDArrayOperatorsMixin, f"__{form}{name}__") for form in ("", "r", "i")]
     rule = operation.__name__
 
-    def forward(self: Tensor, other: Any) -> Any:
+    def forward(self: Tensor, other: object) -> Any:
         if type(self) is Tensor and type(other) in _USUAL_OPERANDS:
             return call(operation, rule, self, other)
         return inherited[0](self, other)
 
-    def reflected(self: Tensor, other: Any) -> Any:
+    def reflected(self: Tensor, other: object) -> Any:
         if type(self) is Tensor and type(other) in _USUAL_OPERANDS:
-            # A small call reaches NumPy sooner if it starts with an array.
+            # An operation's shortcut for small arrays needs an array as its first argument.
             swaps = name in ("add", "mul") and type(other) is float
             return call(operation, rule, *((self, other) if swaps else (other, self)))
         return inherited[1](self, other)
 
-    def in_place(self: Tensor, other: Any) -> Any:
+    def in_place(self: Tensor, other: object) -> Any:
         if type(self) is type(other) is Tensor and not is_recording():
             target, values = self._array, other._array
             if type(target) is type(values) is np.ndarray:
@@ -109,7 +109,7 @@ def _attribute(name: str, meaning: str) -> Any:
     return property(operator.attrgetter(f"_array.{name}"), doc=meaning)
 
 
-def _packed(sizes: tuple[Any, ...]) -> Any:
+def _packed(sizes: tuple[object, ...]) -> object:
     """The argument of ``reshape(2, 3)`` or of ``reshape((2, 3))``."""
     return sizes[0] if len(sizes) == 1 else sizes
 
@@ -193,7 +193,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
 
     # Views and copies
 
-    def _apply(self, func: Callable[..., Any], name: str, *args: Any) -> Tensor:
+    def _apply(self, func: Operation, name: str, *args: object) -> Tensor:
         return call(func, name, self, *args)  # type: ignore[no-any-return]
 
     @property
@@ -208,11 +208,11 @@ class Tensor(Variable, NDArrayOperatorsMixin):
             raise ValueError(f"mT needs at least two axes, but the shape is {self.shape}")
         return self._apply(np.swapaxes, "swapaxes", -1, -2)
 
-    def transpose(self, *axes: Any) -> Tensor:
+    def transpose(self, *axes: ShapeLike | None) -> Tensor:
         """A view with the axes permuted, or reversed if none are given."""
         return self._apply(_transposed, "transpose", _packed(axes) if axes else None)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
+    def reshape(self, *shape: ShapeLike, order: str = "C") -> Tensor:
         """The same values in another shape: a view where the strides allow, else a copy."""
         return self._apply(_reshaped, "reshape", _packed(shape), order)
 
@@ -254,7 +254,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
 
     def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
@@ -363,15 +363,17 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     def __reduce__(self) -> tuple[Any, ...]:
         return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object
+    ) -> Any:
         return handle_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(
         self,
-        func: Callable[..., Any],
+        func: Operation,
         types: Collection[type],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
     ) -> Any:
         return handle_function(type(self), func, types, args, kwargs)
 

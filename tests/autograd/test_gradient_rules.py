@@ -122,7 +122,7 @@ for mode in ("full", "same", "valid"):
         case("convolve", np.convolve, (6,), (taps,), mode=mode)
         named("convolve", (5, 3), (taps,), mode=mode, axis=0)
 for n in (0, 1, 2, 5):
-    named("diff", (4, 3), n=n, axis=0)
+    case("subtract", lambda x, n=n: np.diff(x - 1, n, 0), (4, 3))
 
 for shapes in [
     ((3, 4), (4, 5)),
@@ -139,7 +139,7 @@ named("matmul", (4,), (2, 4, 5))
 case("matmul", lambda a, b: np.matmul(a, b, out=np.empty_like(a, shape=(2, 3, 5))), (3, 4), (4, 5))
 case("matmul", lambda a, b: np.matmul(a, b, out=np.empty_like(a, shape=(2, 3))), (3, 4), (4,))
 named("vecdot", (3, 2), (3,), axis=np.uint8(0))
-named("diff", (3, 4), n=np.uint8(1))
+case("subtract", np.diff, (3, 4), n=np.uint8(1))
 named("matmul", (2, 1, 3, 4), (3, 4, 2))
 case("matmul", lambda a, b: a.mT @ b.mT, (2, 4, 3), (5, 4))
 case("matmul", lambda a, b: a.T @ b.mT, (4, 3), (2, 5, 4))
@@ -204,8 +204,8 @@ if np.lib.NumpyVersion(np.__version__) >= "2.1.0":  # Before, np.roll fails on u
     named("roll", (2, 5), shift=np.uint8(3))
 named("roll", (2, 5), shift=3)
 named("roll", (2, 5), shift=(1, -2), axis=(0, 1))
-named("trace", (3, 4), offset=1)
-named("trace", (3, 2, 4), axis1=2, axis2=0)
+case("diagonal", np.trace, (3, 4), offset=1)
+case("diagonal", np.trace, (3, 2, 4), axis1=2, axis2=0)
 for name in ("tril", "triu"):
     named(name, (2, 3, 4), k=1)
     named(name, (3,))

@@ -261,7 +261,9 @@ def test_dlpack_both_ways_with_pytorch():
     same(ours, theirs.numpy())
 
 
-def test_numpy_calls_reach_our_operations(monkeypatch):
+def test_numpy_calls_reach_our_operations(monkeypatch, request):
+    tk.empty_cache()  # Where each call goes is remembered.
+    request.addfinalizer(tk.empty_cache)
     monkeypatch.setattr(declarations["matmul"], "function", lambda a, b: np.array([1]))
     monkeypatch.setattr(declarations["sum"], "function", lambda a, axis=None: np.array([2]))
     t = tk.ones(3)

@@ -18,9 +18,10 @@ from tensorkit._core.devices import on_gpu
 from tensorkit._core.options import current_options
 from tensorkit.autograd.lane_gradients import looped, traced
 from tensorkit.autograd.lane_gradients.request import Request, needs_gradient
+from tensorkit.autograd.rules.registry import Keywords
 
 
-def differentiate_lanes(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def differentiate_lanes(operation: Operation, args: tuple[object, ...], kwargs: Keywords) -> Any:
     """Run `apply_along_axis` or `map_lanes` on Tensors, and record its gradient.
 
     Returns `NotImplemented` if no gradient is needed and plain arrays do as well.

@@ -26,7 +26,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(inner)
 
 
-def _closed_over(func: FunctionType) -> Iterator[Any]:
+def _closed_over(func: FunctionType) -> Iterator[object]:
     for cell in func.__closure__ or ():
         try:
             yield cell.cell_contents
@@ -34,7 +34,7 @@ def _closed_over(func: FunctionType) -> Iterator[Any]:
             continue
 
 
-def _referents(item: Any) -> Iterable[Any]:
+def _referents(item: Any) -> Iterable[object]:
     kind = type(item)
     if kind is FunctionType:
         if is_from_library(item) or (item.__module__ or "").startswith("tensorkit."):
@@ -52,10 +52,11 @@ def _referents(item: Any) -> Iterable[Any]:
     return vars(item), vars(kind).get("__call__")
 
 
-def tensors_reached(*roots: Any) -> list[Variable]:
+def tensors_reached(*roots: object) -> list[Variable]:
     """Through closures, globals, defaults, containers and attributes, nearest first."""
     seen: set[int] = set()
-    found, queue = [], deque(roots)
+    found: list[Variable] = []
+    queue: deque[Any] = deque(roots)
     while queue and len(seen) < _MOST_OBJECTS:
         item = queue.popleft()
         if type(item) in PLAIN_VALUES or id(item) in seen:

@@ -20,7 +20,7 @@ from tensorkit.lanes.tracer.recording import split_results
 from tensorkit.ops.apply import read_only
 
 
-def lane_by_lane(request: Request) -> Any:
+def lane_by_lane(request: Request) -> object:
     """One node splits each operand, and one joins the results."""
     results = request.new_results()
     tensors = [
@@ -34,7 +34,7 @@ def lane_by_lane(request: Request) -> Any:
     places: list[tuple[int, int]] = []  # Of each part: its lane, and which result it is.
     numbers = itertools.count()
 
-    def on_tensors(*plain: Array) -> Any:
+    def on_tensors(*plain: Array) -> object:
         lanes = [next(split) if split else lane for split, lane in zip(tensors, plain, strict=True)]
         returned = request.func(*lanes, *request.args, **request.kwargs)
         items, is_tuple = split_results(returned, results.wanted)

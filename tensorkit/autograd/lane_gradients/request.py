@@ -6,13 +6,14 @@ from tensorkit._core.arrays import Array, as_array, has_kernel
 from tensorkit._core.declarations import Operation, Returns, declarations
 from tensorkit._core.routing import bind
 from tensorkit.autograd.lane_gradients.captures import tensors_reached
+from tensorkit.autograd.rules.registry import Keywords
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable
 from tensorkit.lanes.driver.results import FirstLaneResults, PromotedResults, Results
 from tensorkit.ops.apply import broadcast_operands
 
 
-def needs_gradient(value: Any) -> bool:
+def needs_gradient(value: object) -> bool:
     return isinstance(value, Variable) and value.requires_grad and is_recording()
 
 
@@ -23,7 +24,7 @@ class Request:
     `arrays` are the `operands` at one shape, and `axis` is not negative.
     """
 
-    def __init__(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, operation: Operation, args: tuple[object, ...], kwargs: Keywords) -> None:
         given = bind(operation, args, kwargs).arguments
         self.name = operation.__name__
         self.is_numpys = declarations[self.name].returns is Returns.LIKE_FIRST_LANE

@@ -13,6 +13,7 @@ from tensorkit._core.arrays import Array, DType
 from tensorkit.autograd.absorbing import absorbing, times
 from tensorkit.autograd.rules.elementwise import FORMULAS, Formula, flat, pullback_of
 from tensorkit.autograd.rules.indexing import of_concatenate
+from tensorkit.autograd.rules.products import of_correlation
 from tensorkit.autograd.rules.reductions import of_cumsum, of_extreme
 from tensorkit.lanes.graph import order_primitives, primitives
 from tensorkit.lanes.graph.nodes import Node, Primitive
@@ -203,7 +204,7 @@ def _rank(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 
 
 def _products_before(x: Vector) -> Vector:
-    """With these the gradient needs no division, which a zero or an underflow would spoil."""
+    """``x[:i].prod()`` for each `i`. Dividing the whole product instead would fail at a zero."""
     return np.concatenate([np.ones(1, x.dtype), np.cumprod(x)[:-1]])
 
 
@@ -247,21 +248,19 @@ def _scan(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 
 
 @absorbing
-def _product(a: Vector, b: Vector, op: Primitive, length: int, params: int | None = None) -> Vector:
-    return _step(op, [a, b], a.dtype, length, params)
+def _slide(x: Vector, taps: Vector, zeros: int, count: int) -> Vector:
+    return _step(primitives.CORRELATE, [x, taps], x.dtype, count, zeros)
 
 
 @_rule(primitives.CORRELATE)
 def _correlate(node: Node, y: Vector, x: Vector, taps: Vector) -> StepPullbacks:
-    return (
-        lambda g: _product(g, taps[::-1], node.op, x.size, taps.size - 1 - node.params),
-        lambda g: _product(x, g, node.op, taps.size, node.params),
-    )
+    return of_correlation(_slide, x, taps, node.params)
 
 
 @_rule(primitives.MATVEC)
 def _matvec(node: Node, y: Vector, matrix: Vector, x: Vector) -> StepPullbacks:
+    product = absorbing(lambda a, b: _step(node.op, [a, b], a.dtype, x.size, None))
     return (
         lambda g: times(g[:, None], x).ravel(),
-        lambda g: _product(matrix.reshape(y.size, -1).T, g, node.op, x.size),
+        lambda g: product(matrix.reshape(y.size, -1).T, g),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorkit._core.arrays import Array, native
 from tensorkit._core.devices import on_gpu
@@ -52,7 +52,7 @@ class CapturingCall(LaneCall):
         self._captured: dict[int, Variable] = {}
         self._recording = is_recording()
 
-    def capture(self, real: Any) -> Traced | None:
+    def capture(self, real: object) -> Traced | None:
         if not isinstance(real, Variable) or on_gpu(real._array):
             return None
         value = constant(real._array)
@@ -132,7 +132,7 @@ def _check_rules(call: CapturingCall, branch: Branch, results: Results) -> None:
         backward.plan(once, operands, given, list(branch.captured))
 
 
-def record_branches(request: Request, results: Results, branches: Sequence[Branch]) -> Any:
+def record_branches(request: Request, results: Results, branches: Sequence[Branch]) -> object:
     """Put the call on the tape, and return its results."""
     captured = {id(tensor): tensor for branch in branches for tensor in branch.captured.values()}
     inputs = [*(request.operands[position] for position in request.wanted), *captured.values()]

@@ -6,17 +6,19 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from types import EllipsisType, NoneType
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import FEW, Array
 from tensorkit._core.axes import Axis
 from tensorkit._core.caches import cached
-from tensorkit._core.devices import apply_at, device_of, is_array, moved
-from tensorkit.autograd.layout import ShapeLike, assign, new_total
+from tensorkit._core.declarations import Operation
+from tensorkit._core.devices import apply_at, device_of, is_array, moved, on_gpu
+from tensorkit.autograd.layout import Index, Shape, assign, new_total
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.autograd.tape import SparseGradient
 from tensorkit.lanes.tracer.trace import Untraceable
@@ -25,10 +27,10 @@ from tensorkit.ops.indexing import add_along_axis, bincount, put_along_axis, tak
 from tensorkit.ops.transpose import transpose
 
 Axes: TypeAlias = int | Sequence[int]
-Index: TypeAlias = tuple[Any, ...]
+Order: TypeAlias = Literal["K", "A", "C", "F"]
 
 
-def _positions(shape: tuple[int, ...], like: Array) -> Array:
+def _positions(shape: Shape, like: Array) -> Array:
     """Each element's flat index. Moved as the values were, it says where each one came from."""
     return np.arange(math.prod(shape), like=like).reshape(shape)
 
@@ -52,18 +54,13 @@ def _reshape(result: Array, a: Array, shape: object = None, order: Any = "C") ->
     return lambda grad: grad.reshape(shape, order=order)
 
 
-@defvjp("copy")
-def _copy(result: Array, a: Array, order: object = None) -> Pullback:
+@defvjp("copy", "astype", "broadcast_to")
+def _same_values(result: Array, a: Array, *settings: object, **named: object) -> Pullback:
     return lambda grad: grad
 
 
-@defvjp("astype")
-def _astype(result: Array, x: Array, dtype: DTypeLike, *, copy: bool = True) -> Pullback:
-    return _copy(result, x)
-
-
 @defvjp("ravel")
-def _ravel(result: Array, a: Array, order: Any = "C") -> Pullback:
+def _ravel(result: Array, a: Array, order: Order = "C") -> Pullback:
     if order in ("K", "k"):
         raise Untraceable("reads in the order of memory")
     return _reshape(result, a, order=order)
@@ -74,30 +71,26 @@ def _unit_axes(result: Array, a: Array, axis: Axis = None) -> Pullback:
     return _reshape(result, a)
 
 
-@defvjp("broadcast_to")
-def _broadcast_to(result: Array, array: Array, shape: ShapeLike) -> Pullback:
-    return lambda grad: grad
-
-
 @defvjp(transpose)
 def _transpose(result: Array, a: Array, axes: Sequence[int] | None = None) -> Pullback:
     inverse = None if axes is None else np.argsort(normalize_axis_tuple(axes, a.ndim)).tolist()
     return lambda grad: grad.transpose(inverse)
 
 
-@defvjp("swapaxes")
-def _swapaxes(result: Array, a: Array, axis1: int, axis2: int) -> Pullback:
-    return lambda grad: np.swapaxes(grad, axis1, axis2)
+def _own_transpose(
+    func: Operation, result: Array, a: Array, *settings: Axis, **named: Axis
+) -> Pullback:
+    """Swapping or masking elements does just the same to their gradients."""
+    return lambda grad: func(grad, *settings, **named)
+
+
+for _func in (np.swapaxes, np.flip, np.tril, np.triu):
+    defvjp(_func)(partial(_own_transpose, _func))
 
 
 @defvjp("moveaxis")
 def _moveaxis(result: Array, a: Array, source: Axes, destination: Axes) -> Pullback:
     return lambda grad: np.moveaxis(grad, destination, source)
-
-
-@defvjp("flip")
-def _flip(result: Array, m: Array, axis: Axis = None) -> Pullback:
-    return lambda grad: np.flip(grad, axis)
 
 
 @defvjp("roll")
@@ -133,23 +126,6 @@ def _diagonal(result: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: i
         return total
 
     return pullback
-
-
-@defvjp("trace")
-def _trace(result: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Pullback:
-    diagonal = np.diagonal(a, offset, axis1, axis2)
-    shape, spread = diagonal.shape, _diagonal(diagonal, a, offset, axis1, axis2)
-    return lambda grad: spread(np.broadcast_to(grad[..., None], shape))
-
-
-@defvjp("tril")
-def _tril(result: Array, m: Array, k: int = 0) -> Pullback:
-    return lambda grad: np.tril(grad, k)
-
-
-@defvjp("triu")
-def _triu(result: Array, m: Array, k: int = 0) -> Pullback:
-    return lambda grad: np.triu(grad, k)
 
 
 @defvjp("pad")
@@ -194,7 +170,7 @@ def _take(result: Array, a: Array, indices: Array, axis: int | None = None) -> P
     return lambda grad: _untaken(grad, indices, flat, along).reshape(shape)
 
 
-def _untaken(grad: Array, indices: Array, shape: tuple[int, ...], axis: int) -> Array:
+def _untaken(grad: Array, indices: Array, shape: Shape, axis: int) -> Array:
     """The gradient of ``a.take(indices, axis)``, for an `a` of `shape`."""
     before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     indices = moved(np.reshape(indices, (1, -1, 1)), device_of(grad)).astype(np.intp, copy=False)
@@ -240,15 +216,15 @@ def of_concatenate(result: Array, *arrays: Array, axis: int | None) -> Pullbacks
     lengths = [math.prod(shape) if axis is None else shape[axis] for shape in shapes]
     joined = (axis or 0) % result.ndim
 
-    def part(shape: tuple[int, ...], stop: int, length: int) -> Pullback:
+    def part(shape: Shape, stop: int, length: int) -> Pullback:
         return lambda grad: grad[_along(joined, slice(stop - length, stop))].reshape(shape)
 
     return tuple(map(part, shapes, itertools.accumulate(lengths), lengths))
 
 
-def _frozen(item: object) -> Any:
+def _frozen(item: object) -> object:
     """One item of an index, safe from later changes. Arrays are watched instead."""
-    if item is None or isinstance(item, int) or is_array(item):
+    if isinstance(item, (np.ndarray, int, NoneType)) or on_gpu(item):
         return item
     if isinstance(item, np.integer):
         return int(item)
@@ -264,12 +240,8 @@ def _frozen_key(key: object) -> Index:
     return tuple(map(_frozen, key if isinstance(key, tuple) else (key,)))
 
 
-def _is_basic(item: object) -> bool:
-    return item is None or item is ... or type(item) in (int, slice)
-
-
 def _may_repeat(key: Index) -> bool:
-    advanced = [item for item in key if not _is_basic(item)]
+    advanced = [item for item in key if type(item) not in (int, slice, NoneType, EllipsisType)]
     return len(advanced) > 1 or any(not is_array(x) or x.dtype.kind != "b" for x in advanced)
 
 
@@ -282,7 +254,7 @@ def _getitem(result: Array, a: Array, key: object) -> Pullback:
     shape, key = a.shape, _frozen_key(key)
     if not _may_repeat(key):
         return lambda grad: SparseGradient(key, grad)
-    position, *others = (i for i, item in enumerate(key) if not _is_whole(item))
+    position, *others = [i for i, item in enumerate(key) if not _is_whole(item)]
     if not others and is_array(key[position]):
         counts_back = any(item is ... for item in key[:position])
         return _take(result, a, key[position], position - len(key) if counts_back else position)

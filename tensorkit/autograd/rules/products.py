@@ -1,8 +1,8 @@
-"""Rules for matrix products, contractions, and cross and convolution products."""
+"""Rules for matrix products, contractions and convolution."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,11 +13,14 @@ from tensorkit.autograd.absorbing import absorbing, times, zeros_absorb
 from tensorkit.autograd.layout import Shape
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops import elementwise, linalg, reductions, scans
+from tensorkit.ops import linalg, reductions, scans
 from tensorkit.ops.subscripts import Equation, parse, split_arguments, tensordot_equation
 
-matmul, multiply = absorbing(linalg.matmul), absorbing(elementwise.multiply)
-vecdot, convolve = absorbing(reductions.vecdot), absorbing(scans.convolve)
+# ``slide(x, taps, zeros, count)`` is `count` dot products of `taps` with windows of `x`, which has
+# that many `zeros` in front, and as many behind as it takes.
+Slide: TypeAlias = Callable[[Array, Array, int, int], Array]
+
+matmul = absorbing(linalg.matmul)
 
 
 def _rows(stack: Array) -> Array:
@@ -103,7 +106,7 @@ def _pullbacks_of_terms(equation: Equation | None, arrays: Sequence[Array]) -> l
 
 
 @defvjp(linalg.einsum, n_operands=0)  # Subscripts lie among the operands.
-def _einsum(result: Array, *operands: Any, optimize: Any = False, order: str = "K") -> Pullbacks:
+def _einsum(result: Array, *operands: Any, optimize: object = False, order: str = "K") -> Pullbacks:
     subscripts, places = split_arguments(operands)
     arrays = [x if is_array(x) else np.asarray(x) for x in map(operands.__getitem__, places)]
     pullbacks = _pullbacks_of_terms(parse(subscripts, [x.ndim for x in arrays]), arrays)
@@ -153,75 +156,32 @@ def _gemm(
     return scaled(of_a, trans_a), scaled(of_b, trans_b), lambda grad: times(grad, beta)
 
 
-def _from_last(lanes: Array, shape: tuple[int, ...], axis: int) -> Array:
-    """The gradient of an operand of `shape`, from one whose lanes lie along the last axis."""
-    ndim = len(shape)
-    return np.moveaxis(lanes, -1, axis % ndim - ndim)
-
-
-@defvjp(reductions.vecdot, n_operands=2)
-def _vecdot(
-    result: Array,
-    x1: Array,
-    x2: Array,
-    out: object = None,
-    *,
-    axis: int = -1,
-    keepdims: bool = False,
-) -> Pullbacks:
-    shapes = x1.shape, x2.shape
-    lanes1, lanes2 = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
-
-    def scaled(grad: Array, other: Array, shape: tuple[int, ...]) -> Array:
-        grad = np.moveaxis(grad, axis, -1) if keepdims else grad[..., None]
-        return _from_last(multiply(grad, other), shape, axis)
-
+def of_correlation(slide: Slide, x: Array, taps: Array, zeros: int) -> tuple[Pullback, Pullback]:
+    """For ``slide(x, taps, zeros, ...)``, on arrays or on traced vectors."""
+    length, width = x.shape[-1], taps.size
     return (
-        lambda grad: scaled(grad, lanes2, shapes[0]),
-        lambda grad: scaled(grad, lanes1, shapes[1]),
+        lambda grad: slide(grad, taps[::-1], width - 1 - zeros, length),
+        lambda grad: slide(x, grad, zeros, width),
     )
 
 
-def _crossed(a: Array, b: Array, axisa: int, axisb: int) -> Array:
-    if not zeros_absorb():
-        return cast(Array, scans.cross(a, b, axisa, axisb))
-    a, b = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
-    return np.roll(times(a, np.roll(b, -1, -1)) - times(np.roll(a, -1, -1), b), -1, -1)
-
-
-@defvjp(scans.cross, n_operands=2)
-def _cross(
-    result: Array,
-    a: Array,
-    b: Array,
-    axisa: int = -1,
-    axisb: int = -1,
-    axisc: int = -1,
-    axis: int | None = None,
-) -> Pullbacks:
-    if axis is not None:
-        axisa = axisb = axisc = axis
-    a_shape, b_shape = a.shape, b.shape
-    if a_shape[axisa] != 3 or b_shape[axisb] != 3:
-        raise Untraceable("takes vectors whose length is not 3")
-    return (
-        lambda grad: _from_last(_crossed(b, grad, axisb, axisc), a_shape, axisa),
-        lambda grad: _from_last(_crossed(grad, a, axisc, axisa), b_shape, axisb),
-    )
+@absorbing
+def _slide(x: Array, taps: Array, zeros: int, count: int) -> Array:
+    width = taps.shape[-1]
+    margins = zeros, count + width - 1 - zeros - x.shape[-1]
+    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [margins]) if any(margins) else x
+    if taps.ndim == 1 and width <= count:
+        return cast(Array, scans.convolve(padded, taps[::-1], "valid"))
+    windows = sliding_window_view(padded, width, -1)
+    return cast(Array, reductions.vecdot(windows, taps[..., None, :]))
 
 
 @defvjp(scans.convolve, n_operands=2)
-def _convolve(
-    result: Array, x: Array, kernel: Array, mode: str = "full", axis: int = -1
-) -> Pullbacks:
-    lanes, taps = np.moveaxis(np.atleast_1d(x), axis, -1), np.atleast_1d(kernel)
-    length = lanes.shape[-1]
-    cut = length + len(taps) - 1 - result.shape[axis]  # Every mode is the middle of "full".
-    margins = [(0, 0)] * result.ndim
-    margins[axis] = cut // 2, cut - cut // 2
-
-    def of_kernel(grad: Array) -> Array:
-        windows = sliding_window_view(np.moveaxis(np.pad(grad, margins), axis, -1), length, -1)
-        return vecdot(windows, lanes[..., None, :])
-
-    return lambda grad: convolve(np.pad(grad, margins), taps[::-1], "valid", axis), of_kernel
+def _convolve(y: Array, x: Array, kernel: Array, mode: str = "full", axis: int = -1) -> Pullbacks:
+    lanes, taps = np.atleast_1d(x).swapaxes(axis, -1), np.atleast_1d(kernel)[::-1]
+    cut = lanes.shape[-1] + taps.size - 1 - y.shape[axis]  # Every mode is the middle of "full".
+    of_lanes, of_taps = of_correlation(_slide, lanes, taps, taps.size - 1 - cut // 2)
+    return (
+        lambda grad: of_lanes(grad.swapaxes(axis, -1)).swapaxes(axis, -1),
+        lambda grad: of_taps(grad.swapaxes(axis, -1))[..., ::-1],
+    )

@@ -25,6 +25,7 @@ from tensorkit._core.devices import on_gpu
 
 Pullback: TypeAlias = Callable[[Array], Any]  # It returns an array or a `SparseGradient`.
 Pullbacks: TypeAlias = tuple[Pullback | None, ...]
+Keywords: TypeAlias = dict[str, object]
 
 _Function = TypeVar("_Function", bound=Callable[..., Pullback | Pullbacks])
 
@@ -32,15 +33,15 @@ _Function = TypeVar("_Function", bound=Callable[..., Pullback | Pullbacks])
 _IMMATERIAL = frozenset({"out", "dtype", "casting"})
 
 
-def _as_operand(value: Any) -> Any:
+def _as_operand(value: Any) -> object:
     """Python numbers stay as they are, so that they promote weakly."""
     if type(value) is np.ndarray or value is None or isinstance(value, int | float):
         return value
     return value if on_gpu(value) else as_array(value)
 
 
-def _as_setting(value: Any) -> Any:
-    """Safe from later changes to a list, and from the wrapping of NumPy's integers."""
+def _as_setting(value: Any) -> object:
+    """Copies lists, which may change later, and converts NumPy's integers, which may overflow."""
     if isinstance(value, np.integer):
         return int(value)
     return type(value)(map(_as_setting, value)) if type(value) in (tuple, list) else value
@@ -64,9 +65,7 @@ class Rule:
         fits = n_args <= len(self.parameters) or self.takes_more
         return fits and (self.takes_any_keyword or self.keywords.issuperset(keywords))
 
-    def arguments(
-        self, args: list[Any], kwargs: dict[str, Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, args: list[object], kwargs: Keywords) -> tuple[list[object], Keywords]:
         """The operation's arguments as the rule takes them."""
         operands = self.parameters[: self.n_operands]
         n = len(args) if self.n_operands is None else self.n_operands
