@@ -3,12 +3,14 @@
 Lanes that failed a guard are computed and then dropped, so no step may fail on bad data.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.threads import threads_for
+from tensorkit._kernels import memory
+from tensorkit._kernels.gemm import multiply
 from tensorkit.lanes.graph.nodes import Node, Primitive
 
 # Whether NumPy's compiler has made one step, with one rounding, of a product and a sum.
@@ -18,7 +20,7 @@ NUMPY_FUSES = bool(np.interp(0.1, [0, 1], [-1, 9]) or np.correlate([-1, 0.1, 0],
 LONGEST_SERIAL_DOT = 10_000
 
 
-def _primitive(*, elementwise: bool = False) -> Callable[[Callable[..., Any]], Primitive]:
+def _primitive(*, elementwise: bool = False) -> Callable[[Callable[..., object]], Primitive]:
     return lambda batched: Primitive(batched.__name__.lower(), batched, elementwise)
 
 
@@ -31,7 +33,13 @@ def row_numbers(block: Array) -> Array:
     return np.arange(len(block), like=block)[:, None]
 
 
-def accumulate(ufunc: np.ufunc, x: Any) -> Any:
+def _matrices(block: Array, rows: int, is_transposed: bool) -> Array:
+    if is_transposed:
+        return block.reshape(len(block), -1, rows).swapaxes(1, 2)
+    return block.reshape(len(block), rows, -1)
+
+
+def accumulate(ufunc: np.ufunc, x: Array) -> Array:
     """``ufunc.accumulate`` along the rows, in their dtype. CuPy has only sums and products."""
     if isinstance(x, np.ndarray):
         return ufunc.accumulate(x, axis=1, dtype=x.dtype)
@@ -44,14 +52,15 @@ def accumulate(ufunc: np.ufunc, x: Any) -> Any:
 
 
 @_primitive(elementwise=True)
-def UFUNC(node: Node, *blocks: Array) -> Any:
+def UFUNC(node: Node, *blocks: Array) -> Array:
     """Output ``params[1]`` of the ufunc ``params[0]``, on operands of its loop's dtypes.
 
-    `np.power` has one output, so there a ``params[1]`` other than 0 is the exponent: a constant
-    whole number, which an engine may multiply out.
+    `np.power` has one output, so there a ``params[1]`` other than 0 is the exponent: a constant,
+    for which an engine may have a faster form.
     """
     ufunc, output = node.params
-    return ufunc(*blocks) if ufunc.nout == 1 else ufunc(*blocks)[output]
+    result: Array = ufunc(*blocks) if ufunc.nout == 1 else ufunc(*blocks)[output]
+    return result
 
 
 @_primitive(elementwise=True)
@@ -105,21 +114,22 @@ def PUT(node: Node, x: Array, indices: Array, values: Array) -> Array:
 
 
 @_primitive()
-def REDUCE(node: Node, x: Array) -> Any:
+def REDUCE(node: Node, x: Array) -> Array:
     """Cut `x` into `length` equal, non-empty parts, and reduce each in its own dtype.
 
     `params` is one of ``np.sum``, ``np.prod``, ``np.min``, ``np.max``, ``np.argmin`` and
     ``np.argmax``.
     """
+    reduce: Callable[..., Array] = node.params
     parts = x.reshape(len(x), node.length, -1)
-    if node.params in (np.sum, np.prod):
+    if reduce in (np.sum, np.prod):
         # NumPy adds pairwise only along the contiguous axis.
-        return node.params(np.ascontiguousarray(parts), axis=2, dtype=node.dtype)
-    return node.params(parts, axis=2)
+        return reduce(np.ascontiguousarray(parts), axis=2, dtype=node.dtype)
+    return reduce(parts, axis=2)
 
 
 @_primitive()
-def SUM_FIRST(node: Node, x: Array, count: Array) -> Any:
+def SUM_FIRST(node: Node, x: Array, count: Array) -> Array:
     """The sum of the first `count` elements."""
     x, count = same_rows(x, np.clip(count, 0, x.shape[1]))
     totals = np.empty((len(x), 1), node.dtype, like=x)
@@ -130,7 +140,7 @@ def SUM_FIRST(node: Node, x: Array, count: Array) -> Any:
 
 
 @_primitive()
-def SCAN(node: Node, x: Array) -> Any:
+def SCAN(node: Node, x: Array) -> Array:
     """``params.accumulate`` in the dtype of `x`, for add, multiply, minimum or maximum."""
     return accumulate(node.params, x.astype(node.dtype, copy=False))
 
@@ -202,23 +212,42 @@ def DOT(node: Node, a: Array, b: Array, count: Array) -> Array:
 
 
 @_primitive()
-def MATVEC(node: Node, matrix: Array, x: Array) -> Any:
+def MATVEC(node: Node, matrix: Array, x: Array) -> Array:
     """The product of a matrix of `length` rows with the vector `x`."""
     matrices = matrix.reshape(len(matrix), node.length, -1)
     return x @ matrices[0].T if len(matrix) == 1 else (matrices @ x[:, :, None])[:, :, 0]
 
 
 @_primitive()
-def CALL(node: Node, func: Array, *blocks: Array) -> Any:
+def MATMUL(node: Node, a: Array, b: Array) -> Array:
+    """The product of two matrices of floats or integers.
+
+    `params` is the length of the axis that they share, and whether each is stored transposed.
+    """
+    depth, a_is_transposed, b_is_transposed = node.params
+    a = _matrices(a, a.shape[1] // depth, a_is_transposed)
+    b = _matrices(b, depth, b_is_transposed)
+    if type(a) is np.ndarray:
+        product = memory.empty((max(len(a), len(b)), a.shape[1], b.shape[2]), node.dtype)
+        multiply(a, b, product, None, None, threads_for)
+        if np.isfinite(product).all():  # Otherwise NumPy finds the errors, which our GEMM ignores.
+            return product.reshape(-1, node.length)
+    return (a @ b).reshape(-1, node.length)
+
+
+@_primitive()
+def CALL(node: Node, func: Array, *blocks: Array) -> Sequence[Array]:
     """A tuple of blocks from a Python function of blocks, held by the first operand.
 
     One lane, such as the traced one, always gets the library's very call.
     """
     rows = same_rows(*blocks)
-    return func.item()(*rows, exact=node.exact or len(rows[0]) == 1)
+    call: Callable[..., Sequence[Array]] = func.item()
+    return call(*rows, exact=node.exact or len(rows[0]) == 1)
 
 
 @_primitive()
-def PICK(node: Node, results: Any) -> Any:
+def PICK(node: Node, results: Sequence[Array]) -> Array:
     """Result number `params` of a call."""
-    return results[node.params]
+    number: int = node.params
+    return results[number]

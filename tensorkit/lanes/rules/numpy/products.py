@@ -4,14 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.lanes.graph.primitives import MATVEC
+from tensorkit._core.arrays import Array, DType
+from tensorkit._core.options import current_options
+from tensorkit.lanes.graph.primitives import MATMUL, MATVEC
 from tensorkit.lanes.rules.numpy.reductions import reduce_along
 from tensorkit.lanes.tracer.estimates import close, estimate, reordered
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.trace import emit
+from tensorkit.lanes.tracer.trace import Value, current_trace, emit
 from tensorkit.lanes.tracer.values import array_of, lift
-from tensorkit.lanes.tracer.vectors import FLOAT
+from tensorkit.lanes.tracer.vectors import FLOAT, cast, numbered
+
+# A product of matrices with fewer multiplications is faster spelled out, among the fused steps.
+_FEWEST_FOR_GEMM = 512
 
 
 def _working(x: Any, dtype: Any) -> Any:
@@ -31,6 +36,41 @@ def _largest_products(matrix: Any, vector: Any) -> Any:
     return abs(matrix).sum(1) * abs(vector).max()
 
 
+def _as_stored(matrix: Any, dtype: DType) -> tuple[Value, bool]:
+    """Its elements or, if that spares a gather, those of its transpose; and which it is."""
+    transpose = matrix.T
+    is_transposed = _is_run(transpose.position_array()) and not _is_run(matrix.position_array())
+    return cast((transpose if is_transposed else matrix).value, dtype), is_transposed
+
+
+def _is_run(positions: Array) -> bool:
+    return np.array_equal(positions, numbered(positions.shape, positions[0, 0]))
+
+
+def _must_fuse() -> bool:
+    return current_options().engine == "fused"
+
+
+def _of_matrices(a: Any, b: Any) -> Any:
+    """By our GEMM in the batched engine, or else spelled out as products and sums."""
+    dtype, (rows, depth), columns = np.result_type(a.dtype, b.dtype), a.shape, b.shape[1]
+    suits_gemm = dtype.kind in "fiu" and depth > 1 and rows * depth * columns >= _FEWEST_FOR_GEMM
+    trace = current_trace()
+    if not suits_gemm or trace.is_differentiated or trace.setting(_must_fuse):
+        return _sum_of_products(a[:, None, :], b.T[None, :, :])
+    working = np.dtype(np.float32) if dtype == np.float16 else dtype
+    values, transposed = zip(_as_stored(a, working), _as_stored(b, working), strict=True)
+
+    def product(*factors: Value) -> Any:
+        value = emit(MATMUL, factors, working, rows * columns, (depth, *transposed))
+        return array_of(value, (rows, columns))
+
+    def of_sizes(*factors: Any) -> Any:
+        return product(*(abs(factor).value for factor in factors)).flatten()
+
+    return estimate(product(*values), depth + 1, of_sizes, *map(array_of, values)).astype(dtype)
+
+
 @rule(np.matmul, np.linalg.matmul)
 def _matmul(a: Any, b: Any, /) -> Any:
     a, b = lift(a), lift(b)
@@ -39,7 +79,7 @@ def _matmul(a: Any, b: Any, /) -> Any:
     if a.ndim == b.ndim == 1:
         return _sum_of_products(a, b)
     if a.ndim == b.ndim == 2:
-        return _sum_of_products(a[:, None, :], b.T[None, :, :])
+        return _of_matrices(a, b)
     matrix, vector = (a, b) if a.ndim == 2 else (b.T, a)
     dtype = np.result_type(a.dtype, b.dtype)
     matrix, vector = _working(matrix, dtype), _working(vector, dtype)
