@@ -213,6 +213,7 @@ static void sift_down(candidate *heap, ptrdiff_t size, ptrdiff_t at, candidate m
     KERNEL(argsort_along_##T, "*p", 8, sizeof(T), 8),                  \
     KERNEL(select_along_##T, "=*p", sizeof(T), 8, sizeof(T), sizeof(T)), \
     KERNEL(top_along_##T, "*m", 8, sizeof(T), 8),                      \
+    KERNEL(window_middles_##T, "*", sizeof(T), sizeof(T)),             \
     KERNEL(longest_run_##T, "*", 8, sizeof(T))
 
 const kernel_entry ISA_NAME(order)[] = {

@@ -244,6 +244,7 @@ static void NAME(argsort_along)(const tile *t)
 }
 
 #include "order_select.h"
+#include "order_windows.h"
 #if defined(INFINITE_BITS)
 #include "order_equal.h"
 #endif

@@ -8,7 +8,14 @@ from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.engines.instructions import instruction
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import Node
-from tensorkit.lanes.graph.order_primitives import LONGEST_RUN, RANK, SELECT, TOP, WHERE_EQUAL
+from tensorkit.lanes.graph.order_primitives import (
+    LONGEST_RUN,
+    RANK,
+    SELECT,
+    TOP,
+    WHERE_EQUAL,
+    WINDOW_MIDDLES,
+)
 from tensorkit.lanes.graph.primitives import ARGSORT, SORT
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -124,6 +131,15 @@ def _select(asm: Assembler, node: Node, x: Place, ranks: Place) -> Place:
     x = _contiguous(asm, x)
     result, kept = asm.new(x.dtype, node.length), asm.new(x.dtype, x.length, across=False)
     return asm.cast(_call(asm, "select_along", x, result, ranks, x, kept), node.dtype)
+
+
+@instruction(
+    WINDOW_MIDDLES, exists=lambda node, x: node.params <= longest_network, order=lambda *nodes: True
+)
+def _window_middles(asm: Assembler, node: Node, x: Place) -> Place:
+    x = asm.cast(x, _ordered_as(x.dtype))
+    middles = _call(asm, "window_middles", x, asm.new(x.dtype, node.length), x, param=node.params)
+    return asm.cast(middles, node.dtype)
 
 
 @instruction(LONGEST_RUN)

@@ -1,7 +1,5 @@
 """Steps that compare elements without sorting them all. NaN ranks above every number."""
 
-from typing import Any
-
 import numpy as np
 
 from tensorkit._core.arrays import Array
@@ -9,10 +7,11 @@ from tensorkit.lanes.graph.nodes import Node
 from tensorkit.lanes.graph.primitives import TAKE, _primitive, accumulate
 
 
-def _changes(x: Array) -> Any:
+def _changes(x: Array) -> Array:
     """Where an element differs from the one before. A NaN does not differ from a NaN."""
     before, after = x[:, :-1], x[:, 1:]
-    return (before != after) & ((before == before) | (after == after))
+    changes: Array = (before != after) & ((before == before) | (after == after))
+    return changes
 
 
 @_primitive(elementwise=True)
@@ -29,7 +28,20 @@ def SELECT(node: Node, x: Array, ranks: Array) -> Array:
 
 
 @_primitive()
-def TOP(node: Node, x: Array) -> Any:
+def WINDOW_MIDDLES(node: Node, x: Array) -> Array:
+    """The middle element of each sliding window of width `params` once it is sorted, or both.
+
+    They are NaN if the window holds one.
+    """
+    width = node.params
+    starts = np.arange(x.shape[1] - width + 1, like=x)
+    ordered = np.sort(x[:, starts[:, None] + np.arange(width, like=x)], axis=2)
+    middles, last = ordered[..., (width - 1) // 2 : width // 2 + 1], ordered[..., -1:]
+    return np.where(last == last, middles, last).reshape(len(x), -1)
+
+
+@_primitive()
+def TOP(node: Node, x: Array) -> Array:
     """Where the largest elements are if `params`, else the smallest: best first, ties in order."""
     if not node.params:
         return np.argsort(x, axis=1, kind="stable")[:, : node.length]

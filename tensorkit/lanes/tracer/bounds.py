@@ -32,7 +32,7 @@ from tensorkit.lanes.tracer.vectors import BOOL, any_true, cast
 # No result of these falls when a float operand rises.
 _RISING_STEPS = {
     steps.CAST, steps.COMPRESS, steps.CONCATENATE, steps.PUT, steps.REDUCE, steps.SCAN, steps.SLICE,
-    steps.SORT, steps.SUM_FIRST, steps.TAKE, steps.WHERE, order.SELECT,
+    steps.SORT, steps.SUM_FIRST, steps.TAKE, steps.WHERE, order.SELECT, order.WINDOW_MIDDLES,
 }  # fmt: skip
 _CONNECTIVES = (np.logical_and, np.logical_or, np.bitwise_and, np.bitwise_or)
 _RISING_UFUNCS = (
@@ -278,7 +278,7 @@ class _Bounds:
             self._doubt_order(x)
         elif node.op is steps.SEARCH:
             return _rising(node, [_Range(x.value, x.high, x.low), operands[1]])
-        elif node.op in (steps.CORRELATE, steps.MATVEC):
+        elif node.op in (steps.CORRELATE, steps.MATVEC, steps.MATMUL):
             return _of_products(node, value, *operands)
         elif node.op is order.WHERE_EQUAL:
             # It tests for NaN, or sets apart terms that are added again.
@@ -304,7 +304,7 @@ class _Bounds:
 
 def _of_products(node: Node, value: Any, a: _Range, b: _Range) -> tuple[Any, Any]:
     """Sums of products move by at most the sums of the products' changes, and round anew."""
-    count = min(a.value.size, b.value.size) + 1
+    count = 1 + (node.params[0] if node.op is steps.MATMUL else min(a.value.size, b.value.size))
     slack = b.high - b.low + abs(b.value) * (count * np.finfo(node.dtype).eps)
     reach = _again(node, [abs(a.value), slack])
     if not a.is_point:
