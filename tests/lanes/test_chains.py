@@ -10,7 +10,7 @@ from support import normal, same, with_specials
 
 import tensorkit as tk
 from tensorkit._core import caches
-from tensorkit._kernels.lanes import Program, link_kinds
+from tensorkit._kernels.lanes import Program, link_homes, link_kinds
 from tensorkit.lanes.engines import assembler, lowering
 
 # Whole and ragged blocks, too few rows for a column, sums that are halved, and streamed lanes.
@@ -18,8 +18,16 @@ SHAPES = [(70, 8), (37, 64), (41, 100), (3, 131), (9, 1100), (2, 9001), (300, 19
 SHAPES += [(1, 150_001), (24, 9000), (600, 136)]
 
 BINARY = [np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum]
+BINARY += [
+    lambda a, b: np.where(a > b, a, b * 0.5),
+    lambda a, b: np.where((a <= b) & ~(a < -1) | (b == 1.5), b, -a),
+    lambda a, b: np.where(np.isnan(a) | (a != b), 2.0, a + b),
+    lambda a, b: a * (a >= b) + b,
+    lambda a, b: np.where(a < b, a, b) + np.mean(a < b, dtype=np.result_type(a, b)),
+]
 UNARY = [np.negative, np.abs, np.square, lambda x: np.sqrt(abs(x))]
 ROUNDED = [np.tanh, lambda x: np.exp(-abs(x)), lambda x: np.log(abs(x) + 1)]
+ROUNDED += [lambda x: abs(x) ** 0.7]
 
 
 def expression(seed, unary=UNARY):
@@ -113,6 +121,20 @@ def moments(v):
 def test_several_moments_take_one_pass():
     ((*_, links),) = program_of(moments)[-1]
     assert [link.kind for link in links].count(link_kinds["sum"]) == 3
+
+
+def test_a_choice_and_its_flags_stay_in_one_chain():
+    calls, *_, ((start, stop, *_),) = program_of(
+        lambda v: np.where((v > 0) & (v < 6), v, np.expm1(v)) * (v != 1)
+    )
+    assert (start, stop) == (0, len(calls))
+
+
+def test_flags_in_memory_are_refused():
+    *program, ((*span, links),) = program_of(lambda v: np.where(v > 0, v, v * 0.1))
+    in_memory = [link._replace(home=link_homes["view"]) for link in links]
+    with pytest.raises(ValueError, match="wrong item size"):
+        Program(*program, [(*span, in_memory)])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from support import DTYPES, awkward_arrays, ints, normal, same, with_specials
 
 import tensorkit as tk
-from tensorkit.lanes.engines import steps, streaming
+from tensorkit.lanes.engines import streaming, terms
 from tensorkit.lanes.engines.tiling import shape_of
 from tensorkit.lanes.engines.windows import reduce_windows
 from tensorkit.lanes.graph.decisions import APPROXIMATE
@@ -333,7 +333,7 @@ def test_sliding_windows_are_not_gathered_and_have_numpys_bits(func, width):
     x = normal(40, 320, dtype="fd"[width % 2])
     x[5], x[6] = with_specials(x[5]), -0.0
     want = np.apply_along_axis(moving, 1, x)
-    with tk.options(engine="fused"), patch.object(steps, "reduce_windows") as reduce:
+    with tk.options(engine="fused"), patch.object(terms, "reduce_windows") as reduce:
         reduce.side_effect = reduce_windows
         got = tk.apply_along_axis(moving, 1, x)
         same(tk.apply_along_axis(moving, 0, x.T.copy()), want.T)

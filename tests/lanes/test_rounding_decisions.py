@@ -25,6 +25,7 @@ TIME = np.arange(N) / 10
 WEIGHTS = np.random.default_rng(1).integers(1, 9, N) / 10
 MATRIX = np.random.default_rng(2).integers(-4, 5, (5, N)) / 10
 BY_COLUMNS = np.asfortranarray(MATRIX)
+MIXING = np.random.default_rng(3).normal(size=(N, N))
 DESIGN = np.vander(TIME, 3)
 SOME = np.arange(N) % 5 > 0
 
@@ -50,6 +51,10 @@ STEPS = {
     "matrix by columns": lambda v: BY_COLUMNS @ v,
     "two layers": lambda v: np.tanh(np.maximum(MATRIX @ v, 0) @ np.sin(MATRIX + np.sqrt(TIME)) / 9),
     "two matrices": lambda v: v.reshape(2, -1) @ DESIGN[:12],
+    "batched matrices": lambda v: np.outer(v[:12], TIME[1:10]).T @ np.add.outer(v[12:], TIME[:6]),
+    "batched matrices twice": lambda v: MATRIX @ np.sin(np.outer(v, TIME[1:6])) @ MATRIX,
+    "fractional power": lambda v: abs(v) ** 1.7,
+    "window medians": lambda v: np.median(sliding_window_view(v @ MIXING, 5), axis=1) + TIME[4:],
     "tensordot": lambda v: np.tensordot(MATRIX, v, 1),
     "einsum": lambda v: np.einsum("ij,j,j->i", MATRIX, v, WEIGHTS),
     "norm": lambda v: np.linalg.norm(v * 0.1),

@@ -33,6 +33,7 @@ ctypedef struct BoundView:  # A place, laid out for one run.
 ctypedef struct Bound:  # An instruction, laid out for one run.
     Callee callee
     Py_ssize_t param
+    bint is_pass  # Whether it works on vectors, and so takes long enough to fetch memory meanwhile.
     BoundView views[MAX_VIEWS]
 
 ctypedef struct Frame:  # The tile that a thread is working on.
@@ -49,12 +50,14 @@ cdef class Run:
     cdef cnp.ndarray chunks
     cdef const int64_t *boundaries
     cdef Py_ssize_t n_chunks, longest_chunk, tile_lanes, tiles_per_row
+    cdef Py_ssize_t n_passes
     cdef Py_ssize_t errors_offset, scratch_offset, thread_bytes
 
     cdef int _use_chunks(self, cnp.ndarray chunks) except -1
     cdef int _bind(self) except -1
     cdef int _bind_view(self, BoundView *bound, const Place *place, list offsets) except -1
     cdef bint _run_chain(self, const Chain *chain, const Frame *frame) noexcept nogil
+    cdef void _fetch_share(self, const Frame *frame, Py_ssize_t share) noexcept nogil
     cdef void _run_tile(self, Py_ssize_t item, char *workspace) noexcept nogil
 
 

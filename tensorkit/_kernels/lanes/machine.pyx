@@ -6,7 +6,9 @@ from cython.parallel cimport prange, threadid
 from libc.string cimport memset
 
 from tensorkit._kernels.lanes.program cimport PER_CHUNK, Link
-from tensorkit._kernels.lanes.simd cimport ChainLink, ChainTile, chain_kernel_for, kernel_family
+from tensorkit._kernels.lanes.simd cimport (
+    ChainLink, ChainTile, chain_kernel_for, kernel_family, prefetch,
+)
 from tensorkit._kernels.lanes.walker cimport Operand, row_offset
 from tensorkit._kernels.tasks cimport (
     CACHE_LINE, Scratch, Slices, ceil_div, next_slice, reserve_scratch, round_up, slices_of,
@@ -21,6 +23,7 @@ cdef extern from "numpy/ufuncobject.h":
 cdef enum:
     # A tile may take this many times its estimate, say in a slow ufunc. Slices allow for that.
     COST_MARGIN = 16
+    LARGEST_SHARE = 8192  # Asking for more bytes at once stalls until the first have come.
     UNCHAINED = 16  # Beside an instruction's errors: the chain that starts there has met one.
 
 
@@ -91,6 +94,11 @@ cdef class Run:
                 bound.callee.kernel = kernel_family(bound.callee.family)[bound.callee.position].run
             for view in range(bound.callee.n_views):
                 self._bind_view(bound.views + view, self.program.code[i].places + view, offsets)
+                bound.is_pass |= bound.views[view].view.length > 1
+        i = 0
+        while i < self.program.size:
+            self.n_passes += self.code[i].is_pass
+            i = self.program.code[i].chain.stop if self.program.code[i].chain != NULL else i + 1
         return 0
 
     cdef int _bind_view(self, BoundView *bound, const Place *place, list offsets) except -1:
@@ -131,10 +139,22 @@ cdef class Run:
             link = &chain.links[i]
             bound = &tile.links[i]
             bound.kind, bound.home = link.kind, link.home
+            bound.param = self.code[link.instruction].param
             bound.sum = self.code[link.instruction].callee.kernel
             bound.operand = view_in(&self.code[link.instruction].views[link.view], frame)
             tile.length = max(tile.length, bound.operand.length)
         return chain_kernel_for(chain.itemsize)(&tile)
+
+    cdef void _fetch_share(self, const Frame *frame, Py_ssize_t share) noexcept nogil:
+        """Ask memory for part of the next tile, so that it works while the passes compute."""
+        cdef const Operand *array
+        cdef Py_ssize_t i, whole, size
+        for i in range(self.walker.count):
+            array = self.walker.operands + i
+            whole = frame.lanes * array.lane
+            size = whole // self.n_passes
+            if array.lane == array.length * array.itemsize and size <= LARGEST_SHARE:
+                prefetch(frame.bases[i], whole + share * size, size)
 
     cdef void _run_tile(self, Py_ssize_t item, char *workspace) noexcept nogil:
         cdef Py_ssize_t chunk = item % self.n_chunks, number = item // self.n_chunks
@@ -155,9 +175,13 @@ cdef class Run:
         # after each instruction from then on. As a tile may run twice, a program may update an
         # array in place only if it has just one instruction.
         cdef const Chain *chain
+        cdef Py_ssize_t share = 0
         if not has_met_errors[0] and self.program.size > 1:
             i = 0
             while i < self.program.size:
+                if self.code[i].is_pass and share < self.n_passes and self.boundaries == NULL:
+                    self._fetch_share(&frame, share)
+                    share += 1
                 chain = self.program.code[i].chain
                 if chain != NULL and self._run_chain(chain, &frame):
                     i = chain.stop

@@ -60,7 +60,7 @@ cdef class Program:
         start, chain.stop, chain.across, links = fields
         if not (0 <= start < chain.stop <= self.size and 0 < len(links) <= MAX_LINKS):
             raise ValueError(f"the chain at instruction {start} is empty or too long")
-        chain.n_links, chain.itemsize = len(links), self.code[start].places[0].itemsize
+        chain.n_links, chain.itemsize = len(links), max(self.routines[start].itemsizes)
         for i in range(chain.n_links):
             link = chain.links + i
             link.kind, link.home, link.instruction, link.view = links[i]
@@ -71,7 +71,7 @@ cdef class Program:
         return 0
 
     cdef str _chain_fault(self, const Chain *chain, Py_ssize_t start):
-        """Its instructions must have one length and item size, and each sum its own operands."""
+        """It must have one length and, in memory, one item size, and each sum its operands."""
         cdef const Instruction *code = self.code + start
         cdef const Place *lead = code.places + (not code.callee.elementwise)
         cdef const Link *link
@@ -79,8 +79,6 @@ cdef class Program:
         sums = []  # The links that it must end with.
         for i in range(start, chain.stop):
             code = self.code + i
-            if set(self.routines[i].itemsizes) != {chain.itemsize} or chain.itemsize < 4:
-                return "wrong item size"
             if not code.callee.elementwise:
                 if not self.routines[i].lengths.startswith("m") or code.places[0].length != 1:
                     return "an instruction is neither elementwise nor a sum"
@@ -97,6 +95,10 @@ cdef class Program:
             is_own = start <= link.instruction < chain.stop
             if not (is_own and 0 <= link.view < code.callee.n_views):
                 return "no such operand"
+            is_in_memory = link.home < 0 or link.kind == LINK_sum or link.kind == LINK_terms
+            size = code.places[link.view].itemsize
+            if chain.itemsize < 4 or (is_in_memory and size != chain.itemsize):
+                return "wrong item size"
             if ending or link.kind == LINK_sum or link.kind == LINK_terms:
                 ending.append((link.kind, link.instruction, link.view))
             elif not code.callee.elementwise or (link.kind == LINK_store and link.view):

@@ -13,6 +13,8 @@ cdef extern from "lanes/kernel.h":
 
     ctypedef void (*lane_kernel)(const Tile *) noexcept nogil
 
+    void prefetch(const void *at, Py_ssize_t offset, int n_bytes) noexcept nogil
+
     ctypedef struct kernel_entry:
         const char *name
         lane_kernel run
@@ -29,6 +31,7 @@ cdef extern from "lanes/chains.h":
 
     ctypedef struct ChainLink "chain_link":
         int kind, home
+        Py_ssize_t param
         lane_kernel sum
         View operand
 

@@ -10,7 +10,6 @@
     BINARY_KERNEL(subtract_##T, T, T, x - y)                                             \
     BINARY_KERNEL(multiply_##T, T, T, x * y)                                             \
     BINARY_KERNEL(divide_##T, T, T, x / y)                                               \
-    TERNARY_KERNEL(subtract_divide_##T, T, T, (w - x) / y)                               \
     BINARY_KERNEL(maximum_##T, T, T, larger_##T(x, y))                                   \
     BINARY_KERNEL(minimum_##T, T, T, smaller_##T(x, y))                                  \
     UNARY_KERNEL(isnan_##T, u8, T, x != x)                                               \
@@ -21,7 +20,6 @@
 #define LIST_ARITHMETIC(T, size)                                                              \
     KERNEL(add_##T, "ee", size, size, size), KERNEL(subtract_##T, "ee", size, size, size),    \
     KERNEL(multiply_##T, "ee", size, size, size), KERNEL(divide_##T, "ee", size, size, size), \
-    KERNEL(subtract_divide_##T, "eee", size, size, size, size),                               \
     KERNEL(maximum_##T, "ee", size, size, size), KERNEL(minimum_##T, "ee", size, size, size), \
     KERNEL(isnan_##T, "e", 1, size), KERNEL(negative_##T, "e", size, size),                   \
     KERNEL(absolute_##T, "e", size, size), KERNEL(sqrt_##T, "e", size, size)

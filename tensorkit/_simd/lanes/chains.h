@@ -4,6 +4,8 @@
  * Each link rounds as its instruction's kernel does. A chain may end in sums. It then goes a piece
  * of the tile at a time, and the sums' own kernels add up each piece while it is in the cache.
  *
+ * A flag is a float with all of its bits set or none, and so it never leaves its chain.
+ *
  * Some elements are computed twice, so a chain must not overwrite what it reads from outside. */
 #ifndef TENSORKIT_LANES_CHAINS_H
 #define TENSORKIT_LANES_CHAINS_H
@@ -17,15 +19,22 @@ enum { BLOCK_VECTORS = 8, MAX_LINKS = 96, MAX_SPILLS = 16, MAX_SUMS = 4 };
     X(load, x) X(add, a + x) X(subtract, a - x) X(subtract_from, x - a)                \
     X(multiply, a * x) X(divide, a / x) X(divide_into, x / a)                          \
     X(maximum, FIRST_IF(a, >, x)) X(maximum_after, FIRST_IF(x, >, a))                  \
-    X(minimum, FIRST_IF(a, <, x)) X(minimum_after, FIRST_IF(x, <, a))
+    X(minimum, FIRST_IF(a, <, x)) X(minimum_after, FIRST_IF(x, <, a))                  \
+    X(less, (V)(a < x)) X(less_equal, (V)(a <= x)) X(equal, (V)(a == x))               \
+    X(greater, (V)(a > x)) X(greater_equal, (V)(a >= x)) X(not_equal, (V)(a != x))     \
+    X(logical_and, (V)((Bits)a & (Bits)x)) X(logical_or, (V)((Bits)a | (Bits)x))       \
+    X(and_not, (V)((Bits)a & ~(Bits)x)) X(xor, (V)((Bits)a ^ (Bits)x))
 #define FIRST_IF(first, beats, second) \
     SELECT((first beats second) | (first != first), first, second)
-#define EACH_UNARY_LINK(X) \
-    X(negative, -a) X(absolute, NAME(magnitude)(a)) X(square, a * a) X(sqrt, NAME(root)(a))
+#define EACH_UNARY_LINK(X)                                                                  \
+    X(negative, -a) X(absolute, NAME(magnitude)(a)) X(square, a * a) X(sqrt, NAME(root)(a)) \
+    X(isnan, (V)(a != a)) X(logical_not, (V) ~(Bits)a)                                      \
+    X(cast_b8, (V)((Bits)a & (Bits)NAME(splat)(1)))
 
 /* These are defined beside their kernels, in transcendentals.c. */
-#define EACH_FUNCTION_LINK(X) \
+#define EACH_PLAIN_FUNCTION_LINK(X) \
     X(exp, ) X(log, ) X(tanh, ) X(expm1, ) X(log1p, ) X(sin, ) X(cos, ) X(erf, )
+#define EACH_FUNCTION_LINK(X) EACH_PLAIN_FUNCTION_LINK(X) X(power, )
 
 /* `fetch` asks memory for more of its operand. `sum` calls a kernel on its operand, the result, and on
  * those of the `terms` that follow it. */
@@ -46,6 +55,7 @@ enum {
 
 typedef struct {
     int kind, home;
+    ptrdiff_t param; /* Its instruction's. */
     lane_kernel sum;
     view operand;
 } chain_link;

@@ -67,7 +67,7 @@ static void NAME(sweep)(const chain *c, piece part, ptrdiff_t rows, ptrdiff_t fi
         const chain_link *link = &c->links[i];
         operand_form form = VECTORS;
         if (link->home >= 0) {
-            cursors[i] = (cursor){.data = (char *)spills[link->home]};
+            cursors[i] = (cursor){.data = (char *)spills[link->home], .param = link->param};
         } else {
             const view v = as_rows(c, operand_in(link, part));
             const ptrdiff_t ahead = link->kind == LINK_fetch ? rows_fetched_ahead(c) : 0;

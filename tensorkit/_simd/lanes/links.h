@@ -12,7 +12,7 @@
 typedef struct {
     void (*action)(void);
     char *data;
-    ptrdiff_t row, column;
+    ptrdiff_t row, column, param;
 } cursor;
 
 #define ACTION_PARAMETERS                                                                  \

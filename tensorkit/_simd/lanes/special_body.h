@@ -75,7 +75,7 @@ INLINE void NAME(common_erf)(V x[], Bits rare[], int n)
     POLYNOMIAL(near, erf_series, z);
     EACH(v) z[v] = (V)((Bits)(size[v] - 1) & (size[v] > 1));
     POLYNOMIAL(far, erf_tail_series, z);
-    NAME(exp_in_parts)(far, exponent, n);
+    NAME(exp_in_parts)(far, NULL, exponent, n);
     EACH(v) {
         const V tail = (V)((Bits)far[v] + exponent[v]);
         x[v] = WITH_SIGN_OF(x[v], SELECT(size[v] > 1, 1 - tail, FMA(near[v], size[v], size[v])));
@@ -107,6 +107,8 @@ WITH_LIBRARY(log1p)
 WITH_LIBRARY(sin)
 WITH_LIBRARY(cos)
 WITH_LIBRARY(erf)
+
+#include "power_body.h"
 
 #undef TINY
 #undef LARGEST_ANGLE

@@ -1,4 +1,6 @@
-/* Elementary functions and erf, within 3 ulp. Coefficients are near-minimax fits, highest first. */
+/* Elementary functions, constant powers and erf, within 3 ulp.
+ *
+ * Coefficients are near-minimax fits, highest first. */
 #include <math.h>
 
 #include "links.h"
@@ -65,9 +67,6 @@ static const f64 erf_tail_series_f64[] = {
 enum { AT_ONCE = 4 };
 #define EACH(v) _Pragma("GCC unroll 8") for (int v = 0; v < n; v++)
 
-/* What is subtracted from the argument first: nothing, one number for each row, or a row. */
-typedef enum { NO_SHIFT, ONE_SHIFT, EACH_SHIFT } shifting;
-
 /* LN2_HIGH has so few bits that its product with any exponent is exact. So have the first two
  * parts of pi / 2, for the quarter turns in any angle up to the largest. */
 #define T f32
@@ -104,8 +103,4 @@ typedef enum { NO_SHIFT, ONE_SHIFT, EACH_SHIFT } shifting;
 
 #define LIST(name, unused) KERNEL(name##_f32, "e", 4, 4), KERNEL(name##_f64, "e", 8, 8),
 
-const kernel_entry ISA_NAME(transcendentals)[] = {
-    EACH_FUNCTION_LINK(LIST)
-    KERNEL(subtract_exp_f32, "ee", 4, 4, 4), KERNEL(subtract_exp_f64, "ee", 8, 8, 8),
-    {0},
-};
+const kernel_entry ISA_NAME(transcendentals)[] = {EACH_FUNCTION_LINK(LIST) {0}};

@@ -24,21 +24,28 @@ INLINE void NAME(horner)(V total[], const T *coefficients, int count, const V x[
         EACH(v) total[v] = FMA(total[v], x[v], SPLAT(coefficients[i]));
 }
 
-/* x = k ln(2) + r. Leaves r in x, and gives k in the place of a float's exponent. */
-INLINE void NAME(split_by_ln2)(V x[], Bits exponent[], int n)
+/* x + low = k ln(2) + r, where `low` may be NULL. Leaves r in x, and gives k in the place of a
+ * float's exponent. */
+INLINE void NAME(split_by_ln2)(V x[], const V low[], Bits exponent[], int n)
 {
     V k[BLOCK_VECTORS];
-    EACH(v) k[v] = FMA(x[v], SPLAT((T)1.4426950408889634), ROUNDER);
+    EACH(v) k[v] = x[v];
+    if (low)
+        EACH(v) k[v] += low[v];
+    EACH(v) k[v] = FMA(k[v], SPLAT((T)1.4426950408889634), ROUNDER);
     EACH(v) exponent[v] = (Bits)k[v] << MANTISSA_BITS, k[v] -= ROUNDER;
     EACH(v) x[v] = FMA(k[v], SPLAT(-LN2_HIGH), x[v]);
-    EACH(v) x[v] = FMA(k[v], SPLAT(-LN2_LOW), x[v]);
+    if (low)
+        EACH(v) x[v] += FMA(k[v], SPLAT(-LN2_LOW), low[v]);
+    else
+        EACH(v) x[v] = FMA(k[v], SPLAT(-LN2_LOW), x[v]);
 }
 
 /* Leaves a factor near 1 in x, and gives the power of two that is missing from it. */
-INLINE void NAME(exp_in_parts)(V x[], Bits exponent[], int n)
+INLINE void NAME(exp_in_parts)(V x[], const V low[], Bits exponent[], int n)
 {
     V total[BLOCK_VECTORS];
-    NAME(split_by_ln2)(x, exponent, n);
+    NAME(split_by_ln2)(x, low, exponent, n);
     POLYNOMIAL(total, exp_series, x);
     EACH(v) total[v] = FMA(total[v], x[v], SPLAT(1));
     EACH(v) x[v] = FMA(total[v], x[v], SPLAT(1));
@@ -54,7 +61,7 @@ INLINE void NAME(exp_of_any)(V x[], int n)
         given[v] = (Bits)x[v];
         x[v] = (V)((clamped & (size < BITS_OF(INFINITY))) | (given[v] & SIGN));
     }
-    NAME(exp_in_parts)(x, exponent, n);
+    NAME(exp_in_parts)(x, NULL, exponent, n);
     EACH(v) {
         const V last = SELECT(given[v] < 0, SPLAT(0x1p-64), SPLAT(0x1p64));
         const V result = (V)((Bits)x[v] + exponent[v] - ((Bits)last - BITS_OF(1))) * last;
@@ -69,8 +76,17 @@ INLINE void NAME(exp_of)(V x[], int n)
     EACH(v) rare |= SIZE(x[v]) > BITS_OF(LARGEST_ORDINARY_EXPONENT);
     if (__builtin_expect(any_set((vec_i32)rare), 0))
         return NAME(exp_of_any)(x, n);
-    NAME(exp_in_parts)(x, exponent, n);
+    NAME(exp_in_parts)(x, NULL, exponent, n);
     EACH(v) x[v] = (V)((Bits)x[v] + exponent[v]);
+}
+
+/* The k of x = 2^k (1 + f), where 1 + f is between sqrt(1/2) and sqrt(2). */
+INLINE V NAME(split_off_twos)(V x, V *f)
+{
+    const Bits one = BITS_OF(1), root = BITS_OF((T)0.7071067811865476);
+    const Bits biased = (Bits)((Unsigned)((Bits)x + (one - root)) >> MANTISSA_BITS);
+    *f = (V)((Bits)x + one - (biased << MANTISSA_BITS)) - 1;
+    return (V)((Bits)ROUNDER + biased) - (V)((Bits)ROUNDER + (one >> MANTISSA_BITS));
 }
 
 /* Of x / 2^shift. */
@@ -78,11 +94,7 @@ INLINE void NAME(log_of_normal)(V x[], const V shift[], int n)
 {
     V f[BLOCK_VECTORS], k[BLOCK_VECTORS], s[BLOCK_VECTORS], z[BLOCK_VECTORS], total[BLOCK_VECTORS];
     EACH(v) {
-        /* x = 2^k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). */
-        const Bits one = BITS_OF(1), root = BITS_OF((T)0.7071067811865476);
-        const Bits biased = (Bits)((Unsigned)((Bits)x[v] + (one - root)) >> MANTISSA_BITS);
-        f[v] = (V)((Bits)x[v] + one - (biased << MANTISSA_BITS)) - 1;
-        k[v] = (V)((Bits)ROUNDER + biased) - (V)((Bits)ROUNDER + (one >> MANTISSA_BITS));
+        k[v] = NAME(split_off_twos)(x[v], &f[v]);
         if (shift)
             k[v] -= shift[v];
         /* log(1 + f) = 2 atanh(s), where 2s = f - s f. */
@@ -129,7 +141,7 @@ INLINE void NAME(expm1_of_ordinary)(V x[], int n)
 {
     Bits exponent[BLOCK_VECTORS];
     V total[BLOCK_VECTORS];
-    NAME(split_by_ln2)(x, exponent, n);
+    NAME(split_by_ln2)(x, NULL, exponent, n);
     POLYNOMIAL(total, exp_series, x);
     EACH(v) total[v] = FMA(total[v] * x[v], x[v], x[v]);
     EACH(v) {
@@ -155,68 +167,55 @@ INLINE void NAME(tanh_of)(V x[], int n)
 
 #include "special_body.h"
 
+/* Replaces `n` vectors by their values. */
+typedef void NAME(function)(V x[], int n, ptrdiff_t param);
+
 /* Handles up to a vector of elements from `i` on, which may be strided. */
-INLINE void NAME(map_few)(const view v[], ptrdiff_t l, ptrdiff_t i, shifting shift,
-                          void function(V[], int))
+INLINE void NAME(map_few)(view out, view in, ptrdiff_t l, ptrdiff_t i, NAME(function) function,
+                          ptrdiff_t param)
 {
-    const ptrdiff_t count = at_most(v[0].length - i, WIDTH);
+    const ptrdiff_t count = at_most(out.length - i, WIDTH);
     V x = SPLAT(1);
     for (int e = 0; e < count; e++)
-        x[e] = shift ? AT(T, v[1], l, i + e) - AT(T, v[2], l, i + e) : AT(T, v[1], l, i + e);
-    function(&x, 1);
+        x[e] = AT(T, in, l, i + e);
+    function(&x, 1, param);
     for (int e = 0; e < count; e++)
-        AT(T, v[0], l, i + e) = x[e];
+        AT(T, out, l, i + e) = x[e];
 }
 
-/* Handles `n` whole vectors from `i` on. */
-INLINE void NAME(map_vectors)(T *const row[], ptrdiff_t i, int n, shifting shift,
-                              void function(V[], int))
+INLINE void NAME(map_vectors)(T *out, const T *in, int n, NAME(function) function, ptrdiff_t param)
 {
     V x[BLOCK_VECTORS];
-    EACH(v) {
-        x[v] = ((const V *)(row[1] + i))[v];
-        if (shift)
-            x[v] -= shift == ONE_SHIFT ? SPLAT(*row[2]) : ((const V *)(row[2] + i))[v];
-    }
-    function(x, n);
-    EACH(v) ((V *)(row[0] + i))[v] = x[v];
+    EACH(v) x[v] = ((const V *)in)[v];
+    function(x, n, param);
+    EACH(v) ((V *)out)[v] = x[v];
 }
 
-INLINE void NAME(map)(const tile *t, shifting shift, void function(V[], int))
+INLINE void NAME(map)(const tile *t, NAME(function) function)
 {
-    const view v[] = {t->views[0], t->views[1], t->views[shift ? 2 : 1]};
-    const ptrdiff_t length = v[0].length, upcoming = t->param ? bytes_to_next_tile(t, 1) : 0;
-    const int dense = v[0].step == sizeof(T) && v[1].step == sizeof(T)
-                      && (shift != EACH_SHIFT || v[2].step == sizeof(T));
+    const view out = t->views[0], in = t->views[1];
+    const ptrdiff_t param = t->param;
+    const int dense = out.step == sizeof(T) && in.step == sizeof(T);
     for (ptrdiff_t l = 0, lanes = t->lanes; l < lanes; l++) {
-        T *const row[] = {&AT(T, v[0], l, 0), &AT(T, v[1], l, 0), &AT(T, v[2], l, 0)};
+        T *const to = &AT(T, out, l, 0), *const from = &AT(T, in, l, 0);
         ptrdiff_t i = 0;
-        for (; dense && i + AT_ONCE * WIDTH <= length; i += AT_ONCE * WIDTH) {
-            if (shift)
-                prefetch(row[1] + i, upcoming, AT_ONCE * VECTOR_BYTES);
-            NAME(map_vectors)(row, i, AT_ONCE, shift, function);
-        }
-        for (; dense && i + WIDTH <= length; i += WIDTH)
-            NAME(map_vectors)(row, i, 1, shift, function);
-        for (; i < length; i += WIDTH)
-            NAME(map_few)(v, l, i, shift, function);
+        for (; dense && i + AT_ONCE * WIDTH <= out.length; i += AT_ONCE * WIDTH)
+            NAME(map_vectors)(to + i, from + i, AT_ONCE, function, param);
+        for (; dense && i + WIDTH <= out.length; i += WIDTH)
+            NAME(map_vectors)(to + i, from + i, 1, function, param);
+        for (; i < out.length; i += WIDTH)
+            NAME(map_few)(out, in, l, i, function, param);
     }
 }
 
 /* Each function is a kernel, and a link of chains. */
-#define DEFINE_FUNCTION(name, unused)                                                  \
-    static void NAME(name)(const tile *t) { NAME(map)(t, NO_SHIFT, NAME(name##_of)); } \
-    ACTION(ISA_NAME(NAME(name##_link)), NAME(name##_of)(block, BLOCK_VECTORS))
+#define DEFINE_FUNCTION(name, unused)                                            \
+    static void NAME(name)(const tile *t) { NAME(map)(t, NAME(name##_with)); }   \
+    ACTION(ISA_NAME(NAME(name##_link)), NAME(name##_with)(block, BLOCK_VECTORS, link->param))
+#define IGNORE_PARAM(name, unused) \
+    INLINE void NAME(name##_with)(V x[], int n, ptrdiff_t param) { NAME(name##_of)(x, n); }
+EACH_PLAIN_FUNCTION_LINK(IGNORE_PARAM)
 EACH_FUNCTION_LINK(DEFINE_FUNCTION)
-
-/* With `param`, the first operand is an array, and its next tile is fetched meanwhile. */
-static void NAME(subtract_exp)(const tile *t)
-{
-    if (t->views[2].step == 0)
-        NAME(map)(t, ONE_SHIFT, NAME(exp_of));
-    else
-        NAME(map)(t, EACH_SHIFT, NAME(exp_of));
-}
 
 #undef T
 #undef Bits

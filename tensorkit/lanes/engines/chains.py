@@ -9,14 +9,19 @@ from collections.abc import Iterator, Sequence
 from tensorkit._kernels.lanes import chain_limits, link_homes, link_kinds
 from tensorkit.lanes.engines.assembler import Buffer, Chain, Link, RoutineCall
 
-# The link for each operation whose second operand is the one in registers.
+# The link for each operation whose second operand is the one in registers, if that matters.
 _REVERSED = {
-    "add": "add",
     "subtract": "subtract_from",
-    "multiply": "multiply",
     "divide": "divide_into",
     "maximum": "maximum_after",
     "minimum": "minimum_after",
+    "less": "greater",
+    "less_equal": "greater_equal",
+}
+# How the names of kernels end, for the operations that are not on floats.
+_CODES = {
+    "where": ("4", "8"),
+    **dict.fromkeys(["logical_and", "logical_or", "logical_not"], ("b8",)),
 }
 _SUMS = frozenset(["sum", "nansum", "dot", "sum_deviations", "sum_distances"])
 _MOST_FETCHED = 4
@@ -25,18 +30,29 @@ _IN_VIEW, _IN_PIECE = link_homes["view"], link_homes["piece"]
 
 def find_chains(calls: Sequence[RoutineCall], across: bool) -> list[Chain]:
     last_use = {x.buffer: position for position, call in enumerate(calls) for x in call.places}
-    runs = [run for run in _runs(calls, across) if len(run) > 1]
+    stored: set[Buffer] = set()  # Flags that are needed as bytes, and so are made in no chain.
+    while True:
+        runs = list(_runs(calls, across, stored))
+        made = ((calls[position].places[0].buffer, run) for run in runs for position in run)
+        escaping = {x for x, run in made if x.itemsize == 1 and _outlives(x, run, last_use)}
+        if escaping <= stored:
+            break
+        stored |= escaping
     mapping = [run for run in runs if any(calls[position].routine.elementwise for position in run)]
     return [_linked(calls, run, across, last_use) for run in mapping]
+
+
+def _outlives(buffer: Buffer, run: range, last_use: dict[Buffer, int]) -> bool:
+    return buffer.operand >= 0 or last_use[buffer] >= run.stop
 
 
 def _operation(call: RoutineCall) -> str | None:
     """The name of its kernel, less the dtype, if that is one that chains have."""
     name, _, code = call.routine.name.rpartition("_")
-    return name if code in ("f32", "f64") else None
+    return name if code in _CODES.get(name, ("f32", "f64")) else None
 
 
-def _vectors(call: RoutineCall, across: bool) -> tuple[int, int] | None:
+def _kind(call: RoutineCall, across: bool) -> tuple[int, int] | None:
     """The length and item size of the chains that `call` can be in, if any."""
     name, result = _operation(call), call.places[0]
     if name in _SUMS:
@@ -44,24 +60,35 @@ def _vectors(call: RoutineCall, across: bool) -> tuple[int, int] | None:
         return (terms.length, terms.buffer.itemsize) if result.length == 1 else None
     vectors = [x for x in call.places if x.length > 1]
     is_dense = all(x.buffer.across == across and (across or x.step in (0, 1)) for x in vectors)
-    if name in link_kinds and result.length > 1 and result.is_whole and is_dense:
-        return result.length, result.buffer.itemsize
+    has_links = name in link_kinds or name == "where"
+    if has_links and result.length > 1 and result.is_whole and is_dense:
+        return result.length, max(call.routine.itemsizes)
     return None
 
 
-def _runs(calls: Sequence[RoutineCall], across: bool) -> Iterator[range]:
+def _runs(calls: Sequence[RoutineCall], across: bool, stored: set[Buffer]) -> Iterator[range]:
+    """Those of more than one call. No run makes any of the flags that are `stored`."""
     start, kind = 0, None
     made: dict[Buffer, bool] = {}  # In this run, and whether as a sum.
     for position, call in enumerate(calls):
-        is_sum, own = _operation(call) in _SUMS, _vectors(call, across)
+        is_sum, own = _operation(call) in _SUMS, _kind(call, across)
+        result, *operands = (x.buffer for x in call.places)
+        if own and kind and own == (kind[0], 1):  # Flags are as wide as the floats around them.
+            own = kind
         # A sum is ready only at the end, and a link has only the elements of its own block.
         is_early = any(made[x.buffer] or not x.is_whole for x in call.places if x.buffer in made)
         is_full = list(made.values()).count(is_sum) == chain_limits["sums" if is_sum else "spills"]
-        if own is None or own != kind or is_early or is_full:
-            yield range(start, position)
+        goes_on = own == kind and not (is_early or is_full)
+        flags = [x for x in operands if x.itemsize == 1]
+        if result in stored or not all(goes_on and x in made for x in flags):
+            own = None
+        if own is None or not goes_on:
+            if position - start > 1:
+                yield range(start, position)
             start, kind, made = position, own, {}
-        made[call.places[0].buffer] = is_sum
-    yield range(start, len(calls))
+        made[result] = is_sum
+    if len(calls) - start > 1:
+        yield range(start, len(calls))
 
 
 def _linked(
@@ -83,17 +110,22 @@ def _linked(
     for number, position in enumerate(maps):
         result, *operands = (x.buffer for x in calls[position].places)
         name = str(_operation(calls[position]))
-        if held not in operands:
-            add("load", position, 1)
-        if len(operands) == 1 or _is_square(calls[position]):
+        first = 1 if name == "where" else 0  # The flags of a choice are read from their spill.
+        if held not in operands[first:]:
+            add("load", position, 1 + first)
+        if name == "where":  # Where a flag says so, undo the difference from the other operand.
+            other, keep = (2, "and_not") if operands[2] is held else (3, "logical_and")
+            for kind_name, view in ("xor", other), (keep, 1), ("xor", other):
+                add(kind_name, position, view)
+        elif len(operands) == 1 or _is_square(calls[position]):
             kind = link_kinds[name if len(operands) == 1 else "square"]
             links.append(Link(kind, 0, position, 0))  # It has no operand, so any spill will do.
         elif operands[1] is held:
-            add(_REVERSED[name], position, 1)
+            add(_REVERSED.get(name, name), position, 1)
         else:
             add(name, position, 2)
         held = result
-        if result.operand >= 0 or last_use[result] >= run.stop:
+        if _outlives(result, run, last_use):
             homes[result] = _IN_VIEW
         elif result in summed:
             homes[result] = _IN_PIECE
@@ -134,4 +166,5 @@ def _is_square(call: RoutineCall) -> bool:
 def _is_read_again(buffer: Buffer, later: Sequence[RoutineCall]) -> bool:
     """Whether the `later` calls need more of `buffer` than the first finds in registers."""
     reads = [[x.buffer for x in call.places].count(buffer) for call in later]
-    return any(reads[1:]) or (reads[:1] == [2] and not _is_square(later[0]))
+    is_choice = reads[:1] == [1] and buffer.itemsize == 1 and _operation(later[0]) == "where"
+    return is_choice or any(reads[1:]) or (reads[:1] == [2] and not _is_square(later[0]))

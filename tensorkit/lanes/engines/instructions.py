@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorkit._core.arrays import KERNEL_DTYPES, DType
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._kernels import correlation  # noqa: F401
-from tensorkit._kernels.lanes import borrow_loop, routines
+from tensorkit._kernels.lanes import Routine, borrow_loop, routines
 from tensorkit.lanes.engines.assembler import Assembler, Place, type_code
 from tensorkit.lanes.graph import float_errors, primitives
 from tensorkit.lanes.graph.decisions import APPROXIMATE, is_approximate
 from tensorkit.lanes.graph.loops import with_bodies
 from tensorkit.lanes.graph.nodes import Graph, Node, Primitive
 
-_L = TypeVar("_L", bound=Callable[..., Place])
+_L = TypeVar("_L", bound=Callable[..., Place | list[Place]])
 
 _DTYPES = frozenset(KERNEL_DTYPES)
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
@@ -27,13 +27,13 @@ _LARGEST_MATRIX = 4096
 
 
 class Instruction(NamedTuple):
-    """`lower(assembler, node, *places)` returns the node's place.
+    """`lower(assembler, node, *places)` returns the node's place, or a loop's places.
 
     The others take the node and its operands' nodes. `exists` tells whether there is an instruction
     for them, and `order` whether it is much faster across lanes (True) or along them (False).
     """
 
-    lower: Callable[..., Place]
+    lower: Callable[..., Place | list[Place]]
     exists: Callable[..., bool]
     order: Callable[..., bool | None]
 
@@ -98,7 +98,9 @@ _COMPARING = (np.minimum, np.maximum, np.less, np.less_equal, np.equal, np.not_e
 
 
 @cached(SMALL_ENTRIES)
-def _numpy_loop(ufunc: np.ufunc, operands: tuple[DType, ...]) -> tuple[Any, tuple[DType, ...]]:
+def _numpy_loop(
+    ufunc: np.ufunc, operands: tuple[DType, ...]
+) -> tuple[Routine | None, tuple[DType, ...]]:
     results = ufunc.resolve_dtypes((*operands, *[None] * ufunc.nout))[ufunc.nin :]
     return borrow_loop(ufunc, operands + results), results
 
@@ -130,6 +132,7 @@ def with_borrowed_loops(graph: Graph) -> Graph:
 @instruction(_BORROWED_UFUNC)
 def _borrow_ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     loop, dtypes = _numpy_loop(node.params[0], tuple(arg.dtype for arg in args))
+    assert loop is not None  # See `_has_loop`.
     results = [asm.new(dtype, node.length) for dtype in dtypes]
     asm.call(loop, *results, *args)
     return results[_output(node)]
@@ -142,7 +145,7 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
         wide = _ufunc(asm, node._replace(dtype=_SINGLE), *[asm.cast(x, _SINGLE) for x in args])
         return asm.cast(wide, _HALF)
     if ufunc is np.power and is_approximate(node):
-        return _whole_power(asm, args[0], node.params[1])
+        return _constant_power(asm, args[0], node.params[1])
     operands = args
     if ufunc in _MIRRORED:
         ufunc, operands = _MIRRORED[ufunc], args[::-1]
@@ -160,6 +163,13 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     return asm.call(name, asm.new(node.dtype, node.length), *operands, quiet=quiet)
 
 
+def _constant_power(asm: Assembler, x: Place, exponent: float) -> Place:
+    if exponent in (-2, 3, 4) or (x.dtype == _SINGLE and exponent == int(exponent)):
+        return _whole_power(asm, x, int(exponent))
+    bits = int(np.float64(exponent).view(np.int64))
+    return asm.call(f"power_{type_code(x.dtype)}", asm.new(x.dtype, x.length), x, param=bits)
+
+
 def _whole_power(asm: Assembler, x: Place, exponent: int) -> Place:
     """By repeated squaring, in float64 if the roundings could add up to more than 3 ulp."""
 
@@ -168,8 +178,8 @@ def _whole_power(asm: Assembler, x: Place, exponent: int) -> Place:
 
     power = base = x if exponent in (-2, 3, 4) else asm.cast(x, np.dtype(np.float64))
     if exponent < 0:
-        loop, _ = _numpy_loop(np.reciprocal, (base.dtype,))
-        power = base = asm.call(loop, asm.new(base.dtype, x.length), base)
+        reciprocal = Node(primitives.UFUNC, (), (np.reciprocal, 0), base.dtype, x.length)
+        power = base = _borrow_ufunc(asm, reciprocal, base)
     for bit in f"{abs(exponent):b}"[1:]:
         power = product(power, power)
         if bit == "1":

@@ -1,7 +1,6 @@
 """The fused form of a loop: its body, between the instructions that make the machine repeat it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,14 +18,15 @@ def _fuses(body: Graph) -> bool:
 
 
 @instruction(FINAL, exists=lambda node, loop: _fuses(loop.params.body))
-def _final(asm: Assembler, node: Node, carried: Any) -> Place:
-    return carried[node.params]  # type: ignore[no-any-return]
+def _final(asm: Assembler, node: Node, carried: list[Place]) -> Place:
+    number: int = node.params
+    return carried[number]
 
 
 @instruction(
     LOOP, exists=lambda node, *operands: _fuses(node.params.body), order=lambda *nodes: True
 )
-def _loop(asm: Assembler, node: Node, *operands: Place) -> Any:
+def _loop(asm: Assembler, node: Node, *operands: Place) -> list[Place]:
     body, most = node.params
     asm.shared = True
     counter = asm.new(np.dtype(np.int64), 1)

@@ -27,8 +27,8 @@ _MOST_DISTANT_PASSES = 3
 # What an element costs, beside an addition, in the routines whose names start so. Ufuncs that are
 # borrowed from NumPy count as the dearest.
 _COSTS = {
-    ("exp", "log_", "log1p", "tanh", "sin", "cos", "erf", "subtract_exp"): 4,
-    ("sort", "argsort", "select", "search"): 8,
+    ("exp", "log_", "log1p", "tanh", "sin", "cos", "erf"): 4,
+    ("power", "sort", "argsort", "select", "search", "window"): 8,
 }
 _BORROWED_COST = 8
 

@@ -1,7 +1,7 @@
 """An order for the steps of a graph in which those that can form a chain are neighbours.
 
-An elementwise step on floats waits until its value is needed. A sum brings forward the later sums
-that could be made in the same pass.
+An elementwise step on floats or on their flags waits until its value is needed. A sum brings
+forward the later sums that could be made in the same pass.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorkit._kernels.lanes import chain_limits
 from tensorkit.lanes.graph.nodes import INPUT, Node
-from tensorkit.lanes.graph.primitives import REDUCE, SLICE, UFUNC
+from tensorkit.lanes.graph.primitives import CAST, REDUCE, SLICE, UFUNC, WHERE
 
 
 def schedule(nodes: Sequence[Node], operands: Mapping[int, Sequence[int]]) -> list[int]:
@@ -27,7 +27,7 @@ def schedule(nodes: Sequence[Node], operands: Mapping[int, Sequence[int]]) -> li
         while unseen:
             index = unseen.pop()
             if index not in done and index not in found:
-                if nodes[index].op is not INPUT and not _can_wait(nodes[index]):
+                if nodes[index].op is not INPUT and not _can_wait(nodes, nodes[index]):
                     return None
                 found.add(index)
                 unseen += operands[index]
@@ -46,7 +46,7 @@ def schedule(nodes: Sequence[Node], operands: Mapping[int, Sequence[int]]) -> li
         node = nodes[index]
         if index in done:
             continue
-        if _can_wait(node) and len(waiting) < chain_limits["spills"]:
+        if _can_wait(nodes, node) and len(waiting) < chain_limits["spills"]:
             waiting.add(index)
             continue
         group = [index]
@@ -60,8 +60,10 @@ def schedule(nodes: Sequence[Node], operands: Mapping[int, Sequence[int]]) -> li
     return list(done)
 
 
-def _can_wait(node: Node) -> bool:
-    return node.op is UFUNC and node.length > 1 and node.dtype.char in "fd"
+def _can_wait(nodes: Sequence[Node], node: Node) -> bool:
+    if node.op not in (UFUNC, WHERE, CAST) or node.length == 1:
+        return False
+    return all(each.dtype.char in "fd?" for each in (node, *(nodes[arg] for arg in node.args)))
 
 
 def _is_sum(node: Node) -> bool:

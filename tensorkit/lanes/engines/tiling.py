@@ -91,7 +91,8 @@ class Tiling(NamedTuple):
         if threads > 1 and pieces * self.width < 8 * threads * lanes:
             lanes = self._lanes_for_even_shares(lanes, pieces, threads)
         if lanes * scratch_bytes > 2 * _L2:
-            lanes = min(lanes, max(_SCRATCH_BYTES // threads, 2 * _L2) // scratch_bytes or 1)
+            fitting = max(_SCRATCH_BYTES // threads, 2 * _L2) // scratch_bytes
+            lanes = min(lanes, fitting // 16 * 16 or fitting or 1)  # Whole cache lines, if any fit.
         met = Run(program, Walker([*operands, *outs]), lanes, chunks).finish(threads, lanes * work)
         if met:
             for blame, bits in sorted(zip(blames, met, strict=True), key=lambda x: x[0].step):
