@@ -4,7 +4,7 @@ Stretches of nodes that have instructions run fused, between the calls.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from tensorkit.lanes.graph.nodes import INPUT, Graph
 _BLOCK_BYTES = 1 << 20
 
 
-class _Step(NamedTuple):
+class _Pass(NamedTuple):
     """Compute `targets` from `sources`: through `stretch`, or else by one node's batched form."""
 
     stretch: Graph | None
@@ -33,7 +33,7 @@ class _Step(NamedTuple):
 
 
 @cached()
-def _schedule(graph: Graph, fuse: bool) -> list[_Step]:
+def _schedule(graph: Graph, fuse: bool) -> list[_Pass]:
     # Fused nodes take the earliest odd level, and the others the earliest even one.
     levels: list[int] = []
     for node in graph.nodes:
@@ -50,9 +50,9 @@ def _schedule(graph: Graph, fuse: bool) -> list[_Step]:
         if level % 2:
             targets = [index for index in members if index in exported]
             earlier = {index for index, other in enumerate(levels) if other < level}
-            steps.append(_Step(*graph.extract(targets, earlier.__contains__), targets, []))
+            steps.append(_Pass(*graph.extract(targets, earlier.__contains__), targets, []))
         else:
-            steps += [_Step(None, graph.nodes[index].args, [index], []) for index in members]
+            steps += [_Pass(None, graph.nodes[index].args, [index], []) for index in members]
     last_reader = {source: step for step in steps for source in step.sources}
     for source in last_reader.keys() - graph.outputs:
         last_reader[source].expired.append(source)
@@ -81,7 +81,7 @@ def run(
     for block in blocks(outs[0].shape[:-1], max(1, min(1 + _BLOCK_BYTES // widest, fitting))):
         outer = outs[0][block].shape[:-1]
         rows = int(np.prod(outer))
-        values: dict[int, Any] = {
+        values: dict[int, Array] = {
             index: x[None] if x.ndim == 1 else behaved(x[block].reshape(rows, x.shape[-1]))
             for index, x in inputs.items()
         }
@@ -96,7 +96,7 @@ def run(
         advance(rows)
 
 
-def _run_step(graph: Graph, step: _Step, sources: list[Any], errors: FloatErrors) -> list[Any]:
+def _run_step(graph: Graph, step: _Pass, sources: list[Array], errors: FloatErrors) -> list[Array]:
     targets = [graph.nodes[index] for index in step.targets]
     if step.stretch is None:
         (node,) = targets

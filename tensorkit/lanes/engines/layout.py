@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._kernels import memory
+
+# Picks a block of lanes: a position on each leading axis, and then a stretch of the next.
+BlockIndex = tuple[int | slice, ...]
 
 
 @cached(SMALL_ENTRIES)
@@ -73,7 +75,7 @@ def _broadcast_shapes(axis: int, *shapes: tuple[int, ...]) -> list[tuple[int, ..
     return [(*common[:axis], shape[axis], *common[axis + 1 :]) for shape in shapes]
 
 
-def blocks(outer: tuple[int, ...], most_lanes: int) -> Iterator[tuple[Any, ...]]:
+def blocks(outer: tuple[int, ...], most_lanes: int) -> Iterator[BlockIndex]:
     """Indices that cut lanes of shape `outer` into blocks of at most `most_lanes`, in C order."""
     depth = next(d for d in range(len(outer)) if math.prod(outer[d + 1 :]) <= most_lanes)
     rows = most_lanes // max(1, math.prod(outer[depth + 1 :]))
@@ -82,7 +84,7 @@ def blocks(outer: tuple[int, ...], most_lanes: int) -> Iterator[tuple[Any, ...]]
             yield (*leading, slice(start, start + rows))
 
 
-def blocks_between(outer: tuple[int, ...], lanes: range) -> Iterator[tuple[tuple[Any, ...], range]]:
+def blocks_between(outer: tuple[int, ...], lanes: range) -> Iterator[tuple[BlockIndex, range]]:
     """The fewest indices that cover some `lanes`, numbered in C order, and the lanes of each."""
     sizes = [math.prod(outer[depth + 1 :]) for depth in range(len(outer))]
     while lanes:
@@ -94,7 +96,7 @@ def blocks_between(outer: tuple[int, ...], lanes: range) -> Iterator[tuple[tuple
         lanes = lanes[rows * sizes[depth] :]
 
 
-def in_block(arrays: Sequence[Array], block: tuple[Any, ...]) -> list[Array]:
+def in_block(arrays: Sequence[Array], block: BlockIndex) -> list[Array]:
     """The lanes of each array that `block` picks. Constants, which are 1-D, stay whole."""
     return [x if x.ndim == 1 else x[block] for x in arrays]
 

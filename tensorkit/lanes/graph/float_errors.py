@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ def warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
-def warning_filters() -> list[Any]:
+def warning_filters() -> list[tuple[str, object, type[Warning], object, int]]:
     """Those in force. Since Python 3.14 a context may have its own, with no public way to them."""
     if sys.version_info >= (3, 14):
         return list(warnings._get_filters())  # type: ignore[attr-defined]

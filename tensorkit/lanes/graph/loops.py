@@ -41,7 +41,7 @@ def _run_loop(node: Node, *operands: Array) -> list[Array]:
         if not carried[0].any():
             break
         inputs = [np.full((1, 1), iteration, np.int64), *carried, *fixed]
-        values: list[Any] = []
+        values: list[Array] = []
         for step in body.nodes:
             if step.op is INPUT:
                 values.append(inputs[step.params])
