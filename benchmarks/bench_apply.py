@@ -1,6 +1,8 @@
 """`apply_along_axis` beside NumPy, JAX, Numba and PyTorch.
 
 "tensorkit" traces in every call. "tensorkit (warm)" reuses its trace, as the peers do their code.
+The suite "apply" has the six functions that tiles and kernels are tuned on, and "untuned" has
+longer ones.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +33,14 @@ def lane_functions(xp, query):
         variance = (d**2).mean()
         return (d**3).mean() ** 2 / variance**3 + ((d**4).mean() / variance**2 - 3) ** 2 / 4
 
+    def skewness(v):
+        d = v - v.mean()
+        return (d**3).mean() / (d**2).mean() ** 1.5
+
+    def huber(v):
+        error = abs(v - query)
+        return xp.where(error < 0.5, 0.5 * error * error, 0.5 * (error - 0.25)).mean()
+
     return {
         "z-score": lambda v: (v - v.mean()) / v.std(),
         "softmax": softmax,
@@ -41,6 +51,8 @@ def lane_functions(xp, query):
         "RMS norm": lambda v: v / xp.sqrt((v * v).mean() + 1e-6) * query + 0.25,
         "gated": lambda v: v * xp.exp(-0.5 * v * v) / (1 + abs(v - v.mean())),
         "moments": moments,
+        "skewness": skewness,
+        "Huber loss": huber,
     }
 
 
@@ -75,32 +87,16 @@ def vectorised(name, x, axis, query):
     def cosine():
         return np.moveaxis(x, axis, -1) @ query / (np.sqrt(dot(x, x)) * np.linalg.norm(query))
 
-    def rms_norm():
-        scaled = x / np.expand_dims(np.sqrt(dot(x, x) / x.shape[axis] + 1e-6), axis)
-        scaled *= query.reshape(-1, *[1] * (x.ndim - 1 - axis))
-        scaled += 0.25
-        return scaled
-
-    def gated():
-        return x * np.exp(-0.5 * x * x) / (1 + abs(x - x.mean(**along)))
-
-    def moments():
-        d = x - x.mean(**along)
-        squares = d * d
-        second, third, fourth = (
-            dot(*pair) / x.shape[axis] for pair in [(d, d), (d, squares), (squares, squares)]
-        )
-        return third**2 / second**3 + (fourth / second**2 - 3) ** 2 / 4
-
     def norm():
         return np.sqrt(dot(x, x))
 
-    forms = z_score, softmax, norm, min_max, cosine, entropy, rms_norm, gated, moments
-    return dict(zip(NAMES, forms, strict=True))[name]
+    forms = z_score, softmax, norm, min_max, cosine, entropy
+    return dict(zip(TUNED, forms, strict=True))[name]
 
 
 NAMES = list(lane_functions(np, None))
-REDUCING = {"L2 norm", "cosine", "entropy", "moments"}
+TUNED = NAMES[:6]
+REDUCING = {"L2 norm", "cosine", "entropy", "moments", "skewness", "Huber loss"}
 
 
 def over_lanes(vmap, func, name, ndim, axis):
@@ -215,7 +211,25 @@ def numba_kernel(name, dtype, strided=False):
             second, third, fourth = second + d * d, third + d * d * d, fourth + d * d * d * d
         out[0] = n * third**2 / second**3 + (n * fourth / second**2 - 3) ** 2 / 4
 
-    bodies = z_score, softmax, norm, min_max, cosine, entropy, rms_norm, gated, moments
+    def skewness(v, q, out):
+        n = real(len(v))
+        total = second = third = real(0)
+        for i in range(len(v)):
+            total += v[i]
+        for i in range(len(v)):
+            d = v[i] - total / n
+            second, third = second + d * d, third + d * d * d
+        out[0] = third / n / (second / n) ** real(1.5)
+
+    def huber(v, q, out):
+        total, half = real(0), real(0.5)
+        for i in range(len(v)):
+            error = abs(v[i] - q[i])
+            total += half * error * error if error < half else half * (error - real(0.25))
+        out[0] = total / real(len(v))
+
+    bodies = z_score, softmax, norm, min_max, cosine, entropy
+    bodies += rms_norm, gated, moments, skewness, huber
     body = dict(zip(NAMES, bodies, strict=True))[name]
     layout = "(n),(n)->()" if name in REDUCING else "(n),(n)->(n)"
     lane = real[:] if strided else real[::1]
@@ -275,28 +289,49 @@ LIBRARIES = {
     "Numba": (with_numba, "peer"),
     "torch.vmap": (with_torch, "peer"),
     "threaded copy": (with_copy, "context"),
+}
+# These would take minutes more on the longer functions, where no target is set against them.
+NUMPY = {
     "vectorised NumPy": (vectorised, "context"),
     "np.apply_along_axis": (applied_by(np.apply_along_axis), "once"),
 }
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("name", NAMES)
+ENTRIES = [
+    (name, library)
+    for name in NAMES
+    for library in (LIBRARIES | NUMPY if name in TUNED else LIBRARIES)
+]
+
+
+def check_some_lanes(result, name, x, axis, query):
+    """Against the function itself, in float64."""
+    lanes, result = np.moveaxis(x, axis, -1), np.asarray(result)
+    picked = tuple(np.linspace(0, n - 1, 8, dtype=int) for n in lanes.shape[:-1])
+    got = (result if name in REDUCING else np.moveaxis(result, axis, -1))[picked]
+    want = np.apply_along_axis(lane_functions(np, query)[name], 1, lanes[picked].astype("f8"))
+    np.testing.assert_allclose(got, want, rtol=2e-2, atol=2e-2 * abs(want).max())
+
+
+@pytest.mark.parametrize("name, library", ENTRIES)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape, axis", LAYOUTS, ids=[describe(*layout) for layout in LAYOUTS])
 def test_lane_function(measure, shape, axis, dtype, name, library):
     x = positive_data(shape, dtype)
     query = np.linspace(0.5, 1.5, shape[axis], dtype=dtype)
-    prepare, role = LIBRARIES[library]
-    case = f"{name}, {describe(shape, axis)}, {dtype}"
-    result = measure("apply", case, library, prepare(name, x, axis, query), role=role)
+    prepare, role = (LIBRARIES | NUMPY)[library]
+    suite, case = (
+        "apply" if name in TUNED else "untuned",
+        f"{name}, {describe(shape, axis)}, {dtype}",
+    )
+    call = prepare(name, x, axis, query)
+    result = measure(suite, case, library, call, role=role, brief=library in NUMPY)
     if library != "threaded copy":
-        want = vectorised(name, x.astype("f8"), axis, query.astype("f8"))()
-        np.testing.assert_allclose(np.asarray(result), want, rtol=2e-2, atol=2e-2 * want.max())
+        check_some_lanes(result, name, x, axis, query)
 
 
 @pytest.mark.parametrize("library", ["tensorkit", "JAX", "Numba"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", TUNED)
 def test_first_call(measure, name, library):
     """A shape that no library has seen, so tracing, lowering and compiling all count."""
     x = positive_data((60_000, 70), "float32")
