@@ -15,7 +15,7 @@ from tensorkit._core.arrays import Array, DType, as_array, checked_out
 from tensorkit._core.axes import gathered, merged, with_rank
 from tensorkit._core.declarations import Kind, NoGradient, Operation, Returns
 from tensorkit._core.routing import declare
-from tensorkit.lanes.driver import rehearsal, schedule
+from tensorkit.lanes.driver import loop, rehearsal, schedule
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.plan import Plan
 from tensorkit.lanes.driver.results import (
@@ -203,14 +203,7 @@ def over_slices(
     ndim = max(x.ndim for x in arrays)
     axes = sorted(normalize_axis_tuple(axis, ndim))
     arrays = [with_rank(x, ndim) for x in arrays]
-    shapes = [tuple(x.shape[i] for i in axes) for x in arrays]
-    count = len(shapes)
-
-    def on_slices(*given: Any, **kwargs: Any) -> Any:
-        return func(*[given[n].reshape(shapes[n]) for n in range(count)], *given[count:], **kwargs)
-
-    def on_slice(lane: Any, /, *args: Any, **kwargs: Any) -> Any:  # The same, but quicker.
-        return func(lane.reshape(shapes[0]), *args, **kwargs)
+    shapes = tuple(tuple(x.shape[i] for i in axes) for x in arrays)
 
     def in_place(result: Any) -> Any:
         """A result with as many dimensions as a slice has them where the slice did."""
@@ -219,7 +212,7 @@ def over_slices(
         return result.transpose(np.argsort(gathered(ndim, axes)).tolist())
 
     lanes = [merge(x, axes)[0] for x in arrays]
-    returned = run(on_slices if count > 1 else on_slice, *lanes, axis=min(axes, default=0))
+    returned = run(partial(loop.on_slices, func, shapes), *lanes, axis=min(axes, default=0))
     return tuple(map(in_place, returned)) if isinstance(returned, tuple) else in_place(returned)
 
 
@@ -227,6 +220,8 @@ def broadcast_operands(arrays: Sequence[ArrayLike], axis: int) -> tuple[list[Arr
     if not arrays:
         raise TypeError("at least one array is needed")
     operands = [_without_matrix(array) for array in arrays]
+    if len(operands) == 1:
+        return operands, normalize_axis_index(axis, operands[0].ndim)
     ndim = max(operand.ndim for operand in operands)
     axis = normalize_axis_index(axis, ndim)
     return broadcast_lanes([x[(None,) * (ndim - x.ndim) + (...,)] for x in operands], axis), axis

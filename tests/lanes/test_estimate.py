@@ -1,6 +1,7 @@
 """The choice between the loop and a trace, which goes by sizes, code and graphs."""
 
 import math
+import sys
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from support.loop_functions import mann_kendall, moving_average
 
 import tensorkit as tk
 from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.tracer.trace import Trace
 
 
 @pytest.fixture
@@ -52,6 +54,13 @@ def wrapped(func):
     return lambda v: func(v)
 
 
+def first_above(v):
+    for i, value in enumerate(v):
+        if value > 0.5:
+            return i
+    return -1
+
+
 def write_one(v):
     v[0] = 1
     return 0
@@ -67,7 +76,7 @@ def write_at_peak(v):
     [
         (np.sum, (4, 8), "loop"),
         (lambda v: v.sum(), (100, 8), "fused"),
-        (lambda v: (v - v.mean()) / v.std(), (2, 200_000), "fused"),
+        (lambda v: (v - v.mean()) / v.std(), (2, 1_000_000), "fused"),
         (lambda v: v[0], (4, 200_000), "loop"),
         (three_ways, (200, 8), "loop"),
         (three_ways, (2000, 8), "fused"),
@@ -77,6 +86,9 @@ def write_at_peak(v):
         (wrapped(moving_average), (1, 50_000), "fused"),
         (mann_kendall, (4, 10), "loop"),
         (mann_kendall, (1, 500), "fused"),
+        (first_above, (4, 20_000), "loop"),
+        (first_above, (5000, 20), "fused"),
+        (lambda v: v @ v, (2, 400_000), "loop"),
         (five_steps, (4, 50_000), "loop"),
         (steps, (1, 2), "fused"),
         (partial(steps, count=3), (1, 2), "loop"),
@@ -175,6 +187,66 @@ def test_very_many_lanes_that_branch_are_not_gathered(monkeypatch):
     found = tk.apply_along_axis(lambda v: v[1] if v[0] > 0 else -v[1], 1, x)
     assert_array_equal(found, np.where(x[:, 0] > 0, x[:, 1], -x[:, 1]))
     assert sum(gathered) < 5000
+
+
+def table_of_pairs(v):
+    table = [[0.0] * len(v) for _ in range(len(v))]
+    for i in range(1, len(v)):
+        for j in range(1, len(v)):
+            table[i][j] = abs(v[i] - v[j]) + min(table[i - 1][j], table[i][j - 1])
+    return table[-1][-1]
+
+
+def test_few_lanes_allow_only_a_short_trace(monkeypatch, traces):
+    nodes, add = [], Trace.add
+    monkeypatch.setattr(Trace, "add", lambda *args: nodes.append(1) or add(*args))
+    x = normal(30, 30)
+    found = tk.apply_along_axis(table_of_pairs, 1, x)
+    assert_array_equal(found, np.apply_along_axis(table_of_pairs, 1, x))
+    assert len(nodes) < 1000
+
+
+def test_a_function_that_is_called_often_is_traced_in_the_end(traces):
+    x, engines = normal(200, 8), []
+    for _ in range(30):
+        engines.append(tk.explain(three_ways, x).engine)
+        assert bool(traces) == (engines[-1] == "fused")
+        found = tk.apply_along_axis(three_ways, 1, x)
+        assert_array_equal(found, np.apply_along_axis(three_ways, 1, x))
+    assert (engines[0], engines[-1]) == ("loop", "fused")
+
+
+def test_explain_knows_that_a_trace_did_not_pay(traces):
+    weights = normal(100_000)  # Too large for a trace to be kept.
+
+    def func(v):
+        return v.sum() * weights[0]
+
+    x = normal(160, 4)
+    assert tk.explain(func, x).engine == "fused"
+    tk.apply_along_axis(func, 1, x)
+    traces.clear()
+    tk.apply_along_axis(func, 1, x)
+    assert not traces
+    assert "earlier call" in tk.explain(func, x).reason
+
+
+def test_pieces_remember_a_trace_that_did_not_pay(traces):
+    x = normal(520)
+    for _ in range(3):
+        tk.map_windows(digits, x, window=4)
+    assert len(traces) == 1
+
+
+def test_slices_reach_the_loop_without_a_wrapper():
+    def caller(image, other):
+        return image[1, 2] + other[0, 0], sys._getframe(1).f_code.co_name == "on_slices"
+
+    x, y = normal(3, 4, 2, 5), normal(4, 1, 1)
+    with tk.options(engine="loop"):
+        found, wrapped = tk.map_lanes(caller, x, y, axis=(2, 3))
+    assert_array_equal(found, x[..., 1, 2] + y[:, 0, 0])
+    assert not wrapped.any()
 
 
 def test_reading_code_runs_none_of_it():

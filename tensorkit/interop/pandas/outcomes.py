@@ -150,7 +150,7 @@ class TaggedCall(LaneCall):
                 self._results.columns = []
 
         pieces.run(
-            [Part(self, self._results, is_portable=False)], range(self.count), loop, trace_cost
+            [Part(self, self._results, traced=self._traced)], range(self.count), loop, trace_cost
         )
         return bool(self.looped or self._results.columns)
 

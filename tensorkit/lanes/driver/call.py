@@ -1,12 +1,13 @@
 """One call of a user's function over the lanes of some arrays."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -34,13 +35,20 @@ from tensorkit.lanes.tracer.trace import (
 )
 from tensorkit.lanes.tracer.values import Traced
 
+LaneFunction: TypeAlias = Callable[..., Any]
+Keywords: TypeAlias = dict[str, object]
+
 _LONGEST_REHEARSAL = 4096
 _PROBES = 64  # How many lanes are looked at to guess whether the data has gaps.
-_MERGED_NODES = 8000  # However few the lanes: each pass over the body of a loop leaves its nodes.
+
+
+def is_far_strided(lanes: Array) -> bool:
+    """Whether each element of a lane is in another line of the cache."""
+    return bool(abs(lanes.strides[-1]) > 64)
 
 
 def _refuse_unused_failures(recording: Recording, catches: bool) -> None:
-    """A step whose value is unused is never run, but it may be there to see whether it raises."""
+    """Engines skip a step whose value is unused, but a function may take one for its exception."""
     raising = "raise" in np.geterr().values() or (catches and float_errors.warnings_may_raise())
     if not raising:
         return
@@ -56,7 +64,7 @@ def _with_counts(recording: Recording, gate: Gate) -> Recording:
     for _, name, _ in gate.counts:
         if name in gate.attributes_read:
             raise Untraceable(f"both counts in .{name} and reads it")
-        if recording.doubt is not None:  # Lanes in doubt are called as well.
+        if recording.doubt is not None:  # A lane in doubt is called too, and would count twice.
             raise Untraceable(f"counts in .{name}, and decides on a value that rounding may change")
     return replace(recording, counts=gate.counts)
 
@@ -70,53 +78,58 @@ def _evaluate(n_lanes: int, graph: Graph, operands: Sequence[Array]) -> Array:
 
 
 def _fails(recording: Recording, sample: list[Array]) -> bool:
-    """A merged trace is made without asking whether the traced lane passes its guards."""
+    """Whether the traced lane itself fails a guard, as it may if the trace is merged."""
     if not recording.guarded:
         return False
     guard = Graph(recording.graph.nodes, recording.graph.outputs[-1:])
     return not _evaluate(len(sample), guard, [*sample, *recording.constants])[0]
 
 
-def _code_id(func: Any) -> int:
-    """The same for a method or a partial that is made anew for each call."""
-    if type(func) in (MethodType, partial):
-        return _code_id(func.func if type(func) is partial else func.__func__)
+def _code_id(func: object) -> int:
+    """An id that stays the same though a closure, method or partial is made anew for each call."""
+    if type(func) is partial:
+        return _code_id(func.func)
+    if type(func) is MethodType:
+        return _code_id(func.__func__)
     return id(func.__code__ if type(func) is FunctionType else func)
 
 
 class LaneCall:
     """`arrays` have one shape outside `axis`. Lanes are numbered in NumPy's order, C order."""
 
+    catches = False  # Whether a trace has met code with an exception handler.
+    bounded = False  # Whether to refuse a trace that needs far more memory than the loop.
+    adds_counts = False  # Whether the caller adds up the `counts` of its traces.
+    style = Style.PLAIN  # Of the next trace.
+    may_unroll = True  # Whether to try a plain trace where a merged one fails.
+    missing_source = ""  # Why the function cannot be interpreted, if it cannot.
+    recordings = 0  # How many traces the current round has asked for.
+    lost_nodes = 0  # Of the traces that the current round has had to give up.
+
     def __init__(
         self,
-        func: Callable[..., Any],
+        func: LaneFunction,
         arrays: Sequence[Array],
         axis: int,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
+        args: Sequence[object] = (),
+        kwargs: Keywords | None = None,
     ) -> None:
         self.func = func
         self.args = args
         self.kwargs = kwargs or {}
+        self.arrays = arrays
         self.lanes = [as_lanes(array, axis) for array in arrays]
         self.outer = self.lanes[0].shape[:-1]
         self.count = math.prod(self.outer)
-        self.catches = False  # Whether a trace has met code with an exception handler.
-        self.bounded = False  # Whether to refuse a trace that needs far more memory than the loop.
-        self.adds_counts = False  # Whether the caller adds up the `counts` of its traces.
-        self.style = Style.PLAIN  # Of the next trace.
-        self.may_unroll = True  # Whether to try a plain trace where a merged one fails.
-        self.missing_source = ""
-        self.recordings = 0
 
-    def index_of(self, numbers: Any) -> Any:
+    def index_of(self, numbers: int | Array) -> Any:
         return np.unravel_index(numbers, self.outer) if len(self.outer) > 1 else numbers
 
     def lanes_at(self, numbers: Array) -> list[Array]:
         """Copies of each array's lanes with those numbers."""
         return [gathered(lanes, numbers) for lanes in self.lanes]
 
-    def capture(self, real: Any) -> Traced | None:
+    def capture(self, real: object) -> Traced | None:
         """The stand-in for an object that the gate does not know. Only subclasses have any."""
         return None
 
@@ -126,8 +139,8 @@ class LaneCall:
         """A trace of the function on one lane. Any exception means that it cannot be traced."""
         attempt = partial(self.record_as, number, results, most_nodes, depth)
         if self.style is Style.IMPATIENT:
-            try:
-                return attempt(Style.IMPATIENT)
+            try:  # It has a limit of its own.
+                return self.record_as(number, results, MAX_NODES, depth, Style.IMPATIENT)
             except WantsMerging:
                 self.style = Style.MERGED
         if self.style is Style.PLAIN:
@@ -141,19 +154,19 @@ class LaneCall:
             raise_if_from_signal(error)
             if (recording := self.record_unmerged(number, results, most_nodes, depth)) is None:
                 raise
-            self.style = Style.PLAIN  # To fail again for each path would cost far more.
+            self.style = Style.PLAIN  # Or merging would fail again for every path.
             return recording
 
     def record_unmerged(
         self, number: int, results: str, most_nodes: int, depth: bool
     ) -> Recording | None:
         """A plain trace, for what the interpreter cannot do. If it fails, no other is tried."""
+        if self.lost_nodes >= most_nodes and most_nodes < MAX_NODES:
+            self.may_unroll = False
+        if not self.may_unroll:
+            return None
         try:
-            return (
-                self.record_as(number, results, most_nodes, depth, Style.PLAIN)
-                if self.may_unroll
-                else None
-            )
+            return self.record_as(number, results, most_nodes, depth, Style.PLAIN)
         except Exception as error:
             raise_if_from_signal(error)
             self.may_unroll = False
@@ -165,31 +178,11 @@ class LaneCall:
         self.recordings += 1
         if self.recordings > 2 * reuse.TRACES_PER_KEY:  # It has more paths than could be kept.
             return self._trace(number, results, most_nodes, depth, style, Gate(self.capture))
-        root = self.func, tuple(self.args), self.kwargs
-        kinds = [
-            (
-                type(x),
-                x.dtype,
-                x.shape[-1],
-                x.strides[-1] == x.itemsize,
-                x.flags.aligned,
-                x.flags.writeable,
-            )
-            for x in self.lanes
-        ]
-        key = (
-            type(self),
-            _code_id(self.func),
-            results,
-            depth,
-            style is Style.CAREFUL,
-            self.adds_counts,
-            *kinds,
-        )
-        traces = reuse.recent_traces(key)
+        root = self._root()
+        traces = self._recent_traces(results, depth, style is Style.CAREFUL)
         for kept in tuple(traces):  # Another thread may add one.
             recording, merging = kept.recording, kept.recording.merging
-            if style is Style.PLAIN if merging else len(recording.graph.nodes) > most_nodes:
+            if merging and style is Style.PLAIN:
                 continue
             if (captured := kept.captured(root)) is None:
                 continue
@@ -200,8 +193,26 @@ class LaneCall:
                 return kept.bound_to(captured)
         gate = Gate(self.capture, root)
         recording = self._trace(number, results, most_nodes, depth, style, gate)
-        reuse.keep(traces, recording, gate.reads)
-        return recording
+        is_kept = reuse.keep(traces, recording, gate.reads)
+        return recording if is_kept else replace(recording, settings=None)
+
+    def kept(self, results: str, mark: object) -> Recording | None:
+        """The recent trace whose `settings` are `mark`, if all that it has read is the same."""
+        for kept in tuple(self._recent_traces(results, False, False)):
+            if kept.recording.settings is mark:
+                return None if kept.captured(self._root()) is None else kept.recording
+        return None
+
+    def _root(self) -> tuple[object, ...]:
+        """What the function can reach everything else from."""
+        return self.func, tuple(self.args), self.kwargs
+
+    def _recent_traces(self, results: str, depth: bool, careful: bool) -> deque[reuse.Kept]:
+        key = [type(self), _code_id(self.func), results, depth, careful, self.adds_counts]
+        for x in self.lanes:
+            key += type(x), x.dtype, x.shape[-1], x.strides[-1] == x.itemsize, is_far_strided(x)
+            key += x.flags.aligned, x.flags.writeable
+        return reuse.recent_traces(tuple(key))
 
     def why_fails(self, number: int, results: str) -> str:
         """Which guard of a merged trace a lane fails, and where that is in the function."""
@@ -227,14 +238,14 @@ class LaneCall:
         control = None
         if style in (Style.MERGED, Style.CAREFUL):
             control = Control(style is Style.CAREFUL, partial(_evaluate, len(sample)))
-            most_nodes = max(most_nodes, _MERGED_NODES)
-        # The constants for long lanes would be large, and a careful trace must serve for any lane.
         is_short = max(map(len, sample)) <= _LONGEST_REHEARSAL
+        # Assuming that lanes are finite makes constants of their length, so they must be short. A
+        # careful trace assumes nothing, since it explains the lanes that other traces fail.
         may_assume = self.bounded and is_short and style is not Style.CAREFUL
         gate.counts = [] if self.adds_counts else None
         with gate, self._noting_handlers(gate):
             recording = record(
-                self.through(gate),
+                partial(self._counting_losses, self.through(gate)),
                 sample,
                 results=results,
                 writeable=[lane.flags.writeable for lane in sample],
@@ -251,12 +262,20 @@ class LaneCall:
         if self._is_entangled(recording, gate.arrays):
             raise Untraceable("writes to memory that other lanes may read")
         if gate.counts:
-            return _with_counts(recording, gate)  # No rehearsal, which would count too.
-        # A long lane costs too much, unless the rules had to guess at a version of SciPy.
+            return _with_counts(recording, gate)  # A real call to check it would count as well.
+        # Check the trace against a real call. On a long lane that is worth its time only for
+        # SciPy, whose results the rules may have wrong for another version.
         is_cheap = is_short or gate.calls_scipy
         if is_cheap and not (control and (control.has_loops or _fails(recording, sample))):
             self._rehearse(sample, recording, results)
         return recording
+
+    def _counting_losses(self, traced: LaneFunction, *lanes: Traced) -> object:
+        try:
+            return traced(*lanes)
+        except Exception:
+            self.lost_nodes += len(current_trace().nodes)
+            raise
 
     def _seems_finite(self, sample: list[Array]) -> bool:
         return self._probes_are_finite and all(np.isfinite(lane).all() for lane in sample)
@@ -273,7 +292,7 @@ class LaneCall:
         finally:
             self.catches |= gate.catches
 
-    def _is_entangled(self, recording: Recording, captured: list[Any]) -> bool:
+    def _is_entangled(self, recording: Recording, captured: Sequence[object]) -> bool:
         """Whether a write to one lane may change what another reads."""
         for position in recording.written:
             written = self.lanes[position]
@@ -293,10 +312,10 @@ class LaneCall:
             return [((), np.dtype(np.float64))], False
         return recording.results, recording.is_tuple
 
-    def through(self, gate: Gate) -> Callable[..., Any]:
+    def through(self, gate: Gate) -> LaneFunction:
         """The function of the lanes alone, with everything else behind `gate`."""
 
-        def gated(*lanes: Any) -> Any:
+        def gated(*lanes: object) -> object:
             kwargs = {name: gate.admit(item) for name, item in self.kwargs.items()}
             func, args = gate.admit(self.func), (*lanes, *map(gate.admit, self.args))
             if current_trace().control:
@@ -309,12 +328,12 @@ class LaneCall:
         """Check the record against a real call, which the trace has shown to have no effects."""
         lanes = [lane.copy() for lane in sample]
         for position, lane in enumerate(lanes):
-            lane.flags.writeable = position in recording.written  # Any other write was missed.
+            lane.flags.writeable = position in recording.written  # Other writes must raise.
         returned = self.func(*lanes, *self.args, **self.kwargs)
         if recording.results:
             arrays = map(np.asanyarray, split_results(returned, results)[0])
             found = [(a.shape, a.dtype.newbyteorder("=")) for a in arrays]
             if found != recording.results:
                 mismatch = f"returns {found}, where its trace gives {recording.results}"
-                log_bug(f"the function {mismatch}")  # Long lanes have no rehearsal to catch it.
+                log_bug(f"the function {mismatch}")  # On long lanes it would go unnoticed.
                 raise Untraceable(mismatch)

@@ -46,15 +46,28 @@ _PRICES = {
     **dict.fromkeys(["BUILD_SLICE", "BINARY_SLICE", "STORE_SLICE"], _SLICE),
 }
 _ANY_TRACE = 500
+_FIRST_STEPS = 600  # Up to this, steps cost twice as much, since each is the first of its kind.
 _INTERPRETING = 1200  # Reading the source, for a function that branches or loops.
 _MOST_MERGED = 3  # Further branches outside loops are likely to check options, not data.
 
 _LIKELY_TRIPS = 32  # Of a `while` loop.
 _MOST_FUNCTIONS = 8
 _MOST_BYTECODE = 4000  # Reading more would take a good part of a trace's time.
+_HIGHEST_POWER = 2  # Deeper loops are likely to go over options or parts, and not the whole lane.
 
-# How often a loop repeats: a number, the name of one, or None for once for each element of a lane.
-_Trips = int | str | None
+
+class _Length(NamedTuple):
+    """The length of the lane, to some power."""
+
+    power: float
+
+
+# A loop that can be left early may end anywhere, so it is priced at the geometric middle.
+_WHOLE_LANE, _PART_OF_LANE = _Length(1), _Length(0.5)
+
+# How often a loop repeats, and the same before any name of a number has been looked up.
+_Count = int | _Length
+_Trips = _Count | str
 
 
 class _Step(NamedTuple):
@@ -71,8 +84,8 @@ class CodeCosts:
     branches: int = 0
     has_loops: bool = False
     counts: set[str] = field(default_factory=set)  # The names that say how long loops are.
-    # The time of a call is a polynomial in the length of the lane. These are its coefficients.
-    by_power: dict[int, float] = field(default_factory=dict)
+    # The time of a call is a sum of powers of the lane's length. These are their coefficients.
+    by_power: dict[float, float] = field(default_factory=dict)
 
     def of_call(self, length: int) -> float:
         time = 0.0
@@ -80,7 +93,7 @@ class CodeCosts:
             time += each * float(length) ** power
         return time
 
-    def add(self, price: _Price, loops: Sequence[int | None]) -> None:
+    def add(self, price: _Price, loops: Sequence[_Count]) -> None:
         if loops:
             self.has_loops = True
         else:
@@ -88,24 +101,34 @@ class CodeCosts:
             self.branches += price is _BRANCH
         if loops or price is not _BRANCH or self.branches <= _MOST_MERGED:
             self.trace += price.trace * 2 ** min(len(loops), 3)  # A body is traced about twice.
-        time, power = price.inside if loops else price.outside, loops.count(None)
+        time, power = price.inside if loops else price.outside, 0.0
         for trips in loops:
-            time *= 1 if trips is None else trips
+            if isinstance(trips, int):
+                time *= trips
+            else:
+                power = min(power + trips.power, _HIGHEST_POWER)
         # Loops within loops over the lane mostly take each pair once.
         self.by_power[power] = self.by_power.get(power, 0) + time / max(power, 1)
 
 
-def parts_of(items: Iterable[object]) -> tuple[list[object], list[int]]:
-    """The functions among `items` and what they wrap or are bound to, and likewise the integers."""
+def parts_of(items: Iterable[object]) -> tuple[list[object], tuple[object, ...]]:
+    """The functions among `items` and what they wrap or are bound to, and a key for their costs.
+
+    The key also has the sizes of the integers, which may say how long loops are.
+    """
     found: list[object] = []
+    key: list[object] = []
     pending = list(items)
     for item in pending:
         if len(pending) > _MOST_FUNCTIONS**2 or len(found) == _MOST_FUNCTIONS:
             break
         if type(item) is FunctionType:
             found.append(item)
+            key.append(item.__code__)
             if item.__closure__:
                 pending += _cells(item).values()
+        elif type(item) is int:
+            key.append(item.bit_length())
         elif type(item) is partial:
             pending += [item.func, *item.args, *item.keywords.values()]
         elif type(item) is MethodType:
@@ -114,9 +137,10 @@ def parts_of(items: Iterable[object]) -> tuple[list[object], list[int]]:
             method = type(item).__call__
             if type(method) is not FunctionType or _library_of(item) in _LIBRARIES:
                 found.append(item)
+                key.append(id(item))
             else:
                 pending += [method, *_attributes(item).values()]
-    return found, [item for item in pending if type(item) is int]
+    return found, tuple(key)
 
 
 def _attributes(item: object) -> dict[str, Any]:
@@ -151,6 +175,7 @@ def code_costs(callables: Sequence[object], numbers: dict[str, Any]) -> CodeCost
             reader.costs.add(_CALL, ())
         reader.read_callable(item, (), numbers)
     costs = reader.costs
+    costs.trace += min(costs.trace - _ANY_TRACE, _FIRST_STEPS)
     costs.trace += _INTERPRETING if costs.has_loops or costs.branches else 0
     return costs
 
@@ -162,7 +187,7 @@ class _Reader:
         self._seen: set[CodeType] = set()
 
     def read_callable(
-        self, item: object, around: tuple[int | None, ...], arguments: dict[str, Any]
+        self, item: object, around: tuple[_Count, ...], arguments: dict[str, Any]
     ) -> None:
         library = _library_of(item)
         if library in _LIBRARIES:
@@ -177,7 +202,7 @@ class _Reader:
                 self._read_code(code, around, (local, item.__globals__))
 
     def _read_code(
-        self, code: CodeType, around: tuple[int | None, ...], scopes: Sequence[dict[str, Any]]
+        self, code: CodeType, around: tuple[_Count, ...], scopes: Sequence[dict[str, Any]]
     ) -> None:
         self._room -= len(code.co_code)
         for what, own in _steps(code):
@@ -188,8 +213,10 @@ class _Reader:
             elif isinstance(what, CodeType):
                 self._read_code(what, loops, scopes)
             else:
+                # A loop that calls more than operators is as likely to go over options or parts.
+                fewer = tuple(_PART_OF_LANE if each is _WHOLE_LANE else each for each in loops)
                 for item in parts_of([_look_up(what, scopes)])[0]:
-                    self.read_callable(item, loops, {})
+                    self.read_callable(item, fewer, {})
 
 
 def _look_up(path: Sequence[str], scopes: Sequence[dict[str, Any]]) -> object:
@@ -200,9 +227,11 @@ def _look_up(path: Sequence[str], scopes: Sequence[dict[str, Any]]) -> object:
     return found
 
 
-def _count(trips: _Trips, scopes: Sequence[dict[str, Any]]) -> int | None:
-    found = _look_up([trips], scopes) if isinstance(trips, str) else trips
-    return min(max(found, 0), sys.maxsize) if type(found) is int else None
+def _count(trips: _Trips, scopes: Sequence[dict[str, Any]]) -> _Count:
+    if not isinstance(trips, str):
+        return trips
+    found = _look_up([trips], scopes)
+    return min(max(found, 0), sys.maxsize) if type(found) is int else _WHOLE_LANE
 
 
 @cached()
@@ -250,19 +279,32 @@ def _loops(instructions: Sequence[dis.Instruction]) -> Iterator[tuple[range, _Tr
         if any(start < other <= end < other_end for other, other_end in ends.items()):
             continue
         at = next(at for at, each in enumerate(instructions) if each.offset >= start)
-        is_for = instructions[at].opname == "FOR_ITER"
-        yield range(start, end + 1), _trips(instructions[: at - 1]) if is_for else _LIKELY_TRIPS
+        trips: _Trips = _LIKELY_TRIPS
+        if instructions[at].opname == "FOR_ITER":
+            trips = _trips(instructions[: at - 1])
+            if trips is _WHOLE_LANE and _returns_early(instructions[at:]):
+                trips = _PART_OF_LANE
+        yield range(start, end + 1), trips
+
+
+def _returns_early(loop: Sequence[dis.Instruction]) -> bool:
+    """Whether the `for` loop that these instructions begin with has a `return` or a `break`."""
+    end = loop[0].argval
+    return any(
+        each.opname.startswith("RETURN") or ("JUMP" in each.opname and each.argval > end)
+        for each in takewhile(lambda each: each.offset < end, loop[1:])
+    )
 
 
 def _trips(before: Sequence[dis.Instruction]) -> _Trips:
     """For a loop over the value that these instructions end with."""
     if not before:
-        return None
+        return _WHOLE_LANE
     last = before[-1]
     if type(last.argval) is tuple and last.opname == "LOAD_CONST":
         return len(last.argval)
     if last.opname != "CALL" or last.argval not in (1, 2) or len(before) < last.argval + 2:
-        return None
+        return _WHOLE_LANE
     stop = before[-2]
     is_range = before[-2 - last.argval].argval == "range" and not _loads_attribute(stop)
-    return stop.argval if is_range and type(stop.argval) in (int, str) else None
+    return stop.argval if is_range and type(stop.argval) in (int, str) else _WHOLE_LANE

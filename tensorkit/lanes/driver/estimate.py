@@ -1,34 +1,43 @@
 """Whether tracing pays: every choice between the loop and a trace is made here.
 
+A trace may take as long as the loop would, and a little more for the sake of later calls. Each
+call of the function adds to that allowance, so one that is called often is traced in the end.
+
 It goes by sizes, the function's code and its graph. A clock or the thread count would let the
 engine, and so the last bits of a result, differ from run to run. Times are in microseconds.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
 
 from tensorkit._core.caches import SMALL_ENTRIES, cached
-from tensorkit.lanes.driver.call import LaneCall
+from tensorkit._core.options import current_options
+from tensorkit.lanes.driver.call import LaneCall, is_far_strided
 from tensorkit.lanes.driver.code_costs import CodeCosts, code_costs, parts_of
-from tensorkit.lanes.driver.graph_costs import graph_costs
+from tensorkit.lanes.driver.graph_costs import RUN, graph_costs
+from tensorkit.lanes.driver.reuse import TRACES_PER_KEY
 from tensorkit.lanes.graph.loops import has_loops
 from tensorkit.lanes.tracer.recording import Recording
 from tensorkit.lanes.tracer.trace import MAX_NODES
 
 _LOOP_LANE = 0.5  # What the loop spends on a lane, beside the call.
-_SAVED_ON_ELEMENT = 0.25e-3  # By fusing one pass over a lane.
-_RUN, _RUN_OF_LOOPS = 50, 120  # To find a trace and its plan, and start them.
+_SAVED_ON_ELEMENT = 0.1e-3  # By fusing one pass over a lane.
+_RUN_OF_LOOPS = 120  # As `RUN`, for a trace that has loops.
 _RESTART = 150  # To gather the lanes that left a trace, or to start another round.
-_TRACE, _TRACED_NODE, _TRACED_BYTE = 400, 40, 1e-3  # From a graph: with its plan.
-_FIRST_CALL_ALLOWANCE = 700  # What a trace may lose on the first call, for the sake of later ones.
-_CODE_IS_READ_BELOW = 2048  # So many lanes repay any trace.
+_TRACE, _TRACED_BYTE = 400, 1e-3  # With its plan, as are the next two.
+_PLAIN_NODE, _MERGED_NODE = 40, 70
+_FIRST_CALL_ALLOWANCE = 560  # What a trace may lose on the first call.
+_SHARE_OF_EARLIER = 0.25  # Of the loop's time on earlier calls, which a trace may take as well.
+_MANY_LANES = 2048  # The loop spends longer on any step of so many than a trace does.
 _ENGINE_HANDICAP = 1.25  # It has threads, and the estimate of NumPy's time leaves much out.
 _STRIDED_HANDICAP = 4  # NumPy fetches a line of the cache for each element of such a lane.
-_SHORT_GRAPH = 512
 _REMEMBERED_TRACES = 8
 # After tracing has lost some time, the loop runs for this many times as long.
 _PATIENCE = 16
+
+IN_DEBT = "tracing it took longer than the loop on an earlier call"
 
 
 @dataclass
@@ -36,9 +45,13 @@ class _History:
     """What is known of a function on lanes of one kind. It refers to nothing of the user's."""
 
     code: CodeCosts | None = None
-    break_even: tuple[int, float] = (-1, 0)  # The latest length, and how many such lanes it takes.
-    debt: float = 0  # How long the loop is to run before the next trace.
-    traces: tuple[object, ...] | None = None  # Those of the last call that made any.
+    length: int = -1  # Of the latest lanes, and what the code says that a trace saves on each.
+    lane: float = 0
+    lanes: int = 0  # Of all calls so far.
+    debt: float = 0  # How many lanes the loop is to take before the next trace.
+    traces: tuple[object, ...] | None = None  # The marks of those of the last call that made any.
+    sufficient: object = None  # The mark of a trace that was all that the last call needed...
+    fewest: float = 0  # ...and how many lanes it is good for.
 
 
 @cached(SMALL_ENTRIES)
@@ -47,37 +60,44 @@ def _history(key: tuple[object, ...]) -> _History:
 
 
 class Estimate:
-    """For one call. Rounds tell it of their traces, and it keeps the account."""
+    """For one call. Rounds tell it of their traces, and it keeps the account.
+
+    A trace's *mark* is its `settings`: the same object whenever it is used again, or None if it
+    cannot be. For the pieces of `pieces.run`, `count` is their number, and `weight` their cost
+    beside a lane's.
+    """
 
     _lane_by_graph = _last_trace = 0.0
+    _fewest = 0.0  # The lanes that surely repay the start of the last trace.
+    _dearest_lane = math.inf
     _traces: tuple[object, ...] = ()
     _lanes = _unsettled = 0  # Taken by rounds, and not yet in the balance.
     _balance = 0.0  # What recent rounds have saved, less what their traces took.
     _recurring = 0.0  # The part of all that was spent which the next call would spend too.
 
-    def __init__(self, call: LaneCall) -> None:
+    def __init__(self, call: LaneCall, count: int = 0, weight: float = 1) -> None:
         func, length = call.func, 0
         for lanes in call.lanes:
-            length = max(length, lanes.shape[-1])
+            if lanes.shape[-1] > length:
+                length = lanes.shape[-1]
         key: tuple[object, ...] = type(call), call.lanes[0].dtype.char, length.bit_length()
-        self._callables: list[object]
         if type(func) is FunctionType and not (func.__closure__ or call.args or call.kwargs):
-            self._callables, key = [func], (func.__code__, *key)  # The same, in less time.
+            key = func.__code__, key  # As below, in less time.
         else:
-            self._callables, integers = parts_of([func, *call.args, *call.kwargs.values()])
-            codes = [x.__code__ if type(x) is FunctionType else id(x) for x in self._callables]
-            # An integer may say how long a loop is.
-            key = *codes, *key, *map(int.bit_length, integers)
+            key = key, parts_of([func, *call.args, *call.kwargs.values()])[1]
         self._call, self._length, self._history = call, length, _history(key)
+        self._count, self._weight = count or call.count, weight
         code = self._history.code
-        if code and code.counts and type(func) is FunctionType:  # So may a global.
+        if code and code.counts and type(func) is FunctionType:  # A global may bound a loop.
             sizes = [_size_of(func.__globals__.get(name)) for name in code.counts]
             self._history = _history((*key, *sizes))
 
     @property
     def _code(self) -> CodeCosts:
         if self._history.code is None:
-            self._history.code = code_costs(self._callables, self._named_arguments())
+            call = self._call
+            callables = parts_of([call.func, *call.args, *call.kwargs.values()])[0]
+            self._history.code = code_costs(callables, self._named_arguments())
         return self._history.code
 
     def _named_arguments(self) -> dict[str, object]:
@@ -87,43 +107,61 @@ class Estimate:
         names = func.__code__.co_varnames if type(func) is FunctionType else ()
         return dict(zip(names[len(call.lanes) :], call.args, strict=False)) | call.kwargs
 
+    def _lane_by_code(self) -> float:
+        history, length = self._history, self._length
+        if history.length != length:
+            code = self._code
+            history.lane = code.of_call(length) + code.passes * length * _SAVED_ON_ELEMENT
+            history.length = length
+        return history.lane
+
     def _lane(self) -> float:
         """What a trace saves on each lane."""
-        code, length = self._code, self._length
-        by_code = code.of_call(length) + code.passes * length * _SAVED_ON_ELEMENT
-        return _LOOP_LANE + max(by_code, self._lane_by_graph)
+        saved = min(max(self._lane_by_code(), self._lane_by_graph), self._dearest_lane)
+        return self._weight * (_LOOP_LANE + saved)
+
+    def _funds(self) -> float:
+        lanes = self._count + _SHARE_OF_EARLIER * self._history.lanes
+        return _FIRST_CALL_ALLOWANCE + lanes * self._lane()
+
+    def _is_unlimited(self) -> bool:
+        settings = current_options()  # Workers take far longer to start than any trace.
+        has_many = self._count * self._weight >= _MANY_LANES
+        return has_many or settings.engine != "auto" or settings.workers != 1
 
     def repays_a_trace(self) -> bool:
-        if self._call.count >= _CODE_IS_READ_BELOW:
+        count = self._count * self._weight
+        if count >= _MANY_LANES:
             return True
-        length, fewest = self._history.break_even
-        if length != self._length:
-            run = _RUN_OF_LOOPS if self._code.has_loops else _RUN
-            fewest = max(run, self._code.trace - _FIRST_CALL_ALLOWANCE) / self._lane()
-            self._history.break_even = self._length, fewest
-        return self._call.count > fewest
+        saved = count * (_LOOP_LANE + self._lane_by_code())
+        if saved <= RUN or (saved <= _RUN_OF_LOOPS and self._code.has_loops):
+            return False
+        return self._code.trace <= self._funds()
 
     def is_in_debt(self) -> bool:
-        """Whether tracing an earlier call lost more than looping has made up for, with this one."""
-        history = self._history
-        if history.debt > 0:
-            history.debt -= self._call.count * self._lane()
-        return history.debt > 0
+        """Whether tracing an earlier call lost more than looping makes up for, with this one."""
+        return self._history.debt > self._count and current_options().engine == "auto"
 
     def most_nodes(self) -> int:
-        """Few lanes do not repay the unrolling of a long Python loop."""
-        if self._call.count >= _CODE_IS_READ_BELOW:
+        """How long a trace may grow. Few lanes do not repay the unrolling of a long loop."""
+        if self._is_unlimited():
             return MAX_NODES
-        affordable = self._call.count * self._lane() / _TRACED_NODE
-        return int(min(max(affordable, _SHORT_GRAPH), MAX_NODES))
+        # To give up loses all that was spent, so a trace may well exceed what its code suggests.
+        funds = max(self._funds(), 2 * self._code.trace)
+        return min(int(funds / _MERGED_NODE), MAX_NODES)
+
+    @property
+    def sufficient(self) -> object:
+        """The mark of a trace that took every lane of the last call, and met nothing odd."""
+        return self._history.sufficient if self._count >= self._history.fewest else None
 
     def note(self, recording: Recording) -> None:
         """Account for a trace that is about to run."""
-        self._last_trace = _TRACE + _TRACED_NODE * len(recording.graph.nodes)
+        each = _MERGED_NODE if recording.merging else _PLAIN_NODE
+        self._last_trace = _TRACE + each * len(recording.graph.nodes)
         for constant in recording.constants:
             self._last_trace += _TRACED_BYTE * constant.nbytes
-        run = _RESTART if self._traces else _RUN
-        # A trace that is used again keeps this object, and one that cannot be has None.
+        run = _RESTART if self._traces else RUN
         mark, earlier = recording.settings, self._history.traces
         is_repeat = mark is not None and _holds(self._traces, mark)
         is_kept = mark is not None and (earlier is None or _holds(earlier, mark))
@@ -135,17 +173,30 @@ class Estimate:
         graph, lanes = recording.graph, self._call.lanes
         costs = graph_costs(graph, len(lanes), len(recording.results), recording.doubt)
         self._lane_by_graph = costs.python + costs.python_steps
-        is_strided = abs(lanes[0].strides[-1]) > 8 * lanes[0].itemsize
-        handicap = _ENGINE_HANDICAP * (_STRIDED_HANDICAP if is_strided else 1)
-        excess = costs.engine / handicap - _LOOP_LANE - costs.python
-        return excess > 0 and not has_loops(graph) and excess > self._code.of_call(self._length)
+        handicap = _ENGINE_HANDICAP * (_STRIDED_HANDICAP if is_far_strided(lanes[0]) else 1)
+        saved = _LOOP_LANE + costs.python - costs.engine / handicap
+        if has_loops(graph) or self._count * saved > costs.start:
+            self._fewest = costs.start / saved if saved > 0 else 0
+            return False
+        saved += self._code.of_call(self._length)  # Only now need the code be read.
+        self._fewest = costs.start / saved if saved > 0 else math.inf
+        return self._count < self._fewest
 
-    def repays_retracing(self, traces: float, lanes: int) -> bool:
-        return traces * self._last_trace <= lanes * self._lane()
+    def distrust_code(self, recording: Recording) -> None:
+        """Call this before a second trace. Code that has options shows steps that never run."""
+        if self._lane_by_graph:
+            repeats = math.sqrt(self._length + 1) if has_loops(recording.graph) else 1
+            self._dearest_lane = 2 * repeats * self._lane_by_graph
 
-    def note_failure(self) -> None:
-        """Account for a trace that came to nothing."""
-        spent = max(self._code.trace, self._last_trace)
+    def repays_retracing(self, done: int, to_come: float, lanes: int) -> bool:
+        """Whether `lanes` repay the traces `to_come`, after those that are `done`."""
+        can_keep = done + to_come <= TRACES_PER_KEY and not _holds(self._traces, None)
+        earlier = _SHARE_OF_EARLIER * self._history.lanes if can_keep else 0
+        return to_come * self._last_trace <= (lanes + earlier) * self._lane()
+
+    def note_failure(self, nodes: int) -> None:
+        """Account for traces that came to nothing, after so many nodes."""
+        spent = max(self._code.trace, self._last_trace, _TRACE + _MERGED_NODE * nodes)
         self._balance -= spent
         self._recurring += spent
 
@@ -163,12 +214,21 @@ class Estimate:
     def repays_a_restart(self, lanes: int) -> bool:
         return lanes * self._lane() > _RESTART
 
-    def end_call(self) -> None:
-        self._history.traces = self._traces
-        loss = 0.0
-        if self._recurring > self._lanes * _LOOP_LANE:  # Else the code need not be read.
-            loss = self._recurring - self._lanes * self._lane()
-        self._history.debt = _PATIENCE * loss
+    def end_untraced(self) -> None:
+        """Account for a call that needed no round."""
+        self._history.lanes += self._count
+        self._history.debt -= self._count
+
+    def end_call(self, sufficient: Recording | None = None) -> None:
+        """Account for a call that had rounds. For the argument, see `Round.sufficient`."""
+        if current_options().engine != "auto":
+            return
+        history = self._history
+        history.lanes += self._count
+        history.traces, history.debt = self._traces, 0
+        if self._recurring > self._lanes * self._weight * _LOOP_LANE:  # Else no code need be read.
+            history.debt = _PATIENCE * (self._recurring / self._lane() - self._lanes)
+        history.sufficient, history.fewest = sufficient and sufficient.settings, self._fewest
 
 
 def _size_of(count: object) -> int | None:

@@ -8,16 +8,24 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorkit._core.caches import cached
+from tensorkit.lanes.engines.execute import pruned
+from tensorkit.lanes.engines.fused import first_unfused
+from tensorkit.lanes.engines.instructions import has_instruction
 from tensorkit.lanes.graph import primitives as steps
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 
 # In microseconds, as in `code_costs`: for a step in NumPy, and then for each element of 8 bytes.
-_NUMPY_STEP = 0.3
+_NUMPY_STEP, _LIBRARY_CALL = 0.3, 20
 _NUMPY_ELEMENT = 0.45e-3
 _FUSED_ELEMENT = 0.2e-3
 _GATHERED_ELEMENT = 0.8e-3
 _WRITTEN_ELEMENT = 0.8e-3  # A lane that is written to goes through a buffer.
 _DEAR_ELEMENT = 4e-3  # Of a sort, a transcendental function or a library's call, in either.
+
+RUN = 30  # To find a fused trace and its plan, and start them.
+_RUN_OF_LONG_LANES, _RUN_OF_BATCHED = 60, 100
+_LONG_LANE = 1 << 15  # Such lanes are run in stages.
+_BATCHED_STEP, _BLOCK_WORDS = 8, 1 << 17  # The batched engine starts each step for each block.
 
 _PLAIN_UFUNCS = frozenset(
     "add subtract multiply negative absolute square maximum minimum less less_equal greater "
@@ -28,6 +36,7 @@ _REDUCTIONS = (steps.REDUCE, steps.SUM_FIRST, steps.MATVEC)
 
 
 class GraphCosts(NamedTuple):
+    start: float  # Of the engine, for a whole call. The others are for each lane.
     engine: float
     python: float  # On the elements.
     python_steps: float  # On starting each step, were it a call of NumPy.
@@ -36,8 +45,9 @@ class GraphCosts(NamedTuple):
 @cached()
 def graph_costs(graph: Graph, lanes: int, results: int, doubt: int | None) -> GraphCosts:
     """The first `lanes` operands are lanes. For the other arguments, see `Recording`."""
-    engine = python = python_steps = 0.0
+    python = python_steps = 0.0
     nodes, live = graph.nodes, graph.ancestors(graph.outputs)
+    start, engine = _starting_costs(pruned(graph)[0])
     for index in graph.ancestors([] if doubt is None else [doubt]) - live:
         engine += _FUSED_ELEMENT * _words_of_step(nodes, nodes[index])
     from_lanes: set[int] = set()  # The vectors that hold the lanes' values, or depend on them.
@@ -50,7 +60,7 @@ def graph_costs(graph: Graph, lanes: int, results: int, doubt: int | None) -> Gr
         if node.op is INPUT or node.op is steps.SLICE:
             continue
         words = _words_of_step(nodes, node)
-        python_steps += _NUMPY_STEP
+        python_steps += _LIBRARY_CALL if node.op is steps.CALL else _NUMPY_STEP
         if node.op is steps.TAKE:
             engine += _GATHERED_ELEMENT * node.length
             python += _GATHERED_ELEMENT * node.length if node.args[1] in from_lanes else 0
@@ -73,7 +83,19 @@ def graph_costs(graph: Graph, lanes: int, results: int, doubt: int | None) -> Gr
             nodes[index]
         )
         python += _NUMPY_ELEMENT * _words(nodes[index]) if position < results else 0
-    return GraphCosts(engine, python, python_steps)
+    return GraphCosts(start, engine, python, python_steps)
+
+
+def _starting_costs(graph: Graph) -> tuple[float, float]:
+    """For the call, and for each lane."""
+    longest = max(map(_words, graph.nodes), default=0)
+    if first_unfused(graph) is None:
+        return _RUN_OF_LONG_LANES if longest > _LONG_LANE else RUN, 0
+    unfused = sum(n.op is not INPUT and not has_instruction(graph, n) for n in graph.nodes)
+    return (
+        _RUN_OF_BATCHED + unfused * _BATCHED_STEP,
+        unfused * _BATCHED_STEP * longest / _BLOCK_WORDS,
+    )
 
 
 def _words_of_step(nodes: Sequence[Node], node: Node) -> float:

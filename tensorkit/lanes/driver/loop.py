@@ -1,7 +1,8 @@
 """The loop engine: call the function once for each lane, in NumPy's order."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -9,21 +10,31 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.progress import counted, current_bar
-from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.call import Keywords, LaneCall, LaneFunction
 from tensorkit.lanes.driver.results import Results
 
 # For each dtype, the Python type whose every value has it. An int's depends on its size.
 _PYTHON_TYPES = {np.dtype(float): float, np.dtype(bool): bool, np.dtype(complex): complex}
 
 
-def _lanes_from(lanes: Array, start: int) -> Iterable[Any]:
+def on_slices(
+    func: LaneFunction, shapes: Sequence[tuple[int, ...]], /, *given: Any, **kwargs: object
+) -> object:
+    """Call `func` with each lane in its shape. The loop sees through a `partial` of this."""
+    count = len(shapes)
+    return func(*[given[n].reshape(shapes[n]) for n in range(count)], *given[count:], **kwargs)
+
+
+def _items_from(array: Array, outer_ndim: int, start: int) -> Iterable[Array]:
+    """What the first `outer_ndim` dimensions index, in C order from number `start` on."""
     if start:
-        row, within = divmod(start, math.prod(lanes.shape[1:-1]))
+        row, within = divmod(start, math.prod(array.shape[1:outer_ndim]))
         if within:
-            return chain(_lanes_from(lanes[row], within), _lanes_from(lanes[row + 1 :], 0))
-        lanes = lanes[row:]
-    items: Iterable[Any] = lanes
-    for _ in range(lanes.ndim - 2):
+            first = _items_from(array[row], outer_ndim - 1, within)
+            return chain(first, _items_from(array[row + 1 :], outer_ndim, 0))
+        array = array[row:]
+    items: Iterable[Array] = array
+    for _ in range(outer_ndim - 1):
         items = chain.from_iterable(items)
     return items
 
@@ -36,12 +47,20 @@ def run(call: LaneCall, results: Results, numbers: range) -> None:
 
 
 def calls(
-    func: Any, lanes: Sequence[Array], args: Sequence[Any], kwargs: dict[str, Any], numbers: range
-) -> tuple[Callable[[Any], Any], Iterable[Any]]:
+    func: LaneFunction,
+    lanes: Sequence[Array],
+    args: Sequence[object],
+    kwargs: Keywords,
+    numbers: range,
+) -> tuple[LaneFunction, Iterable[object]]:
     """A function of one argument, and that argument for each of the lanes with those `numbers`."""
-    items = _lanes_from(lanes[0], numbers.start)
+    outer_ndim = lanes[0].ndim - 1
+    if type(func) is partial and func.func is on_slices and all(func.args[1]):
+        func, shapes = func.args
+        lanes = [x.reshape(x.shape[:-1] + shape) for x, shape in zip(lanes, shapes, strict=True)]
+    items = _items_from(lanes[0], outer_ndim, numbers.start)
     if len(lanes) > 1:
-        others = [_lanes_from(each, numbers.start) for each in lanes[1:]]
+        others = [_items_from(each, outer_ndim, numbers.start) for each in lanes[1:]]
         func, items = _spread(func, args, kwargs), zip(items, *others, strict=True)
     elif args or kwargs:
         func = _with_arguments(func, args, kwargs)
@@ -49,7 +68,7 @@ def calls(
 
 
 def gather(
-    call: LaneCall, results: Results, func: Callable[[Any], Any], items: Iterable[Any], start: int
+    call: LaneCall, results: Results, func: LaneFunction, items: Iterable[object], start: int
 ) -> None:
     """Store ``func(item)`` as the result of each lane from number `start` on."""
     # Not `map`, which would take a StopIteration from the function for the end of the lanes.
@@ -60,7 +79,7 @@ def gather(
     several, asanyarray = results.wanted == "several", np.asanyarray
     rows: Any = None
     shape = dtype = None
-    scalars: tuple[Any, ...] = ()
+    scalars: tuple[type | None, ...] = ()
     for number, item in enumerate(items, start):
         returned = func(item)
         if type(returned) in scalars:
@@ -75,17 +94,19 @@ def gather(
             continue
         rows = None  # The column may be replaced, and this would keep the old one.
         _store(call, results, number, [returned], False)
+        if call.count == 1:
+            return
         (column,) = results.columns
         rows, shape, dtype = column.rows(), column.lane_shape, column.array.dtype
         if not shape and dtype.kind in "biufc":
             scalars = (dtype.type, _PYTHON_TYPES.get(dtype))
 
 
-def _spread(func: Any, args: Any, kwargs: Any) -> Callable[[Any], Any]:
+def _spread(func: LaneFunction, args: Sequence[object], kwargs: Keywords) -> LaneFunction:
     return lambda lanes: func(*lanes, *args, **kwargs)
 
 
-def _with_arguments(func: Any, args: Any, kwargs: Any) -> Callable[[Any], Any]:
+def _with_arguments(func: LaneFunction, args: Sequence[object], kwargs: Keywords) -> LaneFunction:
     return lambda lane: func(lane, *args, **kwargs)
 
 

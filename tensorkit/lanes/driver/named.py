@@ -17,9 +17,11 @@ from tensorkit._core.options import current_options
 from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
 from tensorkit._kernels.dispatch import SameView, same_views
+from tensorkit.lanes.driver.results import Spec
 from tensorkit.lanes.engines.execute import execute, plan
 from tensorkit.lanes.engines.layout import as_lanes, blocks, flat_lanes, in_block, new_result
 from tensorkit.lanes.graph.float_errors import FloatErrors
+from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.recording import Recording, record
 from tensorkit.lanes.tracer.trace import Untraceable
 
@@ -35,15 +37,65 @@ def recorded(
     return record(lambda *traced: func(*traced, *params), blanks, results="several", sampled=False)
 
 
-class NamedCall:
-    """`run_named` for any arrays with the dtypes, shapes and strides of these. It keeps none.
+class PlannedCall:
+    """A run of `graph` on any arrays that lie as these do. It keeps none of them.
 
     A call may pass any array of which the one given here would be a view that begins where it does.
+    The graph's outputs are results with these `specs`, and then flags, of which the last may be
+    its guard.
     """
 
     def __init__(
         self,
-        func: Callable[..., Any],
+        graph: Graph,
+        arrays: Sequence[Array],
+        constants: list[Array],
+        axis: int,
+        specs: Sequence[Spec],
+        outs: Sequence[Array] = (),
+        *,
+        in_place: bool = False,
+        guarded: bool = False,
+    ) -> None:
+        outs = outs or [new_result(arrays[0], axis, *spec) for spec in specs]
+        self._layouts = [(out.shape, out.dtype, None, 0, out.strides) for out in outs]
+        self._n_flags = len(graph.outputs) - len(outs)
+        updated = range(len(arrays) if in_place else 0)
+        fuse = current_options().engine != "batched"
+        lanes = [as_lanes(array, axis) for array in arrays]
+        results = zip(outs, specs, strict=True)
+        targets = [flat_lanes(out, axis, len(shape)) for out, (shape, _) in results]
+        self._lanes = list(map(SameView, arrays, lanes))
+        self._targets = list(map(SameView, outs, targets))
+        self._run: Callable[[list[Array], list[Array]], FloatErrors]
+        self._flags_shape = (*lanes[0].shape[:-1], 1)
+        if self._n_flags and math.prod(self._flags_shape) > _MOST_FLAGGED_LANES:
+            self._flags_shape = (1,)
+            self._run = partial(_in_blocks, graph, len(outs), guarded, fuse, updated)
+        else:
+            self._run = plan(graph, lanes + constants, targets + self._flags(), fuse, updated)
+
+    def run(
+        self, arrays: Sequence[Array], constants: list[Array], outs: Sequence[Array] = ()
+    ) -> tuple[Sequence[Array], list[Array], FloatErrors]:
+        """The results, the flags, and the floating-point errors that were met."""
+        outs = outs or [memory.allocate_with(np.ndarray, *layout) for layout in self._layouts]
+        flags = self._flags() if self._n_flags else []
+        errors = self._run(
+            same_views(self._lanes, arrays) + constants, same_views(self._targets, outs) + flags
+        )
+        return outs, flags, errors
+
+    def _flags(self) -> list[Array]:
+        return [np.empty(self._flags_shape, bool) for _ in range(self._n_flags)]
+
+
+class NamedCall(PlannedCall):
+    """`run_named` for any arrays that lie as these do."""
+
+    def __init__(
+        self,
+        func: Callable[..., object],
         arrays: Sequence[Array],
         axis: int,
         *params: Hashable,
@@ -51,39 +103,23 @@ class NamedCall:
         in_place: bool = False,
     ) -> None:
         recording = recorded(func, tuple([(a.dtype, a.shape[axis]) for a in arrays]), *params)
-        outs = outs or [new_result(arrays[0], axis, *result) for result in recording.results]
         self._recording, self._constants = recording, list(recording.constants)
-        self._layouts = [(out.shape, out.dtype, None, 0, out.strides) for out in outs]
-        self._n_flags = len(recording.graph.outputs) - len(outs)
-        updated = range(len(arrays) if in_place else 0)
-        fuse = current_options().engine != "batched"
-        lanes = [as_lanes(array, axis) for array in arrays]
-        results = zip(outs, recording.results, strict=True)
-        targets = [flat_lanes(out, axis, len(shape)) for out, (shape, _) in results]
-        self._lanes = list(map(SameView, arrays, lanes))
-        self._targets = list(map(SameView, outs, targets))
-        operands = lanes + self._constants
-        self._run: Callable[[list[Array], list[Array]], FloatErrors]
-        self._flags_shape = (*targets[0].shape[:-1], 1)
-        if self._n_flags and math.prod(self._flags_shape) > _MOST_FLAGGED_LANES:
-            self._flags_shape = (1,)
-            self._run = partial(_in_blocks, recording, fuse, updated)
-        else:
-            self._run = plan(recording.graph, operands, targets + self._flags(), fuse, updated)
+        super().__init__(
+            recording.graph,
+            arrays,
+            self._constants,
+            axis,
+            recording.results,
+            outs,
+            in_place=in_place,
+            guarded=recording.guarded,
+        )
 
     def __call__(self, arrays: Sequence[Array], outs: Sequence[Array] = ()) -> Sequence[Array]:
-        outs = outs or [memory.allocate_with(np.ndarray, *layout) for layout in self._layouts]
-        flags = self._flags() if self._n_flags else []
-        errors = self._run(
-            same_views(self._lanes, arrays) + self._constants,
-            same_views(self._targets, outs) + flags,
-        )
+        outs, flags, errors = self.run(arrays, self._constants, outs)
         if errors or flags:
             self._report(errors, flags)
         return outs
-
-    def _flags(self) -> list[Array]:
-        return [np.empty(self._flags_shape, bool) for _ in range(self._n_flags)]
 
     def _report(self, errors: FloatErrors, flags: list[Array]) -> None:
         if self._recording.guarded and not flags.pop().all():
@@ -95,21 +131,26 @@ class NamedCall:
 
 
 def _in_blocks(
-    recording: Recording, fuse: bool, updated: range, operands: list[Array], outs: list[Array]
+    graph: Graph,
+    count: int,
+    guarded: bool,
+    fuse: bool,
+    updated: range,
+    operands: list[Array],
+    outs: list[Array],
 ) -> FloatErrors:
-    """Run on a block of lanes at a time. The outs for flags have one element, for all lanes."""
-    count, errors = len(recording.results), FloatErrors()
-    found = []
+    """Run on a block of lanes at a time. The outs after `count` are flags, one for all lanes."""
+    errors, found = FloatErrors(), []
     for block in blocks(outs[0].shape[:-1], _MOST_FLAGGED_LANES):
         targets = in_block(outs[:count], block)
         targets += [np.empty((*targets[0].shape[:-1], 1), bool) for _ in outs[count:]]
         sources = in_block(operands, block)
-        errors.merge(execute(recording.graph, sources, targets, fuse=fuse, in_place=updated))
+        errors.merge(execute(graph, sources, targets, fuse=fuse, in_place=updated))
         found.append([(flag.any(), flag.all()) for flag in targets[count:]])
     anywhere, everywhere = np.transpose(found)
     for position, flag in enumerate(outs[count:]):
-        is_alert = position < len(recording.alerts)
-        flag[0] = anywhere[position].any() if is_alert else everywhere[position].all()
+        is_guard = guarded and flag is outs[-1]
+        flag[0] = everywhere[position].all() if is_guard else anywhere[position].any()
     return errors
 
 

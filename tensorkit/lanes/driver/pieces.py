@@ -18,6 +18,7 @@ from tensorkit._core.options import current_options, options
 from tensorkit._core.progress import advance, current_bar, progress_bar
 from tensorkit.lanes.driver import rehearsal, workers
 from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.estimate import IN_DEBT, Estimate
 from tensorkit.lanes.driver.results import Column, PromotedResults, Results, Spec
 from tensorkit.lanes.driver.rounds import Round
 from tensorkit.lanes.driver.styles import Style
@@ -35,26 +36,28 @@ _SHARES = 256
 
 # A trace costs about as much as calling a function of Python's numbers so many times, from C.
 ELEMENTS_PER_TRACE = 4096
+_LANES_PER_TRACE = 256  # Likewise for a function of a few NumPy operations.
 
 
 class Part:
-    """Some of the pieces, as lanes. `place` gives the number of a lane's piece, and increases."""
+    """Some of the pieces, as lanes. `place` gives the number of a lane's piece, and increases.
+
+    With `traced`, that call holds the user's function, and workers cannot use `call`.
+    """
 
     def __init__(
         self,
         call: LaneCall,
         results: Results,
         place: Callable[[int], int] = int,
-        is_portable: bool = True,
+        traced: LaneCall | None = None,
     ) -> None:
         self.call, self.results, self.place = call, results, place
-        self.is_portable = (
-            is_portable  # Whether `call` takes any piece, so that workers can use it.
-        )
+        self.traced = traced or call
         self.bug = ""
         call.bounded, call.style = current_options().engine == "auto", Style.IMPATIENT
 
-    def trace(self, pieces: range) -> tuple[int, type[Exception] | None]:
+    def trace(self, pieces: range, estimate: Estimate) -> tuple[int, type[Exception] | None]:
         """The first of `pieces` that is in this part and needs Python, and why, or else the end."""
         (start, stop), rehearsed = self._lanes_among(pieces), rehearsal.current.get()
         is_small = self.call.count < _SMALL_PART and self.call.bounded
@@ -64,10 +67,12 @@ class Part:
                 self.results,
                 range(start, stop),
                 dry=rehearsed is not None,
+                estimate=estimate,
                 most_traces=_TRACES_OF_SMALL_PART if is_small else None,
                 may_narrow=True,
             )
             round_.run()
+            estimate.note_lanes(round_.done - start)
             if rehearsed:
                 rehearsed.note(round_)
             elif round_.refusal and round_.engine != "auto":
@@ -138,13 +143,20 @@ def run(
         rehearsed.refuse("every piece is empty")
     if not parts:
         return _loop(in_python, pieces)
-    has_workers = all(x.is_portable and workers.can_take(x.call) for x in parts) and not rehearsed
-    start, width, pause = pieces.start, len(pieces), 0
     smallest_first = sorted(parts, key=lambda part: part.call.count)  # A refusal wastes less.
+    weight = min(_LANES_PER_TRACE / trace_cost, 1)
+    estimate = Estimate(smallest_first[-1].traced, len(pieces), weight)
+    if estimate.is_in_debt() and not rehearsed:
+        estimate.end_untraced()
+        return _loop(in_python, pieces)
+    has_workers = not rehearsed and all(
+        part.traced is part.call and workers.can_take(part.call) for part in parts
+    )
+    start, width, pause = pieces.start, len(pieces), 0
     while start < pieces.stop:
         stop, refusal = min(start + width, pieces.stop), None
         for part in smallest_first:
-            stop, why = part.trace(range(start, stop))
+            stop, why = part.trace(range(start, stop), estimate)
             refusal = why or refusal
         if refusal is None:
             start, width = stop, 4 * width
@@ -159,15 +171,18 @@ def run(
             pause = trace_cost // 4
         else:
             pause = max(8 * pause, trace_cost)
-        # Work on pieces past the next odd one is lost, so look only about that far.
+        # Results past a refusal are dropped, so go only about as far as this round got.
         width = max(2 * (stop - start), 16 * trace_cost)
         start = stop + pause if stop + pause + 2 * trace_cost < pieces.stop else pieces.stop
         if rehearsed:
             rehearsed.looped += start - stop
         else:
             _loop(in_python, range(stop, start))
+    if rehearsed and estimate.is_in_debt():
+        rehearsed.refuse(rehearsed.refused or IN_DEBT)
     if rehearsed:
         rehearsed.end()
+    estimate.end_call()
     for part in parts:
         if part.bug and not part.call.catches:
             log_bug(part.bug)

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit._core.axes import memory_order
@@ -39,7 +40,7 @@ class _ScatteredRows:
         split = stacked.ndim - lane_ndim
         self._stacked, self._nearest_first = stacked, stacked.shape[:split][::-1]
 
-    def __setitem__(self, key: Any, result: Any) -> None:
+    def __setitem__(self, key: Any, result: ArrayLike) -> None:
         number, index = key[0] if type(key) is tuple else key, [...]
         for size in self._nearest_first:
             number, position = divmod(number, size)
@@ -134,14 +135,14 @@ class Results:
 
     def add_column(self, first: Array, count: int) -> None:
         """For the loop: a column that begins with `first`, and keeps any mask."""
-        shape, axis = first.shape, self.axis
-        outer = self.like.shape[:axis] + self.like.shape[axis + 1 :]
+        shape, axis, whole = first.shape, self.axis, self.like.shape
+        outer = whole[:axis] + whole[axis + 1 :]
         if type(first) is np.ndarray or isinstance(first, np.matrix):
             stacked = np.zeros(outer + shape, first.dtype)
         else:
             stacked = np.zeros_like(first, shape=outer + shape, order="C")
-        if isinstance(stacked, np.ma.MaskedArray):  # A reshaped view shares only a full mask.
-            stacked.mask = np.ma.getmaskarray(stacked)
+            if isinstance(stacked, np.ma.MaskedArray):  # A reshaped view shares only a full mask.
+                stacked.mask = np.ma.getmaskarray(stacked)
         rows = stacked if len(outer) == 1 else stacked.reshape((count, *shape))
         rows[0, ...] = first
         array = _unstacked(stacked, axis, len(shape)) if shape and axis < len(outer) else stacked
@@ -177,7 +178,7 @@ class Writes(Results):
     def __enter__(self) -> "Writes":
         return self
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
         for array, original in zip(self._at_risk, self._originals, strict=False):
             with closing(original):
                 if kind is ValueError and "read-only" in str(error):
@@ -227,8 +228,8 @@ class PromotedResults(Results):
     wanted = "several"
 
     def accommodate(self, results: Sequence[Array], is_tuple: bool) -> Sequence[Array]:
-        expected: Any = [column.lane_shape for column in self.columns]
-        found: Any = [values.shape[1:] for values in results]
+        expected = [column.lane_shape for column in self.columns]
+        found = [values.shape[1:] for values in results]
         if found != expected or is_tuple != self.is_tuple:
             raise ValueError(
                 f"the function returned shape {found if is_tuple else found[0]} for one lane "

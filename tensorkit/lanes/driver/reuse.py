@@ -56,12 +56,11 @@ def recent_traces(key: Hashable) -> deque[Kept]:
     return deque(maxlen=TRACES_PER_KEY)
 
 
-def keep(traces: deque[Kept], recording: Recording, reads: Reads) -> None:
+def keep(traces: deque[Kept], recording: Recording, reads: Reads) -> bool:
     """Add a trace to the recent ones, if it is small and all that it depends on is known."""
-    if recording.settings is None or not reads.is_exact():
-        return
-    if sum([constant.nbytes for constant in recording.constants]) > MOST_BYTES:
-        return
+    is_small = sum([constant.nbytes for constant in recording.constants]) <= MOST_BYTES
+    if recording.settings is None or not (is_small and reads.is_exact()):
+        return False
     graph = recording.graph
     # A constant may be a view of something large.
     constants = [constant.copy() for constant in recording.constants]
@@ -69,3 +68,4 @@ def keep(traces: deque[Kept], recording: Recording, reads: Reads) -> None:
     own = replace(recording, constants=constants, counts=counts)
     guard = Graph(graph.nodes, graph.outputs[-1:]) if recording.guarded else None
     traces.appendleft(Kept(own, reads.entries, tuple(recording.settings.items()), guard))
+    return True

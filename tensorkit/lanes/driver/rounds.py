@@ -90,10 +90,13 @@ class Round:
 
     def run(self) -> None:
         could_unroll = self.call.may_unroll
+        self.call.recordings = self.call.lost_nodes = 0
         try:
             self._trace_and_run(None)
             while self._pending:
                 self.done = self._pending[0][0]
+                assert self.first is not None
+                self.estimate.distrust_code(self.first)
                 self._check_a_trace_could_differ()
                 self._check_retracing_pays()
                 self._trace_and_run(heapq.heappop(self._pending)[1])
@@ -108,9 +111,18 @@ class Round:
                 self.reason += self.call.missing_source and f" (and it {self.call.missing_source})"
             self.call.may_unroll &= not self._unrolls
             if not self._fails_a_guard or could_unroll != self.call.may_unroll:
-                self.estimate.note_failure()
+                self.estimate.note_failure(self.call.lost_nodes)
         if (self._errors or self._alerts) and self.done > self.lanes.start and not self.dry:
             self.report()
+
+    @property
+    def sufficient(self) -> Recording | None:
+        """The trace, if one took every lane of the call, fused, with no effects or warnings."""
+        first, is_whole = self.first, len(self.lanes) == self.done == self.call.count
+        is_odd = self._mended or self._alerts or self._errors.matter() or self.traces > 1
+        if not (first and is_whole) or is_odd or self.unfused or first.written or first.counts:
+            return None
+        return first
 
     @property
     def holds_writes(self) -> bool:
@@ -163,26 +175,30 @@ class Round:
     def _check_retracing_pays(self) -> None:
         if self.most_traces:
             hopeless = self.traces >= self.most_traces
-        elif self.traces < _TRIAL_TRACES:
-            hopeless = False
         else:
-            recent = [len(n) for _, n in self.retired[-_TRIAL_TRACES:] if n is not None]
-            pending = sum(len(numbers) for _, numbers in self._pending)
-            to_come = max(len(self._pending), self.traces / 4, pending / max(recent))
             left = (self.lanes.stop if self.narrowed else self.call.count) - self.done
-            hopeless = not self.estimate.repays_retracing(to_come, left)
+            hopeless = not self.estimate.repays_retracing(self.traces, self._traces_to_come(), left)
         if hopeless:
             raise Untraceable(
                 f"takes too many different paths for so few lanes ({self.traces} were traced)"
             )
 
+    def _traces_to_come(self) -> float:
+        """A guess. The first few traces may well have met rare paths, so they say little."""
+        recent = [len(n) for _, n in self.retired[-_TRIAL_TRACES:] if n is not None]
+        pending = sum(len(numbers) for _, numbers in self._pending)
+        guess = max(len(self._pending), self.traces / 4, pending / max(recent))
+        if self.traces >= _TRIAL_TRACES:
+            return guess
+        may_merge = self.call.style is Style.IMPATIENT
+        return 1 if may_merge else min(guess, _TRIAL_TRACES**2)
+
     def _trace_and_run(self, numbers: Array | None) -> None:
-        most_nodes = self.estimate.most_nodes() if self.engine == "auto" else MAX_NODES
         self.traces += 1
         call, depth = self.call, self.traces >= _TRIAL_TRACES
         if numbers is not None and call.style is Style.IMPATIENT:
             call.style = Style.MERGED  # One trace may hold for all the lanes that are left.
-        settings = self.done, self.results.wanted, most_nodes, depth
+        settings = self.done, self.results.wanted, self.estimate.most_nodes(), depth
         recording = call.record_unmerged(*settings) if self._unrolls else None
         recording = recording or call.record(*settings[:3], depth=depth)
         while not self._run_trace(recording, numbers):
@@ -270,9 +286,7 @@ class Round:
         if self.call.bounded and outgrows_numpy(graph):
             raise Untraceable("would hold many long temporaries at once")
         if self.call.bounded and self.estimate.engine_is_slower(recording):
-            raise Untraceable(
-                "is quicker in NumPy, which need not copy or gather whole lanes for it"
-            )
+            raise Untraceable("is quicker in NumPy, on so few lanes or such long ones")
         node = fused.first_unfused(graph)
         if node is None:
             return "fused"

@@ -13,9 +13,9 @@ import numpy as np
 
 from tensorkit._core.options import Options, current_options, options
 from tensorkit._core.progress import progress_bar
-from tensorkit.lanes.driver import loop, workers
+from tensorkit.lanes.driver import loop, repeat, workers
 from tensorkit.lanes.driver.call import LaneCall
-from tensorkit.lanes.driver.estimate import Estimate
+from tensorkit.lanes.driver.estimate import IN_DEBT, Estimate
 from tensorkit.lanes.driver.plan import ENGINES, Plan
 from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.driver.rounds import Round
@@ -34,9 +34,13 @@ def run(call: LaneCall, results: Results) -> None:
         with progress_bar(call.count), options(progress=False):
             return run(call, results)
     estimate, forced = Estimate(call), settings.engine != "auto"
-    if _why_not_trace(call, estimate, settings) or (not forced and estimate.is_in_debt()):
+    if _why_not_trace(call, estimate, settings) or estimate.is_in_debt():
+        estimate.end_untraced()
         results.expect_loop()
         return _loop(call, results, range(call.count))
+    call.adds_counts = True
+    if not forced and estimate.sufficient and repeat.run(call, results, estimate.sufficient):
+        return estimate.end_untraced()
     bug, unchecked = "", forced
     for round_, looped in _rounds(call, results, estimate, dry=False):
         if forced:
@@ -52,9 +56,9 @@ def run(call: LaneCall, results: Results) -> None:
         if looped:
             _loop(call, results, looped)
         bug = bug or round_.bug
-    if not forced:
-        estimate.end_call()
-    if bug and not call.catches:  # No lane raised, and the function cannot have hidden it.
+    estimate.end_call(round_.sufficient)
+    # A rule raised where the real function did not. Had it a handler, that might explain it.
+    if bug and not call.catches:
         log_bug(bug)
 
 
@@ -72,8 +76,8 @@ def explain(call: LaneCall, results: Results) -> Plan:
     lanes = dict.fromkeys(ENGINES, 0)
     if not call.count:
         return Plan("fused", lanes, "")
-    estimate = Estimate(call)
-    if reason := _why_not_trace(call, estimate, current_options()):
+    estimate, settings, call.adds_counts = Estimate(call), current_options(), True
+    if reason := _why_not_trace(call, estimate, settings):
         return Plan("loop", lanes | {"loop": call.count}, reason)
     refused = unfused = program = ""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -84,10 +88,13 @@ def explain(call: LaneCall, results: Results) -> Plan:
             refused = refused or round_.reason
             unfused = unfused or round_.unfused
             program = program or (str(pruned(round_.first.graph)[0]) if round_.first else "")
+    if estimate.is_in_debt():
+        lanes = dict.fromkeys(ENGINES, 0) | {"loop": call.count}
+        refused = refused or IN_DEBT
     if lanes["loop"] and not refused:
         refused = "some lanes decide on a value that is within rounding of its threshold"
     is_random = "random" in refused.rpartition(": ")[2]  # Each worker would draw the same numbers.
-    if 2 * lanes["loop"] > call.count and current_options().workers == 1 and not is_random:
+    if 2 * lanes["loop"] > call.count and settings.workers == 1 and not is_random:
         refused += "; if it has no effects, tk.options(workers=n) runs it on n processes"
     slowest = max((engine for engine in ENGINES if lanes[engine]), key=ENGINES.index)
     return Plan(slowest, lanes, refused or unfused, program)
@@ -111,11 +118,9 @@ def _rounds(
     """Each round when it has run, and the lanes that the loop must take before the next."""
     start, width, pause = 0, call.count, 0
     call.bounded, call.style = current_options().engine == "auto", Style.IMPATIENT
-    call.adds_counts = True
     while start < call.count:
         lanes = range(start, min(start + width, call.count))
         round_ = Round(call, results, lanes, dry=dry, estimate=estimate, may_narrow=True)
-        call.recordings = 0  # The paths of earlier rounds need not have filled the cache.
         round_.run()
         resume = round_.done
         estimate.note_lanes(resume - start)
@@ -123,6 +128,8 @@ def _rounds(
             growth = 2 if round_.narrowed else 4
             width = call.count if round_.is_probe else growth * len(round_.lanes)
         else:
+            # The loop takes the lane that was refused. If tracing has been losing time, it goes on
+            # until that is made up for, and four times as far after each refusal in a row.
             owed = estimate.pause()
             one_odd_lane = not owed or (not pause and round_.refusal is NeedsPython)
             pause = 1 if one_odd_lane else max(4 * pause, owed)
@@ -130,8 +137,8 @@ def _rounds(
             is_last = not one_odd_lane and workers.can_take(call)
             if is_last or not estimate.repays_a_restart(call.count - resume):
                 resume = call.count
-            # Work on lanes past the next odd one is lost, so look only about that far. With a
-            # power of two, the rounds share their plans.
+            # A round drops its results past a refusal, so the next is only about as wide as this
+            # one got. Widths are powers of two so that rounds can share their plans.
             width = max(2 << (round_.done - start).bit_length(), _NARROWEST_ROUND)
         yield round_, range(round_.done, resume)
         start = resume
