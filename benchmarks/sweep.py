@@ -10,9 +10,14 @@ import gc
 import math
 import re
 import time
+import warnings
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import numpy as np
+import results
+from bench_named import ELEMENTWISE, LIBRARIES, OPERATIONS, prepared
 
 import tensorkit as tk
 from tensorkit._core import caches
@@ -136,11 +141,25 @@ LANE_SHAPES = [
 ]  # fmt: skip
 MOST_STEPS = 2e6
 
-NAMED = [
-    "sum", "mean", "var", "min", "argmin", "all", "nansum", "nanmean", "nanmax", "cumsum", "sort",
-    "median",
-]  # fmt: skip
+# Each way to call a function on the rows of `x`: NumPy's and ours. All but the first are tried
+# with only a few functions.
+ENTRIES = {
+    "": lambda f, x: [partial(m.apply_along_axis, f, 1, x) for m in (np, tk)],
+    ", down columns": lambda f, x: ENTRIES[""](f, x.copy("F")),
+    ", float32": lambda f, x: ENTRIES[""](f, x.astype("f4")),
+    ", map_lanes": lambda f, x: [ENTRIES[""](f, x)[0], partial(tk.map_lanes, f, x)],
+    ", two axes": lambda f, x: over_two_axes(lambda m: f(m.ravel()), x.reshape(len(x), 2, -1)),
+}
+FOR_EVERY_ENTRY = "sum", "one element", "standardize", "untraceable", "three_ways", "smoothed"
+
+NAMED = OPERATIONS | ELEMENTWISE
 NAMED_SHAPES = [(1000,), (30_000,), (100, 50), (2000, 4), (250, 200), (8, 6000), (500, 500)]
+MOST_LOOPED = 300  # NumPy or SciPy loops over the lanes of these operations in Python.
+LOOPED = "nanquantile", "mode"
+
+
+def over_two_axes(func, x):
+    return lambda: np.array([func(m) for m in x]), partial(tk.map_lanes, func, x, axis=(1, 2))
 
 
 def seconds(call):
@@ -152,7 +171,7 @@ def seconds(call):
 def best_of_both(theirs, ours, budget, fewest=2):
     """The least time of each, taken in turns."""
     times = [(seconds(theirs), seconds(ours))]
-    while len(times) < fewest or (sum(map(sum, times)) < budget and len(times) < 400):
+    while len(times) < fewest or (sum(map(sum, times)) < budget and len(times) < 100):
         times.append((seconds(theirs), seconds(ours)))
     return map(min, zip(*times, strict=True))
 
@@ -168,37 +187,42 @@ def first_call(call, enough):
 
 
 def sweep_lanes(pattern):
-    for name, (func, power) in LANE_FUNCTIONS.items():
-        if not re.search(pattern, name):
+    data = {shape: np.random.default_rng(0).normal(size=shape) for shape in LANE_SHAPES}
+    for (name, (func, power)), (entry, calls) in product(LANE_FUNCTIONS.items(), ENTRIES.items()):
+        if not re.search(pattern, name + entry) or (entry and name not in FOR_EVERY_ENTRY):
             continue
-        tk.apply_along_axis(func, 1, WEIGHTS.reshape(-1, 8))  # Imports are paid only once.
+        calls(func, data[5000, 8].copy())[1]()  # Imports are paid only once.
         for count, length in LANE_SHAPES:
             if count * length**power > MOST_STEPS * (5 if power > 1 else 1):
                 continue
-            x = np.random.default_rng(0).normal(size=(count, length))
-            theirs, ours = (partial(m.apply_along_axis, func, 1, x) for m in (np, tk))
+            theirs, ours = calls(func, data[count, length].copy())
             first = first_call(ours, enough=seconds(theirs) + 0.002)
             numpy, again = best_of_both(theirs, ours, 0.002)
-            case = f"{name}, {count} x {length}"
+            case = f"{name}{entry}, {count} x {length}"
             yield FIRST, case, 1.1 * numpy + 0.002, first
             yield AGAIN, case, numpy, again
 
 
+def named_calls(name, shape, axis):
+    """NumPy's call, or SciPy's where NumPy has none, and ours."""
+    kinds, calls = NAMED[name]
+    return [prepared(calls, kinds, library, shape, axis, "f8") for library in LIBRARIES[1::-1]]
+
+
 def sweep_named(pattern):
-    rng = np.random.default_rng(0)
-    for name in filter(partial(re.search, pattern), NAMED):
-        funcs = getattr(np, name), getattr(tk, name)
-        for shape in NAMED_SHAPES:
-            pool = rng.normal(size=2 * math.prod(shape) + 20_000)
-            shapes = [tuple(n + i * (n > 20) for n in shape) for i in range(7)]
-            x, *others = (pool[: math.prod(each)].reshape(each) for each in shapes)
-            for axis in range(len(shape)):
-                case = f"{name}, {' x '.join(map(str, shape))}, axis {axis}"
-                caches.forget_all()
-                calls = [partial(func, x, axis) for func in funcs]
-                yield NAMED_AGAIN, case, *best_of_both(*calls, 0.004, fewest=4)
-                times = [[seconds(partial(func, y, axis)) for func in funcs] for y in others]
-                yield NEW_SHAPES, case, *np.median(times, axis=0)
+    for name, shape in product(filter(partial(re.search, pattern), NAMED), NAMED_SHAPES):
+        for axis in range(1 if name in ELEMENTWISE else len(shape)):
+            if name in LOOPED and math.prod(shape) // shape[axis] > MOST_LOOPED:
+                continue
+            case = f"{name}, {' x '.join(map(str, shape))}, axis {axis}"
+            caches.forget_all()
+            yield NAMED_AGAIN, case, *best_of_both(*named_calls(name, shape, axis), 0.003, fewest=4)
+            times = []
+            for more in range(1, 6):
+                calls = named_calls(name, tuple(n + more * (n > 20) for n in shape), axis)
+                calls[0]()  # Or the first to be timed would fetch the new arrays for the other.
+                times.append(list(map(seconds, calls)))
+            yield NEW_SHAPES, case, *np.median(times, axis=0)
 
 
 def main():
@@ -206,18 +230,23 @@ def main():
     parser.add_argument("--only", choices=["lanes", "named"])
     parser.add_argument("-k", default="", help="a pattern for the names of the functions")
     parser.add_argument("--worst", type=int, default=10, help="how many cases to list")
+    parser.add_argument("--save", type=Path, help="write the times here, for report.py")
     args = parser.parse_args()
-    tables = {}
+    tables, cases = {}, []
+    warnings.simplefilter("ignore", RuntimeWarning)
     gc.disable()  # As in timeit: a collection would be charged to whichever call it fell in.
     for part, sweep in {"lanes": sweep_lanes, "named": sweep_named}.items():
         for title, case, theirs, ours in sweep(args.k) if args.only in (None, part) else ():
             tables.setdefault(title, []).append((theirs / ours, case, ours))
+            cases.append(results.Case(title[0], case, {results.OURS: ours, "NumPy": theirs}))
     for (title, target), rows in tables.items():
         ratios = np.array([row[0] for row in rows])
         print(f"{title}: {len(rows)} cases, {np.sum(ratios < target)} below {target}, ", end="")
         print(f"geometric mean {np.exp(np.log(ratios).mean()):.2f}")
         for ratio, case, ours in sorted(rows)[: args.worst]:
             print(f"  {ratio:5.2f}  {case}  ({1000 * ours:.3f} ms)")
+    if args.save:
+        results.save(cases, args.save)
 
 
 if __name__ == "__main__":
