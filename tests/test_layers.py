@@ -5,7 +5,7 @@ import pytest
 
 import tensorkit as tk
 
-LANES = [f"lanes.{name}" for name in ("graph", "tracer", "rules", "flow", "engines", "driver")]
+LANES = [f"lanes.{name}" for name in "plan graph tracer rules flow engines driver".split()]
 LAYERS = ["_kernels", "_core", *LANES, "ops", "autograd", "tensors", "interop"]
 PACKAGE = Path(tk.__file__).parent
 
@@ -31,4 +31,4 @@ def test_a_layer_imports_only_from_those_before_it(layer):
 def test_every_source_file_is_in_a_layer():
     folders = [PACKAGE.joinpath(*layer.split(".")) for layer in LAYERS]
     outside = [path for path in PACKAGE.rglob("*.py") if not set(path.parents) & set(folders)]
-    assert {path.name for path in outside} == {"__init__.py", "_api.py"}
+    assert {path.name for path in outside} == {"__init__.py", "_api.py", "plan.py"}

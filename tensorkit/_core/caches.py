@@ -43,7 +43,8 @@ def forget_all() -> None:
 def empty_cache() -> None:
     """Return the cache of freed buffers to the system, and forget all traces and plans.
 
-    The buffer cache holds at most 512 MiB, in at most 64 buffers.
+    The buffer cache holds at most 64 buffers and 512 MiB. It also stays within an eighth of a
+    container's memory limit, and an eighth of the room that ``ulimit -v`` or ``-d`` leaves.
 
     Examples
     --------

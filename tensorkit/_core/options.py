@@ -44,15 +44,15 @@ def options(
     Parameters
     ----------
     engine : {"auto", "fused", "batched", "loop"}, optional
-        How lane functions run. "fused" and "batched" raise `RuntimeError` for a function that
-        they cannot take, where "auto" would use a slower engine.
+        How the function that you give to `apply_along_axis` and its kin is run. "fused" and
+        "batched" raise `RuntimeError` if they cannot take it, where "auto" would run it slower.
     threads : int, optional
         The most threads that a kernel may use.
     progress : bool, optional
-        Show a progress bar on long runs of a lane function. Needs the ``progress`` extra.
+        Show a progress bar on long runs of such a function. Needs the ``progress`` extra.
     workers : int, optional
-        The processes that call a lane function which cannot be traced, or -1 for one on each core.
-        More than 1 is a promise that the function has no effects but writes to its own lanes.
+        The processes that call such a function if it cannot be traced, or -1 for one on each core.
+        More than 1 is a promise that the function has no effects but writes to its arguments.
         Needs the ``parallel`` extra.
 
     Examples

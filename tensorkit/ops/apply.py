@@ -17,7 +17,6 @@ from tensorkit._core.declarations import Kind, NoGradient, Operation, Returns
 from tensorkit._core.routing import declare
 from tensorkit.lanes.driver import loop, rehearsal, schedule
 from tensorkit.lanes.driver.call import LaneCall
-from tensorkit.lanes.driver.plan import Plan
 from tensorkit.lanes.driver.results import (
     DiscardedResults,
     FirstLaneResults,
@@ -25,6 +24,7 @@ from tensorkit.lanes.driver.results import (
     Writes,
 )
 from tensorkit.lanes.engines.layout import broadcast_lanes
+from tensorkit.lanes.plan import Plan
 from tensorkit.ops._callbacks import as_callback, run_callback
 
 __all__ = ["Plan", "apply_along_axis", "dim_apply2", "dim_apply3", "explain", "map_lanes"]
@@ -110,7 +110,7 @@ def map_lanes(
     args: Sequence[Any] = (),
     kwargs: dict[str, Any] | None = None,
 ) -> Any:
-    """Apply a function to the corresponding lanes of one or more arrays.
+    """Apply a function to the corresponding lanes, or 1-D slices, of one or more arrays.
 
     Unlike `apply_along_axis`, it gives the result a dtype that holds every lane's, returns an
     empty result for no lanes, and passes read-only lanes.
@@ -259,7 +259,7 @@ def _copy_results(results: Sequence[Array], outs: Sequence[Any]) -> None:
 
 @declare(Kind.LANE_FUNCTION, returns=Returns.NOTHING, gradient=_WRITES)
 def dim_apply2(func: Any, a: ArrayLike, b: ArrayLike, axis: int = -1) -> None:
-    """Call ``func(a_lane, b_lane)`` for each pair of lanes; it writes into them.
+    """Call ``func(a_lane, b_lane)`` for each pair of lanes, or 1-D slices; it writes into them.
 
     Parameters
     ----------
@@ -285,7 +285,7 @@ def dim_apply2(func: Any, a: ArrayLike, b: ArrayLike, axis: int = -1) -> None:
 
 @declare(Kind.LANE_FUNCTION, returns=Returns.NOTHING, gradient=_WRITES)
 def dim_apply3(func: Any, a: ArrayLike, b: ArrayLike, c: ArrayLike, axis: int = -1) -> None:
-    """Call ``func(a_lane, b_lane, c_lane)`` for each triple of lanes. See `dim_apply2`.
+    """Call ``func(a_lane, b_lane, c_lane)`` for each triple of 1-D slices. See `dim_apply2`.
 
     Examples
     --------
@@ -330,13 +330,17 @@ def explain(
 ) -> Plan:
     """Tell how ``func(*lanes, *args, **kwargs)`` would run, without any of its effects.
 
+    The lanes are the 1-D slices of the arrays along `axis`.
+
+    To ask about `map_windows`, `map_groups`, `generic_filter`, a vectorized function or pandas with
+    ``engine=tk``, give no array, and wrap that call in a function without arguments, as in the last
+    example. The wrapper does run, up to that call, which is described instead of being made.
+
     Parameters
     ----------
     func : callable
     *arrays : array_like
-        As for `map_lanes`, except that the function may write to its lanes. With none, `func` is
-        called, and the call that it makes of `map_windows`, `map_groups`, `generic_filter`, a
-        vectorized function or pandas with ``engine=tk`` is described in place of being run.
+        As for `map_lanes`, except that the function may write to its lanes.
     axis : int or tuple of int, default -1
     args, kwargs : optional
         Further arguments of the function.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ _FEW_IN_ONE_LANE = 1 << 16
 
 @declare(Kind.WHOLE_LANE, np.take_along_axis, flattens=True)
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Any:
-    """Take from each lane the elements at that lane's indices, as `numpy.take_along_axis` does.
+    """Take from each 1-D slice the elements at its own indices, as `numpy.take_along_axis` does.
 
     Examples
     --------
@@ -107,7 +108,7 @@ def _check_range(indices: Array, axis: int | None, length: int) -> None:
 
 @declare(Kind.WHOLE_LANE, flattens=True, returns=Returns.NOTHING, writes="arr")
 def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
-    """Store values in each lane at that lane's indices, as `numpy.put_along_axis` does.
+    """Store values in each 1-D slice at its own indices, as `numpy.put_along_axis` does.
 
     Where an index repeats, the last value stays. If an index is out of range, nothing is written.
 
@@ -124,7 +125,7 @@ def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int 
 
 @declare(Kind.WHOLE_LANE, flattens=True, returns=Returns.NOTHING, writes="arr")
 def add_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
-    """Add values to each lane at that lane's indices, as often as an index occurs.
+    """Add values to each 1-D slice at its own indices, as often as an index occurs.
 
     The arguments are those of `put_along_axis`. If an index is out of range, nothing is written.
 
@@ -249,7 +250,7 @@ def _fancy_index(arr: Array, indices: Array, axis: int | None) -> tuple[Array, .
 def bincount(
     x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, axis: int = -1
 ) -> Array:
-    """Count how often each number occurs in each lane, as `numpy.bincount` does in one.
+    """Count how often each number occurs in each 1-D slice, as `numpy.bincount` does in one.
 
     Parameters
     ----------
@@ -263,7 +264,7 @@ def bincount(
     Returns
     -------
     ndarray
-        Of int64, or float64 with `weights`. Every lane has ``max(x.max() + 1, minlength)`` bins.
+        Of int64, or float64 with `weights`. Each slice has ``max(x.max() + 1, minlength)`` bins.
 
     Examples
     --------
@@ -282,7 +283,8 @@ def bincount(
         # One lane has one thread, so it gains only where NumPy would first widen it.
         few = sys.maxsize if a.itemsize == 8 else _FEW_IN_ONE_LANE
         if a.ndim == 1 and np.can_cast(a.dtype, np.intp) and not suits_engine(a, few):
-            return np.bincount(a, addends, bins)
+            with suppress(ValueError):  # Its message for a negative number names a 'list' argument.
+                return np.bincount(a, addends, bins)
         # Read as unsigned, a negative number is larger than any other.
         unsigned = a.view(a.dtype.str.replace("i", "u"))
         highest = int(reductions.max(unsigned))

@@ -31,7 +31,7 @@ def nansum(
     initial: ArrayLike | None = UNSET,
     where: ArrayLike = UNSET,
 ) -> Any:
-    """Add the numbers along axes, as `numpy.nansum` does.
+    """Add along axes, ignoring NaN, as `numpy.nansum` does.
 
     Examples
     --------
@@ -53,7 +53,7 @@ def nanmean(
     *,
     where: ArrayLike = UNSET,
 ) -> Any:
-    """Average the numbers along axes, as `numpy.nanmean` does.
+    """Average along axes, ignoring NaN, as `numpy.nanmean` does.
 
     Examples
     --------
@@ -77,7 +77,7 @@ def nanvar(
     mean: ArrayLike = UNSET,
     correction: float = UNSET,
 ) -> Any:
-    """Take the variance of the numbers along axes, as `numpy.nanvar` does.
+    """Take the variance along axes, ignoring NaN, as `numpy.nanvar` does.
 
     Examples
     --------
@@ -102,7 +102,7 @@ def nanstd(
     mean: ArrayLike = UNSET,
     correction: float = UNSET,
 ) -> Any:
-    """Take the standard deviation of the numbers along axes, as `numpy.nanstd` does.
+    """Take the standard deviation along axes, ignoring NaN, as `numpy.nanstd` does.
 
     Examples
     --------
@@ -123,7 +123,7 @@ def nanmin(
     initial: ArrayLike | None = UNSET,
     where: ArrayLike = UNSET,
 ) -> Any:
-    """Take the smallest number along axes, as `numpy.nanmin` does.
+    """Take the smallest element along axes, ignoring NaN, as `numpy.nanmin` does.
 
     Examples
     --------
@@ -143,7 +143,7 @@ def nanmax(
     initial: ArrayLike | None = UNSET,
     where: ArrayLike = UNSET,
 ) -> Any:
-    """Take the largest number along axes, as `numpy.nanmax` does.
+    """Take the largest element along axes, ignoring NaN, as `numpy.nanmax` does.
 
     Examples
     --------

@@ -202,7 +202,7 @@ def nanmedian(
     overwrite_input: bool = False,
     keepdims: bool = False,
 ) -> Any:
-    """Take the median of the numbers along axes, as `numpy.nanmedian` does.
+    """Take the median along axes, ignoring NaN, as `numpy.nanmedian` does.
 
     Examples
     --------
@@ -261,7 +261,7 @@ def nanquantile(
     *,
     weights: ArrayLike | None = None,
 ) -> Any:
-    """Take quantiles of the numbers along axes, as `numpy.nanquantile` does.
+    """Take quantiles along axes, ignoring NaN, as `numpy.nanquantile` does.
 
     Examples
     --------
@@ -283,7 +283,7 @@ def percentile(
     *,
     weights: ArrayLike | None = None,
 ) -> Any:
-    """Take percentiles along axes, as `numpy.percentile` does, and keep the input.
+    """Take percentiles along axes, as `numpy.percentile` does. The input is never overwritten.
 
     Examples
     --------
@@ -306,7 +306,7 @@ def nanpercentile(
     *,
     weights: ArrayLike | None = None,
 ) -> Any:
-    """Take percentiles of the numbers along axes, as `numpy.nanpercentile` does.
+    """Take percentiles along axes, ignoring NaN, as `numpy.nanpercentile` does.
 
     Examples
     --------
@@ -378,7 +378,7 @@ def rankdata(
     axis : int, optional
         By default, the array is flattened.
     nan_policy : {"propagate", "omit", "raise"}, default "propagate"
-        A NaN makes every rank of its lane NaN, or only its own, or raises `ValueError`.
+        A NaN makes every rank along `axis` NaN, or only its own, or raises `ValueError`.
 
     Returns
     -------

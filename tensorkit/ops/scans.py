@@ -99,7 +99,7 @@ def cross(
 
 @declare(Kind.WHOLE_LANE)
 def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1) -> Any:
-    """Convolve each lane with one kernel, as `numpy.convolve` does a single lane.
+    """Convolve each 1-D slice along an axis with one kernel, as `numpy.convolve` does a vector.
 
     Parameters
     ----------
@@ -107,7 +107,7 @@ def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1
     kernel : array_like
         One-dimensional, and not empty.
     mode : {"full", "same", "valid"}, default "full"
-        Beyond its ends, a lane counts as zero.
+        Beyond its ends, a slice counts as zero.
     axis : int, default -1
 
     Examples

@@ -1,5 +1,6 @@
 """The contracts of apply_along_axis, map_lanes, dim_apply2, dim_apply3 and explain."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -317,3 +318,12 @@ def test_vector_results_keep_their_masks_in_three_dimensions():
     got = tk.map_lanes(lambda v: v[:2] * 3, x, axis=1)
     np.testing.assert_array_equal(np.ma.getmaskarray(got), x.mask[:, :2])
     np.testing.assert_array_equal(got.filled(0), (x[:, :2] * 3).filled(0))
+
+
+def test_a_plan_that_the_first_release_pickled_loads():
+    stored = (
+        b"ccopy_reg\n_reconstructor\n(ctensorkit.lanes.plan\nPlan\nc__builtin__\nobject\nNtR"
+        b"(dVengine\nVloop\nsVlanes\n(dVloop\nI3\nssVreason\nVwhy\nsV_program\nV\nsb."
+    )
+    plan = pickle.loads(stored)
+    assert plan == tk.Plan("loop", {"loop": 3}, "why") == pickle.loads(pickle.dumps(plan))

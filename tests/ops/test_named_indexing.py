@@ -83,3 +83,9 @@ def test_python_integers_must_fit_the_array_they_are_put_in(rows, values):
     with pytest.raises(OverflowError, match="128 out of bounds for int8"):
         tk.put_along_axis(x, indices, values, 1)
     assert not x.any()
+
+
+@pytest.mark.parametrize("x", [[-1], [[0, -1]]])
+def test_bincount_names_a_negative_number(x):
+    with pytest.raises(ValueError, match="cannot count a negative number"):
+        tk.bincount(x)

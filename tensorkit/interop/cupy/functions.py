@@ -22,9 +22,9 @@ from tensorkit.interop.bound_call import (
     trace_without_values,
 )
 from tensorkit.lanes.driver.call import LaneCall
-from tensorkit.lanes.driver.plan import ENGINES, Plan
 from tensorkit.lanes.engines.device import evaluate
 from tensorkit.lanes.engines.layout import broadcast_lanes
+from tensorkit.lanes.plan import ENGINES, Plan
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
 from tensorkit.lanes.tracer.trace import Untraceable

@@ -12,9 +12,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from tensorkit.lanes.driver.plan import ENGINES, Plan
 from tensorkit.lanes.driver.rounds import Round
 from tensorkit.lanes.engines.execute import pruned
+from tensorkit.lanes.plan import ENGINES, Plan
 
 
 class _Described(BaseException):

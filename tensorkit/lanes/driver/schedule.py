@@ -16,11 +16,11 @@ from tensorkit._core.progress import progress_bar
 from tensorkit.lanes.driver import loop, repeat, workers
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.estimate import IN_DEBT, Estimate
-from tensorkit.lanes.driver.plan import ENGINES, Plan
 from tensorkit.lanes.driver.results import Results
 from tensorkit.lanes.driver.rounds import Round
 from tensorkit.lanes.driver.styles import Style
 from tensorkit.lanes.engines.execute import pruned
+from tensorkit.lanes.plan import ENGINES, Plan
 from tensorkit.lanes.tracer.failures import log_bug
 from tensorkit.lanes.tracer.trace import NeedsPython
 

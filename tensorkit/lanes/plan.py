@@ -1,4 +1,4 @@
-"""What `explain` returns."""
+"""What `explain` returns. Pickles of earlier versions name this module, so it must not move."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,9 @@ ENGINES = ("fused", "batched", "loop")
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """How a lane function would run. Its ``repr`` also shows the traced program.
+    """How a function would run over the lanes, or 1-D slices, of an array.
+
+    Its ``repr`` also shows the traced program.
 
     Attributes
     ----------
@@ -23,6 +25,8 @@ class Plan:
     >>> tk.explain(lambda v: v - v.mean(), np.ones((1000, 8))).lanes
     {'fused': 1000, 'batched': 0, 'loop': 0}
     """
+
+    __module__ = "tensorkit"
 
     engine: str
     lanes: dict[str, int]
