@@ -153,13 +153,16 @@ ENTRIES = {
 FOR_EVERY_ENTRY = "sum", "one element", "standardize", "untraceable", "three_ways", "smoothed"
 
 NAMED = OPERATIONS | ELEMENTWISE
-NAMED_SHAPES = [(1000,), (30_000,), (100, 50), (2000, 4), (250, 200), (8, 6000), (500, 500)]
+NAMED_SHAPES = [(1000,), (30_000,), (100, 50), (2000, 5), (250, 200), (8, 6000), (500, 500)]
 MOST_LOOPED = 300  # NumPy or SciPy loops over the lanes of these operations in Python.
 LOOPED = "nanquantile", "mode"
 
 
 def over_two_axes(func, x):
-    return lambda: np.array([func(m) for m in x]), partial(tk.map_lanes, func, x, axis=(1, 2))
+    def by_numpy():
+        return np.apply_along_axis(lambda v: func(v.reshape(2, -1)), 1, x.reshape(len(x), -1))
+
+    return by_numpy, partial(tk.map_lanes, func, x, axis=(1, 2))
 
 
 def seconds(call):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,9 +14,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import Array, DType, as_array, checked_out
 from tensorkit._core.axes import gathered, merged, with_rank
+from tensorkit._core.caches import cached
 from tensorkit._core.declarations import Kind, NoGradient, Operation, Returns
 from tensorkit._core.routing import declare
-from tensorkit.lanes.driver import loop, rehearsal, schedule
+from tensorkit.lanes.driver import rehearsal, schedule, slices
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.results import (
     DiscardedResults,
@@ -160,14 +162,15 @@ def _map(
     func: Callable[..., Any], *arrays: ArrayLike, axis: int, args: Sequence[Any], kwargs: Any
 ) -> Any:
     operands, axis = broadcast_operands(arrays, axis)
-    call = LaneCall(func, [read_only(operand) for operand in operands], axis, tuple(args), kwargs)
+    call = LaneCall(func, list(map(read_only, operands)), axis, tuple(args), kwargs)
     results = PromotedResults(operands[0], axis)
     if call.count:
         schedule.run(call, results)
     else:
         results.start(*call.guess_results())
-    found = tuple(column.array for column in results.columns)
-    return found if results.is_tuple else found[0]
+    if results.is_tuple:
+        return tuple(column.array for column in results.columns)
+    return results.columns[0].array
 
 
 def dtypes_for(dtype: DTypes, count: int) -> list[DType]:
@@ -200,26 +203,31 @@ def over_slices(
     if not arrays:
         raise TypeError("at least one array is needed")
     arrays = [x if hasattr(x, "reshape") else as_array(x) for x in arrays]
-    ndim = max(x.ndim for x in arrays)
-    axes = sorted(normalize_axis_tuple(axis, ndim))
-    arrays = [with_rank(x, ndim) for x in arrays]
-    shapes = tuple(tuple(x.shape[i] for i in axes) for x in arrays)
+    ndim = max([x.ndim for x in arrays])
+    axes, back = _slicing(ndim, *map(operator.index, axis))
+    arrays = [x if x.ndim == ndim else with_rank(x, ndim) for x in arrays]
+    shapes = tuple([tuple(map(x.shape.__getitem__, axes)) for x in arrays])
 
     def in_place(result: Any) -> Any:
         """A result with as many dimensions as a slice has them where the slice did."""
-        if getattr(result, "ndim", None) != ndim:
-            return result
-        return result.transpose(np.argsort(gathered(ndim, axes)).tolist())
+        return result.transpose(back) if getattr(result, "ndim", None) == ndim else result
 
     lanes = [merge(x, axes)[0] for x in arrays]
-    returned = run(partial(loop.on_slices, func, shapes), *lanes, axis=min(axes, default=0))
+    returned = run(slices.wrapped(func, shapes), *lanes, axis=axes[0] if axes else 0)
     return tuple(map(in_place, returned)) if isinstance(returned, tuple) else in_place(returned)
+
+
+@cached()
+def _slicing(ndim: int, *axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes in order, and the permutation that undoes their being `gathered`."""
+    axes = tuple(sorted(normalize_axis_tuple(axis, ndim)))
+    return axes, tuple(np.argsort(gathered(ndim, axes)).tolist())
 
 
 def broadcast_operands(arrays: Sequence[ArrayLike], axis: int) -> tuple[list[Array], int]:
     if not arrays:
         raise TypeError("at least one array is needed")
-    operands = [_without_matrix(array) for array in arrays]
+    operands = list(map(_without_matrix, arrays))
     if len(operands) == 1:
         return operands, normalize_axis_index(axis, operands[0].ndim)
     ndim = max(operand.ndim for operand in operands)
@@ -237,13 +245,14 @@ def aligned_operands(arrays: Sequence[ArrayLike], axis: int) -> tuple[list[Array
 
 def _without_matrix(value: ArrayLike) -> Array:
     """The rows of a matrix are matrices, so it has no 1-D lanes."""
-    array = as_array(value)
-    return np.asarray(array) if isinstance(array, np.matrix) else array
+    if type(value) is np.ndarray:
+        return value
+    return np.asarray(value) if isinstance(value, np.matrix) else as_array(value)
 
 
 def read_only(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(False)  # By keyword, it takes twice as long.
     return view
 
 

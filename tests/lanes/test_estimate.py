@@ -240,7 +240,7 @@ def test_pieces_remember_a_trace_that_did_not_pay(traces):
 
 def test_slices_reach_the_loop_without_a_wrapper():
     def caller(image, other):
-        return image[1, 2] + other[0, 0], sys._getframe(1).f_code.co_name == "on_slices"
+        return image[1, 2] + other[0, 0], sys._getframe(1).f_code.co_name == "_on_slices"
 
     x, y = normal(3, 4, 2, 5), normal(4, 1, 1)
     with tk.options(engine="loop"):

@@ -89,7 +89,7 @@ PAST_A_LIMIT = {
     "broadcast": (lambda v: (v[:, None] * v).sum(), (2, 1025), "1048576 elements", "loop"),
     "bins": (lambda v: np.bincount(v.astype(int) + 70_000).argmax(), (70, 9), "65536 bins", "loop"),
     "variables": (lambda v: np.cov(v.reshape(17, 3)), (70, 51), "16 variables", "loop"),
-    "matrix": (lambda v: np.ones((257, 16)) @ v, (70, 16), "batched", "batched"),
+    "matrix": (lambda v: np.ones((257, 16)) @ v, (700, 16), "batched", "batched"),
 }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,6 +14,7 @@ import numpy as np
 from tensorkit._core.arrays import Array, has_kernel, overlap, overlaps_itself
 from tensorkit.lanes.driver import reuse
 from tensorkit.lanes.driver.results import Spec
+from tensorkit.lanes.driver.slices import LaneFunction, unwrapped
 from tensorkit.lanes.driver.styles import Style
 from tensorkit.lanes.engines.execute import execute
 from tensorkit.lanes.engines.layout import as_lanes, gathered
@@ -30,12 +31,10 @@ from tensorkit.lanes.tracer.trace import (
     MAX_NODES,
     NoSource,
     Untraceable,
-    WantsMerging,
     current_trace,
 )
 from tensorkit.lanes.tracer.values import Traced
 
-LaneFunction: TypeAlias = Callable[..., Any]
 Keywords: TypeAlias = dict[str, object]
 
 _LONGEST_REHEARSAL = 4096
@@ -88,7 +87,8 @@ def _fails(recording: Recording, sample: list[Array]) -> bool:
 def _code_id(func: object) -> int:
     """An id that stays the same though a closure, method or partial is made anew for each call."""
     if type(func) is partial:
-        return _code_id(func.func)
+        inner, shapes = unwrapped(func)
+        return _code_id(inner if shapes else func.func)
     if type(func) is MethodType:
         return _code_id(func.__func__)
     return id(func.__code__ if type(func) is FunctionType else func)
@@ -138,13 +138,8 @@ class LaneCall:
     ) -> Recording:
         """A trace of the function on one lane. Any exception means that it cannot be traced."""
         attempt = partial(self.record_as, number, results, most_nodes, depth)
-        if self.style is Style.IMPATIENT:
-            try:  # It has a limit of its own.
-                return self.record_as(number, results, MAX_NODES, depth, Style.IMPATIENT)
-            except WantsMerging:
-                self.style = Style.MERGED
-        if self.style is Style.PLAIN:
-            return attempt(Style.PLAIN)
+        if self.style in (Style.PLAIN, Style.IMPATIENT):
+            return attempt(self.style)
         try:
             return attempt(Style.MERGED)
         except NoSource as error:
@@ -315,9 +310,12 @@ class LaneCall:
     def through(self, gate: Gate) -> LaneFunction:
         """The function of the lanes alone, with everything else behind `gate`."""
 
-        def gated(*lanes: object) -> object:
+        def gated(*lanes: Any) -> object:
+            func, shapes = unwrapped(self.func)
+            if shapes:
+                lanes = tuple(x.reshape(shape) for x, shape in zip(lanes, shapes, strict=True))
             kwargs = {name: gate.admit(item) for name, item in self.kwargs.items()}
-            func, args = gate.admit(self.func), (*lanes, *map(gate.admit, self.args))
+            func, args = gate.admit(func), (*lanes, *map(gate.admit, self.args))
             if current_trace().control:
                 return interpret(gate, func, args, kwargs)
             return func(*args, **kwargs)

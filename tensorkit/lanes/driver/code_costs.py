@@ -6,6 +6,7 @@ They need be right only within a small factor, since near a break-even point bot
 
 import dis
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -47,7 +48,8 @@ _PRICES = {
 }
 _ANY_TRACE = 500
 _FIRST_STEPS = 600  # Up to this, steps cost twice as much, since each is the first of its kind.
-_INTERPRETING = 1200  # Reading the source, for a function that branches or loops.
+_INTERPRETING = 2000  # Reading the source, for a function that branches or loops.
+_TRACES_OF_BODY = 1, 4, 10  # By the depth of its loop. It is traced until its types settle.
 _MOST_MERGED = 3  # Further branches outside loops are likely to check options, not data.
 
 _LIKELY_TRIPS = 32  # Of a `while` loop.
@@ -84,14 +86,16 @@ class CodeCosts:
     branches: int = 0
     has_loops: bool = False
     counts: set[str] = field(default_factory=set)  # The names that say how long loops are.
-    # The time of a call is a sum of powers of the lane's length. These are their coefficients.
-    by_power: dict[float, float] = field(default_factory=dict)
+    # A call's time and steps are sums of powers of the lane's length. These are the coefficients.
+    _times: defaultdict[float, float] = field(default_factory=lambda: defaultdict(float))
+    _steps: defaultdict[float, float] = field(default_factory=lambda: defaultdict(float))
 
     def of_call(self, length: int) -> float:
-        time = 0.0
-        for power, each in self.by_power.items():
-            time += each * float(length) ** power
-        return time
+        return sum([each * length**power for power, each in self._times.items()])
+
+    def steps(self, length: int) -> float:
+        """The size of its trace, if every loop had to be unrolled."""
+        return sum([each * length**power for power, each in self._steps.items()])
 
     def add(self, price: _Price, loops: Sequence[_Count]) -> None:
         if loops:
@@ -100,15 +104,16 @@ class CodeCosts:
             self.passes += price.passes
             self.branches += price is _BRANCH
         if loops or price is not _BRANCH or self.branches <= _MOST_MERGED:
-            self.trace += price.trace * 2 ** min(len(loops), 3)  # A body is traced about twice.
-        time, power = price.inside if loops else price.outside, 0.0
+            self.trace += price.trace * _TRACES_OF_BODY[min(len(loops), 2)]
+        repeats, power = 1.0, 0.0
         for trips in loops:
             if isinstance(trips, int):
-                time *= trips
+                repeats *= trips
             else:
                 power = min(power + trips.power, _HIGHEST_POWER)
-        # Loops within loops over the lane mostly take each pair once.
-        self.by_power[power] = self.by_power.get(power, 0) + time / max(power, 1)
+        repeats /= max(power, 1)  # Loops within loops over the lane mostly take each pair once.
+        self._steps[power] += repeats
+        self._times[power] += repeats * (price.inside if loops else price.outside)
 
 
 def parts_of(items: Iterable[object]) -> tuple[list[object], tuple[object, ...]]:

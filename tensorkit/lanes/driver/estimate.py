@@ -18,6 +18,7 @@ from tensorkit.lanes.driver.call import LaneCall, is_far_strided
 from tensorkit.lanes.driver.code_costs import CodeCosts, code_costs, parts_of
 from tensorkit.lanes.driver.graph_costs import RUN, graph_costs
 from tensorkit.lanes.driver.reuse import TRACES_PER_KEY
+from tensorkit.lanes.driver.slices import unwrapped
 from tensorkit.lanes.graph.loops import has_loops
 from tensorkit.lanes.tracer.recording import Recording
 from tensorkit.lanes.tracer.trace import MAX_NODES
@@ -28,8 +29,9 @@ _RUN_OF_LOOPS = 120  # As `RUN`, for a trace that has loops.
 _RESTART = 150  # To gather the lanes that left a trace, or to start another round.
 _TRACE, _TRACED_BYTE = 400, 1e-3  # With its plan, as are the next two.
 _PLAIN_NODE, _MERGED_NODE = 40, 70
-_FIRST_CALL_ALLOWANCE = 560  # What a trace may lose on the first call.
+_FIRST_CALL_ALLOWANCE = 700  # What a trace may lose on the first call.
 _SHARE_OF_EARLIER = 0.25  # Of the loop's time on earlier calls, which a trace may take as well.
+_SHARE_AT_RISK, _OVERRUN = 0.1, 1.5
 _MANY_LANES = 2048  # The loop spends longer on any step of so many than a trace does.
 _ENGINE_HANDICAP = 1.25  # It has threads, and the estimate of NumPy's time leaves much out.
 _STRIDED_HANDICAP = 4  # NumPy fetches a line of the cache for each element of such a lane.
@@ -76,7 +78,7 @@ class Estimate:
     _recurring = 0.0  # The part of all that was spent which the next call would spend too.
 
     def __init__(self, call: LaneCall, count: int = 0, weight: float = 1) -> None:
-        func, length = call.func, 0
+        func, length = unwrapped(call.func)[0], 0
         for lanes in call.lanes:
             if lanes.shape[-1] > length:
                 length = lanes.shape[-1]
@@ -85,7 +87,7 @@ class Estimate:
             key = func.__code__, key  # As below, in less time.
         else:
             key = key, parts_of([func, *call.args, *call.kwargs.values()])[1]
-        self._call, self._length, self._history = call, length, _history(key)
+        self._call, self._func, self._length, self._history = call, func, length, _history(key)
         self._count, self._weight = count or call.count, weight
         code = self._history.code
         if code and code.counts and type(func) is FunctionType:  # A global may bound a loop.
@@ -96,12 +98,12 @@ class Estimate:
     def _code(self) -> CodeCosts:
         if self._history.code is None:
             call = self._call
-            callables = parts_of([call.func, *call.args, *call.kwargs.values()])[0]
+            callables = parts_of([self._func, *call.args, *call.kwargs.values()])[0]
             self._history.code = code_costs(callables, self._named_arguments())
         return self._history.code
 
     def _named_arguments(self) -> dict[str, object]:
-        call, func = self._call, self._call.func
+        call, func = self._call, self._func
         if type(func) is partial:
             return func.keywords | call.kwargs
         names = func.__code__.co_varnames if type(func) is FunctionType else ()
@@ -124,11 +126,6 @@ class Estimate:
         lanes = self._count + _SHARE_OF_EARLIER * self._history.lanes
         return _FIRST_CALL_ALLOWANCE + lanes * self._lane()
 
-    def _is_unlimited(self) -> bool:
-        settings = current_options()  # Workers take far longer to start than any trace.
-        has_many = self._count * self._weight >= _MANY_LANES
-        return has_many or settings.engine != "auto" or settings.workers != 1
-
     def repays_a_trace(self) -> bool:
         count = self._count * self._weight
         if count >= _MANY_LANES:
@@ -144,11 +141,16 @@ class Estimate:
 
     def most_nodes(self) -> int:
         """How long a trace may grow. Few lanes do not repay the unrolling of a long loop."""
-        if self._is_unlimited():
+        if current_options().engine != "auto" or _has_workers():
+            return MAX_NODES
+        has_many = self._count * self._weight >= _MANY_LANES
+        funds = self._funds()
+        if self._code.steps(self._length) > (MAX_NODES if has_many else _nodes_for(funds)):
+            funds *= _SHARE_AT_RISK  # A trace that grows past this is unrolling, and would not end.
+        elif has_many:
             return MAX_NODES
         # To give up loses all that was spent, so a trace may well exceed what its code suggests.
-        funds = max(self._funds(), 2 * self._code.trace)
-        return min(int(funds / _MERGED_NODE), MAX_NODES)
+        return _nodes_for(max(funds, _OVERRUN * self._code.trace))
 
     @property
     def sufficient(self) -> object:
@@ -175,11 +177,12 @@ class Estimate:
         self._lane_by_graph = costs.python + costs.python_steps
         handicap = _ENGINE_HANDICAP * (_STRIDED_HANDICAP if is_far_strided(lanes[0]) else 1)
         saved = _LOOP_LANE + costs.python - costs.engine / handicap
-        if has_loops(graph) or self._count * saved > costs.start:
+        start = 0 if _has_workers() else costs.start
+        if has_loops(graph) or self._count * saved > start:
             self._fewest = costs.start / saved if saved > 0 else 0
             return False
         saved += self._code.of_call(self._length)  # Only now need the code be read.
-        self._fewest = costs.start / saved if saved > 0 else math.inf
+        self._fewest = start / saved if saved > 0 else math.inf
         return self._count < self._fewest
 
     def distrust_code(self, recording: Recording) -> None:
@@ -229,6 +232,15 @@ class Estimate:
         if self._recurring > self._lanes * self._weight * _LOOP_LANE:  # Else no code need be read.
             history.debt = _PATIENCE * (self._recurring / self._lane() - self._lanes)
         history.sufficient, history.fewest = sufficient and sufficient.settings, self._fewest
+
+
+def _has_workers() -> bool:
+    """If so, the loop would start them, which takes far longer than any trace."""
+    return current_options().workers != 1
+
+
+def _nodes_for(time: float) -> int:
+    return int(min(time / _MERGED_NODE, MAX_NODES))
 
 
 def _size_of(count: object) -> int | None:

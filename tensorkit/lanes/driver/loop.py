@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -10,19 +9,12 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.progress import counted, current_bar
-from tensorkit.lanes.driver.call import Keywords, LaneCall, LaneFunction
+from tensorkit.lanes.driver.call import Keywords, LaneCall
 from tensorkit.lanes.driver.results import Results
+from tensorkit.lanes.driver.slices import LaneFunction, unwrapped
 
 # For each dtype, the Python type whose every value has it. An int's depends on its size.
 _PYTHON_TYPES = {np.dtype(float): float, np.dtype(bool): bool, np.dtype(complex): complex}
-
-
-def on_slices(
-    func: LaneFunction, shapes: Sequence[tuple[int, ...]], /, *given: Any, **kwargs: object
-) -> object:
-    """Call `func` with each lane in its shape. The loop sees through a `partial` of this."""
-    count = len(shapes)
-    return func(*[given[n].reshape(shapes[n]) for n in range(count)], *given[count:], **kwargs)
 
 
 def _items_from(array: Array, outer_ndim: int, start: int) -> Iterable[Array]:
@@ -55,8 +47,8 @@ def calls(
 ) -> tuple[LaneFunction, Iterable[object]]:
     """A function of one argument, and that argument for each of the lanes with those `numbers`."""
     outer_ndim = lanes[0].ndim - 1
-    if type(func) is partial and func.func is on_slices and all(func.args[1]):
-        func, shapes = func.args
+    func, shapes = unwrapped(func)
+    if shapes:
         lanes = [x.reshape(x.shape[:-1] + shape) for x, shape in zip(lanes, shapes, strict=True)]
     items = _items_from(lanes[0], outer_ndim, numbers.start)
     if len(lanes) > 1:
@@ -93,11 +85,13 @@ def gather(
             rows[number, ...] = returned
             continue
         rows = None  # The column may be replaced, and this would keep the old one.
-        _store(call, results, number, [returned], False)
-        if call.count == 1:
-            return
-        (column,) = results.columns
-        rows, shape, dtype = column.rows(), column.lane_shape, column.array.dtype
+        if number:
+            _store(call, results, number, [returned], False)
+            rows = results.columns[0].rows()
+        else:
+            results.columns, results.is_tuple = [], False
+            rows = results.add_column(returned, call.count)
+        shape, dtype = results.columns[0].lane_shape, results.columns[0].array.dtype
         if not shape and dtype.kind in "biufc":
             scalars = (dtype.type, _PYTHON_TYPES.get(dtype))
 

@@ -133,8 +133,8 @@ class Results:
             for column in self.columns
         )
 
-    def add_column(self, first: Array, count: int) -> None:
-        """For the loop: a column that begins with `first`, and keeps any mask."""
+    def add_column(self, first: Array, count: int) -> Array:
+        """For the loop: add a column that begins with `first`, with any mask. Returns its rows."""
         shape, axis, whole = first.shape, self.axis, self.like.shape
         outer = whole[:axis] + whole[axis + 1 :]
         if type(first) is np.ndarray or isinstance(first, np.matrix):
@@ -147,6 +147,7 @@ class Results:
         rows[0, ...] = first
         array = _unstacked(stacked, axis, len(shape)) if shape and axis < len(outer) else stacked
         self.columns.append(Column(array, axis, shape, rows))
+        return rows
 
     def takes(self, result: Array) -> bool:
         """Whether a lone result of another dtype can be stored without `accommodate`."""

@@ -22,7 +22,7 @@ from tensorkit.lanes.graph.primitives import CALL
 from tensorkit.lanes.tracer.counts import Count, add_counts
 from tensorkit.lanes.tracer.failures import describe_bug, raise_if_from_signal
 from tensorkit.lanes.tracer.recording import Recording, describe_refusal
-from tensorkit.lanes.tracer.trace import MAX_NODES, NeedsPython, Untraceable
+from tensorkit.lanes.tracer.trace import MAX_NODES, NeedsPython, Untraceable, WantsMerging
 
 _TRIAL_TRACES = 3
 _FEW_LANES = 16
@@ -198,16 +198,27 @@ class Round:
         call, depth = self.call, self.traces >= _TRIAL_TRACES
         if numbers is not None and call.style is Style.IMPATIENT:
             call.style = Style.MERGED  # One trace may hold for all the lanes that are left.
-        settings = self.done, self.results.wanted, self.estimate.most_nodes(), depth
-        recording = call.record_unmerged(*settings) if self._unrolls else None
-        recording = recording or call.record(*settings[:3], depth=depth)
+        recording = (self._unrolls and self._record_unmerged(depth)) or self._record(depth)
         while not self._run_trace(recording, numbers):
             # Where the interpreter has failed most lanes, it may be at fault and not they.
             retry = recording.merging and not self._unrolls and self._has_failed_most
-            unmerged = call.record_unmerged(*settings) if retry else None
+            unmerged = self._record_unmerged(depth) if retry else None
             if unmerged is None:
                 raise self._refusal_of_first_lane(recording)
             recording, self._unrolls, self.first = unmerged, True, None
+
+    def _record(self, depth: bool) -> Recording:
+        call, wanted = self.call, self.results.wanted
+        if call.style is Style.IMPATIENT:
+            try:  # It has a limit of its own, which spares the estimate from reading the code.
+                return call.record(self.done, wanted, depth=depth)
+            except WantsMerging:
+                call.style = Style.MERGED
+        return call.record(self.done, wanted, self.estimate.most_nodes(), depth=depth)
+
+    def _record_unmerged(self, depth: bool) -> Recording | None:
+        most_nodes = self.estimate.most_nodes()
+        return self.call.record_unmerged(self.done, self.results.wanted, most_nodes, depth)
 
     def _refusal_of_first_lane(self, recording: Recording) -> NeedsPython:
         self._fails_a_guard = True
