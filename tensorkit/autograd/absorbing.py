@@ -1,35 +1,50 @@
 """In a gradient, zero times infinity or NaN is zero.
 
 So a value that is left out, or that has saturated, passes on no NaN, however a function is split
-into steps. Testing every product would be slow. Instead the backward pass first runs in plain
-arithmetic, which gives the same unless it gives a NaN, and only then again with `absorbing_zeros`.
+into steps. Testing every product would be slow. So `absorbing_if_needed` first runs the backward
+pass in plain arithmetic, which gives the same unless it gives a NaN, and only then runs it again.
 
-These functions take arrays, and the stand-ins for them in a trace.
+The products here take arrays, and the stand-ins for them in a trace.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Concatenate, ParamSpec, TypeAlias
+from typing import Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
 
 _P = ParamSpec("_P")
+_T = TypeVar("_T")
 Product: TypeAlias = Callable[Concatenate[Array, Array, _P], Array]
 
-_absorbing = ContextVar("tensorkit_zeros_absorb", default=False)
-zeros_absorb = _absorbing.get
+# "unchecked" is plain arithmetic in which some product may have made a NaN.
+_mode = ContextVar[Literal["plain", "unchecked", "absorbing"]]("tensorkit_zeros", default="plain")
 
 
-@contextmanager
-def absorbing_zeros() -> Iterator[None]:
-    token = _absorbing.set(True)
+def is_absorbing() -> bool:
+    return _mode.get() == "absorbing"
+
+
+def zeros_absorb() -> bool:
+    """`is_absorbing`, for a caller whose plain product may be NaN."""
+    if (mode := _mode.get()) == "plain":
+        _mode.set("unchecked")
+    return mode == "absorbing"
+
+
+def absorbing_if_needed(backward: Callable[[], _T], has_nan: Callable[[_T], bool]) -> _T:
+    """``backward()``, in which zeros absorb. A pass with no product is spared the test."""
+    token = _mode.set("plain")
     try:
-        yield
+        grads = backward()
+        if _mode.get() == "unchecked" and has_nan(grads):
+            _mode.set("absorbing")
+            grads = backward()
+        return grads
     finally:
-        _absorbing.reset(token)
+        _mode.reset(token)
 
 
 def times(a: Array, b: Array | float) -> Array:

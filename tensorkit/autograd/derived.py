@@ -24,7 +24,7 @@ from tensorkit.autograd.rules.axes import Reduction
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.driver.named import recorded
 from tensorkit.lanes.engines import device
-from tensorkit.lanes.engines.execute import execute
+from tensorkit.lanes.engines.execute import execute, pruned
 from tensorkit.lanes.engines.layout import broadcast
 from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.foreign import is_immutable
@@ -134,7 +134,9 @@ class Derivation:
             self.recording = _trace(func, (args, tuple(kwargs.items())), samples, sampled=True)
         graph, results = self.recording.graph, self.recording.results
         self.graph = Graph(graph.nodes, graph.outputs[: len(results)])
-        self._backward(tuple([dtype if dtype.kind in "fc" else None for _, dtype in results]))
+        backward = self._backward(tuple([d if d.kind in "fc" else None for _, d in results]))
+        # What `pull_back` reads, and so must not be overwritten.
+        self.needed = [x for i, x in enumerate(self.operands) if i in pruned(backward.graph)[1]]
 
     def _trace_along_axis(
         self, func: Operation, args: Sequence[object], kwargs: dict[str, object]

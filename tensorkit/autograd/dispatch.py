@@ -6,7 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy import ndarray
@@ -224,6 +224,8 @@ class TensorCall:
             return self._derived_recorder()(returned)
         by_keyword = map(self.given_kwargs.get, rule.parameters[len(self.given_args) :])
         given, owners = (*self.given_args, *by_keyword), (*self.operands, *results)
+        if type(pullbacks) is list:
+            given, pullbacks = tuple(cast(Sequence[object], given[0])), tuple(pullbacks)
         if not record_rule(self.name, given, pullbacks, self.n_sources, owners, results[0]):
             self._derived_recorder()(returned)  # A Tensor is a setting, or is in a list.
 
@@ -247,7 +249,7 @@ class TensorCall:
         wanted = [tensor._array for tensor in inputs]
         declared = declarations.get(self.name)
         func = (declared and declared.numpy) or self.func
-        has_lanes = declared is not None and declared.kind in _ALONG_AN_AXIS
+        has_lanes = declared.kind in _ALONG_AN_AXIS if declared else func is np.diff
         try:
             derivation = derive(func, args, kwargs, wanted, has_lanes)
         except Untraceable as refusal:
@@ -264,7 +266,7 @@ class TensorCall:
             results = self._results(returned)
             if not (is_sure or (len(results) == 1 and derivation.gives(results[0]._array))):
                 self._refuse("there is no rule for it, and its trace gives other values")
-            saved = watch_all(derivation.operands, self.operands)
+            saved = watch_all(derivation.needed, self.operands)
             record(self.name, inputs, results, derivation.pull_back, saved)
 
         return recorder

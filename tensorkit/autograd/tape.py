@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from tensorkit._core.arrays import Array
 from tensorkit._core.caches import cached
 from tensorkit._core.devices import is_array, on_gpu
 from tensorkit._kernels.tape import Source, connect, nodes_behind, release, sweep
-from tensorkit.autograd.absorbing import absorbing_zeros
+from tensorkit.autograd.absorbing import absorbing_if_needed
 from tensorkit.autograd.layout import FEW_TO_FUSE, Index, Shape, new_total
 from tensorkit.autograd.versions import fingerprint
+from tensorkit.lanes.graph.primitives import LONGEST_SERIAL_DOT
 from tensorkit.ops import reductions
 from tensorkit.ops.elementwise import add
 
@@ -33,10 +34,6 @@ NodePullback: TypeAlias = Callable[[list[Array | None]], Sequence[Array | Sparse
 _recording = ContextVar("tensorkit_recording", default=True)
 is_recording = _recording.get
 
-# A dot product is the quickest test for NaN, but a longer one would wake OpenBLAS's threads.
-_LONGEST_SERIAL_DOT = 10_000
-_LONG_ROW = 256  # Summing such rows is the quickest way to read a large array.
-# NumPy adds rows one after another, not pairwise, so a longer float32 total would drift.
 _MOST_SERIAL_TERMS = 128
 
 
@@ -68,22 +65,23 @@ def _may_share(array: Array, other: object) -> bool:
 
 
 @cached()
-def _broadcast_axes(shape: Shape, stretched: Shape) -> tuple[tuple[int, ...], bool]:
-    """The axes along which `shape` was `stretched`, and whether NumPy should sum over them."""
+def _broadcast_axes(shape: Shape, stretched: Shape) -> tuple[int, ...]:
     sizes = (1,) * (len(stretched) - len(shape)) + shape
-    axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
-    n_terms = math.prod(stretched[axis] for axis in axes)
-    return axes, n_terms <= _MOST_SERIAL_TERMS and math.prod(stretched) < FEW_TO_FUSE
+    return tuple(axis for axis, size in enumerate(sizes) if size == 1)
+
+
+def summed(grad: Array, axes: tuple[int, ...]) -> Array:
+    """Over `axes`. NumPy starts sooner, but adds rows one by one, so a long float32 sum drifts."""
+    if type(grad) is np.ndarray and grad.size <= FEW_TO_FUSE and grad.itemsize > 2:
+        if math.prod([grad.shape[axis] for axis in axes]) <= _MOST_SERIAL_TERMS:
+            return cast(Array, np.add.reduce(grad, axes))
+    return cast(Array, reductions.sum(grad, axes))
 
 
 def _fit(source: Source, grad: Array) -> Array:
     """Sum `grad` over the axes that were broadcast, and give it the dtype of `source`."""
     if grad.shape != source.shape:
-        axes, is_short = _broadcast_axes(source.shape, grad.shape)
-        is_plain = is_short and type(grad) is np.ndarray and grad.itemsize > 2
-        grad = np.add.reduce(grad, axes) if is_plain else reductions.sum(grad, axes)
-        if grad.shape != source.shape:  # Otherwise a leaf can keep it, since it is no view.
-            grad = grad.reshape(source.shape)
+        grad = summed(grad, _broadcast_axes(source.shape, grad.shape)).reshape(source.shape)
     grad = np.asarray(grad) if isinstance(grad, np.generic) else grad
     return grad.astype(source.dtype, copy=False)
 
@@ -107,9 +105,8 @@ connect(fingerprint, _may_share, _fit, _accumulate)
 
 
 def _has_nan(grad: Array) -> bool:
-    if grad.size > _LONGEST_SERIAL_DOT and grad.shape[-1] >= _LONG_ROW:
-        grad = reductions.sum(grad, -1)  # Opposite infinities give a harmless false alarm.
-    is_short = grad.size <= _LONGEST_SERIAL_DOT and type(grad) is np.ndarray
+    """A dot product is the quickest test, but a long one would wake the threads of BLAS."""
+    is_short = grad.size <= LONGEST_SERIAL_DOT and type(grad) is np.ndarray
     witness = np.vdot(grad, grad) if is_short else grad.size and reductions.max(grad)
     return bool(witness != witness)
 
@@ -118,10 +115,9 @@ def _has_nan(grad: Array) -> bool:
 def leaf_gradients(root: Source, seed: Array, retain_graph: bool) -> dict[Source, Array]:
     """The gradient of each leaf behind `root`, whose own gradient is `seed`."""
     nodes = nodes_behind(root)
-    grads = sweep(root, seed, nodes)
-    if any(map(_has_nan, grads.values())):
-        with absorbing_zeros():
-            grads = sweep(root, seed, nodes)
+    grads = absorbing_if_needed(
+        lambda: sweep(root, seed, nodes), lambda found: any(map(_has_nan, found.values()))
+    )
     if not retain_graph:
         release(nodes)
     return grads

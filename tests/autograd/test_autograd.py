@@ -236,6 +236,28 @@ def test_the_constants_of_a_derived_gradient_may_change():
     same(x.grad, [0.25, 0.25, 0.5])
 
 
+def test_a_derived_gradient_minds_only_the_operands_that_it_reads():
+    x = leaf()
+    steps, product = np.diff(x), np.prod(x)
+    with tk.no_grad():
+        x += 1
+    steps.backward([1, 3])
+    same(x.grad, [-1.0, -2.0, 3.0])
+    with pytest.raises(RuntimeError, match="overwritten"):
+        product.backward()
+
+
+@pytest.mark.parametrize("spoiler", [np.nan, np.inf])
+@pytest.mark.parametrize("name", "max var std vector_norm logsumexp softmax log_softmax".split())
+def test_a_lane_that_is_left_out_of_a_large_result_gets_zeros(name, spoiler):
+    values = normal(300, 256)
+    values[0, 1], values[1] = spoiler, 0
+    x = leaf(values)
+    with np.errstate(all="ignore"):
+        getattr(tk, name)(x, axis=1)[2:].sum().backward()
+    same(x.grad[:2], np.zeros((2, 256)))
+
+
 def test_results_that_no_tensor_can_hold_are_refused():
     with pytest.raises(TypeError, match="complex128"):
         leaf() * 1j

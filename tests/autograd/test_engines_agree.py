@@ -23,7 +23,10 @@ EXPRESSIONS = """
     max(v) + 2 * min(v); np.stack(sorted(v[6:], reverse=True)); heapq.nlargest(3, v[6:])
     v[v > -1].max(); np.nanmin(v[v != 1]); np.ptp(v[v < 3]); np.maximum.accumulate(v)
     tk.logsumexp(v); tk.logsumexp(v, b=RAMP); tk.logsumexp(v - np.inf)
-    tk.softmax(np.minimum(v, 900)); tk.log_softmax(np.minimum(v, 900))
+    tk.softmax(v); tk.log_softmax(v); tk.softmax(v.reshape(3, 4), 0); tk.softmax(tk.softmax(v))
+    tk.logsumexp(v.reshape(2, 3, 2), (0, 2)); tk.log_softmax(v.reshape(3, 4).T, axis=-1)[1]
+    np.pad(v, 2, "reflect"); np.diff(v, 2); np.trace(v.reshape(3, 4), 1); np.tile(v, (2, 2))
+    v[[0, 0, 5]] * v[-1]; np.hstack([v[0], v]); np.column_stack([v, v * v])
     np.tanh(np.outer(v, v) @ v); np.convolve(v, v[:3]); np.cross(v[:3], v[3:6])
     np.vecdot(v, v[::-1]); np.dot(v.reshape(3, 4), v.reshape(4, 3)); np.prod(v); np.cumprod(v)
     v.reshape(3, 4).max(0); v.reshape(3, 4).std(1); np.percentile(v, [10, 50]); np.ptp(v)

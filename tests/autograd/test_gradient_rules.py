@@ -121,8 +121,6 @@ for mode in ("full", "same", "valid"):
     for taps in (1, 3, 4, 8):
         case("convolve", np.convolve, (6,), (taps,), mode=mode)
         named("convolve", (5, 3), (taps,), mode=mode, axis=0)
-for n in (0, 1, 2, 5):
-    case("subtract", lambda x, n=n: np.diff(x - 1, n, 0), (4, 3))
 
 for shapes in [
     ((3, 4), (4, 5)),
@@ -139,7 +137,6 @@ named("matmul", (4,), (2, 4, 5))
 case("matmul", lambda a, b: np.matmul(a, b, out=np.empty_like(a, shape=(2, 3, 5))), (3, 4), (4, 5))
 case("matmul", lambda a, b: np.matmul(a, b, out=np.empty_like(a, shape=(2, 3))), (3, 4), (4,))
 named("vecdot", (3, 2), (3,), axis=np.uint8(0))
-case("subtract", np.diff, (3, 4), n=np.uint8(1))
 named("matmul", (2, 1, 3, 4), (3, 4, 2))
 case("matmul", lambda a, b: a.mT @ b.mT, (2, 4, 3), (5, 4))
 case("matmul", lambda a, b: a.T @ b.mT, (4, 3), (2, 5, 4))
@@ -227,11 +224,18 @@ named("take", (3, 4), indices=[[0, 0], [3, -1]], axis=1)
 for axis in (0, -1, None):
     case("concatenate", lambda a, axis=axis: np.concatenate([a, np.eye(2), a * a], axis), (2, 2))
 for shapes in [((), (3,)), ((2, 3), (2, 1))]:
-    case("concatenate", lambda *arrays: np.hstack(arrays), *shapes)
+    case("hstack", lambda *arrays: np.hstack(arrays), *shapes)
 for shapes in [((), (1,)), ((3,), (2, 3))]:
-    case("concatenate", lambda *arrays: np.vstack(arrays), *shapes)
-case("concatenate", lambda *arrays: np.column_stack(arrays), (3,), (3, 2))
-case("concatenate", lambda a, b: np.stack((a, b), axis=-1), (2, 3), (2, 3))
+    case("vstack", lambda *arrays: np.vstack(arrays), *shapes)
+case("column_stack", lambda *arrays: np.column_stack(arrays), (3,), (3, 2))
+case("stack", lambda a, b: np.stack((a, b), axis=-1), (2, 3), (2, 3))
+case("stack", lambda a, b: np.stack([a, 2.0, b]), (), ())
+case("concatenate", lambda a, b: np.concatenate([a, b, a], 1), (2, 3), (2, 0))
+case("concatenate", lambda a, b: np.concatenate([a, b], 1), (0, 3), (0, 2))
+case("negative", lambda x: np.diff(-x, 0), (3,))
+for n in (1, 2, 5):
+    named("diff", (4, 3), n=n, axis=0)
+named("diff", (3, 4), n=np.uint8(1))
 
 REPEATS = np.array([[0, 0, 0, 2], [1, 1, -1, 1]])
 named("take_along_axis", (2, 3), indices=REPEATS, axis=1)
@@ -303,6 +307,12 @@ for weights in ((3, 4), (3,)):
     case("average", lambda x, w: np.average(x, 0, w), (3, 4), between(1, 2, *weights))
 case("interp", np.interp, (2, 3), np.linspace(-1, 1, 5), (5,))
 case("max", lambda x, start: np.max(x, initial=start), (3,), between(3, 4))
+case("diff", lambda x, start: np.diff(x, prepend=start, append=1), (5,), ())
+case("diff", lambda x, start: np.diff(x, prepend=start), (2, 5), ())
+case("diff", lambda x: np.diff(x, axis=0, prepend=0), (3, 3))
+case("concatenate", np.concatenate, (3, 2))
+case("hstack", lambda a: np.hstack(tup=[a, a * a]), (3,))
+case("dstack", lambda a, b: np.dstack([a, b]), (3,), (1, 3, 2))
 case("polyval", np.polyval, (3,), (2, 4))
 case("kron", np.kron, (3,), (2,))
 case("cov", np.cov, (3, 5))

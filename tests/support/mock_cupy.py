@@ -24,6 +24,7 @@ SIGNATURES = {
     bincount: x weights minlength
     broadcast_to: array shape
     clip: a a_min a_max out
+    column_stack: tup
     concatenate: tup axis out dtype casting
     copy: a order
     cumprod: a axis dtype out
@@ -37,6 +38,7 @@ SIGNATURES = {
     flip: a axis
     full: shape fill_value dtype order
     full_like: a fill_value dtype order subok shape
+    hstack: tup
     max: a axis out keepdims
     may_share_memory: a b max_work
     mean: a axis dtype out keepdims
@@ -69,6 +71,7 @@ SIGNATURES = {
     tril: m k
     triu: m k
     unique: ar return_index return_inverse return_counts axis equal_nan
+    vstack: tup
     where: condition x y
     zeros: shape dtype order
     zeros_like: a dtype order subok shape

@@ -133,7 +133,7 @@ def backward_of(
         outputs = [*sweep.vectors.values(), *(x for _, *pair in sweep.matrices for x in pair)]
         positions = [trace.index_of(lift(output).value) for output in outputs]
     return Backward(
-        Graph(trace.nodes, positions),
+        steps.bypassing(Graph(trace.nodes, positions)),
         trace.operands[len(blanks) :],
         list(sweep.vectors),
         [operand for operand, *_ in sweep.matrices],

@@ -5,18 +5,30 @@ pullback for each leading operand. Only the pullbacks that are needed are called
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from types import NotImplementedType
 from typing import TypeAlias, cast
 
 import numpy as np
 
 from tensorkit._core.arrays import Array, DType
+from tensorkit._core.axes import Axis, as_axes, reduced_shape
 from tensorkit.autograd.absorbing import absorbing, times
 from tensorkit.autograd.rules.elementwise import FORMULAS, Formula, flat, pullback_of
-from tensorkit.autograd.rules.indexing import of_concatenate
+from tensorkit.autograd.rules.indexing import of_join
 from tensorkit.autograd.rules.products import of_correlation
-from tensorkit.autograd.rules.reductions import of_cumsum, of_extreme
+from tensorkit.autograd.rules.reductions import (
+    of_cumsum,
+    of_extreme,
+    of_log_softmax,
+    of_logsumexp,
+    of_softmax,
+)
 from tensorkit.lanes.graph import order_primitives, primitives
-from tensorkit.lanes.graph.nodes import Node, Primitive
+from tensorkit.lanes.graph.nodes import Graph, Node, Primitive
+from tensorkit.lanes.rules.scipy import activations
+from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit
 from tensorkit.lanes.tracer.values import array_of, lift
 from tensorkit.lanes.tracer.vectors import INT, repeated
@@ -36,7 +48,7 @@ _WITHOUT_RULES = (
 
 
 def _rule(primitive: Primitive) -> Callable[[StepRule], StepRule]:
-    return lambda rule: _STEP_RULES.setdefault(primitive, rule)
+    return partial(_STEP_RULES.setdefault, primitive)
 
 
 def no_rule(node: Node) -> Untraceable:
@@ -123,12 +135,17 @@ def _cast(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 
 @_rule(primitives.WHERE)
 def _where(node: Node, y: Vector, condition: Vector, *choices: Vector) -> StepPullbacks:
+    if node.params:  # From `_as_one_step`.
+        name, shape, axes = node.params
+        x, y = choices[0].reshape(shape), y.reshape(shape)
+        formula = _WRITTEN[name]
+        return None, lambda g: formula(x, y, stretched(g, y.size).reshape(shape), axes).ravel()
     return _pullbacks(FORMULAS["where"], (y, condition))
 
 
 @_rule(order_primitives.WHERE_EQUAL)
 def _where_equal(node: Node, y: Vector, a: Vector, b: Vector, *choices: Vector) -> StepPullbacks:
-    return None, *_where(node, y, a == b)
+    return None, *_pullbacks(FORMULAS["where"], (y, a == b))
 
 
 # Moving elements
@@ -153,7 +170,7 @@ def _slice(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 
 @_rule(primitives.CONCATENATE)
 def _concatenate(node: Node, y: Vector, *parts: Vector) -> StepPullbacks:
-    return of_concatenate(y, *parts, axis=0)
+    return of_join(y, parts)
 
 
 @_rule(primitives.TAKE)
@@ -264,3 +281,48 @@ def _matvec(node: Node, y: Vector, matrix: Vector, x: Vector) -> StepPullbacks:
         lambda g: times(g[:, None], x).ravel(),
         lambda g: product(matrix.reshape(y.size, -1).T, g),
     )
+
+
+# Operations of many steps, which have a quicker formula as a whole
+
+_WRITTEN: dict[str, Formula] = {
+    "softmax": lambda x, y, g, axes: of_softmax(y, g, axes),
+    "log_softmax": lambda x, y, g, axes: of_log_softmax(y, g, axes),
+    "logsumexp": lambda x, y, g, axes: of_logsumexp(
+        x, x.max(axes, keepdims=True), g.sum(axes, keepdims=True), axes
+    ),
+}
+
+
+def _as_one_step(name: str, operand: object, /, axis: Axis = None) -> Vector | NotImplementedType:
+    """Trace the operation, and end it with ``where(False, x, y)``, a step that reads both ends.
+
+    That step has the operation's name, so its rule passes the gradient from `y` straight to `x`.
+    """
+    if not current_trace().is_differentiated:
+        return NotImplemented
+    x = cast(Vector, lift(operand))
+    if x.dtype not in (np.float32, np.float64) or x.size < 2:
+        return NotImplemented
+    y, axes = getattr(activations, name)(x, axis), as_axes(reveal(axis), x.ndim)
+    if reduces := y.shape != x.shape:
+        y = np.broadcast_to(y.reshape(reduced_shape(x.shape, axes, keepdims=True)), x.shape)
+    step = _step(
+        primitives.WHERE, [np.zeros(1, bool), x, y], x.dtype, x.size, (name, x.shape, axes)
+    )
+    y = step.reshape(x.shape)
+    return y[tuple(0 if i in axes else slice(None) for i in range(x.ndim))] if reduces else y
+
+
+def bypassing(graph: Graph) -> Graph:
+    """`graph` with the same positions, in which nothing reads a step of `_as_one_step`."""
+    past = [
+        node.args[2] if node.op is primitives.WHERE and node.params else index
+        for index, node in enumerate(graph.nodes)
+    ]
+    nodes = [node._replace(args=tuple(past[arg] for arg in node.args)) for node in graph.nodes]
+    return Graph(nodes, [past[index] for index in graph.outputs])
+
+
+for _name in _WRITTEN:
+    rule(f"tensorkit:{_name}", first=True)(partial(_as_one_step, _name))

@@ -10,6 +10,7 @@ from tensorkit._kernels import memory
 from tensorkit._kernels.tape import record, watch_all
 from tensorkit.autograd.lane_gradients import backward
 from tensorkit.autograd.lane_gradients.request import Request
+from tensorkit.autograd.lane_gradients.steps import bypassing
 from tensorkit.autograd.layout import new_total
 from tensorkit.autograd.tape import NodePullback, is_recording, no_grad
 from tensorkit.autograd.variable import Variable
@@ -84,7 +85,7 @@ class CapturingCall(LaneCall):
         shapes = [shape for shape, _ in recording.results]
         graph = Graph(rest.nodes, rest.outputs[: len(shapes)])
         self.branches.append(Branch(graph, once, constants, self._captured, shapes))
-        return replace(recording, graph=rest, constants=constants)
+        return replace(recording, graph=bypassing(rest), constants=constants)
 
 
 def trace(call: CapturingCall, results: Results) -> list[Branch] | str:

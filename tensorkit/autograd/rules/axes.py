@@ -9,13 +9,9 @@ from tensorkit._core.arrays import FEW, Array, DType, has_kernel, suits_engine
 from tensorkit._core.axes import Axis, as_axes, reduced_shape
 from tensorkit._core.caches import cached
 from tensorkit._core.devices import on_gpu
-from tensorkit.autograd.absorbing import zeros_absorb
+from tensorkit.autograd.absorbing import is_absorbing, zeros_absorb
 from tensorkit.autograd.layout import FEW_TO_FUSE
 from tensorkit.lanes.driver.named import run_named
-
-
-def suits_fusing(a: Array) -> bool:
-    return suits_engine(a, FEW_TO_FUSE) and not zeros_absorb()
 
 
 class Reduction:
@@ -41,17 +37,21 @@ class Reduction:
         copies[...] = self.keep(reduced) if reduced.ndim else reduced
         return copies
 
-    def fused(self, formula: Callable[..., Array], *arrays: Array) -> Array:
+    def fused(
+        self, formula: Callable[..., Array], *arrays: Array, is_finite: bool = False
+    ) -> Array:
         """``formula(*arrays, axes)``, in one pass over each lane if that pays.
 
         The first array has the operand's shape. The others have it too, or come from `keep`.
+        `is_finite` promises that no product in the formula meets an infinity or a NaN.
         """
-        if suits_fusing(arrays[0]) and all(map(has_kernel, arrays)):
-            if len(self.axes) == 1:
-                return run_named(formula, arrays, self.axes[0], 0)[0]
-            lanes = list(map(self.to_lanes, arrays))
-            return self.from_lanes(run_named(formula, lanes, lanes[0].ndim - 1, 0)[0])
-        return formula(*arrays, self.axes)
+        pays = suits_engine(arrays[0], FEW_TO_FUSE) and all(map(has_kernel, arrays))
+        if not pays or (is_absorbing() if is_finite else zeros_absorb()):
+            return formula(*arrays, self.axes)
+        if len(self.axes) == 1:
+            return run_named(formula, arrays, self.axes[0], 0)[0]
+        lanes = list(map(self.to_lanes, arrays))
+        return self.from_lanes(run_named(formula, lanes, lanes[0].ndim - 1, 0)[0])
 
     def to_lanes(self, values: Array) -> Array:
         """The other axes, or else one of size 1, and then the reduced axes as one."""

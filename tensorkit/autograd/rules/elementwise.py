@@ -12,10 +12,10 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from tensorkit._core.arrays import Array, has_kernel
+from tensorkit._core.arrays import Array, has_kernel, suits_engine
 from tensorkit._core.caches import cached
-from tensorkit.autograd.absorbing import chained
-from tensorkit.autograd.rules.axes import suits_fusing
+from tensorkit.autograd.absorbing import chained, zeros_absorb
+from tensorkit.autograd.layout import FEW_TO_FUSE
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.rules.differentiable import passes_high, passes_low
 from tensorkit.lanes.tracer.trace import Untraceable
@@ -170,7 +170,7 @@ def pullback_of(values: Sequence[Array | float], formula: Formula) -> Pullback:
 
 def _evaluate(formula: Formula, g: Array, values: Sequence[Array | float]) -> Array:
     """``formula(g, *values)``, in one pass if that pays."""
-    if suits_fusing(g):
+    if suits_engine(g, FEW_TO_FUSE) and not zeros_absorb():
         arrays = [
             cast(Array, np.array(x, g.dtype) if type(x) in (int, float) else x) for x in values
         ]

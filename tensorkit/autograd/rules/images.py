@@ -8,6 +8,7 @@ from tensorkit._core.arrays import Array
 from tensorkit._core.windows import PairLike, Window
 from tensorkit.autograd.absorbing import absorbing
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
+from tensorkit.autograd.tape import summed
 from tensorkit.ops import conv, pooling
 from tensorkit.ops.patches import col2im, im2col, im2row
 
@@ -53,7 +54,10 @@ defvjp(pooling.avg_pool2d)(partial(_pooling, True))
 
 
 def _of_bias(grad: Array) -> Array:
-    return np.moveaxis(grad, -3, -1)  # As if the bias had been broadcast along the other axes.
+    """One row for each pixel, which the tape sums as if the bias had been broadcast."""
+    if grad.ndim == 4 and grad.itemsize > 2:  # Whole images are the quickest to add.
+        grad = summed(grad, (0,))
+    return np.moveaxis(grad, -3, -1)
 
 
 def _as_row(signals: Array) -> Array:

@@ -22,7 +22,7 @@ from tensorkit.autograd.layout import Index, Shape, assign, new_total
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.autograd.tape import SparseGradient
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops import ordering, reductions
+from tensorkit.ops import ordering
 from tensorkit.ops.indexing import add_along_axis, bincount, put_along_axis, take_along_axis
 from tensorkit.ops.transpose import transpose
 
@@ -107,12 +107,11 @@ def _repeat(result: Array, a: Array, repeats: Array | int, axis: int | None = No
 
 @defvjp("tile")
 def _tile(result: Array, A: Array, reps: ArrayLike) -> Pullback:
-    shape = A.shape
-    pairs = itertools.zip_longest(np.ravel(reps).tolist()[::-1], shape[::-1], fillvalue=1)
+    pairs = itertools.zip_longest(np.ravel(reps).tolist()[::-1], A.shape[::-1], fillvalue=1)
     sizes = [size for pair in reversed(list(pairs)) for size in pair]
-    copies = tuple(range(0, len(sizes), 2))
-    wide = np.promote_types(result.dtype, np.float32)
-    return lambda grad: reductions.sum(grad.reshape(sizes), copies, wide).reshape(shape)
+    # With the axes of the copies in front, the tape sums them as if `A` had been broadcast.
+    order = *range(0, len(sizes), 2), *range(1, len(sizes), 2)
+    return lambda grad: grad.reshape(sizes).transpose(order)
 
 
 @defvjp("diagonal")
@@ -210,16 +209,26 @@ def _selection(
     return lambda grad: _scattered(grad.reshape(indices.shape), indices, length, axis)
 
 
-@defvjp("concatenate", n_operands=None)
-def of_concatenate(result: Array, *arrays: Array, axis: int | None) -> Pullbacks:
-    shapes = [np.shape(array) for array in arrays]
-    lengths = [math.prod(shape) if axis is None else shape[axis] for shape in shapes]
-    joined = (axis or 0) % result.ndim
+def of_join(result: Array, arrays: Sequence[Array], axis: int | None = 0) -> list[Pullback]:
+    """Each array is a run along `axis` of the result, whatever axes of size 1 it was given."""
+    if not isinstance(arrays, list | tuple):
+        raise Untraceable("joins the rows of one array")
+    joined, shapes = (axis or 0) % result.ndim, [np.shape(array) for array in arrays]
+    lengths = [math.prod(shape) * result.shape[joined] // max(result.size, 1) for shape in shapes]
 
     def part(shape: Shape, stop: int, length: int) -> Pullback:
         return lambda grad: grad[_along(joined, slice(stop - length, stop))].reshape(shape)
 
-    return tuple(map(part, shapes, itertools.accumulate(lengths), lengths))
+    return list(map(part, shapes, itertools.accumulate(lengths), lengths))
+
+
+def _of_stacking(axis: int, result: Array, tup: Sequence[Array]) -> list[Pullback]:
+    return of_join(result, tup, axis)  # Vectors have no axis 1, and for them it wraps to 0.
+
+
+defvjp("concatenate", "stack", n_operands=0)(of_join)
+for _name, _axis in {"vstack": 0, "hstack": 1, "column_stack": 1, "dstack": 2}.items():
+    defvjp(_name, n_operands=0)(partial(_of_stacking, _axis))
 
 
 def _frozen(item: object) -> object:

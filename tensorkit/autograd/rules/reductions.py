@@ -1,7 +1,8 @@
 """Rules for the reductions and scans that a training step meets most.
 
 Their traces would give the same gradients, as those of all the others do (see `derived`). But a
-trace repeats the forward pass, where these rules use its result or need nothing.
+trace repeats the forward pass, where these rules use its result or need nothing. The formulas take
+arrays or traced lanes, and `lane_gradients/steps.py` uses the same ones.
 """
 
 from functools import partial
@@ -13,17 +14,16 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import Array
 from tensorkit._core.axes import Axis
 from tensorkit._core.devices import device_of, moved, on_gpu
-from tensorkit.autograd.absorbing import absorbing, chained, times
-from tensorkit.autograd.rules.axes import Reduction, reduction
-from tensorkit.autograd.rules.elementwise import FORMULAS, Formula, pullback_of
+from tensorkit.autograd.absorbing import chained, times
+from tensorkit.autograd.layout import FEW_TO_FUSE
+from tensorkit.autograd.rules.axes import reduction
+from tensorkit.autograd.rules.elementwise import FORMULAS, Formula
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
-from tensorkit.lanes.rules.numpy.nans import where_equal
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops import elementwise, reductions, softmax
+from tensorkit.ops import reductions, softmax
 from tensorkit.ops.scans import cumsum
 
 (_of_square,), (_of_sqrt,) = FORMULAS["square"], FORMULAS["sqrt"]
-multiply = absorbing(elementwise.multiply)
 
 
 def _like_sum(
@@ -46,40 +46,37 @@ defvjp(reductions.sum)(partial(_like_sum, False))
 defvjp(reductions.mean)(partial(_like_sum, True))
 
 
-def _lanes_of(a: Array, result: Array, axis: Axis, more_than: float = 0) -> Reduction:
-    """Raises for what is left to the trace: too few values, half precision or another dtype."""
-    over = reduction(a.shape, axis)
-    if not a.size or over.length <= more_than or result.dtype != a.dtype or a.itemsize < 4:
-        raise Untraceable("is not a plain reduction")
-    return over
+def _from_result(
+    formula: Formula, y: Array, x: Array, axis: Axis, ddof: float | None = None
+) -> Pullback:
+    """The pullback ``formula(x, y, grad, axes)`` of a reduction.
+
+    With `ddof`, it is of a mean over that many fewer terms than `x` has in a lane.
+    """
+    over = reduction(x.shape, axis)
+    count = float(over.length - (ddof or 0))
+    if not x.size or count <= 0 or y.dtype != x.dtype or x.itemsize < 4:
+        raise Untraceable("has too few values, half precision or a dtype of its own")
+
+    def pullback(grad: Array) -> Array:
+        kept, grad = over.keep(y), over.keep(grad if ddof is None else grad / count)
+        is_finite = x.size >= FEW_TO_FUSE and bool(np.isfinite(grad / kept + kept).all())
+        return over.fused(formula, x, kept, grad, is_finite=is_finite)
+
+    return pullback
 
 
-def of_extreme(x: Array, y: Array, grad: Array, axes: Axis, may_be_nan: bool = True) -> Array:
+def of_extreme(x: Array, y: Array, grad: Array, axes: Axis) -> Array:
     """For the maximum or minimum `y`. Elements that tie share the gradient."""
-
-    def if_chosen(value: Array | np.generic) -> Array:
-        if may_be_nan:
-            return np.where((x == y) | np.isnan(x), value, 0)
-        return cast(Array, where_equal(x, y, value, 0))
-
-    ties = _total(if_chosen(np.promote_types(x.dtype, np.float32).type(1)), axes)
-    return if_chosen((grad / ties).astype(grad.dtype))
-
-
-_of_number = partial(of_extreme, may_be_nan=False)
+    chosen = (x == y) | np.isnan(x)
+    return np.where(chosen, (grad / chosen.sum(axes, keepdims=True)).astype(grad.dtype), 0)
 
 
 @defvjp(reductions.max, reductions.min)
 def _extreme(
     y: Array, a: Array, axis: Axis = None, out: Array | None = None, keepdims: bool = False
 ) -> Pullback:
-    over = _lanes_of(a, y, axis)
-
-    def pullback(grad: Array) -> Array:
-        formula = of_extreme if np.isnan(y).any() else _of_number
-        return over.fused(formula, a, over.keep(y), over.keep(grad))
-
-    return pullback
+    return _from_result(of_extreme, y, a, axis)
 
 
 def _mean(x: Array, axes: Axis) -> Array:
@@ -88,13 +85,21 @@ def _mean(x: Array, axes: Axis) -> Array:
     return cast(Array, mean(x, axes, keepdims=True))
 
 
-def _of_deviations(x: Array, grad: Array, axes: Axis) -> Array:
-    """For the sum of their squares. They add up to zero, so nothing flows through the mean."""
+def _of_norm(x: Array, y: Array, grad: Array, axes: Axis) -> Array:
+    return chained(_of_square, chained(_of_sqrt, grad, y), x)
+
+
+def _of_std(x: Array, y: Array, grad: Array, axes: Axis) -> Array:
+    return _of_norm(x - _mean(x, axes), y, grad, axes)
+
+
+def _of_var(x: Array, y: Array, grad: Array, axes: Axis) -> Array:
+    """The deviations add up to zero, so nothing flows through the mean."""
     return chained(_of_square, grad, x - _mean(x, axes))
 
 
 def _like_var(
-    is_root: bool,
+    formula: Formula,
     y: Array,
     a: Array,
     axis: Axis = None,
@@ -103,18 +108,11 @@ def _like_var(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Pullback:
-    over = _lanes_of(a, y, axis, ddof)
-    of_root, freedom = pullback_of([y], _of_sqrt) if is_root else None, float(over.length - ddof)
-
-    def pullback(grad: Array) -> Array:
-        grad = over.keep(of_root(grad) if of_root else grad) / freedom
-        return over.fused(_of_deviations, a, grad)
-
-    return pullback
+    return _from_result(formula, y, a, axis, ddof)
 
 
-defvjp(reductions.var)(partial(_like_var, False))
-defvjp(reductions.std)(partial(_like_var, True))
+defvjp(reductions.var)(partial(_like_var, _of_var))
+defvjp(reductions.std)(partial(_like_var, _of_std))
 
 
 @defvjp(reductions.vector_norm)
@@ -123,8 +121,7 @@ def _vector_norm(
 ) -> Pullback:
     if ord != 2:
         raise Untraceable("is not the Euclidean norm")
-    over = _lanes_of(x, y, axis)
-    return lambda grad: multiply(x, over.keep(2 * chained(_of_sqrt, grad, y)))
+    return _from_result(_of_norm, y, x, axis)
 
 
 def of_cumsum(grad: Array, axis: int | None = None, scan: Formula = np.cumsum) -> Array:
@@ -148,11 +145,11 @@ def _total(x: Array, axes: Axis) -> Array:
     return cast(Array, x.sum(axes, np.promote_types(x.dtype, np.float32), keepdims=True))
 
 
-def _of_softmax(y: Array, grad: Array, axes: Axis) -> Array:
+def of_softmax(y: Array, grad: Array, axes: Axis) -> Array:
     return times(y, grad - _total(times(grad, y), axes))
 
 
-def _of_log_softmax(y: Array, grad: Array, axes: Axis) -> Array:
+def of_log_softmax(y: Array, grad: Array, axes: Axis) -> Array:
     return grad - times(np.exp(y), _total(grad, axes))
 
 
@@ -161,8 +158,18 @@ def _like_softmax(formula: Formula, y: Array, x: Array, axis: Axis = None) -> Pu
     return lambda grad: over.fused(formula, y, grad)
 
 
-defvjp(softmax.softmax)(partial(_like_softmax, _of_softmax))
-defvjp(softmax.log_softmax)(partial(_like_softmax, _of_log_softmax))
+defvjp(softmax.softmax)(partial(_like_softmax, of_softmax))
+defvjp(softmax.log_softmax)(partial(_like_softmax, of_log_softmax))
+
+
+def _of_weights(a: Array, b: Array | float, shift: Array, grad: Array, axes: Axis) -> Array:
+    """For `logsumexp`. Any `shift` near the maximum of `a` keeps the terms in range."""
+    terms = np.exp(a - np.where(np.isfinite(shift), shift, 0))
+    return times(terms, times(grad, 1 / _total(times(terms, b), axes)))
+
+
+def of_logsumexp(a: Array, shift: Array, grad: Array, axes: Axis) -> Array:
+    return _of_weights(a, 1, shift, grad, axes)
 
 
 @defvjp(softmax.logsumexp)
@@ -174,15 +181,15 @@ def _logsumexp(
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> Pullbacks:
-    logarithm = result[0] if isinstance(result, tuple) else result
-    weights = cast(Array, b if b is None or on_gpu(b) else moved(np.array(b), device_of(a)))
+    y = result[0] if isinstance(result, tuple) else result
+    if b is None:
+        over = reduction(a.shape, axis)
+        return (lambda grad: over.fused(of_logsumexp, a, over.keep(y), over.keep(grad)),)
+    weights = b if on_gpu(b) else np.array(b)
     over = reduction(np.broadcast_shapes(np.shape(a), np.shape(weights)), axis)
+    a, b = (np.broadcast_to(moved(x, device_of(y)), over.shape) for x in (a, weights))
 
-    def of_weights(grad: Array) -> Array:
-        shift = over.keep(np.where(np.isfinite(logarithm), logarithm, 0))
-        terms = np.broadcast_to(elementwise.exp(elementwise.subtract(a, shift)), over.shape)
-        # The sum of the weighted terms is its sign, but for the rounding of a large result.
-        total = reductions.sum(terms if b is None else times(weights, terms), over.axes)
-        return times(terms, times(over.keep(grad), 1 / over.keep(total)))
+    def of_b(grad: Array) -> Array:
+        return over.fused(_of_weights, a, b, over.keep(y), over.keep(grad))
 
-    return of_weights if b is None else lambda g: times(weights, of_weights(g)), None, of_weights
+    return lambda grad: times(b, of_b(grad)), None, of_b

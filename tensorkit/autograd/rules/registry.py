@@ -3,7 +3,8 @@
 A rule goes by the name of its operation, and serves NumPy's function of that name too. It takes
 the result and then the operation's own arguments, as arrays, and returns a pullback for each
 leading argument (None for one that has no gradient). A pullback maps the result's gradient to the
-argument's; the tape undoes broadcasting and fixes the dtype.
+argument's; the tape undoes broadcasting and fixes the dtype. If the first argument is a list of
+arrays, the rule returns a list, with a pullback for each of them.
 
 - Leave out the parameters that the rule does not account for. A call that gives one is
   traced instead, as is one for which the rule raises `Untraceable`.
@@ -25,9 +26,10 @@ from tensorkit._core.devices import on_gpu
 
 Pullback: TypeAlias = Callable[[Array], Any]  # It returns an array or a `SparseGradient`.
 Pullbacks: TypeAlias = tuple[Pullback | None, ...]
+RuleFunction: TypeAlias = Callable[..., Pullback | Pullbacks | list[Pullback]]
 Keywords: TypeAlias = dict[str, object]
 
-_Function = TypeVar("_Function", bound=Callable[..., Pullback | Pullbacks])
+_Function = TypeVar("_Function", bound=RuleFunction)
 
 # A rule need not list these keywords, which change nothing in the gradient.
 _IMMATERIAL = frozenset({"out", "dtype", "casting"})
@@ -50,9 +52,7 @@ def _as_setting(value: Any) -> object:
 class Rule:
     """`function`, whose first `n_operands` arguments after the result are arrays."""
 
-    def __init__(
-        self, function: Callable[..., Pullback | Pullbacks], n_operands: int | None
-    ) -> None:
+    def __init__(self, function: RuleFunction, n_operands: int | None) -> None:
         _, *parameters = inspect.signature(function).parameters.values()
         self.function, self.n_operands = function, n_operands
         self.parameters = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
@@ -101,9 +101,9 @@ def defvjp(
 _CONSTANT = dict.fromkeys(
     """nanargmin nanargmax argpartition argwhere nonzero flatnonzero count_nonzero searchsorted
     digitize equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit
-    logical_and logical_or logical_not logical_xor isclose allclose array_equal shape ndim size
-    result_type iscomplexobj isrealobj empty_like zeros_like ones_like shares_memory
-    may_share_memory""".split(),
+    logical_and logical_or logical_not logical_xor isclose allclose array_equal array_equiv shape
+    ndim size result_type common_type iscomplex isreal iscomplexobj isrealobj empty_like zeros_like
+    ones_like shares_memory may_share_memory""".split(),
     NoGradient("its result does not vary smoothly with the values", constant=True),
 )
 
