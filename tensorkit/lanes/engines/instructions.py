@@ -157,7 +157,7 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     if node.length == 1 and f"scalar_{name}" in routines:
         name = f"scalar_{name}"
     is_ours = getattr(np, ufunc.__name__, None) is ufunc or is_approximate(node)
-    if name not in routines or not is_ours or args[-1].dtype != dtype:
+    if name not in routines or not is_ours or args[-1].dtype != dtype or ufunc is np.power:
         return _borrow_ufunc(asm, node, *args)
     quiet = float_errors.ALL if ufunc in (*_COMPARING, np.tanh) else 0
     return asm.call(name, asm.new(node.dtype, node.length), *operands, quiet=quiet)
