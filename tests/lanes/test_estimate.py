@@ -231,6 +231,24 @@ def test_explain_knows_that_a_trace_did_not_pay(traces):
     assert "earlier call" in tk.explain(func, x).reason
 
 
+def test_two_layouts_in_turn_keep_their_traces(traces):
+    def func(v):
+        return v[0] if v[0] > -9 else v[1]
+
+    arrays = normal(2100, 9), normal(2100, 9).copy("F")
+    for x in 4 * arrays:
+        assert tk.explain(func, x).engine == "fused"
+        tk.apply_along_axis(func, 1, x)
+    assert len(traces) == 4  # `explain` has its own.
+
+
+def test_little_is_risked_on_a_loop_that_is_too_long_to_unroll(monkeypatch, traces):
+    nodes, add = [], Trace.add
+    monkeypatch.setattr(Trace, "add", lambda *args: nodes.append(1) or add(*args))
+    assert tk.explain(table_of_pairs, normal(40, 200)).engine == "loop"
+    assert len(nodes) < 4000
+
+
 def test_pieces_remember_a_trace_that_did_not_pay(traces):
     x = normal(520)
     for _ in range(3):

@@ -104,6 +104,7 @@ class LaneCall:
     may_unroll = True  # Whether to try a plain trace where a merged one fails.
     missing_source = ""  # Why the function cannot be interpreted, if it cannot.
     recordings = 0  # How many traces the current round has asked for.
+    is_new = False  # Whether the latest had to be made, and was not a kept one.
     lost_nodes = 0  # Of the traces that the current round has had to give up.
 
     def __init__(
@@ -170,7 +171,7 @@ class LaneCall:
     def record_as(
         self, number: int, results: str, most_nodes: int, depth: bool, style: Style
     ) -> Recording:
-        self.recordings += 1
+        self.recordings, self.is_new = self.recordings + 1, True
         if self.recordings > 2 * reuse.TRACES_PER_KEY:  # It has more paths than could be kept.
             return self._trace(number, results, most_nodes, depth, style, Gate(self.capture))
         root = self._root()
@@ -185,6 +186,7 @@ class LaneCall:
                 continue
             suits_any = not recording.guarded or (merging and not merging.follows_sample)
             if suits_any or kept.holds_for(self._sample(number)):
+                self.is_new = False
                 return kept.bound_to(captured)
         gate = Gate(self.capture, root)
         recording = self._trace(number, results, most_nodes, depth, style, gate)

@@ -5,6 +5,7 @@ They need be right only within a small factor, since near a break-even point bot
 """
 
 import dis
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,6 +41,9 @@ _LIBRARIES = {
     "numpy": _Price(6, 4, 200, passes=1),
     **dict.fromkeys(["scipy", "pandas"], _Price(60, 60, 3000, passes=4)),
 }
+# NumPy's functions whose names have these in them take many steps in Python.
+_LONG_IN_NUMPY = re.compile("^nan|ntile$|median|histogram|unique|poly|corrcoef|^cov|close|^pad")
+_LONG_CALL = _Price(45, 45, 500, passes=4)
 _PRICES = {
     **dict.fromkeys(["CALL", "CALL_KW", "CALL_FUNCTION_EX"], _CALL),
     **dict.fromkeys(["COMPARE_OP", "UNARY_NEGATIVE", "UNARY_INVERT"], _OPERATOR),
@@ -77,6 +81,7 @@ class _Step(NamedTuple):
 
     what: _Price | tuple[str, ...] | CodeType
     loops: tuple[_Trips, ...]
+    is_conditional: bool = False
 
 
 @dataclass
@@ -97,7 +102,8 @@ class CodeCosts:
         """The size of its trace, if every loop had to be unrolled."""
         return sum([each * length**power for power, each in self._steps.items()])
 
-    def add(self, price: _Price, loops: Sequence[_Count]) -> None:
+    def add(self, price: _Price, loops: Sequence[_Count], share: float = 1) -> None:
+        """`share` is of the calls, or of the trips of its loop, that come to the instruction."""
         if loops:
             self.has_loops = True
         else:
@@ -113,7 +119,7 @@ class CodeCosts:
                 power = min(power + trips.power, _HIGHEST_POWER)
         repeats /= max(power, 1)  # Loops within loops over the lane mostly take each pair once.
         self._steps[power] += repeats
-        self._times[power] += repeats * (price.inside if loops else price.outside)
+        self._times[power] += share * repeats * (price.inside if loops else price.outside)
 
 
 def parts_of(items: Iterable[object]) -> tuple[list[object], tuple[object, ...]]:
@@ -196,7 +202,8 @@ class _Reader:
     ) -> None:
         library = _library_of(item)
         if library in _LIBRARIES:
-            self.costs.add(_LIBRARIES[library], around)
+            is_long = type(item) is type(np.sum) and _LONG_IN_NUMPY.search(item.__name__)
+            self.costs.add(_LONG_CALL if is_long else _LIBRARIES[library], around)
         elif type(item) is FunctionType and library not in sys.stdlib_module_names:
             code = item.__code__
             if code not in self._seen and self._room > 0:
@@ -210,11 +217,11 @@ class _Reader:
         self, code: CodeType, around: tuple[_Count, ...], scopes: Sequence[dict[str, Any]]
     ) -> None:
         self._room -= len(code.co_code)
-        for what, own in _steps(code):
+        for what, own, is_conditional in _steps(code):
             self.costs.counts.update(trips for trips in own if type(trips) is str)
             loops = (*around, *(_count(trips, scopes) for trips in own))
             if isinstance(what, _Price):
-                self.costs.add(what, loops)
+                self.costs.add(what, loops, 0.5 if is_conditional else 1)
             elif isinstance(what, CodeType):
                 self._read_code(what, loops, scopes)
             else:
@@ -247,6 +254,7 @@ def _steps(code: CodeType) -> list[_Step]:
         _Step(_ITERATION, tuple(trips for other, trips in loops if span.start in other))
         for span, _ in loops
     ]
+    arms_end = 0
     for at, instruction in enumerate(instructions):
         name = instruction.opname
         what: _Price | tuple[str, ...] | CodeType | None = _PRICES.get(name)
@@ -261,7 +269,9 @@ def _steps(code: CodeType) -> list[_Step]:
             what = instruction.argval
         if what is not None:
             inside = tuple(trips for span, trips in loops if instruction.offset in span)
-            steps.append(_Step(what, inside))
+            steps.append(_Step(what, inside, instruction.offset < arms_end))
+        if what is _BRANCH:
+            arms_end = max(arms_end, instruction.argval)
     return steps
 
 

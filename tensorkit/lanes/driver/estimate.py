@@ -28,14 +28,15 @@ _SAVED_ON_ELEMENT = 0.1e-3  # By fusing one pass over a lane.
 _RUN_OF_LOOPS = 120  # As `RUN`, for a trace that has loops.
 _RESTART = 150  # To gather the lanes that left a trace, or to start another round.
 _TRACE, _TRACED_BYTE = 400, 1e-3  # With its plan, as are the next two.
-_PLAIN_NODE, _MERGED_NODE = 40, 70
+_PLAIN_NODE, _MERGED_NODE = 40, 100
 _FIRST_CALL_ALLOWANCE = 700  # What a trace may lose on the first call.
-_SHARE_OF_EARLIER = 0.25  # Of the loop's time on earlier calls, which a trace may take as well.
-_SHARE_AT_RISK, _OVERRUN = 0.1, 1.5
+_SHARE_AT_RISK = 0.1  # Of the loop's time, for a trace that is unlikely to end in time.
+_OVERRUN = 2  # The trace of a loop may well take this many times what its code suggests.
 _MANY_LANES = 2048  # The loop spends longer on any step of so many than a trace does.
 _ENGINE_HANDICAP = 1.25  # It has threads, and the estimate of NumPy's time leaves much out.
 _STRIDED_HANDICAP = 4  # NumPy fetches a line of the cache for each element of such a lane.
 _REMEMBERED_TRACES = 8
+_MOST_MISSES = 2  # After so many, the lengths or what the function reads seem to change every time.
 # After tracing has lost some time, the loop runs for this many times as long.
 _PATIENCE = 16
 
@@ -50,8 +51,9 @@ class _History:
     length: int = -1  # Of the latest lanes, and what the code says that a trace saves on each.
     lane: float = 0
     lanes: int = 0  # Of all calls so far.
-    debt: float = 0  # How many lanes the loop is to take before the next trace.
-    traces: tuple[object, ...] | None = None  # The marks of those of the last call that made any.
+    debt: float = 0  # How many lanes the loop is to take before the next trace...
+    debtor: int = 0  # ...and how many the call had that lost that time.
+    misses: int = 0  # How many calls in a row have found no kept trace that they could use.
     sufficient: object = None  # The mark of a trace that was all that the last call needed...
     fewest: float = 0  # ...and how many lanes it is good for.
 
@@ -72,7 +74,8 @@ class Estimate:
     _lane_by_graph = _last_trace = 0.0
     _fewest = 0.0  # The lanes that surely repay the start of the last trace.
     _dearest_lane = math.inf
-    _traces: tuple[object, ...] = ()
+    _traces: tuple[object, ...] = ()  # The marks of the latest.
+    _has_missed = False
     _lanes = _unsettled = 0  # Taken by rounds, and not yet in the balance.
     _balance = 0.0  # What recent rounds have saved, less what their traces took.
     _recurring = 0.0  # The part of all that was spent which the next call would spend too.
@@ -123,8 +126,7 @@ class Estimate:
         return self._weight * (_LOOP_LANE + saved)
 
     def _funds(self) -> float:
-        lanes = self._count + _SHARE_OF_EARLIER * self._history.lanes
-        return _FIRST_CALL_ALLOWANCE + lanes * self._lane()
+        return _FIRST_CALL_ALLOWANCE + (self._count + self._history.lanes) * self._lane()
 
     def repays_a_trace(self) -> bool:
         count = self._count * self._weight
@@ -133,11 +135,13 @@ class Estimate:
         saved = count * (_LOOP_LANE + self._lane_by_code())
         if saved <= RUN or (saved <= _RUN_OF_LOOPS and self._code.has_loops):
             return False
-        return self._code.trace <= self._funds()
+        return self._code.trace * (_OVERRUN if self._code.has_loops else 1) <= self._funds()
 
     def is_in_debt(self) -> bool:
         """Whether tracing an earlier call lost more than looping makes up for, with this one."""
-        return self._history.debt > self._count and current_options().engine == "auto"
+        history = self._history  # What failed for want of lanes may well succeed with far more.
+        is_owed = self._count < min(history.debt, 4 * history.debtor)
+        return is_owed and current_options().engine == "auto"
 
     def most_nodes(self) -> int:
         """How long a trace may grow. Few lanes do not repay the unrolling of a long loop."""
@@ -149,7 +153,6 @@ class Estimate:
             funds *= _SHARE_AT_RISK  # A trace that grows past this is unrolling, and would not end.
         elif has_many:
             return MAX_NODES
-        # To give up loses all that was spent, so a trace may well exceed what its code suggests.
         return _nodes_for(max(funds, _OVERRUN * self._code.trace))
 
     @property
@@ -157,18 +160,19 @@ class Estimate:
         """The mark of a trace that took every lane of the last call, and met nothing odd."""
         return self._history.sufficient if self._count >= self._history.fewest else None
 
-    def note(self, recording: Recording) -> None:
+    def note(self, recording: Recording, is_new: bool) -> None:
         """Account for a trace that is about to run."""
         each = _MERGED_NODE if recording.merging else _PLAIN_NODE
         self._last_trace = _TRACE + each * len(recording.graph.nodes)
         for constant in recording.constants:
             self._last_trace += _TRACED_BYTE * constant.nbytes
         run = _RESTART if self._traces else RUN
-        mark, earlier = recording.settings, self._history.traces
+        mark = recording.settings
         is_repeat = mark is not None and _holds(self._traces, mark)
-        is_kept = mark is not None and (earlier is None or _holds(earlier, mark))
+        will_miss = is_new and (mark is None or self._history.misses >= _MOST_MISSES)
         self._balance -= run if is_repeat else run + self._last_trace
-        self._recurring += run if is_repeat or is_kept else run + self._last_trace
+        self._recurring += run + self._last_trace if will_miss else run
+        self._has_missed |= is_new
         self._traces = (*self._traces[-_REMEMBERED_TRACES:], mark)
 
     def engine_is_slower(self, recording: Recording) -> bool:
@@ -194,7 +198,7 @@ class Estimate:
     def repays_retracing(self, done: int, to_come: float, lanes: int) -> bool:
         """Whether `lanes` repay the traces `to_come`, after those that are `done`."""
         can_keep = done + to_come <= TRACES_PER_KEY and not _holds(self._traces, None)
-        earlier = _SHARE_OF_EARLIER * self._history.lanes if can_keep else 0
+        earlier = self._history.lanes if can_keep else 0
         return to_come * self._last_trace <= (lanes + earlier) * self._lane()
 
     def note_failure(self, nodes: int) -> None:
@@ -228,7 +232,8 @@ class Estimate:
             return
         history = self._history
         history.lanes += self._count
-        history.traces, history.debt = self._traces, 0
+        history.misses = history.misses + 1 if self._has_missed else 0
+        history.debt, history.debtor = 0, self._count
         if self._recurring > self._lanes * self._weight * _LOOP_LANE:  # Else no code need be read.
             history.debt = _PATIENCE * (self._recurring / self._lane() - self._lanes)
         history.sufficient, history.fewest = sufficient and sufficient.settings, self._fewest

@@ -231,7 +231,7 @@ class Round:
     def _run_trace(self, recording: Recording, numbers: Array | None) -> bool:
         """Returns whether the trace holds for the first of the lanes."""
         self.first = self.first or recording
-        self.estimate.note(recording)
+        self.estimate.note(recording, self.call.is_new)
         engine = self._engine_for(recording)
         start, specs = self.lanes.start, (recording.results, recording.is_tuple)
         in_place = numbers is None and (not start or self.results.has_columns_for(*specs))
