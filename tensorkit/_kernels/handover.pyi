@@ -10,7 +10,6 @@ class Handover:
     def __init__(
         self,
         prices: Any,
-        few: int,
         longest_alike: int,
         account: Callable[[int], list[float]],
         current_options: Callable[[], Any],
@@ -18,5 +17,9 @@ class Handover:
     def prefers_numpy(self, a: NDArray[Any], axis: object, may_round: bool = False) -> bool: ...
 
 def handing_over(
-    func: Callable[_P, _R], numpy: Callable[..., Any], handover: Handover, default_axis: object
+    func: Callable[_P, _R],
+    numpy: Callable[..., Any],
+    handover: Handover,
+    default_axis: object,
+    is_pair: bool,
 ) -> Callable[_P, _R]: ...

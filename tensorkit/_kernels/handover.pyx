@@ -17,6 +17,7 @@ cdef enum:
 
 cdef double START = 11  # Of a program that has been planned, in microseconds.
 cdef double STRIDED = 2.5  # How much slower NumPy is on a row whose elements do not touch.
+cdef double ACROSS = 1e-3  # What each element adds, where NumPy takes a lane across its rows.
 cdef double LEAST_SHARE = 0.75  # Of NumPy's speed, for a call that has to make its plan.
 
 
@@ -78,14 +79,14 @@ cdef class Handover:
     cdef bint adds, stops_early, by_lanes
     cdef object account, current_options
 
-    def __init__(self, prices, few, longest_alike, account, current_options):
+    def __init__(self, prices, longest_alike, account, current_options):
         self.numpy_start, self.plan = prices.numpy_start, prices.plan
         self.numpy_row = prices.numpy_row / 1000
         self.numpy_element = prices.numpy_element / 1000
         self.engine_element = prices.engine_element / 1000
         self.adds, self.by_lanes = prices.adds, prices.by_lanes
         self.stops_early = prices.stops_early
-        self.few, self.longest_alike = few, longest_alike
+        self.few, self.longest_alike = prices.few, longest_alike
         self.account, self.current_options = account, current_options
 
     cpdef bint prefers_numpy(self, cnp.ndarray a, axis, bint may_round=False) except -1:
@@ -108,11 +109,13 @@ cdef class Handover:
             return False  # NumPy adds pairwise only within a row, and float32 would drift.
 
         # Only what compares elements, or adds floats, gains from their being narrow.
-        cdef bint widens = self.by_lanes or (self.adds and not is_float)
+        cdef bint widens = not is_float if self.adds else self.by_lanes
         cdef double words = size if widens else size * itemsize / 8.0
         cdef double rows = size // (walk.lane if self.by_lanes else walk.row)
         cdef double numpy = self.numpy_start + rows * self.numpy_row
         numpy += self.numpy_element * (words if walk.is_dense else STRIDED * size)
+        if self.by_lanes and not walk.is_along:
+            numpy += ACROSS * size
         cdef double engine = self.engine_element * (words if walk.is_dense else size)
         engine = START + (engine / 2 if size * itemsize >= THREADED_BYTES else engine)
         if numpy <= engine:
@@ -122,6 +125,7 @@ cdef class Handover:
         # A plan pays only if this layout comes again. To wait and see, the two must give the same
         # bits, or a result would depend on earlier calls.
         cdef bint is_alike = is_whole and is_float and walk.lane <= self.longest_alike
+        is_alike &= not self.by_lanes  # NumPy's dot products are BLAS's.
         if may_round or (self.adds and not is_alike):
             return True
         cdef list spent = self.account(walk.digest + <size_t><void *>self)
@@ -133,18 +137,28 @@ cdef inline bint _is_plain(value):
     return value is None or type(value) in (int, float, bool, tuple)
 
 
-def handing_over(func, numpy, Handover handover not None, default_axis):
-    """``func(a, axis, ...)``, or `numpy` with the same arguments if `handover` prefers that."""
+cdef inline bint _is_no_larger(b, cnp.ndarray a):
+    """Whether `b` is one lane, or has the shape of `a`. Others may broadcast to far more."""
+    return cnp.PyArray_CheckExact(b) and (cnp.PyArray_NDIM(b) == 1 or cnp.PyArray_SAMESHAPE(b, a))
+
+
+def handing_over(func, numpy, Handover handover not None, default_axis, bint is_pair):
+    """``func(a, axis, ...)``, or `numpy` with the same arguments if `handover` prefers that.
+
+    With `is_pair`, the call is ``func(a, b, ..., axis=axis)``.
+    """
 
     def operation(*args, **kwargs):
         cdef bint is_plain = True
         if len(args) == 0 or not cnp.PyArray_CheckExact(args[0]):
             return PyObject_Call(func, args, kwargs)
+        if is_pair and not (len(args) > 1 and _is_no_larger(args[1], args[0])):
+            return PyObject_Call(func, args, kwargs)
         for position in range(2, len(args)):
             is_plain &= _is_plain(args[position])
         for value in kwargs.values():
             is_plain &= _is_plain(value)
-        axis = args[1] if len(args) > 1 else kwargs.get("axis", default_axis)
+        axis = args[1] if len(args) > 1 and not is_pair else kwargs.get("axis", default_axis)
         if _is_plain(axis) and handover.prefers_numpy(args[0], axis, not is_plain):
             return PyObject_Call(numpy, args, kwargs)
         return PyObject_Call(func, args, kwargs)

@@ -8,7 +8,7 @@ cache. A program pays once for each call, and far more for each layout that is n
 import inspect
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -18,6 +18,8 @@ from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._core.declarations import Operation
 from tensorkit._core.options import current_options
 from tensorkit._kernels.handover import Handover, handing_over
+from tensorkit.lanes.rules.numpy.ordering import kthvalue, topk
+from tensorkit.lanes.rules.scipy.activations import softmax
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -32,14 +34,19 @@ class _Prices(NamedTuple):
     adds: bool = False  # So its rounding depends on the order of the elements.
     stops_early: bool = False
     by_lanes: bool = False  # NumPy takes one lane at a time, however they lie.
+    few: int = FEW  # Fewer elements go to NumPy without an estimate.
 
 
+# NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
+FEW_FOR_QUANTILES = 1 << 8
+_selection = partial(_Prices, by_lanes=True, few=FEW_FOR_QUANTILES)
+_REPLAN = 100  # For an operation that needs no new trace for a new length.
 _PRICES: dict[tuple[Operation, ...], _Prices] = {
     (np.sum,): _Prices(2, 380, 20, 0.3, 0.4, adds=True),
     (np.mean,): _Prices(5, 420, 20, 0.3, 0.4, adds=True),
     (np.var, np.std): _Prices(13, 580, 55, 1.6, 0.65, adds=True),
     (np.linalg.vector_norm,): _Prices(6, 450, 20, 0.9, 0.4, adds=True),
-    (np.vecdot,): _Prices(2, 450, 8, 0.35, 0.5, adds=True),
+    (np.vecdot,): _Prices(2, _REPLAN, 8, 0.35, 0.5, adds=True, by_lanes=True),
     (np.prod,): _Prices(2, 320, 20, 0.7, 0.7),
     (np.min, np.max): _Prices(2, 340, 38, 0.25, 0.35),
     (np.nanmin, np.nanmax): _Prices(5, 370, 40, 0.25, 0.35),
@@ -50,14 +57,18 @@ _PRICES: dict[tuple[Operation, ...], _Prices] = {
     (np.nanvar, np.nanstd): _Prices(44, 1900, 80, 3.9, 2.9, adds=True),
     (np.cumsum, np.cumprod): _Prices(1, 330, 15, 2.2, 1.0, by_lanes=True),
     (np.sort,): _Prices(2, 330, 30, 4, 3, by_lanes=True),
-    (np.argsort,): _Prices(2, 330, 40, 25, 10, by_lanes=True),
-    (np.median,): _Prices(20, 650, 60, 9, 3, by_lanes=True),
-    (np.quantile, np.percentile): _Prices(50, 900, 60, 10, 3, by_lanes=True),
-    (np.nanmedian,): _Prices(60, 1300, 500, 15, 4, by_lanes=True),
-    (np.nanquantile, np.nanpercentile): _Prices(20, 1800, 50_000, 10, 4, by_lanes=True),
+    (np.argsort,): _selection(2, _REPLAN, 40, 25, 10),
+    (topk,): _selection(15, _REPLAN, 40, 25, 3),
+    (kthvalue,): _Prices(15, 2 * _REPLAN, 60, 3, 4, by_lanes=True),
+    (softmax,): _Prices(9, _REPLAN, 60, 4, 2),
+    (np.take_along_axis, np.put_along_axis): _Prices(5, _REPLAN, 10, 4, 1.5),
+    (np.take, np.put): _Prices(2, _REPLAN, 0, 1.3, 1.1),  # The same, on a single lane.
+    (np.bincount,): _Prices(10, 700, 10, 2.5, 1.5),
+    (np.median,): _selection(20, 650, 60, 9, 3),
+    (np.quantile, np.percentile): _selection(50, 900, 60, 10, 3),
+    (np.nanmedian,): _selection(60, 1300, 500, 15, 4),
+    (np.nanquantile, np.nanpercentile): _selection(20, 1800, 50_000, 10, 4),
 }
-# NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
-FEW_FOR_QUANTILES = 1 << 8
 # Before 2.3, NumPy adds a longer row one buffer at a time.
 _LONGEST_ALIKE = 8192 if np.lib.NumpyVersion(np.__version__) < "2.3.0" else sys.maxsize
 
@@ -68,12 +79,11 @@ def _account(layout: int) -> list[float]:
     return [0.0]
 
 
-def _handover(prices: _Prices) -> Handover:
-    few = FEW_FOR_QUANTILES if prices.by_lanes and prices.numpy_start > 10 else FEW
-    return Handover(prices, few, _LONGEST_ALIKE, _account, current_options)
-
-
-_HANDOVERS = {func: _handover(prices) for funcs, prices in _PRICES.items() for func in funcs}
+_HANDOVERS = {
+    func: Handover(prices, _LONGEST_ALIKE, _account, current_options)
+    for funcs, prices in _PRICES.items()
+    for func in funcs
+}
 
 
 def numpy_is_quicker(func: Operation, a: Array, axis: object, *, may_round: bool = False) -> bool:
@@ -87,7 +97,8 @@ def unless_quicker(
     """Hand ``func(a, axis, ...)`` to `numpy` where that is quicker, by any shorter `call`."""
 
     def decorate(func: Callable[_P, _R]) -> Callable[_P, _R]:
-        axis = inspect.signature(func).parameters["axis"].default
-        return wraps(func)(handing_over(func, call or numpy, _HANDOVERS[numpy], axis))
+        parameters = inspect.signature(func).parameters
+        axis, is_pair = parameters["axis"].default, "x2" in parameters
+        return wraps(func)(handing_over(func, call or numpy, _HANDOVERS[numpy], axis, is_pair))
 
     return decorate

@@ -114,7 +114,11 @@ def tanh(x: ArrayLike, /, out: Any = None, **kwargs: Any) -> Any:
     return _unary(np.tanh, x, out, kwargs)
 
 
-@declare(Kind.ELEMENTWISE)
+@declare(
+    Kind.ELEMENTWISE,
+    few=_FEW_FOR_ARITHMETIC,
+    small=lambda x, /, out=None: np.maximum(x, 0, out=out),
+)
 def relu(x: ArrayLike, /, out: Any = None) -> Any:
     """Take ``maximum(x, 0)``, which keeps NaN.
 

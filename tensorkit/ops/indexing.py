@@ -13,7 +13,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import (
-    FEW,
     Array,
     DType,
     as_array,
@@ -24,7 +23,6 @@ from tensorkit._core.arrays import (
     overlaps_itself,
     suits_engine,
 )
-from tensorkit._core.axes import one_axis
 from tensorkit._core.declarations import Kind, Returns
 from tensorkit._core.plans import per_layout
 from tensorkit._core.routing import declare
@@ -37,6 +35,7 @@ from tensorkit.lanes.engines.layout import as_lanes, broadcast, broadcast_lanes,
 from tensorkit.lanes.rules.numpy.counting import tally
 from tensorkit.ops import reductions
 from tensorkit.ops._along import kernel_array, unmasked
+from tensorkit.ops._handover import numpy_is_quicker
 
 __all__ = ["add_along_axis", "bincount", "put_along_axis", "take_along_axis"]
 
@@ -44,7 +43,7 @@ __all__ = ["add_along_axis", "bincount", "put_along_axis", "take_along_axis"]
 _PIECE = 1 << 14
 _MANY_LANES = 256
 
-# NumPy indexes a single lane at full speed (bench_named.py).
+# NumPy widens a single lane of so many before a program has started (bench_named.py).
 _FEW_IN_ONE_LANE = 1 << 16
 
 
@@ -59,28 +58,26 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
            [50]])
     """
     a, index = as_array(arr), as_array(indices)
-    if _suits_a_kernel([a, index], axis) and index.dtype.kind in "iu":
-        if np.can_cast(index.dtype, np.int64):
-            a, axis = one_axis(a, axis)
-            return _gather(a, behaved(index).astype(np.int64, copy=False), axis)
-    result = np.take_along_axis(a, index, axis)
-    if index.dtype.kind == "u" and result.size and not np.can_cast(index.dtype, np.intp):
-        _check_range(index, axis, np.size(a, axis))  # NumPy has wrapped any huge one.
-    return result
+    if axis is None and index.ndim == 1:
+        a, axis = (np.asarray(a) if isinstance(a, np.matrix) else a).reshape(-1), 0
+    if axis is None or index.dtype.kind not in "iu" or index.ndim != a.ndim:
+        return np.take_along_axis(a, index, axis)  # For its error.
+    axis = normalize_axis_index(axis, a.ndim)
+    if _suits_a_kernel(a, index, axis) and np.can_cast(index.dtype, np.int64):
+        return _gather(a, behaved(index).astype(np.int64, copy=False), axis)
+    return a[_fancy_index(a, index, axis)]
 
 
-@per_layout
-def _suits_a_kernel(arrays: list[Array], axis: int | None) -> bool:
-    a, indices = arrays
-    has_kernels = a.size and has_kernel(a) and is_behaved(a) and has_kernel(indices)
-    if not has_kernels or indices.ndim != (1 if axis is None else a.ndim):
-        return False
-    if axis is not None:
+def _suits_a_kernel(a: Array, indices: Array, axis: int) -> bool:
+    """For arrays of one rank."""
+    if a.shape[:axis] != indices.shape[:axis] or a.shape[axis + 1 :] != indices.shape[axis + 1 :]:
         try:
-            _, indices = broadcast_lanes(arrays, normalize_axis_index(axis, a.ndim))
+            _, indices = broadcast_lanes([a, indices], axis)
         except ValueError:  # NumPy has its own error for this.
             return False
-    return suits_engine(indices, _FEW_IN_ONE_LANE if indices.ndim == 1 else FEW)
+    if numpy_is_quicker(np.take if a.ndim == 1 else np.take_along_axis, indices, axis):
+        return False
+    return bool(a.size) and has_kernel(a) and is_behaved(a) and suits_engine(indices)
 
 
 def _gather(a: Array, indices: Array, axis: int) -> Array:
@@ -151,11 +148,12 @@ def _scatter(arr: Array, indices: Array, values: ArrayLike, axis: int | None, *,
         raise ValueError(f"indices of shape {indices.shape} do not fit axis {axis} of {arr.shape}")
     if add:
         values = _addends(values, arr.dtype)
-    if axis is not None and _suits_a_kernel([arr, indices], axis):
+    axis = None if axis is None else normalize_axis_index(axis, arr.ndim)
+    if axis is not None and _suits_a_kernel(arr, indices, axis):
         # Python's numbers have no dtype to be cast from, and must fit that of `arr`.
         untyped = type(values) in (int, float) or isinstance(values, Sequence)
         new = np.array(values, arr.dtype) if untyped else as_array(values)
-        if _scatter_by_lanes(arr, indices, new, normalize_axis_index(axis, arr.ndim), add):
+        if _scatter_by_lanes(arr, indices, new, axis, add):
             return
     if add:
         np.add.at(arr, _fancy_index(arr, indices, axis), values)
@@ -168,7 +166,7 @@ def _addends(values: Any, dtype: DType) -> Array:
     weak = type(values) in (int, float)
     addends = np.array(values, np.result_type(dtype, values)) if weak else values
     addends = unmasked(addends, "add_along_axis")
-    if not np.can_cast(addends.dtype, dtype, "same_kind"):
+    if addends.dtype != dtype and not np.can_cast(addends.dtype, dtype, "same_kind"):
         raise TypeError(f"cannot add values of dtype {addends.dtype} to an array of dtype {dtype}")
     return addends
 
@@ -239,11 +237,13 @@ def _fancy_index(arr: Array, indices: Array, axis: int | None) -> tuple[Array, .
         if indices.size:
             _check_range(indices, axis, arr.size)
         return np.unravel_index(indices.astype(np.intp) % max(arr.size, 1), arr.shape)
-    axis = normalize_axis_index(axis, arr.ndim)
-    if indices.size and not np.can_cast(indices.dtype, np.intp):  # NumPy would wrap a huge one.
+    if indices.dtype.char in "LQ" and indices.size:  # NumPy would wrap a huge one.
         _check_range(indices, axis, arr.shape[axis])
-    grid = np.indices((*arr.shape[:axis], 1, *arr.shape[axis + 1 :]), sparse=True)
-    return (*grid[:axis], indices, *grid[axis + 1 :])
+    index = [indices] * arr.ndim
+    for other, size in enumerate(arr.shape):
+        if other != axis:
+            index[other] = np.arange(size).reshape((size,) + (1,) * (arr.ndim - 1 - other))
+    return tuple(index)
 
 
 @declare(Kind.WHOLE_LANE)
@@ -288,12 +288,25 @@ def bincount(
         # Read as unsigned, a negative number is larger than any other.
         unsigned = a.view(a.dtype.str.replace("i", "u"))
         highest = int(reductions.max(unsigned))
-        if a.dtype.kind == "i" and highest > np.iinfo(a.dtype).max:
+        if a.dtype.kind == "i" and highest >> 8 * a.itemsize - 1:
             raise ValueError("bincount cannot count a negative number")
         bins = max(bins, highest + 1)
+        if bins * a.size < sys.maxsize and numpy_is_quicker(np.bincount, a, axis):
+            return _count_as_one_lane(a, addends, bins, axis)
     if addends is None:
         return run_named(_count, [a], axis, bins)[0]
     return run_named(tally, [a, addends], axis, bins)[0]
+
+
+def _count_as_one_lane(a: Array, addends: Array | None, bins: int, axis: int) -> Array:
+    """Each lane's labels are moved to a range of their own."""
+    before, after = a.shape[:axis], a.shape[axis + 1 :]
+    lanes = a.size // a.shape[axis]
+    starts = np.arange(0, lanes * bins, bins).reshape(*before, 1, *after)
+    labels = np.add(a, starts, dtype=np.intp, casting="unsafe").ravel()
+    counts = np.bincount(labels, None if addends is None else addends.ravel(), lanes * bins)
+    stacked = counts.reshape(*before, *after, bins)
+    return stacked.transpose(*range(axis), -1, *range(axis, a.ndim - 1))
 
 
 def _count(labels: Array, bins: int) -> Any:

@@ -17,6 +17,7 @@ from tensorkit._core.arrays import (
     as_array,
     checked_out,
     has_kernel,
+    is_behaved,
     native,
     suits_engine,
 )
@@ -24,6 +25,7 @@ from tensorkit._core.axes import Axis, as_axes, merged_in_any_order, one_axis, r
 from tensorkit._core.declarations import Kind, NoGradient, Operation
 from tensorkit._core.routing import declare
 from tensorkit._kernels import memory, runtime
+from tensorkit.lanes.driver.any_length import for_any_length
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.assembler import type_code
 from tensorkit.lanes.engines.direct import run_routine
@@ -40,6 +42,10 @@ __all__ = [
 
 # From this length on, a second thread repays the partition (bench_named.py).
 _SHORTEST_SPLIT = 1 << 15
+
+for _func in rules.topk, rules.kthvalue, rules.ranks_of_numbers, rules.ranks_with_nan:
+    for_any_length(_func)
+for_any_length(rules.stable_argsort)
 
 
 @declare(Kind.WHOLE_LANE, np.sort, flattens=True)
@@ -110,8 +116,10 @@ def argsort(
     array = as_array(a)
     if kind is not None:
         np.sort((), kind=kind, stable=stable)  # type: ignore[call-overload]  # NumPy's errors.
-    if suits_engine(array) and order is None and not numpy_is_quicker(np.argsort, array, axis):
-        return run_rule(np.argsort, *one_axis(array, axis), {"stable": True})
+    is_plain = order is None and has_kernel(array) and array.size > 0 and array.ndim > 0
+    if is_plain and not numpy_is_quicker(np.argsort, array, axis):
+        lanes, along = one_axis(array, axis)
+        return run_named(rules.stable_argsort, [lanes], along)[0]
     return array.argsort(axis, "stable", order)
 
 
@@ -144,6 +152,12 @@ def topk(x: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Ar
     if not (k and a.size):
         shape = (*a.shape[:axis], k, *a.shape[axis + 1 :])
         return np.empty(shape, native(a.dtype)), np.empty(shape, np.int64)
+    if is_behaved(a) and numpy_is_quicker(rules.topk, a, axis):
+        # Reversed twice, a stable sort is descending with its ties in their order.
+        order = (np.flip(a, axis) if largest else a).argsort(axis, "stable")
+        best = (slice(None),) * axis + (slice(None, -k - 1, -1) if largest else slice(k),)
+        indices = a.shape[axis] - 1 - order[best] if largest else order[best].copy()
+        return np.take_along_axis(a, indices, axis), indices
     values, indices = run_named(rules.topk, [a], axis, k, 0, bool(largest))
     return values, indices
 
@@ -172,7 +186,14 @@ def kthvalue(x: ArrayLike, k: int, axis: int = -1) -> tuple[Any, Any]:
     """
     a = kernel_array(x, "kthvalue")
     axis = normalize_axis_index(axis, a.ndim)
-    values, indices = run_named(rules.kthvalue, [a], axis, rules.checked_k(k, 1, a.shape[axis]))
+    k = rules.checked_k(k, 1, a.shape[axis])
+    if is_behaved(a) and numpy_is_quicker(rules.kthvalue, a, axis, may_round=True):
+        values = np.partition(a, k - 1, axis).take([k - 1], axis)
+        is_kth = a == values
+        if np.count_nonzero(values != values):
+            is_kth |= (a != a) & (values != values)
+        return values.squeeze(axis)[()], is_kth.argmax(axis)
+    values, indices = run_named(rules.kthvalue, [a], axis, k)
     return values[()], indices[()]
 
 
@@ -433,7 +454,17 @@ def mode(
     if _splits(lanes):
         found = run_named(rules.mode_of_sorted, [_sorted_in_halves(lanes)], 0, nan_policy)
     elif lanes.shape[along]:
-        found = run_named(rules.mode, [lanes], along, 0, nan_policy)
+        func = _mode_omitting if nan_policy == "omit" else _mode_of_all
+        found = run_named(func, [lanes], along)
     else:
         found = [np.full(shape, np.nan, np.result_type(x, 1.0)), np.zeros(shape, np.int64)]
     return rules.ModeResult(*(each.reshape(shape)[()] for each in found))
+
+
+@for_any_length
+def _mode_of_all(lane: Array) -> object:
+    return rules.mode(lane)
+
+
+def _mode_omitting(lane: Array) -> object:
+    return rules.mode(lane, 0, "omit")

@@ -17,12 +17,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import FEW, UNSET, Array, as_array
 from tensorkit._core.axes import Axis
 from tensorkit._core.declarations import Kind, NoGradient, Pooled
-from tensorkit._core.plans import per_layout
 from tensorkit._core.routing import declare
+from tensorkit.lanes.driver.any_length import for_any_length
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import delivered, last_axis_lanes, suits_engine_together
-from tensorkit.ops._handover import numpy_is_quicker, unless_quicker
+from tensorkit.ops._handover import unless_quicker
 from tensorkit.ops._reduce import reduce
 
 __all__ = [
@@ -33,7 +33,7 @@ __all__ = [
 _INDICES = NoGradient("it returns indices", constant=True)
 _BOOLS = NoGradient("it returns bools", constant=True)
 
-_LONGEST_SERIAL_DOT = 10_000  # In float64, OpenBLAS wakes its own threads for a longer one.
+for_any_length(np.vecdot)
 
 _reduction = partial(declare, Kind.REDUCTION)
 _position = partial(_reduction, combine=Pooled.POSITION, flattens=True, gradient=_INDICES)
@@ -267,6 +267,7 @@ def argmax(
 
 
 @_reduction(np.vecdot, few=FEW, own_axes=True, ignores_masks=True)
+@unless_quicker(np.vecdot)
 def vecdot(
     x1: ArrayLike, x2: ArrayLike, /, out: Array | None = None, *, axis: int = -1, **kwargs: Any
 ) -> Any:
@@ -278,34 +279,18 @@ def vecdot(
     array([12, 36])
     """
     a, b = as_array(x1), as_array(x2)
-    if not kwargs and (axes := _dotted_axes([a, b], axis)):
-        lanes, along = [a, b], axes[0]
-        if a.shape != b.shape:
-            lanes = last_axis_lanes((a, axes[0]), (b, axes[1]))
-            along = lanes[0].ndim - 1
-        with suppress(Untraceable):
-            return delivered(run_named(np.vecdot, lanes, along)[0], out)
+    if not kwargs and suits_engine_together(a, b):
+        along, other = normalize_axis_index(axis, a.ndim), normalize_axis_index(axis, b.ndim)
+        if a.shape[along] == b.shape[other]:
+            lanes = [a, b]
+            if a.shape != b.shape:
+                lanes = last_axis_lanes((a, along), (b, other))
+                along = lanes[0].ndim - 1
+            with suppress(Untraceable):
+                return delivered(run_named(np.vecdot, lanes, along)[0], out)
     if out is not None:
         kwargs["out"] = out
     return np.vecdot(a, b, axis=axis, **kwargs)  # type: ignore[call-overload]
-
-
-@per_layout
-def _dotted_axes(arrays: list[Array], axis: int) -> tuple[int, int] | None:
-    """The axis of each array, or None if it is a case for NumPy."""
-    a, b = arrays
-    if not suits_engine_together(a, b):
-        return None
-    first, second = normalize_axis_index(axis, a.ndim), normalize_axis_index(axis, b.ndim)
-    alike = a.shape == b.shape or 1 in (a.ndim, b.ndim)  # Else they may broadcast to far more.
-    quick = alike and _dots_quickly(a, first) and _dots_quickly(b, second)
-    return None if a.shape[first] != b.shape[second] or quick else (first, second)
-
-
-def _dots_quickly(a: Array, axis: int) -> bool:
-    is_serial = a.itemsize < 8 or a.shape[axis] <= _LONGEST_SERIAL_DOT
-    is_along_rows = a.strides[axis] == a.itemsize
-    return is_serial and is_along_rows and numpy_is_quicker(np.vecdot, a, axis, may_round=True)
 
 
 @_reduction(np.linalg.vector_norm, combine=Pooled.ITSELF, ignores_masks=True)

@@ -12,12 +12,17 @@ from tensorkit._core.arrays import Array, suits_engine
 from tensorkit._core.axes import Axis, as_axes, gathered, memory_order, merged, reduced_shape
 from tensorkit._core.declarations import Kind, Operation, Pooled
 from tensorkit._core.routing import declare
+from tensorkit.lanes.driver.any_length import for_any_length
 from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.rules.scipy import activations
 from tensorkit.ops._along import kernel_array
+from tensorkit.ops._handover import numpy_is_quicker
 from tensorkit.ops._reduce import longest_lanes
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
+
+for_any_length(activations.softmax)
+for_any_length(activations.log_softmax)
 
 
 @declare(Kind.WHOLE_LANE)
@@ -52,9 +57,13 @@ def log_softmax(x: ArrayLike, axis: Axis = None) -> Any:
     return _normalized(activations.log_softmax, x, axis)
 
 
+def _is_for_numpy(a: Array, axis: Axis) -> bool:
+    return not suits_engine(a) or numpy_is_quicker(activations.softmax, a, axis, may_round=True)
+
+
 def _normalized(func: Operation, x: ArrayLike, axis: Axis) -> Any:
     a = kernel_array(x, func.__name__)
-    if not suits_engine(a):
+    if _is_for_numpy(a, axis):
         return func(a, axis)
     axes = memory_order(a, as_axes(axis, a.ndim))
     lanes, along = merged(a, axes)
@@ -105,7 +114,7 @@ def logsumexp(
     if not x.size:
         dtype = np.result_type(*operands, 1.0)
         found = [np.full(shape, fill, dtype) for fill in (-np.inf, -1)]
-    elif not suits_engine(x):
+    elif _is_for_numpy(x, axes):
         found = activations.logsumexp(
             x, axes, None if b is None else operands[1], False, return_sign
         )
@@ -133,6 +142,7 @@ def _logsumexp_by_lanes(
     )
 
 
+@for_any_length
 def _logsumexp(a: Array, *rest: Any) -> Any:
     *weights, return_sign = rest
     return activations.logsumexp(a, None, weights[0] if weights else None, False, return_sign)

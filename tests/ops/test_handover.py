@@ -63,6 +63,26 @@ def test_a_result_does_not_depend_on_earlier_calls(name, dtype, plans):
                 assert_array_equal(call(name, x, axis), first, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "u1", "?"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_numpys_way_gives_what_the_program_does(dtype, axis):
+    x = abs(normal(6, 7, 8) * 2).round().astype(dtype)
+    if x.dtype.kind == "f":
+        x[x == 3], x[x == 2] = np.nan, -0.0
+    labels, weights = np.nan_to_num(x).astype("i2"), normal(6, 7, 8)
+    for func in (
+        lambda: tk.topk(x, 4, axis),
+        lambda: tk.topk(x, x.shape[axis], axis, largest=False),
+        lambda: tk.kthvalue(x, 2, axis),
+        lambda: tk.kthvalue(x, x.shape[axis], axis),
+        lambda: [tk.bincount(labels, axis=axis), tk.bincount(labels, weights, 9, axis)],
+    ):
+        with tk.options(engine="fused"):
+            expected = func()
+        for found, wanted in zip(func(), expected, strict=True):
+            assert_array_equal(found, wanted, strict=True)
+
+
 def test_long_columns_of_float32_are_added_pairwise():
     x = np.full((5000, 2), 0.1, "f4")
     assert_array_equal(tk.sum(x, 0), np.sum(x.T.copy(), 1))

@@ -1,6 +1,7 @@
 """Run tensorkit's own lane functions.
 
 Each is traced once per dtype, length and parameters, and planned once per layout of its arrays.
+Some are traced once for a whole range of lengths; see `any_length`.
 """
 
 import math
@@ -17,8 +18,10 @@ from tensorkit._core.options import current_options
 from tensorkit._core.plans import per_layout
 from tensorkit._kernels import memory
 from tensorkit._kernels.dispatch import SameView, same_views
+from tensorkit.lanes.driver import any_length
 from tensorkit.lanes.driver.results import Spec
 from tensorkit.lanes.engines.execute import execute, plan
+from tensorkit.lanes.engines.fused import first_unfused
 from tensorkit.lanes.engines.layout import as_lanes, blocks, flat_lanes, in_block, new_result
 from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.graph.nodes import Graph
@@ -56,6 +59,7 @@ class PlannedCall:
         *,
         in_place: bool = False,
         guarded: bool = False,
+        traced_length: int = 0,
     ) -> None:
         outs = outs or [new_result(arrays[0], axis, *spec) for spec in specs]
         self._layouts = [(out.shape, out.dtype, None, 0, out.strides) for out in outs]
@@ -72,6 +76,10 @@ class PlannedCall:
         if self._n_flags and math.prod(self._flags_shape) > _MOST_FLAGGED_LANES:
             self._flags_shape = (1,)
             self._run = partial(_in_blocks, graph, len(outs), guarded, fuse, updated)
+        elif traced_length:
+            self._run = any_length.plan(
+                graph, traced_length, lanes + constants, targets + self._flags()
+            )
         else:
             self._run = plan(graph, lanes + constants, targets + self._flags(), fuse, updated)
 
@@ -102,17 +110,24 @@ class NamedCall(PlannedCall):
         outs: Sequence[Array] = (),
         in_place: bool = False,
     ) -> None:
-        recording = recorded(func, tuple([(a.dtype, a.shape[axis]) for a in arrays]), *params)
+        if length := any_length.traced_length(func, arrays[0], axis):
+            recording = recorded(func, tuple([(a.dtype, length) for a in arrays]), *params)
+            own = {(length,): (arrays[0].shape[axis],)}
+            specs = [(own.get(shape, shape), dtype) for shape, dtype in recording.results]
+        if not length or first_unfused(recording.graph):
+            recording = recorded(func, tuple([(a.dtype, a.shape[axis]) for a in arrays]), *params)
+            length, specs = 0, list(recording.results)
         self._recording, self._constants = recording, list(recording.constants)
         super().__init__(
             recording.graph,
             arrays,
             self._constants,
             axis,
-            recording.results,
+            specs,
             outs,
             in_place=in_place,
             guarded=recording.guarded,
+            traced_length=length,
         )
 
     def __call__(self, arrays: Sequence[Array], outs: Sequence[Array] = ()) -> Sequence[Array]:

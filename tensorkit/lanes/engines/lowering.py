@@ -118,7 +118,7 @@ def _load(asm: Assembler, node: Node, access: Access, readers: int, sparse: bool
 
 
 def _store(asm: Assembler, value: Place, operand: int, access: Access, is_read: bool) -> None:
-    partial = asm.chunk is not None and value.length != asm.chunk
+    partial = asm.chunk is not None and value.length == 1
     array, buffer = _array_place(asm, value, operand, partial), value.buffer
     in_place = access is Access.DIRECT or (access is Access.DISTANT and not is_read)
     if in_place and _can_become(buffer, value, asm.across) and not partial:
