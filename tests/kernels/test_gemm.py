@@ -95,6 +95,13 @@ def test_operands_and_results_in_any_layout(isa, layout, dtype):
             same(tk.gemm(held(a), held(b), c, beta=1), (exact(a, b, "i8") + 1).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "f2"])
+def test_a_few_columns_past_the_last_tile(isa, dtype):
+    for k, n in [(200, 129), (200, 130), (1300, 67), (200, 72), (1300, 260)]:
+        a, b, c = ints(53, k, dtype=dtype), ints(k, n, seed=1, dtype=dtype), np.ones((53, n), dtype)
+        same(tk.gemm(a, b, c, alpha=2, beta=3), (2 * exact(a, b, "i8") + 3).astype(dtype))
+
+
 @pytest.mark.parametrize("result", ["i1", "i2", "u2", "i4", "i8"])
 @pytest.mark.parametrize(
     "dtypes", ["i1 i1", "u1 i1", "i1 u1", "u1 u1", "i2 i2", "i2 u1", "u2 i1", "u2 u2"]

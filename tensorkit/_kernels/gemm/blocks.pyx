@@ -20,7 +20,7 @@ from tensorkit._kernels.gemm.plan cimport (
     make_plan, panel_bytes, work_of,
 )
 from tensorkit._kernels.gemm.simd cimport (
-    ACCUMULATE_F32, ACCUMULATE_F64, ACCUMULATE_U32, Block, BlockProduct,
+    ACCUMULATE_F32, ACCUMULATE_F64, ACCUMULATE_U32, Axis, Block, BlockProduct, Copy,
 )
 from tensorkit._kernels.gemm.transfer cimport Format
 from tensorkit._kernels.memory cimport new_bytes
@@ -84,6 +84,28 @@ cdef inline void _fill_words(
         depth, bits = half, 2 * bits
 
 
+cdef inline Py_ssize_t _strays_among(const Plan *plan, Span columns) noexcept nogil:
+    return plan.stray_columns if columns.start + columns.size == plan.product.columns else 0
+
+
+cdef inline Block _strays(const Plan *plan, char *scratch) noexcept nogil:
+    cdef Py_ssize_t size = plan.kernels.itemsize
+    return Block(scratch + plan.strays_offset, size, spread(plan.block_depth * size))
+
+
+cdef void _gather_strays(
+    const Plan *plan, const char *panel, Py_ssize_t depth, char *scratch
+) noexcept nogil:
+    """Make the columns of the last packed `panel` contiguous, as dot products need them."""
+    cdef Block strays = _strays(plan, scratch)
+    cdef Py_ssize_t size = plan.kernels.itemsize
+    cdef Copy copy = Copy(
+        strays.data, panel, Axis(1, 0, 0), Axis(plan.stray_columns, strays.column_stride, size),
+        Axis(depth, size, plan.kernels.tile_columns * size),
+    )
+    plan.kernels.copy(&copy)
+
+
 cdef inline void _prepare_b(
     const Plan *plan, const number[:, :] b, Py_ssize_t offset, Span depth, Span columns,
     char *scratch, BlockProduct *block,
@@ -107,11 +129,17 @@ cdef inline void _prepare_b(
             _fill_words(
                 plan, scratch, ceil_div(columns.size, width), block.panel_stride, depth.size, width
             )
+        if _strays_among(plan, columns):
+            _gather_strays(
+                plan, scratch + columns.size // width * block.panel_stride, depth.size, scratch
+            )
 
 
-cdef inline void _multiply_panels(const Plan *plan, BlockProduct block) noexcept nogil:
+cdef inline void _multiply_panels(
+    const Plan *plan, BlockProduct block, Py_ssize_t strays, char *scratch
+) noexcept nogil:
     """Multiply a few strips of a by a packed b, taking as much of it at a time as L2 holds."""
-    cdef Py_ssize_t left = block.columns
+    cdef Py_ssize_t left = block.columns - strays
     cdef Py_ssize_t step = plan.cached_panels * plan.kernels.tile_columns
     while left > step + step // 2:
         block.columns = step
@@ -121,6 +149,9 @@ cdef inline void _multiply_panels(const Plan *plan, BlockProduct block) noexcept
         left -= step
     block.columns = left
     _multiply(plan, &block)
+    if strays:
+        block.b, block.c, block.columns = _strays(plan, scratch), moved(block.c, 0, left), strays
+        plan.kernels.multiply_by_dots(&block)
 
 
 cdef inline Py_ssize_t _below_diagonal(const Plan *plan, Span rows, Span columns) noexcept nogil:
@@ -154,7 +185,7 @@ cdef inline void _multiply_rows(
         else:
             block.a = block_of(a, &plan.product.a, offset, rows, depth)
         if plan.pack_b and not plan.by_dots:
-            _multiply_panels(plan, block)
+            _multiply_panels(plan, block, _strays_among(plan, columns), scratch)
         else:
             _multiply(plan, &block)
         rows.start += rows.size

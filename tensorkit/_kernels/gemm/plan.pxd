@@ -26,13 +26,14 @@ ctypedef struct Plan:
     bint by_dots, streamed, pack_a, pack_b, stage_c
     const NarrowKernel *narrow  # NULL unless several factors are packed into each word.
     bint symmetric  # Only the upper triangle of c is computed, and then mirrored.
+    Py_ssize_t stray_columns  # The last few, which would leave a tile mostly empty, go by dots.
     Py_ssize_t block_depth, row_blocks, column_blocks
     Py_ssize_t whole_blocks  # The blocks after these are each cut into LAST_PIECES tasks.
     Py_ssize_t cached_panels  # How many of b's fit half of L2.
     # A long inner dimension is cut into parts, and each has its own c.
     Py_ssize_t parts, part_stride
     # Where the scratch holds each buffer; the packed b comes first.
-    Py_ssize_t staging_offset, a_offset, c_offset, scratch_bytes
+    Py_ssize_t strays_offset, staging_offset, a_offset, c_offset, scratch_bytes
 
 cdef void orient(Product *product) noexcept nogil
 cdef Py_ssize_t count_parts(const Product *product) noexcept nogil

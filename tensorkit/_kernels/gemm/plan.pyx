@@ -218,6 +218,19 @@ cdef Py_ssize_t _choose_depth(Plan *plan) noexcept nogil:
     return round_up(min(b_elements // plan.block_depth, 4096), width)
 
 
+cdef Py_ssize_t _count_strays(const Plan *plan) noexcept nogil:
+    cdef const Product *p = plan.product
+    cdef Py_ssize_t lanes = plan.kernels.lanes
+    if (
+        not plan.pack_b or plan.by_dots or plan.narrow or plan.symmetric
+        or not (plan.pack_a or has_contiguous_rows(&p.a))
+        or plan.block_depth < 12 * lanes or p.rows <= FEW_ROWS
+    ):
+        return 0
+    cdef Py_ssize_t left = p.columns % plan.kernels.tile_columns
+    return left if left <= lanes // 2 and left < p.columns else 0
+
+
 cdef void _cut_result(Plan *plan, Py_ssize_t most_columns, int n_threads) noexcept nogil:
     """Cut c into blocks that fit the caches and share out evenly. Each block is a task."""
     cdef const Product *p = plan.product
@@ -263,6 +276,8 @@ cdef void _lay_out_scratch(Plan *plan) noexcept nogil:
     cdef Py_ssize_t line = spread(plan.block_depth * size), used = 0
     if plan.pack_b:
         used = columns * line if plan.by_dots else ceil_div(columns, width) * panel_bytes(plan)
+    plan.strays_offset = used
+    used += plan.stray_columns * line
     plan.staging_offset = used
     if plan.pack_b and not plan.by_dots:
         used += staging_bytes(&p.b, columns)
@@ -287,6 +302,7 @@ cdef void make_plan(
         and min(product.rows, product.depth) >= SMALLEST_SYMMETRIC
     )
     _cut_result(plan, _choose_depth(plan), n_threads)
+    plan.stray_columns = _count_strays(plan)
     # Threads finish closer together if the last tasks are short.
     plan.whole_blocks = count_result_blocks(plan)
     if n_threads > 1 and product.rows // plan.row_blocks >= LAST_PIECES * MANY_ROWS:
