@@ -3,7 +3,7 @@
 cimport numpy as cnp
 
 from tensorkit._kernels.conv.depthwise cimport (
-    convolve_by_channels, correlate_by_channels, suits_channels,
+    convolve_by_channels, convolve_by_rows, correlate_by_channels, suits_channels, suits_rows,
 )
 from tensorkit._kernels.conv.direct cimport try_shifts
 from tensorkit._kernels.conv.images cimport (
@@ -93,7 +93,9 @@ def convolve(
     conv.weight, conv.bias = _filters(&conv, weight), NULL if bias is None else bias.data
     if try_winograd(&conv, threads_for):
         return
-    if suits_channels(&conv):
+    if suits_rows(&conv):
+        convolve_by_rows(&conv, threads_for)
+    elif suits_channels(&conv):
         convolve_by_channels(&conv, threads_for)
     elif not try_shifts(&conv, threads_for):
         _convolve_by_patches(&conv, format_of(weight, accumulator), threads_for)

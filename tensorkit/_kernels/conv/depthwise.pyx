@@ -1,15 +1,17 @@
-"""Depthwise convolution, its weight gradient, and pooling, with vectors across channels.
+"""Depthwise convolution, its weight gradient, and pooling.
 
-A task transposes a block of a few channels, with its padding, so that each pixel is a cache line.
-It reduces the windows, and transposes the results back. The constants were tuned with
-benchmarks/bench_conv.py and bench_patches.py.
+By channels, a task transposes a block of a few channels, with its padding, so that each pixel is a
+cache line. It reduces the windows, and transposes the results back. By rows, which is faster for
+a 3 x 3 kernel, a task convolves a band of one plane where it lies.
+The constants were tuned with benchmarks/bench_conv.py and bench_patches.py.
 """
 
 cimport numpy as cnp
 from libc.math cimport INFINITY
+from libc.stdlib cimport labs
 from libc.string cimport memcpy, memset
 
-from tensorkit._kernels.conv.geometry cimport Slide, reach
+from tensorkit._kernels.conv.geometry cimport Slide, pixel_at, reach
 from tensorkit._kernels.conv.images cimport (
     LOAD, STORE, Direction, Images, Planes, describe, output_size, plane_of, transfer_pixels,
 )
@@ -17,7 +19,7 @@ from tensorkit._kernels.gemm.packing cimport Operand, matrix_operand, moved, tra
 from tensorkit._kernels.gemm.simd cimport ACCUMULATE_F32, Axis, Block, BlockProduct, Copy, Kernels
 from tensorkit._kernels.gemm.transfer cimport accumulator_of
 from tensorkit._kernels.memory cimport new_bytes
-from tensorkit._kernels.runtime cimport L2_BYTES, active_isa
+from tensorkit._kernels.runtime cimport L1_BYTES, L2_BYTES, active_isa
 from tensorkit._kernels.tasks cimport (
     Span, Tasks, ceil_div, round_up, run_tasks, share, take_share, thread_count,
 )
@@ -28,7 +30,9 @@ cdef extern from "conv/windows.h" nogil:
     """
     DECLARE_ISA_TABLES(windows)
     """
-    enum: PIXEL_BYTES
+    enum:
+        PIXEL_BYTES
+        FILTER_TAPS
 
     ctypedef enum Reduction:
         WEIGHTED_SUM
@@ -43,13 +47,25 @@ cdef extern from "conv/windows.h" nogil:
         const ptrdiff_t *offsets
         const char *weights
 
+    ctypedef struct Filter:
+        char *out
+        Py_ssize_t rows, columns, out_stride
+        const char *pixels
+        Py_ssize_t height, width, row_stride, top, left, stride
+        const char *weights
+        const char *bias
+
     ctypedef struct windows_table:
         void (*reduce[2])(const Windows *) noexcept nogil
+        void (*filter[2])(const Filter *) noexcept nogil
+        Py_ssize_t shortest_filtered_row
 
     const windows_table *windows_tables[]
 
 cdef enum:
     MOST_WINDOW_PIXELS = 4096  # A block holds at least one window, and must stay in L2.
+    LONGEST_FILTERED_ROW = 1 << 16  # Pixels. The same limit holds for the padding.
+    FEWEST_BAND_ROWS = 8
 
 ctypedef struct Channels:
     const Convolution *convolution  # Each group is one channel. Pooling has no weights.
@@ -64,6 +80,10 @@ ctypedef struct ChannelGradient:
     Channels blocks
     Format weights
     Py_ssize_t totals_offset, table_offset
+
+ctypedef struct Bands:
+    const Convolution *convolution
+    Py_ssize_t per_plane
 
 cdef float LOWEST_F32 = -INFINITY
 cdef double LOWEST_F64 = -INFINITY
@@ -226,6 +246,53 @@ cdef int _reduce_by_channels(const Convolution *conv, Reduction reduction, threa
 
 cdef int convolve_by_channels(const Convolution *conv, threads_for) except -1:
     return _reduce_by_channels(conv, WEIGHTED_SUM, threads_for)
+
+
+cdef bint suits_rows(const Convolution *conv) noexcept nogil:
+    cdef const Slide *down = &conv.x.down
+    cdef const Slide *across = &conv.x.across
+    cdef Py_ssize_t size = conv.y.format.itemsize
+    return (
+        conv.channels == conv.outputs == 1 and conv.y.format.kind == b"f"
+        and conv.x.format.direct and conv.y.format.direct
+        and conv.x.column_stride == conv.y.column_stride == size
+        and down.taps == across.taps == FILTER_TAPS
+        and down.stride == across.stride <= 2 and down.dilation == across.dilation == 1
+        and max(across.positions, across.size, labs(across.before)) <= LONGEST_FILTERED_ROW
+        and across.positions * size >= windows_tables[active_isa()].shortest_filtered_row
+    )
+
+
+cdef void _filter_bands(const void *job, Span tasks, int thread, char *scratch) noexcept nogil:
+    cdef const Bands *bands = <const Bands *>job
+    cdef const Convolution *conv = bands.convolution
+    cdef const Images *x = &conv.x
+    cdef const Images *y = &conv.y
+    cdef Filter band = Filter(
+        NULL, 0, y.across.size, y.row_stride, NULL, x.down.size, x.across.size, x.row_stride,
+        0, -x.across.before, x.down.stride, NULL, NULL,
+    )
+    cdef Py_ssize_t task, plane, image, channel
+    cdef Span ys
+    for task in range(tasks.start, tasks.start + tasks.size):
+        plane = task
+        ys = take_share(&plane, y.down.size, 1, bands.per_plane)
+        image, channel = plane // conv.groups, plane % conv.groups
+        band.out, band.rows = plane_of(y, image, channel) + ys.start * y.row_stride, ys.size
+        band.pixels, band.top = plane_of(x, image, channel), pixel_at(&x.down, ys.start, 0)
+        band.weights = moved(conv.weight, channel, 0).data
+        if conv.bias != NULL:
+            band.bias = conv.bias + channel * y.format.itemsize
+        windows_tables[active_isa()].filter[<int>y.format.accumulator](&band)
+
+
+cdef int convolve_by_rows(const Convolution *conv, threads_for) except -1:
+    cdef Py_ssize_t row_bytes = conv.y.across.size * conv.y.format.itemsize * conv.x.down.stride
+    cdef Py_ssize_t rows = max(L1_BYTES // 2 // row_bytes, FEWEST_BAND_ROWS)
+    cdef Bands bands = Bands(conv, ceil_div(conv.y.down.size, rows))
+    cdef Py_ssize_t count = conv.x.count * conv.groups * bands.per_plane
+    cdef double work = output_size(conv) * conv.x.across.stride * (1 + conv.taps / 8.0)
+    return run_tasks(Tasks(_filter_bands, &bands, count, 0, work), thread_count(threads_for, work))
 
 
 def try_pool(cnp.ndarray x, cnp.ndarray y, bint average, window, threads_for):

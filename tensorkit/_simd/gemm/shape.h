@@ -16,7 +16,13 @@ enum { TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_BYTES = TILE_VECTORS * VECTOR_B
 #if defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 #endif
+
+/* The last two strips of tiles share their rows evenly: 4 + 4 is faster than 6 + 2. */
+INLINE int strip_height(ptrdiff_t left, int most)
+{
+    return (int)(left >= 2 * most ? most : left > most ? (left + 1) / 2 : left);
+}
 
 #endif

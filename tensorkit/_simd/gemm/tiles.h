@@ -158,16 +158,10 @@ static NOINLINE void NAMED(edge_tile)(const BlockProduct *p, ptrdiff_t row, int 
         NAMED(tiles_of)(rows, ragged_tile(1, prefix), p, row, b, c, bytes);
 }
 
-/* The last two strips share their rows evenly: 4 + 4 is faster than 6 + 2. */
-INLINE int NAMED(strip_height)(ptrdiff_t left)
-{
-    return (int)(left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? (left + 1) / 2 : left);
-}
-
 static void NAMED(multiply_shifted)(const BlockProduct *p, const ptrdiff_t *offsets)
 {
     for (ptrdiff_t row = 0; row < p->rows;) {
-        const int rows = NAMED(strip_height)(p->rows - row);
+        const int rows = strip_height(p->rows - row, TILE_ROWS);
         NAMED(shifted_tiles)(p, row, rows, offsets);
         row += rows;
     }
@@ -178,7 +172,7 @@ static void NAMED(multiply)(const BlockProduct *p)
 {
     const int dense = p->a.column_stride == sizeof(T) && p->b.row_stride == TILE_BYTES;
     for (ptrdiff_t row = 0; row < p->rows;) {
-        const int rows = NAMED(strip_height)(p->rows - row);
+        const int rows = strip_height(p->rows - row, TILE_ROWS);
         const char *b = p->b.data;
         char *c = p->c.data + row * p->c.row_stride;
         size_t bytes = p->columns * sizeof(T);
