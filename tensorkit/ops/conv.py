@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorkit._core.arrays import Array, DType
+from tensorkit._core.arrays import Array, DType, as_array, behaved
+from tensorkit._core.caches import cached_per_layout
 from tensorkit._core.declarations import Kind
 from tensorkit._core.routing import declare, dispatched
 from tensorkit._core.threads import threads_for
@@ -100,9 +101,27 @@ def _convolve(
     x: Array, weight: Array, bias: Array | None, out: Array, window: Window, groups: int
 ) -> None:
     sums = accumulator(out.dtype)
-    weight = np.ascontiguousarray(weight, sums)
-    bias = None if bias is None else np.ascontiguousarray(bias, sums)
+    weight = behaved(np.ascontiguousarray(weight, sums))
+    bias = None if bias is None else behaved(np.ascontiguousarray(bias, sums))
     convolve(x, weight, bias, out, window, groups, threads_for)
+
+
+@cached_per_layout
+def _checked_layer(
+    arrays: Sequence[Array],
+    stride: PairLike,
+    padding: Padding,
+    dilation: PairLike,
+    groups: SupportsIndex,
+) -> tuple[Window, int, tuple[int, ...], DType]:
+    """The window, groups, and result's shape and dtype, for `x`, `weight` and any `bias`."""
+    images, _ = as_images("x", arrays[0])
+    weight = _checked_weight(arrays[1], "O, C / groups")
+    groups = _groups_of_filters(groups, images.shape[1], weight.shape)
+    bias = _checked_bias(arrays[2] if arrays[2:] else None, len(weight))
+    window = convolution_window(weight.shape[2:], stride, padding, dilation)
+    shape = len(images), len(weight), *window.output_size(images.shape[2:])
+    return window, groups, shape, _result_dtype(images, weight, bias)
 
 
 @declare(Kind.IMAGE, image_rank=3)
@@ -143,14 +162,14 @@ def conv2d(
     array([[[ 8., 12.],
             [20., 24.]]])
     """
-    images, batched = as_images("x", x)
-    weight = _checked_weight(weight, "O, C / groups")
-    groups = _groups_of_filters(groups, images.shape[1], weight.shape)
-    bias = _checked_bias(bias, len(weight))
-    window = convolution_window(weight.shape[2:], stride, padding, dilation)
-    shape = len(images), len(weight), *window.output_size(images.shape[2:])
-    out = new_result(shape, _result_dtype(images, weight, bias))
-    _convolve(as_numbers(images), weight, bias, out, window, groups)
+    arrays = [as_array(x), as_array(weight)]
+    if bias is not None:
+        arrays.append(as_array(bias))
+    window, groups, shape, dtype = _checked_layer(arrays, stride, padding, dilation, groups)
+    out = new_result(shape, dtype)
+    images, batched = as_numbers(behaved(arrays[0])), arrays[0].ndim == 4
+    bias = None if bias is None else arrays[2]
+    _convolve(images if batched else images[None], arrays[1], bias, out, window, groups)
     return out if batched else out[0]
 
 
