@@ -77,8 +77,11 @@ LAYERS = {
     "one position": ((1, 300, 3, 3), (4, 300, 3, 3), {}),
     "depthwise": ((2, 6, 90, 300), (12, 1, 3, 3), {"padding": 1, "groups": 6}),
     "depthwise with a stride": ((1, 6, 41, 30), (6, 1, 5, 5), {"stride": 2, "groups": 6}),
-    "channels": ((2, 45, 19, 23), (45, 1, 3, 3), {"stride": 2, "padding": 1, "groups": 45}),
+    "channels": ((2, 45, 19, 23), (45, 1, 3, 4), {"stride": 2, "padding": 1, "groups": 45}),
     "channels on long rows": ((1, 14, 9, 1500), (14, 1, 3, 2), {"dilation": 2, "groups": 14}),
+    "rows": ((2, 3, 21, 53), (3, 1, 3, 3), {"padding": (3, 1), "groups": 3}),
+    "rows in bands": ((1, 1, 45, 700), (1, 1, 3, 3), {"padding": (0, 20)}),
+    "rows with a stride": ((1, 2, 40, 401), (2, 1, 3, 3), {"stride": 2, "padding": 1, "groups": 2}),
     "one deep position": ((1, 3000, 1, 1), (9, 3000, 1, 1), {}),
 }
 
@@ -90,6 +93,11 @@ WINOGRAD_LAYERS = [
     ((2, 512, 7, 7), (64, 512, 3, 3), {"padding": 1}),
     ((2, 48, 19, 35), (64, 48, 5, 5), {"padding": 2}),
     ((1, 140, 12, 75), (120, 70, 5, 5), {"padding": (0, 3), "groups": 2}),
+    ((1, 17, 23, 30), (64, 17, 4, 4), {"padding": 1}),
+    ((1, 3, 61, 140), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
+    ((2, 6, 70, 83), (120, 3, 11, 11), {"stride": 4, "padding": 2, "groups": 2}),
+    ((2, 19, 60, 70), (64, 19, 5, 9), {"stride": (2, 3), "padding": (2, 0)}),
+    ((2, 5, 61, 64), (64, 5, 10, 9), {"stride": 2}),
 ]
 
 
@@ -219,6 +227,15 @@ def test_winograd_gives_way_when_outputs_cancel(taps, channels, offset):
     assert abs(tk.conv2d(x, weight) - want).max() < 1e-4 * abs(want).max()
 
 
+@pytest.mark.parametrize("offset", [3, 30, 300, 10_000])
+@pytest.mark.parametrize("taps, stride", [(7, 2), (11, 4)])
+def test_strided_winograd_gives_way_when_outputs_cancel(taps, stride, offset):
+    x, weight = ints(1, 3, 110, 110, dtype="f4") + offset, ints(64, 3, taps, taps, dtype="f4")
+    weight = weight - weight[..., ::-1]
+    want = reference(x, weight, stride=stride)
+    assert abs(tk.conv2d(x, weight, stride=stride) - want).max() < 1e-4 * abs(want).max()
+
+
 @pytest.mark.parametrize("remainder", [1e-1, 1e-2, 1e-3])
 @pytest.mark.parametrize("half", [16, 256])
 @pytest.mark.parametrize("taps", [3, 5])
@@ -256,7 +273,11 @@ def test_winograd_gives_way_near_the_subnormals(x_scale, weight_scale):
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, 3e38])
 @pytest.mark.parametrize(
-    "layer", [*map(LAYERS.get, ["patches", "shifts", "depthwise", "channels"]), WINOGRAD_LAYERS[0]]
+    "layer",
+    [
+        *map(LAYERS.get, ["patches", "shifts", "depthwise", "channels", "rows"]),
+        *(LAYERS["rows with a stride"], WINOGRAD_LAYERS[0], WINOGRAD_LAYERS[8]),
+    ],
 )
 def test_special_values_stay_in_their_windows(isa, layer, special):
     x, weight, geometry = layer

@@ -20,7 +20,7 @@ from support.strategies import (
 import tensorkit as tk
 
 NUMBERS = [dtype for dtype in ANY_DTYPE if dtype != "?"]
-WINOGRAD_KERNELS = [(3, 3), (5, 5)]
+WINOGRAD_KERNELS = [(3, 3), (4, 4), (5, 5)]
 
 check = partial(check, engines=["auto"])
 
@@ -193,7 +193,7 @@ def draw_bias(draw, x, outputs):
 
 def convolved(func, terms, x, weight, bias, **geometry):
     want = in_float64(func, terms, x, weight, bias, **geometry)
-    if isinstance(want, Near) and want.value.dtype == "f4" and weight.shape[2:] in WINOGRAD_KERNELS:
+    if isinstance(want, Near) and want.value.dtype == "f4" and min(weight.shape[2:]) >= 3:
         if min(weight.shape[:2]) >= 16 and np.isfinite(want.value).all():  # Winograd's tolerance.
             return want._replace(slack=want.slack + 1e-4 * np.abs(want.value).max(initial=0))
     return want

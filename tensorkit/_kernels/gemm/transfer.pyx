@@ -212,6 +212,11 @@ cdef void order_axes(Copy *copy, Py_ssize_t target_size, Py_ssize_t size) noexce
         copy.middle.size = 1
     if copy.middle.size == 1 or (copy.outer.source_stride == size and copy.outer.size >= 4):
         copy.outer, copy.middle = copy.middle, copy.outer
+    if copy.inner.size < 4:  # Too short for vectors, so the longest loop goes innermost.
+        if copy.outer.size > copy.middle.size:
+            copy.outer, copy.middle = copy.middle, copy.outer
+        if copy.middle.size > copy.inner.size:
+            copy.middle, copy.inner = copy.inner, copy.middle
 
 
 cdef void transfer(const Format *format, Copy copy, bint storing) noexcept nogil:

@@ -1,6 +1,6 @@
-/* The transforms of Winograd's F(4 x 4, 3 x 3) and F(2 x 2, 5 x 5) convolutions, in float32.
+/* The transforms of Winograd's convolutions, in float32.
  *
- * A tile has 6 x 6 inputs. The kernel has `taps` on a side, 3 or 5, and the outputs have `7 - taps`.
+ * A tile has 6 x 6 inputs. The kernel has 3 to 5 `taps` on a side, and the outputs `7 - taps`.
  *
  * Each works on a panel of channels, as wide as a tile of the product, so vectors run across
  * channels. A "pixel" below is one value for each channel of the panel. Strides are in bytes. */
@@ -29,6 +29,10 @@ typedef struct {
     /* The tiles abut along `7 - taps` rows of pixels. `bias` is one pixel. */
     void (*transform_outputs)(char *rows, ptrdiff_t row_stride, Spectra in, const char *bias,
                               ptrdiff_t count, int taps);
+    /* At each point, multiplies `count` inputs of `depth` channels by `depth` kernels, whose items
+     * abut, as do those of the sums. Returns `peak`, raised by the sums. `depth` is not 0. */
+    int32_t (*multiply)(int32_t peak, Spectra sums, Spectra inputs, Spectra kernels,
+                        ptrdiff_t count, ptrdiff_t depth, int adding);
     /* Both add the squares of `count` pixels: to one sum for each pixel, or for each channel. */
     void (*add_squares_by_pixel)(float *sums, const char *pixels, ptrdiff_t count);
     void (*add_squares_by_channel)(float *sums, const char *pixels, ptrdiff_t count);
