@@ -20,12 +20,12 @@ from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
 from tensorkit.autograd.absorbing import zeros_absorb
 from tensorkit.autograd.lane_gradients.adjoints import Backward, backward_of
-from tensorkit.autograd.rules.axes import Reduction
+from tensorkit.autograd.rules.axes import reduction
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.driver.named import recorded
 from tensorkit.lanes.engines import device
 from tensorkit.lanes.engines.execute import execute, pruned
-from tensorkit.lanes.engines.layout import broadcast
+from tensorkit.lanes.engines.layout import as_lanes, broadcast
 from tensorkit.lanes.graph.nodes import Graph
 from tensorkit.lanes.tracer.foreign import is_immutable
 from tensorkit.lanes.tracer.gate import Gate
@@ -124,7 +124,7 @@ class Derivation:
         along_axis: bool = False,
     ) -> None:
         self.operands, self.wanted = list(wanted), tuple(range(len(wanted)))
-        self.axes = [Reduction(array.shape, None) for array in wanted]
+        self.axes = [reduction(array.shape, None) for array in wanted]
         self.along_axis = along_axis
         self.position = 0  # Of a lane's result, among the axes of the whole result.
         if along_axis:
@@ -133,7 +133,8 @@ class Derivation:
             samples = [moved(lanes[0], "cpu") for lanes in self._lanes()]
             self.recording = _trace(func, (args, tuple(kwargs.items())), samples, sampled=True)
         graph, results = self.recording.graph, self.recording.results
-        self.graph = Graph(graph.nodes, graph.outputs[: len(results)])
+        has_flags = len(graph.outputs) > len(results)
+        self.graph = Graph(graph.nodes, graph.outputs[: len(results)]) if has_flags else graph
         backward = self._backward(tuple([d if d.kind in "fc" else None for _, d in results]))
         # What `pull_back` reads, and so must not be overwritten.
         self.needed = [x for i, x in enumerate(self.operands) if i in pruned(backward.graph)[1]]
@@ -152,7 +153,7 @@ class Derivation:
         if 0 in first.shape or np.shape(given.get("where", True)) not in ((), first.shape):
             raise Untraceable("has no elements, or a mask that is broadcast")
         axis = given.get("axis", parameters["axis"].default)
-        over = Reduction(first.shape, tuple(axis) if type(axis) is list else axis)
+        over = reduction(first.shape, tuple(axis) if type(axis) is list else axis)
         # The results for several quantiles lead, where those of a scan or a sort replace the axis.
         self.position = 0 if "q" in given else min(over.axes, default=0)
 
@@ -190,7 +191,7 @@ class Derivation:
 
     def _result_lanes(self, result: Array, outer: tuple[int, ...]) -> Array:
         shape = (*outer[: self.position], -1, *outer[self.position :])
-        return np.moveaxis(result.reshape(shape), self.position, -1)
+        return as_lanes(result.reshape(shape), self.position)
 
     def _backward(self, given: tuple[DType | None, ...]) -> Backward:
         return backward_of(self.graph, given, self.wanted, (), zeros_absorb())
@@ -266,10 +267,11 @@ def _wide(dtype: DType) -> DType:
 
 
 def _of_factors(
-    func: Operation, factors: Sequence[tuple[Array, int]], result_axis: int | None
+    func: Operation, factors: Sequence[tuple[Array, int]], result_axis: int | None, *settings: str
 ) -> Pullbacks:
     """For a function that is linear in each of two lanes. `factors` are arrays and their axes."""
-    recording = recorded(func, tuple([(_wide(x.dtype), x.shape[axis]) for x, axis in factors]))
+    kinds = tuple([(_wide(x.dtype), x.shape[axis]) for x, axis in factors])
+    recording = recorded(func, kinds, *settings)
 
     def pullback_of(number: int, ndim: int, axis: int, other: Array) -> Pullback:
         def pullback(grad: Array) -> Array:
@@ -292,7 +294,7 @@ def _of_factors(
 
 
 def _last(x: Array, axis: int) -> Array:
-    return x if axis == -1 else np.moveaxis(x, axis, -1)
+    return x if axis in (-1, x.ndim - 1) else np.moveaxis(x, axis, -1)
 
 
 @defvjp(reductions.vecdot, n_operands=2)
@@ -300,6 +302,12 @@ def _vecdot(
     y: Array, x1: Array, x2: Array, out: object = None, *, axis: int = -1, keepdims: bool = False
 ) -> Pullbacks:
     return _of_factors(np.vecdot, [(x1, axis), (x2, axis)], axis if keepdims else None)
+
+
+@defvjp(scans.convolve, n_operands=2)
+def _convolve(y: Array, x: Array, kernel: Array, mode: str = "full", axis: int = -1) -> Pullbacks:
+    factors = [(np.atleast_1d(x), axis), (np.atleast_1d(kernel), -1)]
+    return _of_factors(np.convolve, factors, axis, mode)
 
 
 @defvjp(scans.cross, n_operands=2)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorkit._core.arrays import Array
 from tensorkit._core.declarations import Operation
 from tensorkit.autograd.dispatch import call
+from tensorkit.ops.reductions import vector_norm
 
 
 def _pieces(split: Operation, ary: Array, indices_or_sections: ArrayLike, axis: int = 0) -> Any:
@@ -23,10 +24,12 @@ def _pieces(split: Operation, ary: Array, indices_or_sections: ArrayLike, axis: 
 
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     n_axes = x.ndim if axis is None else np.size(axis)
-    if (ord is None and (axis is None or n_axes < 3)) or (n_axes == 2 and ord in ("fro", "f")):
-        return np.linalg.vector_norm(x, axis=axis, keepdims=keepdims)
-    if n_axes == 1:
-        return np.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
+    is_euclidean = (ord is None and (axis is None or n_axes < 3)) or (
+        n_axes == 2 and ord in ("fro", "f")
+    )
+    if is_euclidean or n_axes == 1:
+        ord = 2 if is_euclidean else ord
+        return call(vector_norm, "vector_norm", x, axis=axis, keepdims=keepdims, ord=ord)
     return call(np.linalg.norm, "numpy.linalg.norm", x, ord, axis, keepdims)
 
 

@@ -121,6 +121,7 @@ for mode in ("full", "same", "valid"):
     for taps in (1, 3, 4, 8):
         case("convolve", np.convolve, (6,), (taps,), mode=mode)
         named("convolve", (5, 3), (taps,), mode=mode, axis=0)
+    named("convolve", (2, 150), (130,), mode=mode)
 
 for shapes in [
     ((3, 4), (4, 5)),

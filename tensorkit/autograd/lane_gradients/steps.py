@@ -16,7 +16,6 @@ from tensorkit._core.axes import Axis, as_axes, reduced_shape
 from tensorkit.autograd.absorbing import absorbing, times
 from tensorkit.autograd.rules.elementwise import FORMULAS, Formula, flat, pullback_of
 from tensorkit.autograd.rules.indexing import of_join
-from tensorkit.autograd.rules.products import of_correlation
 from tensorkit.autograd.rules.reductions import (
     of_cumsum,
     of_extreme,
@@ -36,6 +35,9 @@ from tensorkit.lanes.tracer.vectors import INT, repeated
 Vector: TypeAlias = Array  # While tracing, a `TracedArray` stands in for it.
 StepPullbacks: TypeAlias = Sequence[Callable[[Vector], Vector] | None]
 StepRule: TypeAlias = Callable[..., StepPullbacks]
+
+# For fewer taps, a dot product for each is quicker than the kernel, which vectorises over them.
+_FEW_TAPS = 128
 
 _STEP_RULES: dict[Primitive, StepRule] = {}
 _WITHOUT_RULES = (
@@ -265,21 +267,26 @@ def _scan(node: Node, y: Vector, x: Vector) -> StepPullbacks:
 
 
 @absorbing
-def _slide(x: Vector, taps: Vector, zeros: int, count: int) -> Vector:
-    return _step(primitives.CORRELATE, [x, taps], x.dtype, count, zeros)
+def _product(a: Vector, b: Vector, op: Primitive, length: int, params: int | None = None) -> Vector:
+    return _step(op, [a, b], a.dtype, length, params)
 
 
 @_rule(primitives.CORRELATE)
 def _correlate(node: Node, y: Vector, x: Vector, taps: Vector) -> StepPullbacks:
-    return of_correlation(_slide, x, taps, node.params)
+    def of_taps(g: Vector) -> Vector:
+        if taps.size >= min(g.size, _FEW_TAPS):
+            return _product(x, g, node.op, taps.size, node.params)
+        padded = np.pad(x, (node.params, g.size + taps.size - 1 - node.params - x.size))
+        return np.stack([times(padded[i : i + g.size], g).sum() for i in range(taps.size)])
+
+    return lambda g: _product(g, taps[::-1], node.op, x.size, taps.size - 1 - node.params), of_taps
 
 
 @_rule(primitives.MATVEC)
 def _matvec(node: Node, y: Vector, matrix: Vector, x: Vector) -> StepPullbacks:
-    product = absorbing(lambda a, b: _step(node.op, [a, b], a.dtype, x.size, None))
     return (
         lambda g: times(g[:, None], x).ravel(),
-        lambda g: product(matrix.reshape(y.size, -1).T, g),
+        lambda g: _product(matrix.reshape(y.size, -1).T, g, node.op, x.size),
     )
 
 

@@ -92,7 +92,7 @@ _BY_NAMES: dict[str, Formula | tuple[Formula, ...]] = {
     "floor_divide": (flat, flat),
     "absolute fabs": lambda g, x: np.where(x > 0, g, np.where(x < 0, -g, x)),
     "copysign": (lambda g, y, x1: g * np.sign(x1) * np.sign(y), flat),
-    "relu": lambda g, y: g * ~(y <= 0),
+    "relu": lambda g, y: g * (y != 0),
     "maximum": _extreme(np.less),
     "minimum": _extreme(np.greater),
     "fmax fmin": (

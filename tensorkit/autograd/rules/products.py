@@ -1,11 +1,10 @@
-"""Rules for matrix products, contractions and convolution."""
+"""Rules for matrix products and contractions."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.devices import is_array
@@ -13,12 +12,8 @@ from tensorkit.autograd.absorbing import absorbing, times, zeros_absorb
 from tensorkit.autograd.layout import Shape
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.ops import linalg, reductions, scans
+from tensorkit.ops import linalg
 from tensorkit.ops.subscripts import Equation, parse, split_arguments, tensordot_equation
-
-# ``slide(x, taps, zeros, count)`` is `count` dot products of `taps` with windows of `x`, which has
-# that many `zeros` in front, and as many behind as it takes.
-Slide: TypeAlias = Callable[[Array, Array, int, int], Array]
 
 matmul = absorbing(linalg.matmul)
 
@@ -154,34 +149,3 @@ def _gemm(
         return lambda grad: pullback(grad if alpha == 1 else times(grad, alpha)).transpose(axes)
 
     return scaled(of_a, trans_a), scaled(of_b, trans_b), lambda grad: times(grad, beta)
-
-
-def of_correlation(slide: Slide, x: Array, taps: Array, zeros: int) -> tuple[Pullback, Pullback]:
-    """For ``slide(x, taps, zeros, ...)``, on arrays or on traced vectors."""
-    length, width = x.shape[-1], taps.size
-    return (
-        lambda grad: slide(grad, taps[::-1], width - 1 - zeros, length),
-        lambda grad: slide(x, grad, zeros, width),
-    )
-
-
-@absorbing
-def _slide(x: Array, taps: Array, zeros: int, count: int) -> Array:
-    width = taps.shape[-1]
-    margins = zeros, count + width - 1 - zeros - x.shape[-1]
-    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [margins]) if any(margins) else x
-    if taps.ndim == 1 and width <= count:
-        return cast(Array, scans.convolve(padded, taps[::-1], "valid"))
-    windows = sliding_window_view(padded, width, -1)
-    return cast(Array, reductions.vecdot(windows, taps[..., None, :]))
-
-
-@defvjp(scans.convolve, n_operands=2)
-def _convolve(y: Array, x: Array, kernel: Array, mode: str = "full", axis: int = -1) -> Pullbacks:
-    lanes, taps = np.atleast_1d(x).swapaxes(axis, -1), np.atleast_1d(kernel)[::-1]
-    cut = lanes.shape[-1] + taps.size - 1 - y.shape[axis]  # Every mode is the middle of "full".
-    of_lanes, of_taps = of_correlation(_slide, lanes, taps, taps.size - 1 - cut // 2)
-    return (
-        lambda grad: of_lanes(grad.swapaxes(axis, -1)).swapaxes(axis, -1),
-        lambda grad: of_taps(grad.swapaxes(axis, -1))[..., ::-1],
-    )

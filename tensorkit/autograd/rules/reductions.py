@@ -5,6 +5,7 @@ trace repeats the forward pass, where these rules use its result or need nothing
 arrays or traced lanes, and `lane_gradients/steps.py` uses the same ones.
 """
 
+import math
 from functools import partial
 from typing import cast
 
@@ -60,7 +61,7 @@ def _from_result(
 
     def pullback(grad: Array) -> Array:
         kept, grad = over.keep(y), over.keep(grad if ddof is None else grad / count)
-        is_finite = x.size >= FEW_TO_FUSE and bool(np.isfinite(grad / kept + kept).all())
+        is_finite = x.size >= FEW_TO_FUSE and math.isfinite((grad / kept + kept).sum())
         return over.fused(formula, x, kept, grad, is_finite=is_finite)
 
     return pullback
@@ -129,13 +130,7 @@ def of_cumsum(grad: Array, axis: int | None = None, scan: Formula = np.cumsum) -
 
 
 @defvjp(cumsum)
-def _cumsum(
-    result: Array,
-    a: Array,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    out: Array | None = None,
-) -> Pullback:
+def _cumsum(y: Array, a: Array, axis: int | None = None) -> Pullback:
     shape = a.shape
     return lambda grad: of_cumsum(grad, axis, cumsum).reshape(shape)
 
