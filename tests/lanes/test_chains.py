@@ -11,7 +11,7 @@ from support import normal, same, with_specials
 import tensorkit as tk
 from tensorkit._core import caches
 from tensorkit._kernels.lanes import Program, link_homes, link_kinds
-from tensorkit.lanes.engines import assembler, lowering
+from tensorkit.lanes.engines import assembler, lowering, tiling
 
 # Whole and ragged blocks, too few rows for a column, sums that are halved, and streamed lanes.
 SHAPES = [(70, 8), (37, 64), (41, 100), (3, 131), (9, 1100), (2, 9001), (300, 19), (70, 300)]
@@ -154,3 +154,19 @@ def test_a_malformed_chain_is_refused(change, fault):
     *program, ((*span, links),) = program_of(moments)
     with pytest.raises(ValueError, match=fault):
         Program(*program, [(*span, change(links))])
+
+
+@pytest.mark.parametrize("shape, axis", [((70, 256), 1), ((9, 1100), 1), ((70, 320), 0)])
+@pytest.mark.parametrize(
+    "func", [lambda v: v - v.mean(), lambda v: np.where(v > 0, v, 1 / v) / v.max()]
+)
+def test_results_stored_past_the_cache_are_the_same(func, shape, axis, isa):
+    x = normal(*shape, dtype="fd"[shape[0] % 2])
+    caches.forget_all()
+    watched = patch.object(assembler, "Program", wraps=Program)
+    with patch.object(tiling, "_LARGEST_CACHED_BYTES", 0), watched as made:
+        got, _ = outcome(func, axis, x)
+    caches.forget_all()
+    *_, links = made.call_args.args[-1][-1]
+    assert links[-1].home == link_homes["past cache"]
+    same(got, np.apply_along_axis(func, axis, x))

@@ -51,6 +51,7 @@ cdef class Run:
     cdef const int64_t *boundaries
     cdef Py_ssize_t n_chunks, longest_chunk, tile_lanes, tiles_per_row
     cdef Py_ssize_t n_passes
+    cdef Py_ssize_t chunks_per_task
     cdef Py_ssize_t errors_offset, scratch_offset, thread_bytes
 
     cdef int _use_chunks(self, cnp.ndarray chunks) except -1
@@ -59,6 +60,7 @@ cdef class Run:
     cdef bint _run_chain(self, const Chain *chain, const Frame *frame) noexcept nogil
     cdef void _fetch_share(self, const Frame *frame, Py_ssize_t share) noexcept nogil
     cdef void _run_tile(self, Py_ssize_t item, char *workspace) noexcept nogil
+    cdef void _run_task(self, Py_ssize_t task, char *workspace) noexcept nogil
 
 
 cdef inline View view_in(const BoundView *bound, const Frame *frame) noexcept nogil:

@@ -37,7 +37,8 @@ cdef class Run:
     """One run of a program over all lanes. Nothing is shared between runs.
 
     A tile has `tile_lanes` lanes. With `chunks`, an int64 array of boundaries, streamed places
-    cover one chunk of each lane at a time.
+    cover one chunk of each lane at a time. If the program reads an element for each chunk, the
+    chunk before may have written it, so one thread takes all the chunks of a tile, in order.
     """
 
     def __cinit__(
@@ -55,7 +56,7 @@ cdef class Run:
             if walker.arrays[i].ndim == 1 or not cnp.PyArray_ISWRITEABLE(walker.arrays[i]):
                 raise ValueError("a result is read-only")
         self.tiles_per_row = ceil_div(walker.width, tile_lanes)
-        self.n_chunks = 1
+        self.n_chunks = self.chunks_per_task = 1
         if chunks is not None:
             self._use_chunks(chunks)
         self._bind()
@@ -118,6 +119,8 @@ cdef class Run:
                 needed = self.boundaries[self.n_chunks]
             elif place.chunking == PER_CHUNK:
                 needed = self.n_chunks
+                if place.operand < self.program.n_inputs:
+                    self.chunks_per_task = self.n_chunks
             if array.length != needed or array.itemsize != place.itemsize:
                 raise ValueError(f"the program does not fit array {place.operand}")
             bound.base, unit, bound.view.lane = place.operand, array.step, array.lane
@@ -207,17 +210,23 @@ cdef class Run:
             errors[i] |= take_float_errors()
             i += 1
 
+    cdef void _run_task(self, Py_ssize_t task, char *workspace) noexcept nogil:
+        cdef Py_ssize_t item
+        for item in range(task * self.chunks_per_task, (task + 1) * self.chunks_per_task):
+            self._run_tile(item, workspace)
+
     def finish(self, int n_threads, Py_ssize_t tile_work):
         """Run every tile, and return each instruction's floating-point errors, or None if none.
 
         `tile_work` is a tile's cost in elements.
         """
         cdef Py_ssize_t items = self.walker.rows * self.tiles_per_row * self.n_chunks
-        cdef Slices slices = slices_of(items, <double>COST_MARGIN * tile_work, n_threads)
+        cdef double task_work = <double>COST_MARGIN * tile_work * self.chunks_per_task
+        cdef Slices slices = slices_of(items // self.chunks_per_task, task_work, n_threads)
         cdef Scratch scratch
         _owner = reserve_scratch(&scratch, slices.n_threads, self.thread_bytes)
         cdef char *errors = scratch.data + self.errors_offset
-        cdef Py_ssize_t thread, item, i
+        cdef Py_ssize_t thread, task, i
         for thread in range(slices.n_threads):
             memset(errors + thread * scratch.stride, 0, self.program.size + 1)
 
@@ -225,14 +234,14 @@ cdef class Run:
         while next_slice(&slices):
             if slices.n_threads == 1:
                 with nogil:
-                    for item in range(slices.start, slices.stop):
-                        self._run_tile(item, scratch.data)
+                    for task in range(slices.start, slices.stop):
+                        self._run_task(task, scratch.data)
                 continue
-            for item in prange(
+            for task in prange(
                 slices.start, slices.stop,
                 nogil=True, schedule="guided", num_threads=slices.n_threads,
             ):
-                self._run_tile(item, scratch.data + threadid() * scratch.stride)
+                self._run_task(task, scratch.data + threadid() * scratch.stride)
 
         cdef bint any_errors = False
         for i in range(self.program.size):

@@ -25,7 +25,7 @@ cdef extern from "lanes/chains.h":
     enum:
         MAX_LINKS, MAX_SPILLS, MAX_SUMS
         N_LINK_KINDS, LINK_store, LINK_sum, LINK_terms
-        IN_VIEW, IN_PIECE
+        IN_VIEW, PAST_CACHE, IN_PIECE
 
     const char *const link_names[]
 

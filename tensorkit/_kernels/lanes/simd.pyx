@@ -53,7 +53,7 @@ longest_network = LONGEST_NETWORK
 
 # What a chain is made of, and its limits; see _simd/lanes/chains.h.
 link_kinds = {link_names[kind].decode(): kind for kind in range(N_LINK_KINDS)}
-link_homes = {"view": IN_VIEW, "piece": IN_PIECE}
+link_homes = {"view": IN_VIEW, "past cache": PAST_CACHE, "piece": IN_PIECE}
 chain_limits = {"links": MAX_LINKS, "spills": MAX_SPILLS, "sums": MAX_SUMS}
 
 # What an argsort kernel can store, and its parameter for that.

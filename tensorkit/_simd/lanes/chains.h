@@ -23,7 +23,7 @@ enum { BLOCK_VECTORS = 8, MAX_LINKS = 96, MAX_SPILLS = 16, MAX_SUMS = 4 };
     X(less, (V)(a < x)) X(less_equal, (V)(a <= x)) X(equal, (V)(a == x))               \
     X(greater, (V)(a > x)) X(greater_equal, (V)(a >= x)) X(not_equal, (V)(a != x))     \
     X(logical_and, (V)((Bits)a & (Bits)x)) X(logical_or, (V)((Bits)a | (Bits)x))       \
-    X(and_not, (V)((Bits)a & ~(Bits)x)) X(xor, (V)((Bits)a ^ (Bits)x))
+    X(where, SELECT(FLAGS, a, x)) X(where_not, SELECT(FLAGS, x, a))
 #define FIRST_IF(first, beats, second) \
     SELECT((first beats second) | (first != first), first, second)
 #define EACH_UNARY_LINK(X)                                                                  \
@@ -36,11 +36,11 @@ enum { BLOCK_VECTORS = 8, MAX_LINKS = 96, MAX_SPILLS = 16, MAX_SUMS = 4 };
     X(exp, ) X(log, ) X(tanh, ) X(expm1, ) X(log1p, ) X(sin, ) X(cos, ) X(erf, )
 #define EACH_FUNCTION_LINK(X) EACH_PLAIN_FUNCTION_LINK(X) X(power, )
 
-/* `fetch` asks memory for more of its operand. `sum` calls a kernel on its operand, the result, and on
- * those of the `terms` that follow it. */
+/* `flags` names the block that the next choice goes by. `fetch` asks memory for more of its
+ * operand. `sum` calls a kernel on its operand, the result, and on the `terms` that follow it. */
 #define EACH_LINK(X) \
     EACH_BINARY_LINK(X) EACH_UNARY_LINK(X) EACH_FUNCTION_LINK(X) \
-    X(store, ) X(fetch, ) X(sum, ) X(terms, )
+    X(store, ) X(flags, ) X(fetch, ) X(sum, ) X(terms, )
 
 #define LINK_NUMBER(name, unused) LINK_##name,
 #define LINK_STRING(name, unused) #name,
@@ -50,7 +50,8 @@ static const char *const link_names[] __attribute__((unused)) = {EACH_LINK(LINK_
 /* Where an operand is. From 0 up, it is a block that was set aside under that number. */
 enum {
     IN_VIEW = -1,
-    IN_PIECE = -2, /* Only the chain's sums read it, so every piece reuses the start of the view. */
+    PAST_CACHE = -2, /* In its view too, but nothing will read it soon. */
+    IN_PIECE = -3,   /* Only the chain's sums read it, so every piece reuses the view's start. */
 };
 
 typedef struct {

@@ -21,6 +21,8 @@ INLINE V NAME(root)(V a)
     ((form) == NUMBER || (form) == NUMBERS_DOWN ? NAME(splat)(*(T *)(at + v * GAP(form))) \
                                                 : *(V *)(at + v * GAP(form)))
 
+#define FLAGS (((const Bits *)link->param)[v])
+
 #define DEFINE_FORM(name, expression, form)                                  \
     static ACTION(NAME(name##_##form), EACH(v) {                             \
         __attribute__((unused)) const V a = block[v], x = OPERAND(form);     \
@@ -36,10 +38,18 @@ INLINE V NAME(root)(V a)
 EACH_BINARY_LINK(DEFINE_BINARY)
 EACH_UNARY_LINK(DEFINE_UNARY)
 EACH_FUNCTION_LINK(DECLARE_FUNCTION)
-static ACTION(NAME(store), EACH(v) *(V *)(at + v * GAP(VECTORS)) = block[v])
-static ACTION(NAME(store_down), EACH(v) *(V *)(at + v * GAP(VECTORS_DOWN)) = block[v])
-static ACTION(NAME(fetch), prefetch(at, 0, BLOCK_VECTORS * VECTOR_BYTES))
-static ACTION(NAME(fetch_down), EACH(v) prefetch(at, v * GAP(VECTORS_DOWN), 1))
+
+#define STORE(form) EACH(v) *(V *)(at + v * GAP(form)) = block[v]
+static ACTION(NAME(store), STORE(VECTORS))
+static ACTION(NAME(store_down), STORE(VECTORS_DOWN))
+
+/* A chain's last link is nearly always a store, which then spares the jump to `end`. */
+static ACTION(NAME(last_store), STORE(VECTORS); return)
+static ACTION(NAME(last_store_past_cache), if ((size_t)at % LINE) {
+    STORE(VECTORS);
+} else {
+    EACH(v) store_past_cache(at + v * GAP(VECTORS), (vec_i64)block[v]);
+} return)
 static void NAME(end)(ACTION_PARAMETERS) {}
 
 #define LIST_BINARY(name, unused)                                                            \
@@ -48,44 +58,79 @@ static void NAME(end)(ACTION_PARAMETERS) {}
 #define LIST_UNARY(name, unused) [LINK_##name] = {NAME(name)},
 #define LIST_FUNCTION(name, unused) [LINK_##name] = {ISA_NAME(NAME(name##_link))},
 
+typedef void NAME(action)(ACTION_PARAMETERS);
+
 /* A link that lacks a form has no use for it, and takes its first. */
-static void (*const NAME(actions)[N_LINK_KINDS][N_FORMS])(ACTION_PARAMETERS) = {
+static NAME(action) *const NAME(actions)[N_LINK_KINDS][N_FORMS] = {
     EACH_BINARY_LINK(LIST_BINARY) EACH_UNARY_LINK(LIST_UNARY) EACH_FUNCTION_LINK(LIST_FUNCTION)
     [LINK_store] = {[VECTORS] = NAME(store), [VECTORS_DOWN] = NAME(store_down)},
-    [LINK_fetch] = {[VECTORS] = NAME(fetch), [VECTORS_DOWN] = NAME(fetch_down)},
 };
+
+static NAME(action) *NAME(action_of)(const chain_link *link, view rows, block_shape shape,
+                                     int is_last, int starts_lines)
+{
+    const operand_form form = link->home >= 0   ? VECTORS
+                              : shape == IN_ROW ? (rows.step ? VECTORS : NUMBER)
+                              : rows.step       ? VECTORS_DOWN
+                                                : (rows.lane ? NUMBERS_DOWN : NUMBER);
+    if (link->kind == LINK_store && form == VECTORS && is_last)
+        return link->home == PAST_CACHE && starts_lines ? NAME(last_store_past_cache)
+                                                        : NAME(last_store);
+    return NAME(actions)[link->kind][form] ?: NAME(actions)[link->kind][VECTORS];
+}
+
+/* Lays out the links before the sums for one piece. `spills` has the blocks that are set aside. */
+static void NAME(plan_route)(route *r, const chain *c, piece part, block_shape shape, V *spills)
+{
+    const V *flags = spills;
+    cursor *next = r->links;
+    r->n_fetches = 0, r->source = (cursor){.data = (char *)spills};
+    for (int i = 0; i < c->n_links && c->links[i].kind != LINK_sum; i++) {
+        const chain_link *link = &c->links[i];
+        const view v = link->home < 0 ? as_rows(c, operand_in(link, part))
+                                      : (view){(char *)(spills + link->home * BLOCK_VECTORS)};
+        cursor own = {NULL, v.data, v.lane, v.step, link->param};
+        if (link->kind == LINK_flags) {
+            flags = link->home < 0 ? flags : (const V *)v.data;
+        } else if (link->kind == LINK_fetch) {
+            own.data = (char *)((size_t)v.data + rows_fetched_ahead(c) * v.lane);
+            if (v.lane && v.step && r->n_fetches < MAX_FETCHES) /* Else all lanes share it. */
+                r->fetches[r->n_fetches++] = own;
+        } else if (link->kind == LINK_load && v.step && next == r->links) {
+            r->source = own;
+        } else {
+            const int is_last = i + 1 == c->n_links || link[1].kind == LINK_sum;
+            own.action = (void (*)(void))NAME(action_of)(link, v, shape, is_last,
+                                                         rows_start_lines(c, v, part));
+            if (link->kind == LINK_where || link->kind == LINK_where_not)
+                own.param = (ptrdiff_t)flags;
+            *next = own, next += own.action != NULL;
+        }
+    }
+    next->action = (void (*)(void))NAME(end);
+}
 
 /* Runs the links before the sums, on a piece's columns from `first` to `stop`. The last block each
  * way steps back to fit. */
-static void NAME(sweep)(const chain *c, piece part, ptrdiff_t rows, ptrdiff_t first, ptrdiff_t stop,
+INLINE void NAME(sweep)(const chain *c, piece part, ptrdiff_t rows, ptrdiff_t first, ptrdiff_t stop,
                         block_shape shape)
 {
-    V spills[MAX_SPILLS][BLOCK_VECTORS] __attribute__((aligned(64)));
-    cursor cursors[MAX_LINKS + 1];
-    int i = 0;
-    for (; i < c->n_links && c->links[i].kind != LINK_sum; i++) {
-        const chain_link *link = &c->links[i];
-        operand_form form = VECTORS;
-        if (link->home >= 0) {
-            cursors[i] = (cursor){.data = (char *)spills[link->home], .param = link->param};
-        } else {
-            const view v = as_rows(c, operand_in(link, part));
-            const ptrdiff_t ahead = link->kind == LINK_fetch ? rows_fetched_ahead(c) : 0;
-            cursors[i] = (cursor){NULL, (char *)((size_t)v.data + ahead * v.lane), v.lane, v.step};
-            form = shape == IN_ROW ? (v.step ? VECTORS : NUMBER)
-                                   : (v.step ? VECTORS_DOWN : v.lane ? NUMBERS_DOWN : NUMBER);
-        }
-        form = NAME(actions)[link->kind][form] ? form : VECTORS;
-        cursors[i].action = (void (*)(void))NAME(actions)[link->kind][form];
-    }
-    cursors[i].action = (void (*)(void))NAME(end);
-
+    V spills[MAX_SPILLS * BLOCK_VECTORS] __attribute__((aligned(LINE)));
+    route r;
+    EACH(v) spills[v] = (V){0}; /* The source of a chain that starts from a number. */
+    NAME(plan_route)(&r, c, part, shape, spills);
     const ptrdiff_t height = shape == IN_ROW ? 1 : BLOCK_VECTORS, width = BLOCK / height;
-    const V nothing[BLOCK_VECTORS] = {0};
+    const ptrdiff_t gap = shape == IN_ROW ? VECTOR_BYTES : r.source.row;
     for (ptrdiff_t top = 0; top < rows; top += height)
         for (ptrdiff_t left = first; left < stop; left += width) {
             const ptrdiff_t row = at_most(top, rows - height), column = at_most(left, stop - width);
-            HAND_TO(cursors, nothing);
+            for (const cursor *f = r.fetches; f < r.fetches + r.n_fetches; f++)
+                for (ptrdiff_t down = row; down < row + height; down++)
+                    prefetch(f->data, down * f->row + column * f->column, width * sizeof(T));
+            const char *source = r.source.data + row * r.source.row + column * r.source.column;
+            V block[BLOCK_VECTORS];
+            EACH(v) block[v] = *(const V *)(source + v * gap);
+            HAND_TO(r.links, block);
         }
 }
 
@@ -170,6 +215,7 @@ static int NAME(run_chain)(const chain *c)
                 totals[n_sums++] = operand_in(&c->links[i], part);
         NAME(run_piece)(c, part, totals, n_sums);
     }
+    finish_stores_past_cache(c);
     return 1;
 }
 

@@ -174,11 +174,21 @@ INLINE void swap_bytes(const tile *t, int size)
         }
 }
 
+INLINE void copy_last(const tile *t, int size)
+{
+    const view out = t->views[0], in = t->views[1];
+    for (ptrdiff_t l = 0, lanes = t->lanes; l < lanes; l++)
+        memcpy(&AT(char, out, l, 0), &AT(char, in, l, in.length - 1), size);
+}
+
 #define EACH_SIZE(X) X(1) X(2) X(4) X(8)
-#define DEFINE(size)                                          \
-    static void copy_##size(const tile *t) { copy(t, size); } \
-    static void swap_##size(const tile *t) { swap_bytes(t, size); }
-#define LIST(size) KERNEL(copy_##size, "e", size, size), KERNEL(swap_##size, "e", size, size),
+#define DEFINE(size)                                                \
+    static void copy_##size(const tile *t) { copy(t, size); }       \
+    static void swap_##size(const tile *t) { swap_bytes(t, size); } \
+    static void last_##size(const tile *t) { copy_last(t, size); }
+#define LIST(size)                                                              \
+    KERNEL(copy_##size, "e", size, size), KERNEL(swap_##size, "e", size, size), \
+    KERNEL(last_##size, "m", size, size),
 
 EACH_SIZE(DEFINE)
 

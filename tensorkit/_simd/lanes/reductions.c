@@ -89,11 +89,14 @@ INLINE view quarters_of(view v, ptrdiff_t start, ptrdiff_t length)
     KERNEL(min_##T, "m", sizeof(T), sizeof(T)), KERNEL(max_##T, "m", sizeof(T), sizeof(T)), \
     KERNEL(argmin_##T, "m", 8, sizeof(T)), KERNEL(argmax_##T, "m", 8, sizeof(T))
 
+#define LIST_SCAN(op, T, size) \
+    KERNEL(op##_scan_##T, "=", size, size), KERNEL(op##_scan_from_##T, "=1", size, size, size)
+
 #define LIST_ARITHMETIC(T, size)                                                         \
     KERNEL(sum_##T, "m", size, size), KERNEL(prod_##T, "m", size, size),                 \
     KERNEL(dot_##T, "mp", size, size, size), KERNEL(sum_first_##T, "*1", size, size, 8), \
-    KERNEL(add_scan_##T, "=", size, size), KERNEL(multiply_scan_##T, "=", size, size),   \
-    KERNEL(minimum_scan_##T, "=", size, size), KERNEL(maximum_scan_##T, "=", size, size)
+    LIST_SCAN(add, T, size), LIST_SCAN(multiply, T, size), LIST_SCAN(minimum, T, size),  \
+    LIST_SCAN(maximum, T, size)
 
 #define LIST_FLOATING(T, size)                                                              \
     KERNEL(nansum_##T, "m", size, size), KERNEL(nanmin_##T, "m", size, size),               \

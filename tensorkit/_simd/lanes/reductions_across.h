@@ -268,7 +268,8 @@ INLINE void NAME(scan_scalars)(view out, view x, ptrdiff_t l, int count, ptrdiff
             AT(T, out, l + s, i) = running[s] = NAME(combine)(op, running[s], AT(T, x, l + s, i));
 }
 
-INLINE void NAME(scan)(const tile *t, operation op)
+/* If it `resumes`, each lane goes on from its element of a second operand. */
+INLINE void NAME(scan)(const tile *t, operation op, int resumes)
 {
     const view out = t->views[0], x = t->views[1];
     const ptrdiff_t lanes = t->lanes;
@@ -276,6 +277,8 @@ INLINE void NAME(scan)(const tile *t, operation op)
     const ptrdiff_t group = dense && lanes > 1 ? ROWS_AT_ONCE : x.length;
     for (ptrdiff_t l = 0; l < lanes; l++)
         AT(T, out, l, 0) = AT(T, x, l, 0);
+    for (ptrdiff_t l = 0; resumes && l < lanes; l++)
+        AT(T, out, l, 0) = NAME(combine)(op, AT(T, t->views[2], l, 0), AT(T, out, l, 0));
     for (ptrdiff_t start = 1; start < x.length; start += group) {
         const ptrdiff_t stop = at_most(start + group, x.length);
         ptrdiff_t l = 0;

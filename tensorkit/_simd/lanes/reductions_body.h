@@ -107,10 +107,17 @@ INLINE void NAME(find_extreme)(const tile *t, operation op)
 KERNEL_FUNCTION NAME(argmin)(const tile *t) { NAME(find_extreme)(t, MINIMUM); }
 KERNEL_FUNCTION NAME(argmax)(const tile *t) { NAME(find_extreme)(t, MAXIMUM); }
 
-KERNEL_FUNCTION NAME(add_scan)(const tile *t) { NAME(scan)(t, ADD); }
-KERNEL_FUNCTION NAME(multiply_scan)(const tile *t) { NAME(scan)(t, MULTIPLY); }
-KERNEL_FUNCTION NAME(minimum_scan)(const tile *t) { NAME(scan)(t, MINIMUM); }
-KERNEL_FUNCTION NAME(maximum_scan)(const tile *t) { NAME(scan)(t, MAXIMUM); }
+#define DEFINE_SCAN(name, op)                                                             \
+    KERNEL_FUNCTION NAME(name##_either)(const tile *t, int resumes)                       \
+    {                                                                                     \
+        NAME(scan)(t, op, resumes);                                                       \
+    }                                                                                     \
+    KERNEL_FUNCTION NAME(name)(const tile *t) { NAME(name##_either)(t, 0); }              \
+    KERNEL_FUNCTION NAME(name##_from)(const tile *t) { NAME(name##_either)(t, 1); }
+DEFINE_SCAN(add_scan, ADD)
+DEFINE_SCAN(multiply_scan, MULTIPLY)
+DEFINE_SCAN(minimum_scan, MINIMUM)
+DEFINE_SCAN(maximum_scan, MAXIMUM)
 
 #undef T
 #undef X86_SUFFIX

@@ -24,11 +24,12 @@ _CODES = {
     **dict.fromkeys(["logical_and", "logical_or", "logical_not"], ("b8",)),
 }
 _SUMS = frozenset(["sum", "nansum", "dot", "sum_deviations", "sum_distances"])
-_MOST_FETCHED = 4
-_IN_VIEW, _IN_PIECE = link_homes["view"], link_homes["piece"]
+_MOST_FETCHED = 4  # As in chains.c.
+_IN_VIEW, _IN_PIECE, _PAST_CACHE = link_homes["view"], link_homes["piece"], link_homes["past cache"]
 
 
-def find_chains(calls: Sequence[RoutineCall], across: bool) -> list[Chain]:
+def find_chains(calls: Sequence[RoutineCall], across: bool, past_cache: bool) -> list[Chain]:
+    """With `past_cache`, outputs that no call reads are stored so as not to pass through it."""
     last_use = {x.buffer: position for position, call in enumerate(calls) for x in call.places}
     stored: set[Buffer] = set()  # Flags that are needed as bytes, and so are made in no chain.
     while True:
@@ -38,8 +39,21 @@ def find_chains(calls: Sequence[RoutineCall], across: bool) -> list[Chain]:
         if escaping <= stored:
             break
         stored |= escaping
-    mapping = [run for run in runs if any(calls[position].routine.elementwise for position in run)]
-    return [_linked(calls, run, across, last_use) for run in mapping]
+    read = {x.buffer for call in calls for x in call.places[1:]}
+    uncached = {x for x in last_use if past_cache and x.operand >= 0 and x not in read}
+
+    def gains(run: range) -> bool:
+        if not any(calls[position].routine.elementwise for position in run):
+            return False
+        if len(run) > 1:
+            return True
+        # One call is a chain only to store past the cache. Along lanes it is faster in place on an
+        # earlier result, and the only call of a program may be an update in place.
+        result, *operands = calls[run.start].places
+        reads_arrays = all(x.buffer.operand >= 0 for x in operands if x.length > 1)
+        return result.buffer in uncached and len(calls) > 1 and (across or reads_arrays)
+
+    return [_linked(calls, run, across, last_use, uncached) for run in runs if gains(run)]
 
 
 def _outlives(buffer: Buffer, run: range, last_use: dict[Buffer, int]) -> bool:
@@ -60,14 +74,13 @@ def _kind(call: RoutineCall, across: bool) -> tuple[int, int] | None:
         return (terms.length, terms.buffer.itemsize) if result.length == 1 else None
     vectors = [x for x in call.places if x.length > 1]
     is_dense = all(x.buffer.across == across and (across or x.step in (0, 1)) for x in vectors)
-    has_links = name in link_kinds or name == "where"
-    if has_links and result.length > 1 and result.is_whole and is_dense:
+    if name in link_kinds and result.length > 1 and result.is_whole and is_dense:
         return result.length, max(call.routine.itemsizes)
     return None
 
 
 def _runs(calls: Sequence[RoutineCall], across: bool, stored: set[Buffer]) -> Iterator[range]:
-    """Those of more than one call. No run makes any of the flags that are `stored`."""
+    """Neighbouring calls that could be a chain. No run makes a flag that is `stored`."""
     start, kind = 0, None
     made: dict[Buffer, bool] = {}  # In this run, and whether as a sum.
     for position, call in enumerate(calls):
@@ -83,16 +96,20 @@ def _runs(calls: Sequence[RoutineCall], across: bool, stored: set[Buffer]) -> It
         if result in stored or not all(goes_on and x in made for x in flags):
             own = None
         if own is None or not goes_on:
-            if position - start > 1:
+            if kind:
                 yield range(start, position)
             start, kind, made = position, own, {}
         made[result] = is_sum
-    if len(calls) - start > 1:
+    if kind:
         yield range(start, len(calls))
 
 
 def _linked(
-    calls: Sequence[RoutineCall], run: range, across: bool, last_use: dict[Buffer, int]
+    calls: Sequence[RoutineCall],
+    run: range,
+    across: bool,
+    last_use: dict[Buffer, int],
+    uncached: set[Buffer],
 ) -> Chain:
     sums = [position for position in run if _operation(calls[position]) in _SUMS]
     maps = [position for position in run if position not in sums]
@@ -105,7 +122,8 @@ def _linked(
         links.append(Link(link_kinds[kind], home, position, view))
 
     for position, view in _worth_fetching(calls, maps, across):
-        add("fetch", position, view)
+        if calls[position].places[view].buffer not in uncached:
+            add("fetch", position, view)
     held = None  # The buffer whose block is in registers.
     for number, position in enumerate(maps):
         result, *operands = (x.buffer for x in calls[position].places)
@@ -113,10 +131,12 @@ def _linked(
         first = 1 if name == "where" else 0  # The flags of a choice are read from their spill.
         if held not in operands[first:]:
             add("load", position, 1 + first)
-        if name == "where":  # Where a flag says so, undo the difference from the other operand.
-            other, keep = (2, "and_not") if operands[2] is held else (3, "logical_and")
-            for kind_name, view in ("xor", other), (keep, 1), ("xor", other):
-                add(kind_name, position, view)
+        if name == "where":
+            add("flags", position, 1)
+            if operands[2] is held:
+                add("where_not", position, 2)
+            else:
+                add("where", position, 3)
         elif len(operands) == 1 or _is_square(calls[position]):
             kind = link_kinds[name if len(operands) == 1 else "square"]
             links.append(Link(kind, 0, position, 0))  # It has no operand, so any spill will do.
@@ -126,7 +146,7 @@ def _linked(
             add(name, position, 2)
         held = result
         if _outlives(result, run, last_use):
-            homes[result] = _IN_VIEW
+            homes[result] = _PAST_CACHE if result in uncached else _IN_VIEW
         elif result in summed:
             homes[result] = _IN_PIECE
         elif _is_read_again(result, [calls[later] for later in maps[number + 1 :]]):

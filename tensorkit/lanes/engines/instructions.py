@@ -22,6 +22,8 @@ _DTYPES = frozenset(KERNEL_DTYPES)
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _INT64, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 
+_METHODS = {"reduce": "reduce", "scan": "accumulate", "chunked_scan": "accumulate"}
+
 # From this many elements on, BLAS multiplies by a matrix faster than the lane machine.
 _LARGEST_MATRIX = 4096
 
@@ -65,7 +67,7 @@ def has_instruction(graph: Graph, node: Node) -> bool:
 
 def name_in_warnings(node: Node) -> str:
     """NumPy names the method of a ufunc there, and users filter warnings by their text."""
-    return {primitives.REDUCE: "reduce", primitives.SCAN: "accumulate"}.get(node.op, node.name)
+    return _METHODS.get(node.op.name, node.name)
 
 
 def summed_as(dtype: DType) -> DType:
@@ -144,8 +146,11 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     if dtype == _HALF and ufunc in (*_ROUNDED_ONCE, *APPROXIMATE):  # In float32, as in NumPy.
         wide = _ufunc(asm, node._replace(dtype=_SINGLE), *[asm.cast(x, _SINGLE) for x in args])
         return asm.cast(wide, _HALF)
-    if ufunc is np.power and is_approximate(node):
-        return _constant_power(asm, args[0], node.params[1])
+    if ufunc is np.power:
+        exponent = node.params[1]
+        return (
+            _constant_power(asm, args[0], exponent) if exponent else _borrow_ufunc(asm, node, *args)
+        )
     operands = args
     if ufunc in _MIRRORED:
         ufunc, operands = _MIRRORED[ufunc], args[::-1]
@@ -297,9 +302,10 @@ def _scans_exactly(node: Node, x: Node) -> bool:
 
 
 @instruction(primitives.SCAN, exists=_scans_exactly)
-def _scan(asm: Assembler, node: Node, x: Place) -> Place:
+def lower_scan(asm: Assembler, node: Node, x: Place, *start: Place) -> Place:
+    name = f"{node.params.__name__}_{'scan_from' if start else 'scan'}"
     quiet = float_errors.ALL if node.params in _COMPARING else 0
-    return _call_summing(asm, f"{node.params.__name__}_scan", node, x, quiet=quiet)
+    return _call_summing(asm, name, node, x, *start, quiet=quiet)
 
 
 def _filter_order(node: Node, x: Node, taps: Node) -> bool | None:

@@ -16,6 +16,7 @@ from tensorkit.lanes.engines.assembler import (
     RoutineCall,
 )
 from tensorkit.lanes.engines.chains import find_chains
+from tensorkit.lanes.engines.scans import CHUNKED_SCAN
 from tensorkit.lanes.engines.steps import lower_steps
 from tensorkit.lanes.graph.loops import has_loops
 from tensorkit.lanes.graph.nodes import Graph, Node
@@ -46,16 +47,20 @@ class Access(Enum):
 
 class Lowered(NamedTuple):
     program: Program
-    scratch_bytes: (
-        int  # What it uses of its slots, as a rule. Per lane, as is `work`, in additions.
-    )
-    work: int
+    scratch_bytes: int  # For each lane: what it uses of its slots while its chains run.
+    work: int  # For each lane, in additions.
     blames: Sequence[Blame]  # One for each instruction.
 
 
 @cached()
-def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | None) -> Lowered:
-    """`access` covers the operands and then the outputs.
+def lower(
+    graph: Graph,
+    across: bool,
+    access: tuple[Access, ...],
+    chunk: int | None,
+    past_cache: bool = False,
+) -> Lowered:
+    """`access` covers the operands and then the outputs, which chains may store `past_cache`.
 
     With `chunk`, vectors of that length are chunks of longer ones, and reductions of them are
     stored once per chunk.
@@ -63,16 +68,18 @@ def lower(graph: Graph, across: bool, access: tuple[Access, ...], chunk: int | N
     asm = Assembler(across, chunk)
     nodes, n_inputs = graph.nodes, len(access) - len(graph.outputs)
     picked_from = _read_only_in_part(nodes, graph.outputs)
+    starts = {node.args[1] for node in nodes if node.op is CHUNKED_SCAN}
 
     def load(index: int, node: Node, readers: int) -> Place:
-        return _load(asm, node, access[node.params], readers, index in picked_from)
+        array = _array_place(asm, node, node.params, partial=index in starts)
+        return _load(asm, array, access[node.params], readers, index in picked_from)
 
     places = lower_steps(asm, graph, load, for_chains=not has_loops(graph))
     uses = Counter(place.buffer for call in asm.calls for place in call.places[1:])
     for operand, index in enumerate(graph.outputs, n_inputs):
         _store(asm, places[index], operand, access[operand], uses[places[index].buffer] > 0)
     if not has_loops(graph):
-        asm.chains = find_chains(asm.calls, across)
+        asm.chains = find_chains(asm.calls, across, past_cache)
         for operand, index in enumerate(graph.outputs, n_inputs):
             if access[operand] is Access.DIRECT and places[index].buffer.operand == operand:
                 asm.start_in_output(places[index].buffer)
@@ -104,13 +111,12 @@ def _array_place(asm: Assembler, like: Node | Place, operand: int, partial: bool
     return place
 
 
-def _load(asm: Assembler, node: Node, access: Access, readers: int, sparse: bool) -> Place:
-    array = _array_place(asm, node, node.params)
+def _load(asm: Assembler, array: Place, access: Access, readers: int, sparse: bool) -> Place:
     if access is Access.SHARED:
         array.buffer.shared = True
         return array
     if access is Access.SWAPPED:
-        return asm.call(f"swap_{node.dtype.itemsize}", asm.new(node.dtype, node.length), array)
+        return asm.call(f"swap_{array.dtype.itemsize}", asm.new(array.dtype, array.length), array)
     if access is Access.UNALIGNED:
         return asm.copied(array)
     is_read_rarely = access is Access.DISTANT and readers <= _MOST_DISTANT_PASSES

@@ -8,7 +8,6 @@ stores for another is held for a block of lanes at a time.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from tensorkit._kernels import memory, runtime
 from tensorkit.lanes.engines.footprint import TEMPORARY_BYTES, bytes_of, last_uses, peak_bytes
 from tensorkit.lanes.engines.instructions import name_in_warnings
 from tensorkit.lanes.engines.layout import blocks, in_block
+from tensorkit.lanes.engines.scans import CHUNKED_SCAN, neutral_start, with_chunked_scans, with_ends
 from tensorkit.lanes.engines.tiling import Runner, Tiling, choose_tiling, shape_of
 from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
@@ -32,6 +32,9 @@ _LONG = 1024  # Shorter vectors are never cut.
 _VERY_LONG = 1 << 16
 _SHORTEST_CHUNK = 256  # More than a leaf of the pairwise sum, even when cut unevenly.
 _STAGE_WORK = 1 << 19  # Additions that take about twice as long as setting up a stage.
+# Lanes that lie side by side are scanned a vector at a time, so each stage can afford to do it
+# again. To store their scans would take blocks of so few lanes that most of each line went unused.
+_FEWEST_FOR_CHUNKED_SCANS = 8
 _EXTREME_OF = {np.argmin: np.min, np.argmax: np.max}
 
 
@@ -99,7 +102,8 @@ def _stages(graph: Graph) -> list[_Stage]:
     for index, node in enumerate(nodes):
         level = max((levels[arg] for arg in node.args), default=0)
         longest = max(nodes[i].length for i in (index, *node.args))
-        is_barrier = longest > _LONG and node.op is not INPUT and not node.op.elementwise
+        goes_in_chunks = node.op.elementwise or node.op in (INPUT, CHUNKED_SCAN)
+        is_barrier = longest > _LONG and not goes_in_chunks
         levels.append(level + is_barrier)
         if is_barrier:
             barriers[level].append(index)
@@ -163,7 +167,8 @@ def temporary_bytes(graph: Graph) -> int:
             continue
         steps.append((sources, stage.targets))
         if stage.length:  # A reduction stores a result, and perhaps its position, for each chunk.
-            partials = max(partials, 32 * len(stage.targets) * stage.length // _SHORTEST_CHUNK)
+            count = len(stage.targets) + sum(n.op is CHUNKED_SCAN for n in stage.graph.nodes)
+            partials = max(partials, 32 * count * stage.length // _SHORTEST_CHUNK)
     sizes = {index: bytes_of(node) for index, node in enumerate(graph.nodes)}
     sizes.update(dict.fromkeys(graph.outputs, 0))
     kept = [bases.get(index, index) for index in graph.outputs]
@@ -198,6 +203,16 @@ def _longest(arrays: Sequence[Array]) -> Array:
     return max([x for x in arrays if x.ndim > 1], key=lambda x: x.shape[-1])
 
 
+def _side_by_side(like: Array) -> int:
+    """About how many lanes lie between two elements of one."""
+    return min(math.prod(like.shape[:-1]), abs(like.strides[-1]) // like.itemsize) or 1
+
+
+def _new_per_chunk(like: Array, count: int, node: Node) -> Array:
+    """`count` elements for each lane, with neighbouring lanes side by side."""
+    return memory.empty((count, *like.shape[:-1]), node.dtype).transpose((*range(1, like.ndim), 0))
+
+
 def _new_lanes(like: Array, node: Node) -> Array:
     shape = (*like.shape[:-1], node.length)
     return memory.allocate_with(np.empty_like, like, node.dtype, "K", False, shape)
@@ -205,7 +220,10 @@ def _new_lanes(like: Array, node: Node) -> Array:
 
 def prepare(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> Runner:
     outer, arrays = outs[0].shape[:-1], [*operands, *outs]
-    most_lanes = _lanes_per_block(graph, _longest(arrays))
+    like = _longest(arrays)
+    if _side_by_side(like) >= _FEWEST_FOR_CHUNKED_SCANS:
+        graph = with_chunked_scans(graph, _LONG)
+    most_lanes = _lanes_per_block(graph, like)
     if math.prod(outer) <= most_lanes:
         return _prepare_block(arrays, graph)
 
@@ -250,25 +268,18 @@ def _prepare_stage(
 ) -> Runner:
     if stage.length is None:
         return choose_tiling(stage.graph, sources + results).run
-    lanes, step = like.size // like.shape[-1], abs(like.strides[-1])
-    side_by_side = min(lanes, step // like.itemsize, 512) or 1
-    fitting = _CHUNK_BYTES // (like.itemsize * side_by_side)
+    fitting = _CHUNK_BYTES // (like.itemsize * min(_side_by_side(like), 512))
     cuts, chunk = _boundaries(stage.length, max(fitting, _SHORTEST_CHUNK))
     graph = _on_chunks(stage.graph, stage.length, chunk)
     nodes = [graph.nodes[index] for index in graph.outputs]
     if nodes[0].length == chunk:
-        return partial(choose_tiling(graph, sources + results, chunk).run, chunks=cuts)
-
-    shape, order = (len(cuts) - 1, *like.shape[:-1]), (*range(1, like.ndim), 0)
-
-    def new_partials() -> list[Array]:
-        return [memory.empty(shape, node.dtype).transpose(order) for node in nodes]
-
-    tiling = choose_tiling(graph, sources + new_partials(), chunk)
+        return _prepare_chunks(graph, sources, results, cuts, chunk)
+    partials = [_new_per_chunk(results[0], len(cuts) - 1, node) for node in nodes]
+    run_chunks = _prepare_chunks(graph, sources, partials, cuts, chunk)
 
     def reduce(sources: Sequence[Array], results: Sequence[Array], errors: FloatErrors) -> None:
-        partials = new_partials()
-        tiling.run(sources, partials, errors, cuts)
+        partials = [_new_per_chunk(results[0], len(cuts) - 1, node) for node in nodes]
+        run_chunks(sources, partials, errors)
         extremes = iter(partials[len(results) :])
         for node, parts, result in zip(nodes, partials, results, strict=False):
             if node.params is np.sum:
@@ -283,3 +294,21 @@ def _prepare_stage(
                 result[...] = node.params(parts, axis=-1, keepdims=True)
 
     return reduce
+
+
+def _prepare_chunks(
+    graph: Graph, sources: list[Array], results: list[Array], cuts: Array, chunk: int
+) -> Runner:
+    scans = [node for node in graph.nodes if node.op is CHUNKED_SCAN]
+
+    def with_arrays_of_ends(
+        sources: Sequence[Array], results: Sequence[Array]
+    ) -> tuple[list[Array], list[Array]]:
+        ends = [_new_per_chunk(results[0], len(cuts), scan) for scan in scans]
+        for scan, array in zip(scans, ends, strict=True):
+            array[..., 0] = neutral_start(scan)
+        return [*sources, *(x[..., :-1] for x in ends)], [*results, *(x[..., 1:] for x in ends)]
+
+    operands, outs = with_arrays_of_ends(sources, results)
+    tiling = choose_tiling(with_ends(graph, len(sources)), operands + outs, chunk)
+    return lambda xs, ys, errors: tiling.run(*with_arrays_of_ends(xs, ys), errors, cuts)

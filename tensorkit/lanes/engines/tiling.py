@@ -13,6 +13,7 @@ from tensorkit._kernels import runtime
 from tensorkit._kernels.lanes import Run, Walker
 from tensorkit.lanes.engines.instructions import INSTRUCTIONS
 from tensorkit.lanes.engines.lowering import Access, Lowered, lower
+from tensorkit.lanes.engines.scans import CHUNKED_SCAN
 from tensorkit.lanes.graph.float_errors import FloatErrors
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.primitives import REDUCE, SCAN, SLICE
@@ -29,6 +30,9 @@ _LONGEST_TRANSPOSED = 32  # Shorter contiguous lanes are turned to run across.
 _DISTANT_BYTES = 1024
 # The scratch of all threads together, unless that is less than a lane or two L2s for each.
 _SCRATCH_BYTES = 16 << 20
+# A larger result would not stay in the cache beside its operands, so its lines are not read first.
+# The size of L3 is no guide: systems report that of all the chiplets, which other programs share.
+_LARGEST_CACHED_BYTES = 12 << 20
 
 
 # Fills the outputs from the operands, for arrays of one layout.
@@ -75,6 +79,7 @@ class Tiling(NamedTuple):
     fewest_lanes: int  # Fewer would waste cache lines or vectors.
     rows: int  # Of the walker, as is `width`.
     width: int
+    in_order: bool  # Whether one thread must take all the chunks of a tile.
 
     def run(
         self,
@@ -87,12 +92,14 @@ class Tiling(NamedTuple):
         scratch_bytes = sum(program.slots)
         pieces = self.rows * (1 if chunks is None else len(chunks) - 1)
         threads = threads_for(pieces * self.width * work)
+        if self.in_order:
+            pieces = self.rows
         lanes = min(self.lanes, self.width)
-        if threads > 1 and pieces * self.width < 8 * threads * lanes:
-            lanes = self._lanes_for_even_shares(lanes, pieces, threads)
         if lanes * scratch_bytes > 2 * _L2:
             fitting = max(_SCRATCH_BYTES // threads, 2 * _L2) // scratch_bytes
             lanes = min(lanes, fitting // 16 * 16 or fitting or 1)  # Whole cache lines, if any fit.
+        if threads > 1 and pieces * self.width < 8 * threads * lanes:
+            lanes = self._lanes_for_even_shares(lanes, pieces, threads)
         met = Run(program, Walker([*operands, *outs]), lanes, chunks).finish(threads, lanes * work)
         if met:
             for blame, bits in sorted(zip(blames, met, strict=True), key=lambda x: x[0].step):
@@ -104,7 +111,7 @@ class Tiling(NamedTuple):
         while tiles * pieces % threads and tiles * pieces < 8 * threads:
             tiles += 1
         unit = 16 if self.across else 1
-        return min(self.width, math.ceil(self.width / (tiles * unit)) * unit)
+        return min(lanes, math.ceil(self.width / (tiles * unit)) * unit)
 
 
 @cached()
@@ -167,7 +174,12 @@ def choose_tiling(graph: Graph, arrays: list[Array], chunk: int | None = None) -
     layouts = [Layout(*fields) for fields in walker.layouts()]
     lead, shape = layouts[walker.largest], shape_of(graph)
     across = _goes_across(shape, layouts, lead, walker.width)
-    lowered = lower(graph, across, tuple(_access(x, across) for x in layouts), chunk)
+    access = tuple(_access(x, across) for x in layouts)
+    past_cache = any(
+        out.nbytes > _LARGEST_CACHED_BYTES and not (across and layout.step % _LINE)
+        for out, layout in list(zip(arrays, layouts, strict=True))[-len(graph.outputs) :]
+    )
+    lowered = lower(graph, across, access, chunk, past_cache)
     per_line = _LINE // lead.itemsize
     if lead.is_strided:
         lanes = _STRIDED_TILE_BYTES // max(lowered.scratch_bytes, 1)
@@ -178,4 +190,5 @@ def choose_tiling(graph: Graph, arrays: list[Array], chunk: int | None = None) -
         lanes = _TILE_BYTES // max(lowered.scratch_bytes + array_bytes, 1)
         fewest = max(per_line, 32) if across else 4 if shape.lane_bytes <= _L1 else 1
     lanes = max(lanes // fewest, 1) * fewest
-    return Tiling(lowered, across, lanes, fewest, walker.rows, walker.width)
+    in_order = any(node.op is CHUNKED_SCAN for node in graph.nodes)
+    return Tiling(lowered, across, lanes, fewest, walker.rows, walker.width, in_order)
