@@ -48,9 +48,9 @@ cdef class MemoryBlock:
 
     cdef readonly bint exposed  # It can be written by code that will not say so.
     cdef readonly Py_ssize_t n_tensors
-    # What has no fingerprint yet: the result that fills the block, and weakly, all else in it.
-    cdef Saved result
-    cdef set unhashed
+    # The watched arrays in it that get their fingerprint only before a write:
+    cdef Saved result  # the recorded result that fills it,
+    cdef set unhashed  # and weak references to the others.
 
     cpdef Saved watch(self, array):
         """Start to look out for changes to `array`, which lies in this memory."""
@@ -185,7 +185,7 @@ cpdef MemoryBlock storage_of(array, operands):
 
 
 cpdef list watch_all(arrays, operands):
-    """An array of unknown origin, such as a converted operand, may be the caller's memory."""
+    """Watch `arrays`. One that lies in no Tensor among `operands` may be the caller's memory."""
     return [(<MemoryBlock>(storage_of(x, operands) or FOREIGN)).watch(x) for x in arrays]
 
 
@@ -218,7 +218,7 @@ cpdef record(str name, list inputs, list results, pullback, list saved):
 
 
 cdef _arrays_in(list pullbacks, kind):
-    """The arrays that they have closed over: NumPy's, and those of `kind`, which may be CuPy's."""
+    """The arrays in the closures of `pullbacks`: NumPy's, and any of `kind`, such as CuPy's."""
     cdef dict found = {}
     cdef list queue = pullbacks[:]
     for value in queue:
@@ -235,7 +235,7 @@ cdef _arrays_in(list pullbacks, kind):
 cpdef bint record_rule(
     str name, tuple given, pullbacks, Py_ssize_t n_sources, tuple owners, TapeValue result
 ) except -1:
-    """Record a rule's `pullbacks`, unless fewer than `n_sources` of the arguments have one."""
+    """Record a rule's `pullbacks`, if each of the `n_sources` Tensors that needs one has one."""
     cdef list inputs = [], needed = []
     cdef tuple offered = pullbacks if type(pullbacks) is tuple else (pullbacks,)
     for i in range(min(len(given), len(offered))):
@@ -269,7 +269,7 @@ cdef bint _is_float_array(value):
 def caller(plain_rule, general_call, is_recording, untraceable):
     """``general_call(func, name, args, kwargs).run()``, in far fewer steps for the usual call.
 
-    That has a `plain_rule`, takes host arrays by position and plain settings, and returns floats.
+    The usual call has a `plain_rule`, takes NumPy arrays by position, and returns floats.
     """
 
     def call(func, name, /, *args, **kwargs):
@@ -324,7 +324,7 @@ def nodes_behind(Source root):
 def sweep(Source root, seed, list nodes):
     """Pass `seed`, the gradient of `root`, back through `nodes`. Return that of each leaf."""
     cdef dict known, totals = {None: {}}  # By node, and then by source.
-    cdef set own = set()  # The others' totals may be arrays that a pullback also handed out.
+    cdef set own = set()  # The sources whose totals nothing else refers to, and so may be written.
     cdef TapeNode node
     cdef Source source
     totals[root.node] = {root: seed}

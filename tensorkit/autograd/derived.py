@@ -35,7 +35,7 @@ from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import TracedArray
 from tensorkit.ops import reductions, scans
 
-# The positional ones, and the pairs of keyword and value, with `Slot`s for the operands.
+# A call's positional arguments and its pairs of keyword and value, with `Slot`s for the operands.
 Arguments: TypeAlias = tuple[Sequence[object], tuple[tuple[str, object], ...]]
 
 _signature = cached()(inspect.signature)
@@ -85,7 +85,7 @@ def _trace(
 def _trace_blind(
     func: Operation, arguments: Arguments, kinds: tuple[tuple[DType, int], ...]
 ) -> Recording:
-    """For any lanes of these dtypes and lengths."""
+    """A trace that sees no values, and so holds for any lanes of these dtypes and lengths."""
     blanks = [np.broadcast_to(np.zeros((), dtype), length) for dtype, length in kinds]
     return _trace(func, arguments, blanks, sampled=False)
 
@@ -234,7 +234,7 @@ def derive(
     wanted: Sequence[Array],
     has_lanes: bool,
 ) -> Derivation:
-    """`has_lanes` if it is declared to work along an axis. Raises `Untraceable` with the reason."""
+    """Trace a call, or raise `Untraceable`. `has_lanes` if `func` is known to work along an axis."""
     if not (isinstance(func, np.ufunc) or has_rule(func)):
         raise Untraceable("is not in the operation table")
     if has_lanes:
@@ -259,7 +259,7 @@ def _is_fixed(value: object) -> bool:
 
 @cached()
 def _wide(dtype: DType) -> DType:
-    """Sums of many half-precision gradients would stop growing."""
+    """At least float32, since a sum of many float16 gradients would stop growing."""
     return np.promote_types(dtype, np.float32) if dtype.kind == "f" else native(dtype)
 
 
@@ -275,26 +275,26 @@ def _of_factors(
 
     def pullback_of(number: int, ndim: int, axis: int, other: Array) -> Pullback:
         def pullback(grad: Array) -> Array:
-            given = (grad[..., None] if result_axis is None else _last(grad, result_axis))[None]
+            given = grad[..., None] if result_axis is None else _moved_axis(grad, result_axis)
             wide = other.astype(_wide(other.dtype), copy=False)
-            lanes = broadcast(wide, (*given.shape[:-1], wide.shape[-1]))
+            lanes = broadcast(wide, (1, *given.shape[:-1], wide.shape[-1]))
             backward = backward_of(recording.graph, (given.dtype,), (number,), (), zeros_absorb())
             # The gradient of one factor does not read that factor, so any array can take its place.
-            inputs = [lanes, lanes, *recording.constants, given, *backward.constants]
-            (found,) = _evaluate(backward.graph, inputs, given)
-            return found[0] if axis == -1 else np.moveaxis(found[0], -1, axis % ndim - ndim)
+            inputs = [lanes, lanes, *recording.constants, given[None], *backward.constants]
+            found = _evaluate(backward.graph, inputs, given[None])[0][0]
+            return _moved_axis(found, -1, axis % ndim - ndim)
 
         return pullback
 
     (a, a_axis), (b, b_axis) = factors
     return (
-        pullback_of(0, a.ndim, a_axis, _last(b, b_axis)),
-        pullback_of(1, b.ndim, b_axis, _last(a, a_axis)),
+        pullback_of(0, a.ndim, a_axis, _moved_axis(b, b_axis)),
+        pullback_of(1, b.ndim, b_axis, _moved_axis(a, a_axis)),
     )
 
 
-def _last(x: Array, axis: int) -> Array:
-    return x if axis in (-1, x.ndim - 1) else np.moveaxis(x, axis, -1)
+def _moved_axis(x: Array, source: int, destination: int = -1) -> Array:
+    return x if source == destination else np.moveaxis(x, source, destination)
 
 
 @defvjp(reductions.vecdot, n_operands=2)

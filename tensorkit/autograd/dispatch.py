@@ -1,5 +1,6 @@
 """Running a function of arrays on Tensors: unwrap them, call it, wrap the result, record it."""
 
+import copy
 import inspect
 import math
 import warnings
@@ -19,8 +20,7 @@ from tensorkit._kernels import memory
 from tensorkit._kernels.tape import caller, record, record_rule, storage_of, watch_all
 from tensorkit.autograd import layout
 from tensorkit.autograd.derived import Slot, derive, substituted, writes_first_argument
-from tensorkit.autograd.rules import Rule, gradient_of
-from tensorkit.autograd.rules.registry import Keywords
+from tensorkit.autograd.rules.registry import GradientRule, Keywords, gradient_of
 from tensorkit.autograd.tape import is_recording
 from tensorkit.autograd.variable import Variable
 from tensorkit.lanes.tracer.table import has_rule
@@ -109,27 +109,27 @@ class TensorCall:
         gradient = gradient_of(self.name)
         return not (isinstance(gradient, NoGradient) and gradient.constant)
 
-    def finish(self, result: object) -> Any:
-        """`run`, for a call that writes to nothing and has given `result` already."""
+    def finish(self, result: object) -> object:
+        """`run`, for a call that writes to nothing and whose `result` is computed already."""
         returned = self._wrap(result)
         if self.needs_gradient():
             self._recorder()(returned)
         return returned
 
-    def run(self) -> Any:
+    def run(self) -> object:
         return self.run_recorded() if self.needs_gradient() else self.run_unrecorded()
 
-    def run_unrecorded(self) -> Any:
+    def run_unrecorded(self) -> object:
         for target in self.targets:
             if isinstance(target, Variable):
                 target._before_write()
         return self._wrap(self._evaluate())
 
-    def _evaluate(self) -> Any:
+    def _evaluate(self) -> object:
         func = partial(self.func, **self.kwargs) if self.kwargs else self.func
         return memory.allocate_with(func, *self.args)
 
-    def _wrap(self, result: Any) -> Any:
+    def _wrap(self, result: Any) -> object:
         if is_array(result):
             return self._wrap_array(result)
         if isinstance(result, np.generic):
@@ -156,11 +156,11 @@ class TensorCall:
         rule = gradient_of(self.name)
         if isinstance(rule, NoGradient):
             self._refuse(rule.reason)
-        if isinstance(rule, Rule) and rule.takes(len(self.args), self.kwargs):
+        if isinstance(rule, GradientRule) and rule.takes(len(self.args), self.kwargs):
             return partial(self._record_by_rule, rule, *rule.arguments(self.args, self.kwargs))
         return self._derived_recorder()
 
-    def run_recorded(self) -> Any:
+    def run_recorded(self) -> object:
         recorder = self._recorder()
         if not self.targets:
             returned = self._wrap(self._evaluate())
@@ -170,8 +170,8 @@ class TensorCall:
         dtype = (dict(zip(parameters, self.args, strict=False)) | self.kwargs).get("dtype")
         if dtype is not None and np.dtype(dtype).kind != "f":  # Even if the target holds floats.
             raise RuntimeError(f"{self.name} has no gradient when it computes in {np.dtype(dtype)}")
-        target, copy = self._redirect_write()
-        returned, result = self._evaluate(), self.kind._wrap(copy)
+        target, fresh = self._redirect_write()
+        returned, result = self._evaluate(), self.kind._wrap(fresh)
         recorder(result)
         target._replace_with(result)
         return None if returned is None else target
@@ -185,16 +185,16 @@ class TensorCall:
                 "Tensor"
             )
         target._check_replaceable()
-        copy = layout.empty_like(target._array)
+        fresh = layout.empty_like(target._array)
         if self.written == "out":  # Its old values play no part.
             self.n_sources -= target.requires_grad
         else:
-            copy[...] = target._array
+            fresh[...] = target._array
         if self.position is None:
-            self.kwargs[self.written] = copy
+            self.kwargs[self.written] = fresh
         else:
-            self.args[self.position] = copy
-        return target, copy
+            self.args[self.position] = fresh
+        return target, fresh
 
     def _results(self, returned: object) -> list[Variable]:
         results: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -207,14 +207,14 @@ class TensorCall:
         return results
 
     def _record_by_rule(
-        self, rule: Rule, args: list[object], kwargs: Keywords, returned: object
+        self, rule: GradientRule, args: list[object], kwargs: Keywords, returned: object
     ) -> None:
         """Of several results, such as values and their indices, the first has the gradient."""
         results = self._results(returned)
         values = results[0]._array
         if values.dtype.kind != "f":
             return
-        if not self.on_host:  # Lists have become host arrays.
+        if not self.on_host:  # An operand that was given as a list is still on the host.
             args = list(map(_uploaded, args))
             kwargs = {key: _uploaded(arg) for key, arg in kwargs.items()}
         try:
@@ -224,7 +224,7 @@ class TensorCall:
             return self._derived_recorder()(returned)
         by_keyword = map(self.given_kwargs.get, rule.parameters[len(self.given_args) :])
         given, owners = (*self.given_args, *by_keyword), (*self.operands, *results)
-        if type(pullbacks) is list:
+        if type(pullbacks) is list:  # One for each item of the first argument.
             given, pullbacks = tuple(cast(Sequence[object], given[0])), tuple(pullbacks)
         if not record_rule(self.name, given, pullbacks, self.n_sources, owners, results[0]):
             self._derived_recorder()(returned)  # A Tensor is a setting, or is in a list.
@@ -272,12 +272,13 @@ class TensorCall:
         return recorder
 
     def _record_slope(self, inputs: list[Variable], slope: float, returned: object) -> None:
+        """Give every element of the `inputs` the gradient `slope`."""
         grads = [np.full_like(tensor._array, slope) for tensor in inputs]
         record(self.name, inputs, self._results(returned), lambda _: [g.copy() for g in grads], [])
 
     def _rehearse(self) -> Any:
         """Make the call on copies, without its warnings."""
-        copied = partial(substituted, replace=lambda x: x.copy() if is_array(x) else x)
+        copied = partial(substituted, replace=lambda x: copy.copy(x) if is_array(x) else x)
         with warnings.catch_warnings(action="ignore"):
             return self.func(*copied(self.args), **{k: copied(v) for k, v in self.kwargs.items()})
 
@@ -285,7 +286,7 @@ class TensorCall:
         """A mistake in the call, such as an unknown keyword, raises its own error instead."""
         if self.name in declarations:
             inspect.signature(self.func).bind(*self.args, **self.kwargs)
-        if has_rule(self.func):  # Then it only computes.
+        if has_rule(self.func):  # Such a function has no effects, so it is safe to try.
             self._rehearse()
         given = f" when given {', '.join(self.kwargs)}" if self.kwargs else ""
         raise RuntimeError(
@@ -295,10 +296,10 @@ class TensorCall:
 
 
 @cached(SMALL_ENTRIES)
-def _plain_rule(func: Operation, name: str, n_args: int, *keywords: str) -> Rule | None:
+def _plain_rule(func: Operation, name: str, n_args: int, *keywords: str) -> GradientRule | None:
     """The rule for such a call, if it writes to nothing and the rule takes it as it is."""
     rule, position = gradient_of(name), _written_parameter(func, name)[1]
-    if isinstance(rule, Rule) and (position is None or position >= n_args):
+    if isinstance(rule, GradientRule) and (position is None or position >= n_args):
         return rule if rule.takes(n_args, keywords) and rule.unread.isdisjoint(keywords) else None
     return None
 

@@ -27,7 +27,7 @@ _DTYPES = frozenset(KERNEL_DTYPES)
 
 # NumPy's fill starts sooner, and is as fast on one thread.
 _SMALLEST_PARALLEL_FILL = 1 << 19
-_SMALLEST_REUSED = 1 << 16  # By the cache of freed buffers.
+_SMALLEST_REUSED = 1 << 16  # The buffer cache keeps nothing smaller.
 
 
 def checked_dtype(dtype: DTypeLike | None) -> DType:
@@ -107,13 +107,13 @@ def assign(array: Array, key: Any, values: ArrayLike) -> None:
     array[key] = values
 
 
-def _in_c_order(value: Any) -> Any:
+def _in_c_order(value: ArrayLike) -> ArrayLike:
     return np.asanyarray(value, order="C") if isinstance(value, np.ndarray) else value
 
 
 def zeros(shape: Shape, dtype: DType) -> Array:
     if not _SMALLEST_REUSED <= math.prod(shape) * dtype.itemsize <= memory.cache_limit:
-        # It is never a reused buffer, so the system can zero it, and a page only on first use.
+        # The buffer cache holds no such size, and the system zeroes new pages as they are used.
         return memory.allocate_with(np.zeros, shape, dtype)
     array = memory.empty(shape, dtype)
     fill(array, 0)
@@ -121,6 +121,6 @@ def zeros(shape: Shape, dtype: DType) -> Array:
 
 
 def new_total(like: Array, shape: Shape) -> Array:
-    """Zeros to add gradients to, on the device of `like`. Half precision would stop growing."""
+    """Zeros to add gradients to, on the device of `like`, in at least float32."""
     dtype = np.promote_types(like.dtype, np.float32)
     return np.zeros_like(like, dtype, "C", shape=shape) if on_gpu(like) else zeros(shape, dtype)

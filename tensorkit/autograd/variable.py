@@ -28,7 +28,7 @@ is_in_lane_function = _in_lane_function.get
 
 @contextmanager
 def refusing_python_numbers() -> Iterator[None]:
-    """Around a lane function: its trace differentiates through `item`, so a Tensor must not cut."""
+    """Make `item` and `tolist` raise: they would drop a gradient that a lane's trace keeps."""
     token = _in_lane_function.set(True)
     try:
         yield
@@ -146,15 +146,13 @@ class Variable(TapeValue, BufferExporter):
                 )
             is_number = type(self._array) is np.ndarray and not self._array.ndim
             return np.array(1, self._array.dtype) if is_number else np.ones_like(self._array)
-        seed: Any = gradient._array if isinstance(gradient, Variable) else gradient
-        seed = seed if is_array(seed) else moved(np.asarray(seed), device_of(self._array))
+        seed = cast(Array, gradient._array if isinstance(gradient, Variable) else gradient)
+        if not on_gpu(seed):
+            seed = moved(np.asarray(seed), "cpu" if is_array(seed) else device_of(self._array))
         self._check_gradient_shape(seed)
         if not np.can_cast(seed.dtype, self._array.dtype, "same_kind"):
             raise TypeError(f"a gradient of dtype {seed.dtype} cannot be {self._array.dtype}")
-        return cast(
-            Array,
-            (seed if on_gpu(seed) else np.asarray(seed)).astype(self._array.dtype, copy=False),
-        )
+        return seed.astype(self._array.dtype, copy=False)
 
     def _check_gradient_shape(self, grad: Array) -> None:
         check_one_device("a gradient", [grad, self._array])
@@ -164,7 +162,7 @@ class Variable(TapeValue, BufferExporter):
             )
 
     def _grad_plus(self, grad: Array, taken: set[int]) -> Array:
-        """The next value of `grad`, in memory of its own. `taken` has the ids of others' arrays."""
+        """The next value of `grad`, in memory of its own. `taken` has the ids of arrays in use."""
         if self._grad is not None:
             total: Array = add(self._grad._array, grad, out=layout.empty_like(self._array))
             return total

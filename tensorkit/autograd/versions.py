@@ -29,7 +29,7 @@ class _DeviceCopy:
 
 
 def fingerprint(array: Array) -> object:
-    """An ndarray's shape and dtype can be assigned too."""
+    """It includes the shape and dtype, which can be changed in place too."""
     return array.shape, array.dtype, _digest(array)
 
 

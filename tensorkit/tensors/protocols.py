@@ -21,7 +21,7 @@ from tensorkit.tensors.composed import COMPOSED
 _SYNONYMS = {"amax": "max", "amin": "min", "around": "round"}
 
 
-def handle_operation(operation: Operation, args: tuple[object, ...], kwargs: Keywords) -> Any:
+def handle_operation(operation: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
     """The handler for Tensors."""
     declaration = declarations.get(operation.__name__)
     if not declaration or declaration.kind is not Kind.LANE_FUNCTION:
@@ -83,16 +83,16 @@ def _exported(value: object) -> object:
 
 def _leave_to(
     others: list[type], func: Operation, args: tuple[object, ...], kwargs: Keywords
-) -> Any:
+) -> object:
     """Have the library of one of `others` take a call that mixes its arrays with Tensors."""
     if kwargs.get("out") is not None or not any(map(_wants_ndarrays, others)):
         return NotImplemented
-    return func(*_exported(args), **{key: _exported(arg) for key, arg in kwargs.items()})
+    return func(*map(_exported, args), **{key: _exported(arg) for key, arg in kwargs.items()})
 
 
 def handle_ufunc(
     ufunc: np.ufunc, method: str, inputs: tuple[object, ...], kwargs: dict[str, Any]
-) -> Any:
+) -> object:
     out = kwargs.get("out", ())
     others, has_sparse = _strangers(*map(type, inputs + out))
     if others:
@@ -112,7 +112,7 @@ def handle_function(
     types: Collection[type],
     args: tuple[object, ...],
     kwargs: Keywords,
-) -> Any:
+) -> object:
     if others := _strangers(*types)[0]:
         return _leave_to(others, func, args, kwargs)
     operation, name = _route(func, len(args), *kwargs)

@@ -39,7 +39,7 @@ def _assign(arr: Array, values: ArrayLike, key: Any) -> None:
         layout.assign(arr, key, values)
 
 
-def _getitem(a: Array, key: Any) -> Any:
+def _getitem(a: Array, key: Any) -> object:
     if on_gpu(a):
         check_index(a.shape, key)
     return a[key]
@@ -52,7 +52,7 @@ def _transposed(a: Array, axes: ShapeLike | None) -> Array:
     return a.transpose() if axes is None else a.transpose(axes)
 
 
-def _reshaped(a: Array, shape: ShapeLike, order: Any) -> Any:
+def _reshaped(a: Array, shape: ShapeLike, order: Any) -> Array:
     return a.reshape(shape, order=order)
 
 

@@ -11,8 +11,6 @@ traced    tracing a call, and recording it as one node
 looped    calling the function on Tensors instead, once per lane
 """
 
-from typing import Any
-
 from tensorkit._core.declarations import Operation
 from tensorkit._core.devices import on_gpu
 from tensorkit._core.options import current_options
@@ -21,7 +19,7 @@ from tensorkit.autograd.lane_gradients.request import Request, needs_gradient
 from tensorkit.autograd.rules.registry import Keywords
 
 
-def differentiate_lanes(operation: Operation, args: tuple[object, ...], kwargs: Keywords) -> Any:
+def differentiate_lanes(operation: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
     """Run `apply_along_axis` or `map_lanes` on Tensors, and record its gradient.
 
     Returns `NotImplemented` if no gradient is needed and plain arrays do as well.

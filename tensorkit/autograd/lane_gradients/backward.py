@@ -5,7 +5,6 @@ As in the engines, an operand is either lanes or a 1-D vector that every lane sh
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from tensorkit._core.options import current_options
 from tensorkit._kernels import memory
 from tensorkit.autograd.absorbing import absorbing, zeros_absorb
 from tensorkit.autograd.lane_gradients.adjoints import Backward, backward_of
+from tensorkit.autograd.layout import Index
 from tensorkit.lanes.engines.execute import execute, pruned
 from tensorkit.lanes.engines.layout import blocks
 from tensorkit.lanes.graph.float_errors import FloatErrors
@@ -23,14 +23,12 @@ from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.primitives import SLICE
 from tensorkit.ops import linalg, reductions
 
-Index: TypeAlias = tuple[int | slice | Array, ...]
-
 # Gradients that are summed over lanes wait in buffers of this size.
 # Tuned on benchmarks/bench_lane_gradients.py.
 _BLOCK_BYTES = 8 << 20
 # Lanes that interleave in memory are taken this many at once, at least, to use whole cache lines.
 _FEWEST_INTERLEAVED = 64
-_SHORTEST_HOISTED = 16
+_SHORTEST_HOISTED = 16  # A shorter vector costs less to compute for every lane than to `hoist`.
 
 
 def _execute(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> FloatErrors:
@@ -39,6 +37,7 @@ def _execute(graph: Graph, operands: Sequence[Array], outs: Sequence[Array]) -> 
 
 @cached()
 def _split(graph: Graph, is_shared: tuple[bool, ...]) -> tuple[Graph, Graph]:
+    """The two graphs of `hoist`."""
     shared: list[bool] = []
     for node in graph.nodes:
         same = is_shared[node.params] if node.op is INPUT else all(shared[a] for a in node.args)

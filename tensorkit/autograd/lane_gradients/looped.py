@@ -21,7 +21,7 @@ from tensorkit.ops.apply import read_only
 
 
 def lane_by_lane(request: Request) -> object:
-    """One node splits each operand, and one joins the results."""
+    """The tape gets a node that splits each operand into lanes, and one that joins the results."""
     results = request.new_results()
     tensors = [
         iter(_split(request, position)) if needs_gradient(operand) else None

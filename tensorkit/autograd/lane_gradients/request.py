@@ -46,7 +46,7 @@ class Request:
     def new_results(self) -> Results:
         return (FirstLaneResults if self.is_numpys else PromotedResults)(self.arrays[0], self.axis)
 
-    def wrap(self, results: Results, *, recorded: bool) -> tuple[list[Any], Any]:
+    def wrap(self, results: Results, *, recorded: bool) -> tuple[list[Any], object]:
         """The results as Tensors where they can be: in a list, and as the caller gets them."""
         arrays = [column.array for column in results.columns]
         if recorded and not all(map(has_kernel, arrays)):

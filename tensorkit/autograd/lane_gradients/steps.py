@@ -6,7 +6,6 @@ pullback for each leading operand. Only the pullbacks that are needed are called
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import NotImplementedType
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -66,7 +65,7 @@ def step_pullbacks(node: Node, y: Vector, operands: Sequence[Vector]) -> StepPul
 
 
 def ends_gradient(node: Node) -> bool:
-    """Whether it gives only whole numbers. A step unknown here may hide floats, as a loop does."""
+    """Whether it gives only whole numbers. An unknown step, such as a loop, may also give floats."""
     is_known = node.op in _STEP_RULES or node.op in _WITHOUT_RULES
     return is_known and node.dtype.kind in "biu"
 
@@ -114,7 +113,7 @@ def _gathered(indices: Vector, x: Vector) -> StepPullbacks:
 # Elementwise steps
 
 
-# The names that the C library has for them.
+# The functions of `math` have the C library's names.
 _SYNONYMS = {f"a{name}": f"arc{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()}
 _SYNONYMS["pow"] = "power"
 
@@ -301,7 +300,7 @@ _WRITTEN: dict[str, Formula] = {
 }
 
 
-def _as_one_step(name: str, operand: object, /, axis: Axis = None) -> Vector | NotImplementedType:
+def _as_one_step(name: str, operand: object, /, axis: Axis = None) -> object:
     """Trace the operation, and end it with ``where(False, x, y)``, a step that reads both ends.
 
     That step has the operation's name, so its rule passes the gradient from `y` straight to `x`.
@@ -314,10 +313,8 @@ def _as_one_step(name: str, operand: object, /, axis: Axis = None) -> Vector | N
     y, axes = getattr(activations, name)(x, axis), as_axes(reveal(axis), x.ndim)
     if reduces := y.shape != x.shape:
         y = np.broadcast_to(y.reshape(reduced_shape(x.shape, axes, keepdims=True)), x.shape)
-    step = _step(
-        primitives.WHERE, [np.zeros(1, bool), x, y], x.dtype, x.size, (name, x.shape, axes)
-    )
-    y = step.reshape(x.shape)
+    args = [lift(arg).value for arg in (False, x, y)]
+    y = array_of(emit(primitives.WHERE, args, x.dtype, x.size, (name, x.shape, axes)), x.shape)
     return y[tuple(0 if i in axes else slice(None) for i in range(x.ndim))] if reduces else y
 
 

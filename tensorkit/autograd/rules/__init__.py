@@ -7,6 +7,6 @@ from tensorkit.autograd.rules import (  # noqa: F401 (importing registers them)
     products,
     reductions,
 )
-from tensorkit.autograd.rules.registry import RULES, Pullback, Pullbacks, Rule, gradient_of
+from tensorkit.autograd.rules.registry import RULES
 
-__all__ = ["RULES", "Pullback", "Pullbacks", "Rule", "gradient_of"]
+__all__ = ["RULES"]

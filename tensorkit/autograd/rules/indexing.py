@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import EllipsisType, NoneType
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -18,16 +18,13 @@ from tensorkit._core.axes import Axis
 from tensorkit._core.caches import cached
 from tensorkit._core.declarations import Operation
 from tensorkit._core.devices import apply_at, device_of, is_array, moved, on_gpu
-from tensorkit.autograd.layout import Index, Shape, assign, new_total
+from tensorkit.autograd.layout import Index, Shape, ShapeLike, assign, new_total
 from tensorkit.autograd.rules.registry import Pullback, Pullbacks, defvjp
 from tensorkit.autograd.tape import SparseGradient
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops import ordering
 from tensorkit.ops.indexing import add_along_axis, bincount, put_along_axis, take_along_axis
 from tensorkit.ops.transpose import transpose
-
-Axes: TypeAlias = int | Sequence[int]
-Order: TypeAlias = Literal["K", "A", "C", "F"]
 
 
 def _positions(shape: Shape, like: Array) -> Array:
@@ -60,7 +57,7 @@ def _same_values(result: Array, a: Array, *settings: object, **named: object) ->
 
 
 @defvjp("ravel")
-def _ravel(result: Array, a: Array, order: Order = "C") -> Pullback:
+def _ravel(result: Array, a: Array, order: str = "C") -> Pullback:
     if order in ("K", "k"):
         raise Untraceable("reads in the order of memory")
     return _reshape(result, a, order=order)
@@ -89,7 +86,7 @@ for _func in (np.swapaxes, np.flip, np.tril, np.triu):
 
 
 @defvjp("moveaxis")
-def _moveaxis(result: Array, a: Array, source: Axes, destination: Axes) -> Pullback:
+def _moveaxis(result: Array, a: Array, source: ShapeLike, destination: ShapeLike) -> Pullback:
     return lambda grad: np.moveaxis(grad, destination, source)
 
 
@@ -139,7 +136,7 @@ def _pad(
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise Untraceable(f"pads in the mode {mode!r}")
     shape = array.shape
-    # However the widths are spelled, they show in where a single element ends up.
+    # NumPy takes the widths in many forms. Padding a single element shows those in front.
     (starts,) = np.argwhere(np.pad(np.ones((1,) * array.ndim, bool), pad_width)).tolist()
 
     def pullback(grad: Array) -> Array:
@@ -184,7 +181,7 @@ def _scattered(grad: Array, indices: Array, length: int, axis: int) -> Array:
     """Lanes of `length` zeros, with `grad` added at `indices`."""
     shape = (*grad.shape[:axis], length, *grad.shape[axis + 1 :])
     total = new_total(grad, shape)
-    if 0 < grad.size < FEW and type(grad) is np.ndarray:  # Spare it the checks of the indices.
+    if 0 < grad.size < FEW and type(grad) is np.ndarray:  # The indices are checked already.
         grid = _grid((*shape[:axis], 1, *shape[axis + 1 :]))
         np.add.at(total, (*grid[:axis], indices, *grid[axis + 1 :]), grad)
     else:

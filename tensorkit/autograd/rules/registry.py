@@ -49,7 +49,7 @@ def _as_setting(value: Any) -> object:
     return type(value)(map(_as_setting, value)) if type(value) in (tuple, list) else value
 
 
-class Rule:
+class GradientRule:
     """`function`, whose first `n_operands` arguments after the result are arrays."""
 
     def __init__(self, function: RuleFunction, n_operands: int | None) -> None:
@@ -76,7 +76,7 @@ class Rule:
         }
 
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, GradientRule] = {}
 
 
 def defvjp(
@@ -89,7 +89,7 @@ def defvjp(
 
     def register(function: _Function) -> _Function:
         for name in (each if isinstance(each, str) else each.__name__ for each in operations):
-            RULES[name] = Rule(function, n_operands)
+            RULES[name] = GradientRule(function, n_operands)
             if name in declarations:
                 declarations[name].attach_gradient(RULES[name])
         return function
@@ -109,7 +109,7 @@ _CONSTANT = dict.fromkeys(
 
 
 def gradient_of(name: str) -> object:
-    """The function's `Rule`, its `NoGradient`, or None if its gradient is to be derived."""
+    """The function's `GradientRule`, its `NoGradient`, or None if its gradient is to be derived."""
     if name in declarations:
         return declarations[name].gradient
     return RULES.get(name) or _CONSTANT.get(name)
