@@ -158,16 +158,19 @@ class Derivation:
         self.position = 0 if "q" in given else min(over.axes, default=0)
 
         def as_lane(item: Any) -> object:
-            """An array of the first one's shape has lanes too. Any other serves every lane."""
-            may_be_cut = item is first or len(over.shape) > 1
-            if not (may_be_cut and getattr(item, "shape", None) == over.shape):
+            """An array whose other axes match the first one's has lanes. Any other is shared."""
+            shape = getattr(item, "shape", ())
+            if item is not first and not len(shape) == len(over.shape) > 1:
+                return item
+            own = over if shape == over.shape else reduction(shape, over.axes)
+            if own.kept != over.kept or (not own.others and shape != over.shape):
                 return item
             if isinstance(item, Slot):
-                self.axes[item.number] = over
-                return Slot(item.number, (over.length,))
+                self.axes[item.number] = own
+                return Slot(item.number, (own.length,))
             self.operands.append(item)
-            self.axes.append(over)
-            return Slot(len(self.operands) - 1, (over.length,))
+            self.axes.append(own)
+            return Slot(len(self.operands) - 1, (own.length,))
 
         given = {
             name: tuple(value) if type(value) is list else value
@@ -177,7 +180,10 @@ class Derivation:
         arguments = substituted(((first,), tuple(given.items())), as_lane)
         pairs = zip(self.operands, self.axes, strict=True)
         kinds = tuple([(_wide(x.dtype), along.length) for x, along in pairs])
-        return (_cached_trace if _is_fixed(arguments) else _trace_blind)(func, arguments, kinds)
+        try:
+            return (_cached_trace if _is_fixed(arguments) else _trace_blind)(func, arguments, kinds)
+        except ValueError as error:  # A shared array may fit the whole and not a lane.
+            raise Untraceable(f"raises {error!r} for one lane") from None
 
     def _lanes(self) -> list[Array]:
         lanes = [
@@ -234,7 +240,7 @@ def derive(
     wanted: Sequence[Array],
     has_lanes: bool,
 ) -> Derivation:
-    """Trace a call, or raise `Untraceable`. `has_lanes` if `func` is known to work along an axis."""
+    """Trace a call, or raise `Untraceable`. `has_lanes` if `func` surely works along an axis."""
     if not (isinstance(func, np.ufunc) or has_rule(func)):
         raise Untraceable("is not in the operation table")
     if has_lanes:

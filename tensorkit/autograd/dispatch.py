@@ -1,6 +1,5 @@
 """Running a function of arrays on Tensors: unwrap them, call it, wrap the result, record it."""
 
-import copy
 import inspect
 import math
 import warnings
@@ -30,6 +29,8 @@ _ALONG_AN_AXIS = (Kind.REDUCTION, Kind.SCAN, Kind.WHOLE_LANE)
 
 
 def _positional_names(func: Operation) -> tuple[str, ...]:
+    if func is np.concatenate:  # It is compiled.
+        return "arrays", "axis", "out"
     code = getattr(inspect.unwrap(func), "__code__", None)
     return code.co_varnames[: code.co_argcount] if code else ()
 
@@ -170,8 +171,8 @@ class TensorCall:
         dtype = (dict(zip(parameters, self.args, strict=False)) | self.kwargs).get("dtype")
         if dtype is not None and np.dtype(dtype).kind != "f":  # Even if the target holds floats.
             raise RuntimeError(f"{self.name} has no gradient when it computes in {np.dtype(dtype)}")
-        target, fresh = self._redirect_write()
-        returned, result = self._evaluate(), self.kind._wrap(fresh)
+        target, copy = self._redirect_write()
+        returned, result = self._evaluate(), self.kind._wrap(copy)
         recorder(result)
         target._replace_with(result)
         return None if returned is None else target
@@ -185,16 +186,16 @@ class TensorCall:
                 "Tensor"
             )
         target._check_replaceable()
-        fresh = layout.empty_like(target._array)
+        copy = layout.empty_like(target._array)
         if self.written == "out":  # Its old values play no part.
             self.n_sources -= target.requires_grad
         else:
-            fresh[...] = target._array
+            copy[...] = target._array
         if self.position is None:
-            self.kwargs[self.written] = fresh
+            self.kwargs[self.written] = copy
         else:
-            self.args[self.position] = fresh
-        return target, fresh
+            self.args[self.position] = copy
+        return target, copy
 
     def _results(self, returned: object) -> list[Variable]:
         results: list[Any] = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -278,7 +279,7 @@ class TensorCall:
 
     def _rehearse(self) -> Any:
         """Make the call on copies, without its warnings."""
-        copied = partial(substituted, replace=lambda x: copy.copy(x) if is_array(x) else x)
+        copied = partial(substituted, replace=lambda x: cast(Array, x).copy() if is_array(x) else x)
         with warnings.catch_warnings(action="ignore"):
             return self.func(*copied(self.args), **{k: copied(v) for k, v in self.kwargs.items()})
 

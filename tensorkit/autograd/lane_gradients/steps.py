@@ -65,7 +65,7 @@ def step_pullbacks(node: Node, y: Vector, operands: Sequence[Vector]) -> StepPul
 
 
 def ends_gradient(node: Node) -> bool:
-    """Whether it gives only whole numbers. An unknown step, such as a loop, may also give floats."""
+    """Whether it gives only whole numbers. An unknown step, such as a loop, may give floats."""
     is_known = node.op in _STEP_RULES or node.op in _WITHOUT_RULES
     return is_known and node.dtype.kind in "biu"
 
