@@ -206,7 +206,8 @@ def _add_lanes(total: Array, grad: Array) -> None:
     shape = (1,) * (grad.ndim - total.ndim) + total.shape
     for axis in range(grad.ndim - 1):
         if grad.shape[axis] != shape[axis]:
-            grad = reductions.sum(grad, axis, total.dtype, keepdims=True)
+            wider = None if grad.dtype == total.dtype else total.dtype
+            grad = reductions.sum(grad, axis, wider, keepdims=True)
     total += grad.reshape(total.shape)
 
 

@@ -124,7 +124,9 @@ def _pullbacks(formulas: Sequence[Formula], values: Sequence[Vector]) -> StepPul
 
 @_rule(primitives.UFUNC)
 def _ufunc(node: Node, *values: Vector) -> StepPullbacks:
-    if not (formulas := FORMULAS.get(_SYNONYMS.get(node.name, node.name))):
+    is_square = node.name == "multiply" and node.args[0] == node.args[1]  # One term, not two.
+    name = "square" if is_square else _SYNONYMS.get(node.name, node.name)
+    if not (formulas := FORMULAS.get(name)):
         raise no_rule(node)
     return _pullbacks(formulas, values)
 
