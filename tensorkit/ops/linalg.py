@@ -22,7 +22,7 @@ from tensorkit._core.declarations import Kind, Operation
 from tensorkit._core.routing import declare
 from tensorkit._core.threads import threads_for
 from tensorkit._kernels import memory
-from tensorkit._kernels.gemm import multiply, plain_product
+from tensorkit._kernels.gemm import einsum_cost, multiply, plain_product
 from tensorkit.ops._contraction import NUMBER_DTYPES, Optimize, contract
 from tensorkit.ops.subscripts import (
     Axes,
@@ -33,6 +33,11 @@ from tensorkit.ops.subscripts import (
 )
 
 __all__ = ["dot", "einsum", "gemm", "matmul", "tensordot"]
+
+# Up to this `einsum_cost`, NumPy's loops are done before a plan has been looked up.
+_TINY_EINSUM = 2048
+# `np.einsum` without the dispatch on its arguments, which is a third of a tiny call.
+_plain_einsum = getattr(np._core.multiarray, "c_einsum", np.einsum)
 
 
 @cached()
@@ -296,8 +301,8 @@ def einsum(
 ) -> Any:
     """Sum products of the operands over the subscripts that the result lacks, as `numpy.einsum`.
 
-    Operands are contracted two at a time, by matrix products. Forms with no such product, and
-    bool, complex and object results, go to NumPy.
+    Operands are contracted two at a time, by matrix products. Tiny calls, forms with no such
+    product, and bool, complex and object results go to NumPy.
 
     Parameters
     ----------
@@ -321,6 +326,8 @@ def einsum(
     array([[12],
            [34]])
     """
+    if out is None and optimize is False and not kwargs and einsum_cost(operands) <= _TINY_EINSUM:
+        return _plain_einsum(*operands)
     subscripts, places = split_arguments(operands)
     if not kwargs or kwargs.keys() <= {"dtype", "order", "casting"}:
         result = contract(subscripts, map(operands.__getitem__, places), out, optimize, **kwargs)

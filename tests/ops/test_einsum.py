@@ -9,7 +9,7 @@ import pytest
 from support import DTYPES, LAYOUTS, ints, normal, same
 
 import tensorkit as tk
-from tensorkit.ops import _contraction
+from tensorkit.ops import _contraction, linalg
 
 numpys_einsum = importlib.import_module("numpy._core.tests.test_einsum")
 with warnings.catch_warnings(action="ignore", category=pytest.PytestUnknownMarkWarning):
@@ -27,6 +27,13 @@ class NumpyWithOurs:
 def ours_in_numpys_tests(monkeypatch):
     for module in numpys_einsum, numpys_numeric:
         monkeypatch.setattr(module, "np", NumpyWithOurs())
+
+
+@pytest.fixture(autouse=True)
+def tiny_calls_on_the_kernels(request, monkeypatch):
+    """Most calls here are tiny, and would otherwise test only NumPy."""
+    if "tiny" not in request.node.name:
+        monkeypatch.setattr(linalg, "_TINY_EINSUM", 0)
 
 
 class TestNumpysEinsum(numpys_einsum.TestEinsum):
@@ -60,6 +67,22 @@ def test_products_use_the_kernels(monkeypatch, subscripts, shapes, dtype):
     operands = [(ints(*shape, seed=i) % 2).astype(dtype) for i, shape in enumerate(shapes)]
     same(tk.einsum(subscripts, *operands), np.einsum(subscripts, *operands))
     assert bool(calls) == (dtype != "?")
+
+
+@pytest.mark.parametrize("side, dtype, ours", [(4, "f8", False), (4, "f2", True), (20, "f8", True)])
+@pytest.mark.parametrize("subscripts", ["ij,jk", "ij, kj -> ki"])
+def test_tiny_calls_go_to_numpy(monkeypatch, subscripts, side, dtype, ours):
+    calls, multiply = [], _contraction.multiply
+    monkeypatch.setattr(_contraction, "multiply", lambda *args: calls.append(multiply(*args)))
+    a = ints(side, side, dtype=dtype)
+    same(tk.einsum(subscripts, a, a), np.einsum(subscripts, a, a))
+    assert bool(calls) == ours
+
+
+@pytest.mark.parametrize("subscripts", ["", "ijk,j", "ij,jk,kl", "i\u00e9,jk", "ij,jk->z", "ij-jk"])
+def test_tiny_calls_with_bad_subscripts(subscripts):
+    with pytest.raises(ValueError):
+        tk.einsum(subscripts, np.ones((2, 2)), np.ones((2, 2)))
 
 
 def test_an_operand_whose_axes_merge_or_stack_is_not_copied():

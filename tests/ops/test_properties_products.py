@@ -119,7 +119,8 @@ def test_einsum(name, draw):
         # Where a sum is taken before a product, infinities and overflow depend on the order.
         operands.append(draw_array(draw, shape, ["f8", "f4", "i1", "u2", "i8", "?"], ["whole"]))
     reference = partial(contracted, partial(np.einsum, subscripts))
-    check(draw, partial(tk.einsum, subscripts), reference, *operands)
+    ours = partial(tk.einsum, subscripts, optimize=draw(one_of(True, True, False)))
+    check(draw, ours, reference, *operands)  # Unless told to optimize, it leaves tiny calls.
 
 
 def pairs(*values):

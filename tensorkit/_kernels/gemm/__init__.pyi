@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 _Array: TypeAlias = NDArray[Any]
 _ThreadsFor: TypeAlias = Callable[[int], int]
 
+def einsum_cost(arguments: tuple[object, ...]) -> float: ...
 def multiply(
     a: _Array,
     b: _Array,

@@ -5,6 +5,7 @@ order. The result's dtype decides the accumulator. It must overlap neither itsel
 """
 
 cimport numpy as cnp
+from libc.math cimport INFINITY
 
 from tensorkit._kernels.gemm.blocks cimport run_product
 from tensorkit._kernels.gemm.packing cimport Operand, matrix_operand
@@ -17,6 +18,7 @@ cnp.import_array()
 
 cdef enum:
     SMALL_RESULT = 4096  # Elements. Alignment gains less than our allocator's hook costs.
+    INNER_LOOP_COST = 16  # Starting one of NumPy's takes as long as this many products.
 
 
 cdef inline Py_ssize_t _size(cnp.ndarray array, int from_end) noexcept:
@@ -107,3 +109,36 @@ def plain_product(x1, x2, threads_for):
         c = new_array(ndim, shape, cnp.PyArray_DescrFromType(type_number))
     multiply(a, b, c, None, None, threads_for)
     return c if ndim else c[()]
+
+
+def einsum_cost(tuple arguments):
+    """About what NumPy's own loops would spend on these arguments of `einsum`, in products.
+
+    Infinite unless they are subscripts without an ellipsis, and then ndarrays. So it is for
+    float16, which NumPy does not always add up in float32.
+    """
+    if len(arguments) < 2 or type(arguments[0]) is not str:
+        return INFINITY
+    for array in arguments[1:]:
+        if not cnp.PyArray_CheckExact(array) or cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT16:
+            return INFINITY
+    cdef double[128] sizes  # By letter.
+    cdef double size, products = 1, longest = 1
+    cdef Py_ssize_t operand = 1, axis = 0, code
+    for code in range(128):
+        sizes[code] = 1
+    for letter in <str>arguments[0]:
+        code = ord(letter)
+        if letter == "-":
+            break
+        if letter == ",":
+            operand, axis = operand + 1, 0
+        elif letter != " ":
+            if letter == "." or code >= 128 or operand >= len(arguments):
+                return INFINITY
+            if axis >= (<cnp.ndarray>arguments[operand]).ndim:
+                return INFINITY
+            size = max(sizes[code], (<cnp.ndarray>arguments[operand]).shape[axis])
+            products *= size / sizes[code]
+            sizes[code], longest, axis = size, max(longest, size), axis + 1
+    return products + INNER_LOOP_COST * products / longest
