@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import results
-from bench_named import ELEMENTWISE, LIBRARIES, OPERATIONS, prepared
+from bench_named import ELEMENTWISE, LIBRARIES, OPERATIONS, along, prepared
 
 import tensorkit as tk
 from tensorkit._core import caches
@@ -141,6 +141,7 @@ LANE_SHAPES = [
 ]  # fmt: skip
 MOST_STEPS = 2e6
 
+ONE = "(n)->()"
 # Each way to call a function on the rows of `x`: NumPy's and ours. All but the first are tried
 # with only a few functions.
 ENTRIES = {
@@ -149,13 +150,21 @@ ENTRIES = {
     ", float32": lambda f, x: ENTRIES[""](f, x.astype("f4")),
     ", map_lanes": lambda f, x: [ENTRIES[""](f, x)[0], partial(tk.map_lanes, f, x)],
     ", two axes": lambda f, x: over_two_axes(lambda m: f(m.ravel()), x.reshape(len(x), 2, -1)),
+    ", vectorized": lambda f, x: [partial(m.vectorize(f, signature=ONE), x) for m in (np, tk)],
 }
-FOR_EVERY_ENTRY = "sum", "one element", "standardize", "untraceable", "three_ways", "smoothed"
+FOR_EVERY_ENTRY = "sum", "one element", "an instance", "untraceable", "three_ways", "smoothed"
 
-NAMED = OPERATIONS | ELEMENTWISE
+TAPS = WEIGHTS[:9]
+CONVOLVE = along(
+    "convolve",
+    ours=lambda tk, x, axis: tk.convolve(x, TAPS, axis=axis),
+    reference=lambda x, axis: np.apply_along_axis(np.convolve, axis, x, TAPS),
+)
+NAMED = dict([CONVOLVE]) | OPERATIONS | ELEMENTWISE
+ALSO_IN_FLOAT32 = "sum", "std", "argmax", "softmax"
 NAMED_SHAPES = [(1000,), (30_000,), (100, 50), (2000, 5), (250, 200), (8, 6000), (500, 500)]
 MOST_LOOPED = 300  # NumPy or SciPy loops over the lanes of these operations in Python.
-LOOPED = "nanquantile", "mode"
+LOOPED = "nanquantile", "mode", "convolve"
 
 
 def over_two_axes(func, x):
@@ -206,23 +215,27 @@ def sweep_lanes(pattern):
             yield AGAIN, case, numpy, again
 
 
-def named_calls(name, shape, axis):
+def named_calls(name, dtype, shape, axis):
     """NumPy's call, or SciPy's where NumPy has none, and ours."""
     kinds, calls = NAMED[name]
-    return [prepared(calls, kinds, library, shape, axis, "f8") for library in LIBRARIES[1::-1]]
+    return [prepared(calls, kinds, library, shape, axis, dtype) for library in LIBRARIES[1::-1]]
 
 
 def sweep_named(pattern):
-    for name, shape in product(filter(partial(re.search, pattern), NAMED), NAMED_SHAPES):
+    operations = [(name, "f8") for name in NAMED] + [(name, "f4") for name in ALSO_IN_FLOAT32]
+    for (name, dtype), shape in product(operations, NAMED_SHAPES):
+        if not re.search(pattern, name):
+            continue
+        calls_on = partial(named_calls, name, dtype)
         for axis in range(1 if name in ELEMENTWISE else len(shape)):
             if name in LOOPED and math.prod(shape) // shape[axis] > MOST_LOOPED:
                 continue
-            case = f"{name}, {' x '.join(map(str, shape))}, axis {axis}"
+            case = f"{name}, {np.dtype(dtype)}, {' x '.join(map(str, shape))}, axis {axis}"
             caches.forget_all()
-            yield NAMED_AGAIN, case, *best_of_both(*named_calls(name, shape, axis), 0.003, fewest=4)
+            yield NAMED_AGAIN, case, *best_of_both(*calls_on(shape, axis), 0.003, fewest=4)
             times = []
             for more in range(1, 6):
-                calls = named_calls(name, tuple(n + more * (n > 20) for n in shape), axis)
+                calls = calls_on(tuple(n + more * (n > 20) for n in shape), axis)
                 calls[0]()  # Or the first to be timed would fetch the new arrays for the other.
                 times.append(list(map(seconds, calls)))
             yield NEW_SHAPES, case, *np.median(times, axis=0)

@@ -41,7 +41,9 @@ def merged(a: Array, axes: Sequence[int]) -> tuple[Array, int]:
     """`a` with `axes` made one, and which that is. It is a view if they are a `stride_runs`."""
     if len(axes) == 1:
         return a, axes[0]
-    first, moved = min(axes, default=0), a.transpose(gathered(a.ndim, axes))
+    first = min(axes, default=0)
+    is_gathered = list(axes) == list(range(first, first + len(axes)))
+    moved = a if is_gathered else a.transpose(gathered(a.ndim, axes))
     shape, end = moved.shape, first + len(axes)
     return moved.reshape(*shape[:first], math.prod(shape[first:end]), *shape[end:]), first
 

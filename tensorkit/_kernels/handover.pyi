@@ -14,7 +14,9 @@ class Handover:
         account: Callable[[int], list[float]],
         current_options: Callable[[], Any],
     ) -> None: ...
-    def prefers_numpy(self, a: NDArray[Any], axis: object, may_round: bool = False) -> bool: ...
+    def prefers_numpy(
+        self, a: NDArray[Any], axis: object, may_round: bool, work: float
+    ) -> bool: ...
 
 def handing_over(
     func: Callable[_P, _R],

@@ -21,6 +21,12 @@ cdef double ACROSS = 1e-3  # What each element adds, where NumPy takes a lane ac
 cdef double LEAST_SHARE = 0.75  # Of NumPy's speed, for a call that has to make its plan.
 
 
+cdef enum Choice:
+    PROGRAM
+    NUMPY
+    NUMPY_ON_A_COPY  # One whose lanes are rows, since NumPy adds pairwise only within a row.
+
+
 cdef struct Walk:
     # How NumPy loops over an array.
     Py_ssize_t row  # Elements in its inner loop.
@@ -89,48 +95,61 @@ cdef class Handover:
         self.few, self.longest_alike = prices.few, longest_alike
         self.account, self.current_options = account, current_options
 
-    cpdef bint prefers_numpy(self, cnp.ndarray a, axis, bint may_round=False) except -1:
-        """With `may_round`, the call has an option that may make the two round differently."""
+    def prefers_numpy(self, cnp.ndarray a not None, axis, bint may_round, double work):
+        return self.choose(a, axis, may_round, work) == NUMPY
+
+    cdef int choose(self, cnp.ndarray a, axis, bint may_round, double work) except -1:
+        """With `may_round`, NumPy and a program may round differently. `work` scales the price of
+        an element."""
         if self.current_options().engine not in ("auto", "loop"):
-            return False
+            return PROGRAM
         cdef Py_ssize_t size = cnp.PyArray_SIZE(a), itemsize = cnp.PyArray_ITEMSIZE(a)
         if size < self.few:
-            return True
+            return NUMPY
         cdef unsigned long long axes = _mask_of(axis, a.ndim)
         if not (axes and cnp.PyArray_ISBEHAVED_RO(a)) or cnp.PyArray_TYPE(a) == cnp.NPY_FLOAT16:
-            return False
+            return PROGRAM
         cdef Walk walk = _walk(a, axes)
         cdef bint is_whole = walk.is_along and walk.row == walk.lane
         cdef bint is_float = cnp.PyArray_ISFLOAT(a)
         if self.stops_early and cnp.PyArray_ISBOOL(a) and is_whole and walk.is_dense:
             if walk.row >= LONG_ROW_OF_BOOLEANS:
-                return True
-        if self.adds and is_float and itemsize == 4 and not is_whole:
-            return False  # NumPy adds pairwise only within a row, and float32 would drift.
+                return NUMPY
+        cdef bint would_drift = self.adds and is_float and itemsize == 4 and not is_whole
+        if would_drift and (self.by_lanes or type(axis) is not int):
+            return PROGRAM
+        cdef int by_numpy = NUMPY_ON_A_COPY if would_drift else NUMPY
+        cdef bint by_lanes = self.by_lanes or would_drift
 
         # Only what compares elements, or adds floats, gains from their being narrow.
-        cdef bint widens = not is_float if self.adds else self.by_lanes
+        cdef bint widens = not is_float if self.adds else self.by_lanes and not self.stops_early
         cdef double words = size if widens else size * itemsize / 8.0
-        cdef double rows = size // (walk.lane if self.by_lanes else walk.row)
+        cdef double rows = size // (walk.lane if by_lanes else walk.row)
         cdef double numpy = self.numpy_start + rows * self.numpy_row
-        numpy += self.numpy_element * (words if walk.is_dense else STRIDED * size)
-        if self.by_lanes and not walk.is_along:
+        numpy += work * self.numpy_element * (words if walk.is_dense else STRIDED * size)
+        if by_lanes and not walk.is_along:
             numpy += ACROSS * size
-        cdef double engine = self.engine_element * (words if walk.is_dense else size)
+        cdef double engine = work * self.engine_element * (words if walk.is_dense else size)
         engine = START + (engine / 2 if size * itemsize >= THREADED_BYTES else engine)
         if numpy <= engine:
-            return True
+            return by_numpy
         if numpy >= LEAST_SHARE * (self.plan + engine):
-            return False
+            return PROGRAM
         # A plan pays only if this layout comes again. To wait and see, the two must give the same
-        # bits, or a result would depend on earlier calls.
-        cdef bint is_alike = is_whole and is_float and walk.lane <= self.longest_alike
-        is_alike &= not self.by_lanes  # NumPy's dot products are BLAS's.
-        if may_round or (self.adds and not is_alike):
-            return True
+        # bits, or a result would depend on earlier calls. Dot products, by lanes, never do.
+        cdef bint is_alike = (is_whole or would_drift) and is_float and not self.by_lanes
+        if may_round or (self.adds and not (is_alike and walk.lane <= self.longest_alike)):
+            return by_numpy
         cdef list spent = self.account(walk.digest + <size_t><void *>self)
         spent[0] += numpy
-        return spent[0] * (1 - LEAST_SHARE) < LEAST_SHARE * self.plan
+        return by_numpy if spent[0] * (1 - LEAST_SHARE) < LEAST_SHARE * self.plan else PROGRAM
+
+
+cdef cnp.ndarray _with_lanes_as_rows(cnp.ndarray a, int axis):
+    """A copy of the same shape."""
+    others = [each for each in range(a.ndim) if each != axis]
+    rows = (<object>a).transpose(*others, axis).copy()
+    return rows.transpose(*range(axis), -1, *range(axis, a.ndim - 1))
 
 
 cdef inline bint _is_plain(value):
@@ -150,6 +169,7 @@ def handing_over(func, numpy, Handover handover not None, default_axis, bint is_
 
     def operation(*args, **kwargs):
         cdef bint is_plain = True
+        cdef int choice
         if len(args) == 0 or not cnp.PyArray_CheckExact(args[0]):
             return PyObject_Call(func, args, kwargs)
         if is_pair and not (len(args) > 1 and _is_no_larger(args[1], args[0])):
@@ -159,8 +179,9 @@ def handing_over(func, numpy, Handover handover not None, default_axis, bint is_
         for value in kwargs.values():
             is_plain &= _is_plain(value)
         axis = args[1] if len(args) > 1 and not is_pair else kwargs.get("axis", default_axis)
-        if _is_plain(axis) and handover.prefers_numpy(args[0], axis, not is_plain):
-            return PyObject_Call(numpy, args, kwargs)
-        return PyObject_Call(func, args, kwargs)
+        choice = handover.choose(args[0], axis, not is_plain, 1) if _is_plain(axis) else PROGRAM
+        if choice == NUMPY_ON_A_COPY:
+            args = (_with_lanes_as_rows(args[0], axis % args[0].ndim), *args[1:])
+        return PyObject_Call(func if choice == PROGRAM else numpy, args, kwargs)
 
     return operation

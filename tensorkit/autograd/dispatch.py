@@ -289,7 +289,8 @@ class TensorCall:
             inspect.signature(self.func).bind(*self.args, **self.kwargs)
         if has_rule(self.func):  # Such a function has no effects, so it is safe to try.
             self._rehearse()
-        given = f" when given {', '.join(self.kwargs)}" if self.kwargs else ""
+        blames_keywords = self.kwargs and not isinstance(gradient_of(self.name), NoGradient)
+        given = f" when given {', '.join(self.kwargs)}" if blames_keywords else ""
         raise RuntimeError(
             f"{self.name} has no gradient{given}: {reason}. "
             "To treat an operand, a setting or an item of a list as a constant, detach() it"

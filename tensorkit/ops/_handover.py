@@ -39,7 +39,7 @@ class _Prices(NamedTuple):
 
 # NumPy takes long to set up a quantile, and loops over lanes in Python to skip NaN.
 FEW_FOR_QUANTILES = 1 << 8
-_selection = partial(_Prices, by_lanes=True, few=FEW_FOR_QUANTILES)
+_by_lanes = partial(_Prices, by_lanes=True, few=FEW_FOR_QUANTILES)
 _REPLAN = 100  # For an operation that needs no new trace for a new length.
 _PRICES: dict[tuple[Operation, ...], _Prices] = {
     (np.sum,): _Prices(2, 380, 20, 0.3, 0.4, adds=True),
@@ -50,24 +50,25 @@ _PRICES: dict[tuple[Operation, ...], _Prices] = {
     (np.prod,): _Prices(2, 320, 20, 0.7, 0.7),
     (np.min, np.max): _Prices(2, 340, 38, 0.25, 0.35),
     (np.nanmin, np.nanmax): _Prices(5, 370, 40, 0.25, 0.35),
-    (np.argmin, np.argmax): _Prices(1, 280, 20, 0.25, 0.4, stops_early=True),
+    (np.argmin, np.argmax): _Prices(1, 280, 20, 0.25, 0.4, stops_early=True, by_lanes=True),
     (np.any, np.all): _Prices(2, 320, 22, 0.3, 0.5, stops_early=True),
     (np.nansum,): _Prices(7, 410, 20, 1.4, 0.4, adds=True),
     (np.nanmean,): _Prices(19, 790, 45, 2.0, 1.1, adds=True),
     (np.nanvar, np.nanstd): _Prices(44, 1900, 80, 3.9, 2.9, adds=True),
     (np.cumsum, np.cumprod): _Prices(1, 330, 15, 2.2, 1.0, by_lanes=True),
+    (np.convolve,): _by_lanes(3, 700, 3000, 3, 1.5),  # For up to 8 taps.
     (np.sort,): _Prices(2, 330, 30, 4, 3, by_lanes=True),
-    (np.argsort,): _selection(2, _REPLAN, 40, 25, 10),
-    (topk,): _selection(15, _REPLAN, 40, 25, 3),
+    (np.argsort,): _by_lanes(2, _REPLAN, 40, 25, 10),
+    (topk,): _by_lanes(15, _REPLAN, 40, 25, 3),
     (kthvalue,): _Prices(15, 2 * _REPLAN, 60, 3, 4, by_lanes=True),
     (softmax,): _Prices(9, _REPLAN, 60, 4, 2),
     (np.take_along_axis, np.put_along_axis): _Prices(5, _REPLAN, 10, 4, 1.5),
     (np.take, np.put): _Prices(2, _REPLAN, 0, 1.3, 1.1),  # The same, on a single lane.
     (np.bincount,): _Prices(10, 700, 10, 2.5, 1.5),
-    (np.median,): _selection(20, 650, 60, 9, 3),
-    (np.quantile, np.percentile): _selection(50, 900, 60, 10, 3),
-    (np.nanmedian,): _selection(60, 1300, 500, 15, 4),
-    (np.nanquantile, np.nanpercentile): _selection(20, 1800, 50_000, 10, 4),
+    (np.median,): _by_lanes(20, 650, 60, 9, 3),
+    (np.quantile, np.percentile): _by_lanes(50, 900, 60, 10, 3),
+    (np.nanmedian,): _by_lanes(60, 1300, 500, 15, 4),
+    (np.nanquantile, np.nanpercentile): _by_lanes(20, 1800, 50_000, 10, 4),
 }
 # Before 2.3, NumPy adds a longer row one buffer at a time.
 _LONGEST_ALIKE = 8192 if np.lib.NumpyVersion(np.__version__) < "2.3.0" else sys.maxsize
@@ -86,9 +87,14 @@ _HANDOVERS = {
 }
 
 
-def numpy_is_quicker(func: Operation, a: Array, axis: object, *, may_round: bool = False) -> bool:
-    """With `may_round`, the answer is the same on every call, as it must be if the bits differ."""
-    return _HANDOVERS[func].prefers_numpy(a, axis, may_round)
+def numpy_is_quicker(
+    func: Operation, a: Array, axis: object, *, may_round: bool = False, work: float = 1
+) -> bool:
+    """With `may_round`, the answer is the same on every call, as it must be if the bits differ.
+
+    Each element costs `work` times its price.
+    """
+    return _HANDOVERS[func].prefers_numpy(a, axis, may_round, work)
 
 
 def unless_quicker(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
-from tensorkit._core.arrays import FEW, Array, as_array, has_kernel, suits_engine
+from tensorkit._core.arrays import Array, as_array, has_kernel, suits_engine
 from tensorkit._core.axes import one_axis
 from tensorkit._core.declarations import Kind, Operation
 from tensorkit._core.routing import declare
@@ -18,12 +18,9 @@ from tensorkit.lanes.driver.named import run_named
 from tensorkit.lanes.engines.layout import broadcast_lanes
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.ops._along import last_axis_lanes, run_rule, suits_engine_together, unmasked
-from tensorkit.ops._handover import unless_quicker
+from tensorkit.ops._handover import numpy_is_quicker, unless_quicker
 
 __all__ = ["convolve", "cross", "cumprod", "cumsum"]
-
-# NumPy convolves a single lane with this many products before a lane program has started.
-_FEW_PRODUCTS = 1 << 16
 
 _running = partial(declare, Kind.SCAN, flattens=True)
 
@@ -124,13 +121,15 @@ def convolve(x: ArrayLike, kernel: ArrayLike, mode: str = "full", axis: int = -1
         raise ValueError("cannot convolve with an empty kernel, or along an empty axis")
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"mode must be 'full', 'same' or 'valid', got {mode!r}")
-    if a.ndim == 1 and not suits_engine(a, _FEW_PRODUCTS // min(taps.size, _FEW_PRODUCTS // FEW)):
+    is_quick = numpy_is_quicker(np.convolve, a, axis, may_round=True, work=max(taps.size / 8, 1))
+    if is_quick and a.ndim == 1:
         return np.convolve(a, taps, mode)  # type: ignore[call-overload]
-    if has_kernel(a) and has_kernel(taps):
+    if not is_quick and has_kernel(a) and has_kernel(taps):
         taps = taps.reshape([-1 if each == axis else 1 for each in range(a.ndim)])
         with suppress(Untraceable):
             return run_named(np.convolve, broadcast_lanes([a, taps], axis), axis, mode)[0]
     if not a.size:
         lane = np.convolve(np.zeros(a.shape[axis], a.dtype), taps.ravel(), mode)  # type: ignore[call-overload]
         return np.empty((*a.shape[:axis], lane.size, *a.shape[axis + 1 :]), lane.dtype)
-    return np.apply_along_axis(np.convolve, axis, a, taps.ravel(), mode)  # type: ignore[call-overload]
+    found = np.apply_along_axis(np.convolve, axis, a, taps.ravel(), mode)  # type: ignore[call-overload]
+    return np.ascontiguousarray(found) if a.flags.c_contiguous else found

@@ -41,8 +41,11 @@ def test_a_layout_that_keeps_coming_is_planned(plans):
     assert len(plans) == 1
 
 
-def test_a_large_array_is_planned_at_once(plans):
-    tk.max(normal(100_000, 4), 1)
+@pytest.mark.parametrize(
+    "name, shape, axis", [("max", (100_000, 4), 1), ("argmax", (256, 2000), 0)]
+)
+def test_a_large_array_is_planned_at_once(name, shape, axis, plans):
+    call(name, normal(*shape), axis)
     assert len(plans) == 1
 
 
@@ -83,9 +86,13 @@ def test_numpys_way_gives_what_the_program_does(dtype, axis):
             assert_array_equal(found, wanted, strict=True)
 
 
-def test_long_columns_of_float32_are_added_pairwise():
-    x = np.full((5000, 2), 0.1, "f4")
-    assert_array_equal(tk.sum(x, 0), np.sum(x.T.copy(), 1))
+@pytest.mark.parametrize("name", ["sum", "mean", "std", "nansum"])
+def test_long_columns_of_float32_are_added_pairwise_without_a_plan(name, plans):
+    x = normal(3, 1500, 2).astype("f4")
+    expected = getattr(np, name)(x.transpose(0, 2, 1).copy(), 2)
+    assert_array_equal(call(name, x, -2), expected, strict=True)
+    assert_array_equal(getattr(tk, name)(x, 1, keepdims=True), expected[:, None], strict=True)
+    assert not plans
 
 
 @pytest.mark.parametrize("axis", [2, -3, (0, 0), (0, 2), 1.0, 2**70, [0]])

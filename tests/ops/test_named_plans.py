@@ -8,6 +8,7 @@ from support import ints, normal, same
 
 import tensorkit as tk
 from tensorkit._core.plans import per_layout
+from tensorkit.lanes.driver import named
 
 
 @pytest.fixture(autouse=True)
@@ -82,3 +83,12 @@ def test_one_layout_of_out_may_overlap_its_input_or_not(shape):
             call(tk, got[source].reshape(shape), got[target].reshape(shape))
             call(np, want[source].reshape(shape).copy(), want[target].reshape(shape))
             same(got, want)
+
+
+@pytest.mark.parametrize("func", [tk.softmax, tk.log_softmax, tk.logsumexp])
+def test_nothing_in_a_softmax_asks_for_numpys_slower_exp(func, monkeypatch):
+    graphs, plan = [], named.plan
+    monkeypatch.setattr(named, "plan", lambda *args: graphs.append(args[0]) or plan(*args))
+    tk.empty_cache()
+    func(normal(5, 9), 1)
+    assert [node.exact for node in graphs[0].nodes if node.name == "exp"] == [False]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,10 +51,13 @@ _PRICES = {
     **dict.fromkeys(["BUILD_SLICE", "BINARY_SLICE", "STORE_SLICE"], _SLICE),
 }
 _ANY_TRACE = 500
-_FIRST_STEPS = 600  # Up to this, steps cost twice as much, since each is the first of its kind.
+_FIRST_STEPS = 600  # The steps of a trace cost twice as much until they add up to this.
 _INTERPRETING = 2000  # Reading the source, for a function that branches or loops.
 _TRACES_OF_BODY = 1, 4, 10  # By the depth of its loop. It is traced until its types settle.
 _MOST_MERGED = 3  # Further branches outside loops are likely to check options, not data.
+
+# Our own wrappers loop over arguments, which would be taken for loops over the lane.
+_UNREAD = sys.stdlib_module_names | {"tensorkit"}
 
 _LIKELY_TRIPS = 32  # Of a `while` loop.
 _MOST_FUNCTIONS = 8
@@ -71,9 +74,8 @@ class _Length(NamedTuple):
 # A loop that can be left early may end anywhere, so it is priced at the geometric middle.
 _WHOLE_LANE, _PART_OF_LANE = _Length(1), _Length(0.5)
 
-# How often a loop repeats, and the same before any name of a number has been looked up.
-_Count = int | _Length
-_Trips = _Count | str
+_Count = int | _Length  # How often a loop repeats.
+_Trips = _Count | str  # The same, or the name of a variable that says so.
 
 
 class _Step(NamedTuple):
@@ -154,7 +156,7 @@ def parts_of(items: Iterable[object]) -> tuple[list[object], tuple[object, ...]]
     return found, tuple(key)
 
 
-def _attributes(item: object) -> dict[str, Any]:
+def _attributes(item: object) -> dict[str, object]:
     try:
         return object.__getattribute__(item, "__dict__")  # type: ignore[no-any-return]
     except AttributeError:
@@ -178,7 +180,7 @@ def _library_of(item: object) -> str:
     return str(module).partition(".")[0]
 
 
-def code_costs(callables: Sequence[object], numbers: dict[str, Any]) -> CodeCosts:
+def code_costs(callables: Sequence[object], numbers: dict[str, object]) -> CodeCosts:
     """For calling each once. `numbers` are further arguments, which may say how long loops are."""
     reader = _Reader()
     for item in callables:
@@ -198,13 +200,13 @@ class _Reader:
         self._seen: set[CodeType] = set()
 
     def read_callable(
-        self, item: object, around: tuple[_Count, ...], arguments: dict[str, Any]
+        self, item: object, around: tuple[_Count, ...], arguments: dict[str, object]
     ) -> None:
         library = _library_of(item)
         if library in _LIBRARIES:
             is_long = type(item) is type(np.sum) and _LONG_IN_NUMPY.search(item.__name__)
             self.costs.add(_LONG_CALL if is_long else _LIBRARIES[library], around)
-        elif type(item) is FunctionType and library not in sys.stdlib_module_names:
+        elif type(item) is FunctionType and library not in _UNREAD:
             code = item.__code__
             if code not in self._seen and self._room > 0:
                 self._seen.add(code)
@@ -214,7 +216,7 @@ class _Reader:
                 self._read_code(code, around, (local, item.__globals__))
 
     def _read_code(
-        self, code: CodeType, around: tuple[_Count, ...], scopes: Sequence[dict[str, Any]]
+        self, code: CodeType, around: tuple[_Count, ...], scopes: Sequence[dict[str, object]]
     ) -> None:
         self._room -= len(code.co_code)
         for what, own, is_conditional in _steps(code):
@@ -231,7 +233,7 @@ class _Reader:
                     self.read_callable(item, fewer, {})
 
 
-def _look_up(path: Sequence[str], scopes: Sequence[dict[str, Any]]) -> object:
+def _look_up(path: Sequence[str], scopes: Sequence[dict[str, object]]) -> object:
     found = next((scope[path[0]] for scope in scopes if path[0] in scope), None)
     for name in path[1:]:
         if type(found) is ModuleType:
@@ -239,7 +241,7 @@ def _look_up(path: Sequence[str], scopes: Sequence[dict[str, Any]]) -> object:
     return found
 
 
-def _count(trips: _Trips, scopes: Sequence[dict[str, Any]]) -> _Count:
+def _count(trips: _Trips, scopes: Sequence[dict[str, object]]) -> _Count:
     if not isinstance(trips, str):
         return trips
     found = _look_up([trips], scopes)

@@ -27,14 +27,14 @@ _LOOP_LANE = 0.5  # What the loop spends on a lane, beside the call.
 _SAVED_ON_ELEMENT = 0.1e-3  # By fusing one pass over a lane.
 _RUN_OF_LOOPS = 120  # As `RUN`, for a trace that has loops.
 _RESTART = 150  # To gather the lanes that left a trace, or to start another round.
-_TRACE, _TRACED_BYTE = 400, 1e-3  # With its plan, as are the next two.
-_PLAIN_NODE, _MERGED_NODE = 40, 100
+# To make a trace and its plan: for any, for each byte of its constants, and for each of its nodes.
+_TRACE, _TRACED_BYTE, _PLAIN_NODE, _MERGED_NODE = 400, 1e-3, 40, 100
 _FIRST_CALL_ALLOWANCE = 700  # What a trace may lose on the first call.
 _SHARE_AT_RISK = 0.1  # Of the loop's time, for a trace that is unlikely to end in time.
 _OVERRUN = 2  # The trace of a loop may well take this many times what its code suggests.
-_MANY_LANES = 2048  # The loop spends longer on any step of so many than a trace does.
-_ENGINE_HANDICAP = 1.25  # It has threads, and the estimate of NumPy's time leaves much out.
-_STRIDED_HANDICAP = 4  # NumPy fetches a line of the cache for each element of such a lane.
+_MANY_LANES = 2048  # To run any step on so many lanes takes the loop longer than to trace it.
+_ENGINE_HANDICAP = 1.25  # Divides the engine's time, since it has threads.
+_STRIDED_HANDICAP = 4  # Likewise, where NumPy fetches a line of the cache for each element.
 _REMEMBERED_TRACES = 8
 _MOST_MISSES = 2  # After so many, the lengths or what the function reads seem to change every time.
 # After tracing has lost some time, the loop runs for this many times as long.
@@ -48,9 +48,9 @@ class _History:
     """What is known of a function on lanes of one kind. It refers to nothing of the user's."""
 
     code: CodeCosts | None = None
-    length: int = -1  # Of the latest lanes, and what the code says that a trace saves on each.
-    lane: float = 0
-    lanes: int = 0  # Of all calls so far.
+    length: int = -1  # Of the latest lanes...
+    lane: float = 0  # ...and what the code says that a trace saves on each.
+    lanes: int = 0  # Of all the calls with that length.
     debt: float = 0  # How many lanes the loop is to take before the next trace...
     debtor: int = 0  # ...and how many the call had that lost that time.
     misses: int = 0  # How many calls in a row have found no kept trace that they could use.
@@ -67,8 +67,8 @@ class Estimate:
     """For one call. Rounds tell it of their traces, and it keeps the account.
 
     A trace's *mark* is its `settings`: the same object whenever it is used again, or None if it
-    cannot be. For the pieces of `pieces.run`, `count` is their number, and `weight` their cost
-    beside a lane's.
+    cannot be. For windows, groups and other pieces, `count` is their number, and `weight` is what
+    Python spends on one, as a share of what it spends on a lane.
     """
 
     _lane_by_graph = _last_trace = 0.0
@@ -87,7 +87,7 @@ class Estimate:
                 length = lanes.shape[-1]
         key: tuple[object, ...] = type(call), call.lanes[0].dtype.char, length.bit_length()
         if type(func) is FunctionType and not (func.__closure__ or call.args or call.kwargs):
-            key = func.__code__, key  # As below, in less time.
+            key = func.__code__, key  # The usual case has no parts to look through.
         else:
             key = key, parts_of([func, *call.args, *call.kwargs.values()])[1]
         self._call, self._func, self._length, self._history = call, func, length, _history(key)
@@ -117,7 +117,7 @@ class Estimate:
         if history.length != length:
             code = self._code
             history.lane = code.of_call(length) + code.passes * length * _SAVED_ON_ELEMENT
-            history.length = length
+            history.length, history.lanes = length, 0
         return history.lane
 
     def _lane(self) -> float:
@@ -150,7 +150,7 @@ class Estimate:
         has_many = self._count * self._weight >= _MANY_LANES
         funds = self._funds()
         if self._code.steps(self._length) > (MAX_NODES if has_many else _nodes_for(funds)):
-            funds *= _SHARE_AT_RISK  # A trace that grows past this is unrolling, and would not end.
+            funds *= _SHARE_AT_RISK  # It can end in time only if no loop has to be unrolled.
         elif has_many:
             return MAX_NODES
         return _nodes_for(max(funds, _OVERRUN * self._code.trace))
@@ -190,7 +190,7 @@ class Estimate:
         return self._count < self._fewest
 
     def distrust_code(self, recording: Recording) -> None:
-        """Call this before a second trace. Code that has options shows steps that never run."""
+        """Before a second trace, go by the first: the code may have many steps that never run."""
         if self._lane_by_graph:
             repeats = math.sqrt(self._length + 1) if has_loops(recording.graph) else 1
             self._dearest_lane = 2 * repeats * self._lane_by_graph

@@ -64,11 +64,11 @@ def gather(
 ) -> None:
     """Store ``func(item)`` as the result of each lane from number `start` on."""
     # Not `map`, which would take a StopIteration from the function for the end of the lanes.
-    if results.wanted == "none":
+    if (wanted := results.wanted) == "none":
         for item in items:
             func(item)
         return
-    several, asanyarray = results.wanted == "several", np.asanyarray
+    several, asanyarray = wanted == "several", np.asanyarray
     rows: Any = None
     shape = dtype = None
     scalars: tuple[type | None, ...] = ()

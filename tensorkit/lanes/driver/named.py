@@ -20,6 +20,7 @@ from tensorkit._kernels import memory
 from tensorkit._kernels.dispatch import SameView, same_views
 from tensorkit.lanes.driver import any_length
 from tensorkit.lanes.driver.results import Spec
+from tensorkit.lanes.driver.slices import LaneFunction
 from tensorkit.lanes.engines.execute import execute, plan
 from tensorkit.lanes.engines.fused import first_unfused
 from tensorkit.lanes.engines.layout import as_lanes, blocks, flat_lanes, in_block, new_result
@@ -33,7 +34,7 @@ _MOST_FLAGGED_LANES = 1 << 22  # More go in blocks, since each takes a byte for 
 
 @cached(1024)
 def recorded(
-    func: Callable[..., Any], lanes: tuple[tuple[DType, int], ...], *params: Hashable
+    func: LaneFunction, lanes: tuple[tuple[DType, int], ...], *params: Hashable
 ) -> Recording:
     """The graph of ``func(*lanes, *params)``, for lanes of the given dtypes and lengths."""
     blanks = [np.broadcast_to(np.zeros((), dtype), length) for dtype, length in lanes]
@@ -103,7 +104,7 @@ class NamedCall(PlannedCall):
 
     def __init__(
         self,
-        func: Callable[..., object],
+        func: LaneFunction,
         arrays: Sequence[Array],
         axis: int,
         *params: Hashable,
@@ -171,13 +172,13 @@ def _in_blocks(
 
 @per_layout
 def _planned(
-    arrays: Sequence[Array], count: int, in_place: bool, func: Callable[..., Any], *args: Any
+    arrays: Sequence[Array], count: int, in_place: bool, func: LaneFunction, *args: Any
 ) -> NamedCall:
     return NamedCall(func, arrays[:count], *args, outs=arrays[count:], in_place=in_place)
 
 
 def run_named(
-    func: Callable[..., Any],
+    func: LaneFunction,
     arrays: Sequence[Array],
     axis: int,
     *params: Hashable,

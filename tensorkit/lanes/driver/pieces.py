@@ -21,6 +21,7 @@ from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.estimate import IN_DEBT, Estimate
 from tensorkit.lanes.driver.results import Column, PromotedResults, Results, Spec
 from tensorkit.lanes.driver.rounds import Round
+from tensorkit.lanes.driver.slices import LaneFunction
 from tensorkit.lanes.driver.styles import Style
 from tensorkit.lanes.rules.numpy.creation import stored
 from tensorkit.lanes.rules.python.numbers import item
@@ -33,6 +34,7 @@ from tensorkit.lanes.tracer.values import Traced, TracedScalar, is_python_number
 _SMALL_PART, _TRACES_OF_SMALL_PART = 1024, 8
 _PROGRESS_STEPS = 200
 _SHARES = 256
+_TOO_FEW = "there are too few pieces to repay a trace"
 
 # A trace costs about as much as calling a function of Python's numbers so many times, from C.
 ELEMENTS_PER_TRACE = 4096
@@ -102,24 +104,23 @@ class Part:
 
 
 def repays_trace(count: int, trace_cost: int, extra_cost: int = 0) -> bool:
-    """Whether to trace for `count` pieces, where `trace_cost` take Python as long as a trace.
+    """Whether to lay out `count` pieces as lanes, for the estimate to judge the function on them.
 
-    Large pieces cost Python as much as `extra_cost` more of them.
+    `trace_cost` of them take Python as long as the shortest trace. Large pieces cost Python as much
+    as `extra_cost` more of them.
     """
-    settings = current_options()
-    is_wanted = settings.engine != "auto" or settings.workers != 1  # Workers take far longer.
-    least = 1 if is_wanted else 2 * trace_cost
-    repays = settings.engine != "loop" and count + extra_cost >= least
+    is_loop = current_options().engine == "loop"
+    repays = not is_loop and count + extra_cost >= (1 if _is_asked_for() else 2 * trace_cost)
     if rehearsed := rehearsal.current.get():
         rehearsed.count = count
         if not repays:
-            is_few = settings.engine != "loop"
-            rehearsed.refuse(
-                "there are too few pieces to repay a trace"
-                if is_few
-                else 'the option engine="loop" is set'
-            )
+            rehearsed.refuse('the option engine="loop" is set' if is_loop else _TOO_FEW)
     return repays
+
+
+def _is_asked_for() -> bool:
+    """Whether to trace at any price. Workers would take far longer to start."""
+    return current_options().engine != "auto" or current_options().workers != 1
 
 
 def refuse_if_forced(why: str) -> None:
@@ -146,7 +147,10 @@ def run(
     smallest_first = sorted(parts, key=lambda part: part.call.count)  # A refusal wastes less.
     weight = min(_LANES_PER_TRACE / trace_cost, 1)
     estimate = Estimate(smallest_first[-1].traced, len(pieces), weight)
-    if estimate.is_in_debt() and not rehearsed:
+    repays = _is_asked_for() or estimate.repays_a_trace()
+    if rehearsed and not repays:
+        rehearsed.refuse(_TOO_FEW)
+    if not repays or (estimate.is_in_debt() and not rehearsed):
         estimate.end_untraced()
         return _loop(in_python, pieces)
     has_workers = not rehearsed and all(
@@ -236,7 +240,7 @@ class LateResults(PromotedResults):
         return super().accommodate(results, is_tuple)
 
 
-def cut_short(func: Callable[..., Any]) -> Callable[..., Any]:
+def cut_short(func: LaneFunction) -> LaneFunction:
     """A wrapper for pieces of many lengths. Its first lane holds the length of the others."""
     return lambda length, *lanes: func(*[lane[: length[0]] for lane in lanes])
 

@@ -7,7 +7,7 @@ a few settings, and by the branches that the traced lane takes. All four are che
 from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,17 +25,17 @@ TRACES_PER_KEY = 4
 class Kept(NamedTuple):
     recording: Recording
     entries: list[Entry]
-    settings: tuple[tuple[Callable[[], Any], Any], ...]
+    settings: tuple[tuple[Callable[[], object], object], ...]
     guard: Graph | None
 
-    def captured(self, root: tuple[Any, ...]) -> list[Any] | None:
+    def captured(self, root: tuple[object, ...]) -> list[object] | None:
         """The objects that the function would read now, unless they or the settings differ."""
         for getter, state in self.settings:
             if getter() != state:
                 return None
         return read_again(self.entries, root)
 
-    def bound_to(self, captured: list[Any]) -> Recording:
+    def bound_to(self, captured: list[object]) -> Recording:
         """The recording for the objects of this call. A kept one has their numbers."""
         if not self.recording.counts:
             return self.recording

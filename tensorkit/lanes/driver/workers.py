@@ -26,8 +26,9 @@ from tensorkit._core.arrays import Array, overlap, overlaps_itself
 from tensorkit._core.caches import cached
 from tensorkit._core.options import Engine, current_options, options
 from tensorkit.lanes.driver import loop, sharing
-from tensorkit.lanes.driver.call import LaneCall
+from tensorkit.lanes.driver.call import Keywords, LaneCall
 from tensorkit.lanes.driver.results import Results
+from tensorkit.lanes.driver.slices import LaneFunction
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 
 _BATCHES_PER_WORKER = 32  # Enough that the workers finish together, and the progress bar moves.
@@ -40,9 +41,9 @@ _TASK_RUNNERS = {"dask.local", "distributed.worker", "joblib.parallel"}
 class _Job(NamedTuple):
     """What is the same for every batch."""
 
-    func: Any
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
+    func: LaneFunction
+    args: Sequence[object]
+    kwargs: Keywords
     lanes: list[sharing.SharedLanes]
     wanted: str
     engine: Engine

@@ -132,7 +132,11 @@ def _logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> 
         lead = leading.sum(axis, keepdims=keepdims)
         rest = (terms - leading).sum(axis, keepdims=keepdims)
         total = lead + rest
-        lost = _finite_or_zero((rest - (total - lead)) / total)
+        lost = rest - (total - lead)
+        if b is None:  # The total is 0, or at least 1. To test the quotient would need NumPy's exp.
+            lost = _finite_or_zero(lost) / np.maximum(total, 1)
+        else:
+            lost = _finite_or_zero(lost / total)
         logarithm = np.log(abs(total) if return_sign else total) + lost
 
         def size(terms: Any) -> Any:
