@@ -146,11 +146,10 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     if dtype == _HALF and ufunc in (*_ROUNDED_ONCE, *APPROXIMATE):  # In float32, as in NumPy.
         wide = _ufunc(asm, node._replace(dtype=_SINGLE), *[asm.cast(x, _SINGLE) for x in args])
         return asm.cast(wide, _HALF)
-    if ufunc is np.power:
-        exponent = node.params[1]
-        return (
-            _constant_power(asm, args[0], exponent) if exponent else _borrow_ufunc(asm, node, *args)
-        )
+    if ufunc is np.power and is_approximate(node):
+        return _constant_power(asm, args[0], node.params[1])
+    if ufunc is np.power:  # Our kernel of that name takes its exponent as a parameter.
+        return _borrow_ufunc(asm, node, *args)
     operands = args
     if ufunc in _MIRRORED:
         ufunc, operands = _MIRRORED[ufunc], args[::-1]
@@ -162,7 +161,7 @@ def _ufunc(asm: Assembler, node: Node, *args: Place) -> Place:
     if node.length == 1 and f"scalar_{name}" in routines:
         name = f"scalar_{name}"
     is_ours = getattr(np, ufunc.__name__, None) is ufunc or is_approximate(node)
-    if name not in routines or not is_ours or args[-1].dtype != dtype or ufunc is np.power:
+    if name not in routines or not is_ours or args[-1].dtype != dtype:
         return _borrow_ufunc(asm, node, *args)
     quiet = float_errors.ALL if ufunc in (*_COMPARING, np.tanh) else 0
     return asm.call(name, asm.new(node.dtype, node.length), *operands, quiet=quiet)
