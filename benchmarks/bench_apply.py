@@ -1,8 +1,8 @@
 """`apply_along_axis` beside NumPy, JAX, Numba and PyTorch.
 
 "tensorkit" traces in every call. "tensorkit (warm)" reuses its trace, as the peers do their code.
-The suite "apply" has the six functions that tiles and kernels are tuned on, and "untuned" has
-longer ones.
+The suite "apply" has the six functions that tiles and kernels are tuned on, and "longer" the five
+that chains are. Nothing is tuned on those of "untuned".
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -41,6 +41,27 @@ def lane_functions(xp, query):
         error = abs(v - query)
         return xp.where(error < 0.5, 0.5 * error * error, 0.5 * (error - 0.25)).mean()
 
+    def centred_elu(v):
+        d = v - v.mean()
+        return xp.where(d > 0, d, xp.expm1(d))
+
+    def winsorised(v):
+        mean = v.mean()
+        spread = xp.sqrt(((v - mean) ** 2).mean())
+        return xp.clip(v, mean - spread, mean + spread)
+
+    def box_cox(v):
+        y = (v**0.3 - 1) / 0.3
+        return y - y.mean()
+
+    def correlation(v):
+        a, b = v - v.mean(), query - query.mean()
+        return (a * b).sum() / xp.sqrt((a * a).sum() * (b * b).sum())
+
+    def kurtosis(v):
+        d = v - v.mean()
+        return (d**4).mean() / (d * d).mean() ** 2 - 3
+
     return {
         "z-score": lambda v: (v - v.mean()) / v.std(),
         "softmax": softmax,
@@ -53,6 +74,14 @@ def lane_functions(xp, query):
         "moments": moments,
         "skewness": skewness,
         "Huber loss": huber,
+        "centred ELU": centred_elu,
+        "winsorised": winsorised,
+        "Box-Cox": box_cox,
+        "correlation": correlation,
+        "kurtosis": kurtosis,
+        "upper share": lambda v: xp.where(v > v.mean(), v, 0).sum() / v.sum(),
+        "shortfall": lambda v: xp.sqrt(xp.where(v < query, (v - query) ** 2, 0).mean()),
+        "log-sum-exp": lambda v: v.max() + xp.log(xp.exp(v - v.max()).sum()),
     }
 
 
@@ -95,8 +124,9 @@ def vectorised(name, x, axis, query):
 
 
 NAMES = list(lane_functions(np, None))
-TUNED = NAMES[:6]
-REDUCING = {"L2 norm", "cosine", "entropy", "moments", "skewness", "Huber loss"}
+TUNED, LONGER = NAMES[:6], NAMES[6:11]
+LANE = np.arange(1.0, 4.0)
+REDUCING = {name for name, func in lane_functions(np, LANE).items() if func(LANE).ndim == 0}
 
 
 def over_lanes(vmap, func, name, ndim, axis):
@@ -228,8 +258,78 @@ def numba_kernel(name, dtype, strided=False):
             total += half * error * error if error < half else half * (error - real(0.25))
         out[0] = total / real(len(v))
 
+    def centred_elu(v, q, out):
+        total = real(0)
+        for i in range(len(v)):
+            total += v[i]
+        for i in range(len(v)):
+            d = v[i] - total / real(len(v))
+            out[i] = d if d > 0 else np.expm1(d)
+
+    def winsorised(v, q, out):
+        total = squares = real(0)
+        for i in range(len(v)):
+            total += v[i]
+        mean = total / real(len(v))
+        for i in range(len(v)):
+            squares += (v[i] - mean) * (v[i] - mean)
+        spread = np.sqrt(squares / real(len(v)))
+        for i in range(len(v)):
+            out[i] = min(max(v[i], mean - spread), mean + spread)
+
+    def box_cox(v, q, out):
+        total = real(0)
+        for i in range(len(v)):
+            out[i] = (v[i] ** real(0.3) - real(1)) / real(0.3)
+            total += out[i]
+        for i in range(len(v)):
+            out[i] -= total / real(len(v))
+
+    def correlation(v, q, out):
+        v_total = q_total = ab = aa = bb = real(0)
+        for i in range(len(v)):
+            v_total, q_total = v_total + v[i], q_total + q[i]
+        for i in range(len(v)):
+            a, b = v[i] - v_total / real(len(v)), q[i] - q_total / real(len(v))
+            ab, aa, bb = ab + a * b, aa + a * a, bb + b * b
+        out[0] = ab / np.sqrt(aa * bb)
+
+    def kurtosis(v, q, out):
+        n = real(len(v))
+        total = second = fourth = real(0)
+        for i in range(len(v)):
+            total += v[i]
+        for i in range(len(v)):
+            square = (v[i] - total / n) * (v[i] - total / n)
+            second, fourth = second + square, fourth + square * square
+        out[0] = n * fourth / (second * second) - real(3)
+
+    def upper_share(v, q, out):
+        total = upper = real(0)
+        for i in range(len(v)):
+            total += v[i]
+        for i in range(len(v)):
+            upper += v[i] if v[i] > total / real(len(v)) else real(0)
+        out[0] = upper / total
+
+    def shortfall(v, q, out):
+        total = real(0)
+        for i in range(len(v)):
+            total += (v[i] - q[i]) * (v[i] - q[i]) if v[i] < q[i] else real(0)
+        out[0] = np.sqrt(total / real(len(v)))
+
+    def log_sum_exp(v, q, out):
+        top, total = v[0], real(0)
+        for i in range(len(v)):
+            top = max(top, v[i])
+        for i in range(len(v)):
+            total += np.exp(v[i] - top)
+        out[0] = top + np.log(total)
+
     bodies = z_score, softmax, norm, min_max, cosine, entropy
     bodies += rms_norm, gated, moments, skewness, huber
+    bodies += centred_elu, winsorised, box_cox, correlation, kurtosis
+    bodies += upper_share, shortfall, log_sum_exp
     body = dict(zip(NAMES, bodies, strict=True))[name]
     layout = "(n),(n)->()" if name in REDUCING else "(n),(n)->(n)"
     lane = real[:] if strided else real[::1]
@@ -320,10 +420,8 @@ def test_lane_function(measure, shape, axis, dtype, name, library):
     x = positive_data(shape, dtype)
     query = np.linspace(0.5, 1.5, shape[axis], dtype=dtype)
     prepare, role = (LIBRARIES | NUMPY)[library]
-    suite, case = (
-        "apply" if name in TUNED else "untuned",
-        f"{name}, {describe(shape, axis)}, {dtype}",
-    )
+    suite = "apply" if name in TUNED else "longer" if name in LONGER else "untuned"
+    case = f"{name}, {describe(shape, axis)}, {dtype}"
     call = prepare(name, x, axis, query)
     result = measure(suite, case, library, call, role=role, brief=library in NUMPY)
     if library != "threaded copy":
