@@ -76,7 +76,9 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _reduce(reduction: Callable[..., Any], a: Any, axis: Any = None, **kwargs: Any) -> Any:
+@rule(*(f"bottleneck:{name}" for name in _REDUCTIONS), ragged=True, with_func=True)
+def _reduce(func: Any, a: Any, axis: Any = None, **kwargs: Any) -> Any:
+    reduction = _REDUCTIONS[func.__name__]
     if not (isinstance(a, TracedArray) and a.ndim and takes(reduction, 1, *kwargs)):
         return NotImplemented
     # It leaves other dtypes and byte orders to NumPy.
@@ -91,7 +93,3 @@ def _reduce(reduction: Callable[..., Any], a: Any, axis: Any = None, **kwargs: A
             return NotImplemented
         results = [reduction(vector, **kwargs) for vector in (a if axis in (1, -1) else a.T)]
         return NotImplemented if results[0] is NotImplemented else lift(results)
-
-
-for _name, _reduction in _REDUCTIONS.items():
-    rule(f"bottleneck:{_name}", ragged=True)(partial(_reduce, _reduction))

@@ -7,7 +7,6 @@ the values, a setting that is broadcast, or separate code for one dimension.
 """
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -137,8 +136,8 @@ def batch(module: str, names: str, form: CallForm) -> None:
     """List a form for some functions. Its rule comes after any fused one."""
     for name in names.split():
         FORMS[f"{module}:{name}"] = form
-        handler = partial(call_in_form, module, name, form)
-        rule(f"{module}:{name}", last=True, ragged=form.ragged is not None)(handler)
+        declare = rule(f"{module}:{name}", last=True, ragged=bool(form.ragged), with_func=True)
+        declare(partial(call_in_form, form))
 
 
 def any_in_lane(flags: Array) -> Array:
@@ -227,8 +226,7 @@ def kept(item: Any) -> Any:
     return item
 
 
-def call_in_form(module: str, name: str, form: CallForm, /, *args: Any, **kwargs: Any) -> Any:
-    func = getattr(sys.modules[module], name)
+def call_in_form(form: CallForm, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     allowed: dict[str, Allowed] = {"axis": OneOf([None], number), **form.settings}
     bound = bind(func, form.data, allowed, args, kwargs)
     data, settings, rank = bound.data, bound.settings, bound.data[0].ndim

@@ -356,11 +356,10 @@ _METHODS.update({name: partial(_by_column, name) for name in _BY_COLUMN})
 _METHODS.update({name: partial(_SeriesWindows, name) for name in _WINDOWS})
 
 
+@rule(*(f"pandas:Series.{name}" for name in _METHODS))
 def _of_no_series(*args: Any, **kwargs: Any) -> Any:
     """As in ``pd.Series.mean(x)``. If `x` is a Series, it has taken the call already."""
     return NotImplemented
 
 
-for _name in _METHODS:
-    rule(f"pandas:Series.{_name}")(_of_no_series)
 _METHODS.update(isnull=_METHODS["isna"], notnull=_METHODS["notna"], kurtosis=_METHODS["kurt"])

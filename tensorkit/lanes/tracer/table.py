@@ -10,6 +10,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from functools import partial
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -73,26 +74,26 @@ def rule(
     ragged: bool = False,
     first: bool = False,
     last: bool = False,
+    with_func: bool = False,
 ) -> Callable[[_R], _R]:
     """Declare the rule for some functions, given as such, as "module:name" or "module:Class.name".
 
     `method` names the array method that is the first spelling with the array as first argument.
     With `ragged`, the rule also takes ragged arguments. `first` puts it before those already
-    declared, and `last` keeps it after all others. The spelling ``np.ufunc`` stands for every
-    ufunc, and its rules receive the ufunc as a first argument.
+    declared, and `last` keeps it after all others. `with_func` gives it the function that was
+    called as a first argument. So does the spelling ``np.ufunc``, which stands for every ufunc.
     """
 
     def declare(handler: _R) -> _R:
         def register(func: Any) -> None:
-            rules = RULES.setdefault(func, [])
-            rules.insert(0 if first else len(rules), handler)
-            rules.sort(key=_last_rules.__contains__)
-            if ragged:
-                own = RAGGED_RULES.setdefault(func, [])
-                own.insert(0 if first else len(own), handler)
+            own: Rule = partial(handler, func) if with_func else handler
+            if last:
+                _last_rules.add(own)
+            for registry in (RULES, RAGGED_RULES) if ragged else (RULES,):
+                rules = registry.setdefault(func, [])
+                rules.insert(0 if first else len(rules), own)
+            RULES[func].sort(key=_last_rules.__contains__)
 
-        if last:
-            _last_rules.add(handler)
         for func in spellings:
             if isinstance(func, str):
                 module, path = func.split(":")
@@ -110,12 +111,14 @@ def rule(
     return declare
 
 
-def ragged_rule(*funcs: Any) -> Callable[[_R], _R]:
-    """Declare a rule that takes ragged arguments as they are."""
+def ragged_rule(*funcs: Any, with_func: bool = False) -> Callable[[_R], _R]:
+    """Declare a rule that is only for calls with a ragged argument, and takes it as it is."""
 
     def declare(handler: _R) -> _R:
         for func in funcs:
-            RAGGED_RULES.setdefault(func, []).append(handler)
+            RAGGED_RULES.setdefault(func, []).append(
+                partial(handler, func) if with_func else handler
+            )
         return handler
 
     return declare

@@ -72,7 +72,6 @@ _ELEMENTWISE = CallForm("x", ranks=(0, 1, 2), lanes="stack", same_bits=True)
 batch("numpy", "i0", _ELEMENTWISE.but(same_bits=False))
 batch("numpy", "angle", _ELEMENTWISE.but(data="z", kinds="biufc").allowing(deg=flag))
 
-METHODS["argpartition"] = np.argpartition
 
 NORMS = words("backward ortho forward")
 TRANSFORM = CallForm("a", {"n": number, "norm": NORMS}, kinds="biufc", same_bits=True)
@@ -118,6 +117,7 @@ def _solve(a: Any, b: Any) -> Any:
     return solution if b.ndim == 2 else solution[:, 0]
 
 
+@rule(np.packbits, np.unpackbits, with_func=True)
 def _bits(func: Any, a: Any, /, axis: Any = None, **kwargs: Any) -> Any:
     """Older versions of NumPy give these no signature to bind."""
     rank, axis = np.ndim(a), kept(axis)
@@ -127,11 +127,11 @@ def _bits(func: Any, a: Any, /, axis: Any = None, **kwargs: Any) -> Any:
     return call_batched(func, [a], call, call, same_bits=True)
 
 
-_func: Any
-for _func in (np.packbits, np.unpackbits):
-    rule(_func)(partial(_bits, _func))
-
-
+@rule(
+    *(m for f in BINARY_UFUNCS for m in (f.reduce, f.accumulate, f.reduceat)),
+    last=True,
+    with_func=True,
+)
 def _ufunc_method(method: Any, array: Any, /, *indices: Any, axis: Any = 0) -> Any:
     """`reduce`, `accumulate` or `reduceat`, of which only the last takes `indices`."""
     array, fixed = lift(array), kept(indices)
@@ -148,11 +148,7 @@ def _ufunc_method(method: Any, array: Any, /, *indices: Any, axis: Any = 0) -> A
     return call_batched(method, [array], for_lane, for_block, same_bits=array.dtype.kind != "c")
 
 
-for _ufunc in BINARY_UFUNCS:
-    for _method in (_ufunc.reduce, _ufunc.accumulate, _ufunc.reduceat):
-        rule(_method, last=True)(partial(_ufunc_method, _method))
-
-
+@rule(np.real, np.imag, with_func=True)
 def _complex_part(func: Any, val: Any) -> Any:
     if type(val) is TracedScalar and val.python:
         return NotImplemented
@@ -163,15 +159,11 @@ def _complex_part(func: Any, val: Any) -> Any:
     return val if func is np.real else possibly_shared(None, np.zeros_like(val)[()])
 
 
-for _func in (np.real, np.imag):
-    rule(_func)(partial(_complex_part, _func))
-    PROPERTIES[_func.__name__] = _func
-
-
 @rule(np.ndarray.conjugate, method="conjugate")
 def _conjugate(a: Any) -> Any:
     """Unlike the ufunc, the method returns a real array itself."""
     return np.conjugate(a) if a.dtype.kind == "c" else a
 
 
-METHODS["conj"] = np.ndarray.conjugate
+METHODS.update(argpartition=np.argpartition, conj=np.ndarray.conjugate)
+PROPERTIES.update(real=np.real, imag=np.imag)

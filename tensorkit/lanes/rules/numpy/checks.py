@@ -59,15 +59,11 @@ def _specimen(x: Any) -> Any:
     return reveal(x)
 
 
+@rule(np.iscomplexobj, np.isrealobj, np.result_type, np.common_type, ragged=True, with_func=True)
 def _of_types(func: Any, /, *args: Any) -> Any:
     """For functions that do not look at the values."""
     result = func(*map(_specimen, args))
     return result if is_immutable(result) or isinstance(result, type) else NotImplemented
-
-
-_func: Any
-for _func in (np.iscomplexobj, np.isrealobj, np.result_type, np.common_type):
-    rule(_func, ragged=True)(partial(_of_types, _func))
 
 
 @rule(np.iterable, aliasing=True, ragged=True)

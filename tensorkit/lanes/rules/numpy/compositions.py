@@ -1,7 +1,7 @@
 """Functions that NumPy itself puts together from others, which have rules."""
 
 import operator
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -49,13 +49,9 @@ def _broadcast_arrays(*args: Any) -> Any:
     return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays)
 
 
+@rule(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, with_func=True)
 def _from_shape(func: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
     return call_library(func, (np.broadcast_to(False, arr.shape), *args), kwargs)
-
-
-_func: Any
-for _func in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
-    rule(_func)(partial(_from_shape, _func))
 
 
 @rule(np.linalg.diagonal)
@@ -73,16 +69,13 @@ def _tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
     return apply(np.tensordot, x1, x2, axes)
 
 
-def _combine_polynomials(combine: Any, a1: Any, a2: Any) -> Any:
+@rule(np.polyadd, np.polysub, with_func=True)
+def _combine_polynomials(func: Any, a1: Any, a2: Any) -> Any:
     a, b = (np.atleast_1d(lift(x)) for x in (a1, a2))
     if a.ndim != 1 or b.ndim != 1:
         return NotImplemented
-    size = max(a.size, b.size)
+    size, combine = max(a.size, b.size), operator.add if func is np.polyadd else operator.sub
     return combine(*(np.concatenate([np.zeros(size - x.size, x.dtype), x]) for x in (a, b)))
-
-
-rule(np.polyadd)(partial(_combine_polynomials, operator.add))
-rule(np.polysub)(partial(_combine_polynomials, operator.sub))
 
 
 @rule(np.polymul)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,13 +100,10 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     return result_of(value, ()) if type(x) is TracedScalar else array_of(value, x.shape)
 
 
-def _scalar_type(dtype: DType, x: Any) -> Any:
-    array = as_array(x, dtype)
+@rule(*(dtype.type for dtype in KERNEL_DTYPES), with_func=True)
+def _scalar_type(kind: type, x: Any) -> Any:
+    array = as_array(x, np.dtype(kind))
     return array if array.shape else result_of(array.value, ())
-
-
-for _dtype in KERNEL_DTYPES:
-    rule(_dtype.type)(partial(_scalar_type, _dtype))
 
 
 @rule(np.full)
@@ -123,14 +119,9 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     return _full(a.shape if shape is None else shape, fill_value, as_dtype(dtype, a.dtype))
 
 
-@rule(np.zeros_like, np.empty_like)
-def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return _full_like(a, False, dtype, shape=shape)
-
-
-@rule(np.ones_like)
-def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return _full_like(a, True, dtype, shape=shape)
+@rule(np.zeros_like, np.empty_like, np.ones_like, with_func=True)
+def _blank_like(func: Any, a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _full_like(a, func is np.ones_like, dtype, shape=shape)
 
 
 @rule(np.copyto, aliasing=True)

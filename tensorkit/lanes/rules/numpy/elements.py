@@ -5,7 +5,6 @@ The body of a loop is mostly made of these, so they take as few steps as the ind
 
 import math
 import operator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -155,6 +154,7 @@ def _set_ragged(x: Any, key: Any, new: Any) -> Any:
     return None
 
 
+@rule(np.zeros, np.empty, np.ones, np.full, first=True, with_func=True)
 def _of_varying_length(func: Any, shape: Any, /, *args: Any, **kwargs: Any) -> Any:
     """``np.zeros(len(kept))`` and its kin, where a path for each length would unroll the loops."""
     shape = shape[0] if type(shape) is tuple and len(shape) == 1 else shape
@@ -165,14 +165,5 @@ def _of_varying_length(func: Any, shape: Any, /, *args: Any, **kwargs: Any) -> A
         return NotImplemented
     if least < 0:
         require(shape >= 0, "makes an array of negative length")
-    full = lift(call_library(func, (most, *args), kwargs))
+    full = lift(call_library(np.zeros if func is np.empty else func, (most, *args), kwargs))
     return first_of(full, TracedScalar(length))
-
-
-for _func, _alike in (
-    (np.zeros, np.zeros),
-    (np.empty, np.zeros),
-    (np.ones, np.ones),
-    (np.full, np.full),
-):
-    rule(_func, first=True)(partial(_of_varying_length, _alike))

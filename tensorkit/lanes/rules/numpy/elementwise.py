@@ -4,7 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,9 @@ BINARY_UFUNCS = {
 }
 
 
-def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
+@rule(*OPERATORS, with_func=True)
+def _operate(func: Any, *operands: Any) -> Any:
+    ufunc = OPERATORS[func]
     if all(map(is_python_number, operands)):
         return NotImplemented
     if ufunc in COMPARISONS and all(_is_signed_or_narrow(x) for x in operands):
@@ -119,10 +121,6 @@ def _has_wrapped(ufunc: np.ufunc, a: Any, b: Any, result: Any) -> Any:
         return (a > high // most) | (a < -(-low // most))
     gap = np.multiply(a, b, dtype=FLOAT) - result.astype(FLOAT)
     return abs(gap) > 2.0 ** (8 * a.dtype.itemsize - 1)
-
-
-for _operator, _ufunc in OPERATORS.items():
-    rule(_operator)(partial(_operate, _ufunc))
 
 
 @rule(operator.pow, first=True)
@@ -335,13 +333,10 @@ def _fix(x: Any) -> Any:
     return np.trunc(x) if lift(x).dtype.kind == "f" else NotImplemented
 
 
-def _outer(ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
-    a, b = lift(a), lift(b)
+@rule(*(ufunc.outer for ufunc in BINARY_UFUNCS), with_func=True)
+def _outer(method: Any, a: Any, b: Any, /) -> Any:
+    ufunc, a, b = method.__self__, lift(a), lift(b)
     return ufunc(array_of(a.value, a.shape + (1,) * b.ndim), array_of(b.value, b.shape))
-
-
-for _ufunc in BINARY_UFUNCS:
-    rule(_ufunc.outer)(partial(_outer, _ufunc))
 
 
 @rule(np.errstate, aliasing=True)

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
@@ -217,12 +216,13 @@ def _polyfit_ascending(x: Any, y: Any, deg: Any) -> Any:
     return np.polyfit(lift(x), lift(y), deg)[::-1] if _is_integer(deg) else NotImplemented
 
 
-def _linear_fit(module: str, name: str, x: Any, y: Any, deg: Any, w: Any = None) -> Any:
+@rule("numpy:polyfit", "numpy.polynomial.polynomial:polyfit", with_func=True)
+@rule("numpy.polynomial.chebyshev:chebfit", "numpy.polynomial.legendre:legfit", with_func=True)
+def _linear_fit(fit: Any, x: Any, y: Any, deg: Any, w: Any = None) -> Any:
     """A fit on fixed points is linear in `y`, so the fits of the unit vectors give its matrix."""
     x, y = paired(x, y)
     if y.dtype != FLOAT or y.size > _MOST_UNIT_VECTORS:
         return NotImplemented
-    fit = getattr(sys.modules[module], name)
     matrix = muting(fit)(reveal(x), np.eye(y.size), reveal(deg), w=reveal(w))
     scale = np.abs(matrix).max(1, keepdims=True, initial=np.finfo(FLOAT).tiny)
     if np.linalg.matrix_rank(matrix / scale, rtol=1 / _WORST_INVERSE) < len(matrix):
@@ -233,15 +233,6 @@ def _linear_fit(module: str, name: str, x: Any, y: Any, deg: Any, w: Any = None)
         return _fitted(
             matrix @ y, y, lambda: _gains(matrix, np.linalg.svdvals(matrix / scale)), eps
         )
-
-
-for _module, _name in (
-    ("numpy", "polyfit"),
-    ("numpy.polynomial.polynomial", "polyfit"),
-    ("numpy.polynomial.chebyshev", "chebfit"),
-    ("numpy.polynomial.legendre", "legfit"),
-):
-    rule(f"{_module}:{_name}")(partial(_linear_fit, _module, _name))
 
 
 @rule(np.vander)

@@ -47,6 +47,7 @@ def _without_defaults(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     return apply(func, *args, **given) if len(given) < len(kwargs) else NotImplemented
 
 
+@rule(np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.flatten, last=True, with_func=True)
 def _in_order(func: Any, a: Any, /, *args: Any, order: Any) -> Any:
     """The functions that read the elements in the given order."""
     if order == "C":
@@ -58,27 +59,19 @@ def _in_order(func: Any, a: Any, /, *args: Any, order: Any) -> Any:
     return moved if func is np.ndarray.flatten else possibly_shared(a, moved)
 
 
+@rule(np.ravel, np.ndarray.flatten, last=True, with_func=True)
 def _flat_in_order(func: Any, a: Any, order: Any, /) -> Any:
     return _in_order(func, a, order=order)
 
 
-_func: Any
-for _func in (np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.flatten):
-    rule(_func, last=True)(partial(_in_order, _func))
-for _func in (np.ravel, np.ndarray.flatten):
-    rule(_func, last=True)(partial(_flat_in_order, _func))
-
-
+@rule(np.asarray, np.ndarray.astype, last=True, with_func=True)
+@rule(np.zeros_like, np.ones_like, np.empty_like, last=True, with_func=True)
 def _laid_out(func: Any, a: Any, /, *args: Any, order: Any, **kwargs: Any) -> Any:
     """The functions whose `order` is only the layout of their result, which may force a copy."""
     if order not in ("C", "F", "A", "K") or (order == "F" and np.ndim(a) > 1):
         return NotImplemented  # Later sums would follow that layout.
     result = apply(func, a, *args, **kwargs)
     return maybe_view(a, a.shape) if result is a and type(a) is TracedArray else result
-
-
-for _func in (np.asarray, np.ndarray.astype, np.zeros_like, np.ones_like, np.empty_like):
-    rule(_func, last=True)(partial(_laid_out, _func))
 
 
 def _is_number(x: Any) -> bool:
@@ -92,28 +85,22 @@ def _in_another_order(func: Any, total: Any, terms: Any, *args: Any, **kwargs: A
     return estimate(total, terms.size, lambda terms: np.sum(abs(terms), *args, **kwargs), terms)
 
 
-def _total_from(ufunc: np.ufunc, func: Any, a: Any, *, initial: Any, **kwargs: Any) -> Any:
+@rule(np.sum, np.prod, last=True, with_func=True)
+def _total_from(func: Any, a: Any, *, initial: Any, **kwargs: Any) -> Any:
     if not _is_number(initial):
         return NotImplemented
-    total = lift(func(a, **kwargs))
+    total, ufunc = lift(func(a, **kwargs)), np.add if func is np.sum else np.multiply
     _in_another_order(func, total, lift(a), **kwargs)
     return close(ufunc(apply(np.array, initial, total.dtype), total), np.size(a) + 1)
 
 
-rule(np.sum, last=True)(partial(_total_from, np.add, np.sum))
-rule(np.prod, last=True)(partial(_total_from, np.multiply, np.prod))
-
-
-def _total_where(func: Any, neutral: bool, a: Any, *args: Any, where: Any, **kwargs: Any) -> Any:
+@rule(np.sum, np.any, np.prod, np.all, last=True, with_func=True)
+def _total_where(func: Any, a: Any, *args: Any, where: Any, **kwargs: Any) -> Any:
     a, where = lift(a), lift(where)
     if where.dtype.kind != "b" or where.shape != a.shape:
         return NotImplemented
-    terms = np.where(where, a, neutral)
+    terms = np.where(where, a, func in (np.prod, np.all))  # Skipped terms become 1, or else 0.
     return _in_another_order(func, func(terms, *args, **kwargs), terms, *args, **kwargs)
-
-
-for _func, _neutral in ((np.sum, False), (np.any, False), (np.prod, True), (np.all, True)):
-    rule(_func, last=True)(partial(_total_where, _func, _neutral))
 
 
 def _extreme_from(
@@ -137,6 +124,7 @@ rule(np.max, np.amax, last=True, ragged=True)(partial(_extreme_from, np.maximum)
 rule(np.min, np.amin, last=True, ragged=True)(partial(_extreme_from, np.minimum))
 
 
+@rule(np.mean, np.var, np.std, last=True, with_func=True)
 def _moment_where(func: Any, a: Any, *, where: Any, **kwargs: Any) -> Any:
     a, where = lift(a), lift(where)
     if where.dtype.kind != "b" or where.shape != a.shape or kwargs.keys() - {"ddof"}:
@@ -150,7 +138,3 @@ def _moment_where(func: Any, a: Any, *, where: Any, **kwargs: Any) -> Any:
 
     moment = func(a[where], **kwargs)
     return estimate(moment, 2 * a.size + 2, scale, moment, a, where)
-
-
-for _moment in (np.mean, np.var, np.std):
-    rule(_moment, last=True)(partial(_moment_where, _moment))

@@ -10,7 +10,7 @@ from tensorkit.lanes.graph.order_primitives import WHERE_EQUAL
 from tensorkit.lanes.rules.numpy.reductions import count_along, degrees_lost, divide_by_count
 from tensorkit.lanes.rules.operands import as_dtype, converted
 from tensorkit.lanes.tracer.guards import alert, require
-from tensorkit.lanes.tracer.table import rule, takes
+from tensorkit.lanes.tracer.table import apply, rule, takes
 from tensorkit.lanes.tracer.trace import Untraceable, emit, quietly
 from tensorkit.lanes.tracer.values import Traced, array_of, lift
 
@@ -79,15 +79,13 @@ rule(np.nanmin)(partial(_nan_extreme, np.min))
 rule(np.nanmax)(partial(_nan_extreme, np.max))
 
 
+@rule(np.nanargmin, np.nanargmax, with_func=True)
 def _nan_position(func: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = lift(a)
     if may_hold_nan(a):
         require((a == a).any(axis), "looks for an extreme among nothing but NaN")
-    return func(without_nan(a, np.inf if func is np.argmin else -np.inf), axis, keepdims=keepdims)
-
-
-rule(np.nanargmin)(partial(_nan_position, np.argmin))
-rule(np.nanargmax)(partial(_nan_position, np.argmax))
+    plain, filler = (np.argmin, np.inf) if func is np.nanargmin else (np.argmax, -np.inf)
+    return apply(plain, without_nan(a, filler), axis, keepdims=keepdims)
 
 
 def _sum_of_numbers(a: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:

@@ -77,8 +77,9 @@ def _shaped(result: Any, shape: tuple[int, ...], a: Any, keepdims: bool) -> Any:
     return result_of(lift(result).value, shape + (1,) * lift(a).ndim * bool(keepdims))
 
 
-def _median(skip_nan: bool, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    x = as_vector(a, axis)
+@rule(np.median, np.nanmedian, with_func=True)
+def _median(func: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    x, skip_nan = as_vector(a, axis), func is np.nanmedian
     count = _count(x, skip_nan)
     if isinstance(count, int):
         median = _pick(x, np.arange((count - 1) // 2, count // 2 + 1), count, skip_nan).mean()
@@ -104,6 +105,7 @@ def _interpolated(x: Any, n: Any, place: Any, method: str, dtype: Any, skip_nan:
     return np.where(nearer, low, high) + gap * np.where(nearer, share, share - 1).astype(dtype)
 
 
+@rule(np.quantile, np.nanquantile, np.percentile, np.nanpercentile, with_func=True)
 def _quantile(
     func: Callable[..., Any],
     a: Any,
@@ -130,11 +132,3 @@ def _quantile(
     else:
         result = _interpolated(x, count, _PLACES[method](n, q), method, sample.dtype, skip_nan)
     return _shaped(result.astype(sample.dtype), sample.shape, a, keepdims)
-
-
-rule(np.median)(partial(_median, False))
-rule(np.nanmedian)(partial(_median, True))
-rule(np.quantile)(partial(_quantile, np.quantile))
-rule(np.nanquantile)(partial(_quantile, np.nanquantile))
-rule(np.percentile)(partial(_quantile, np.percentile))
-rule(np.nanpercentile)(partial(_quantile, np.nanpercentile))

@@ -1,8 +1,7 @@
 """Rules that keep a ragged vector's length as data. Any other use makes a path for each length."""
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,12 +32,20 @@ from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, arr
 from tensorkit.lanes.tracer.vectors import FLOAT, INT, cast, joined, section
 
 _ALONG = (None, 0, -1)
+_PRODUCTS = (np.prod, np.cumprod, np.nanprod, np.nancumprod)
+_ELEMENTWISE = (
+    *OPERATORS, np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.isposinf,
+    np.isneginf, np.asarray, np.asanyarray, np.array, np.copy, np.astype, np.ndarray.astype,
+    np.ndarray.flatten, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
+)  # fmt: skip
 
 
 def _is_array(x: Any) -> bool:
     return x.ndim > 0 if isinstance(x, Traced | np.ndarray) else is_sequence(x)
 
 
+@ragged_rule(np.ufunc)
+@ragged_rule(*_ELEMENTWISE, with_func=True)
 def _elementwise(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `func` on the padded vectors. The other arguments are scalars, or settings."""
     everything = [*args, *kwargs.values()]
@@ -47,8 +54,10 @@ def _elementwise(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _on_padded(func, args, kwargs)
 
 
-def _elementwise_in(position: int, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+@ragged_rule(np.interp, np.isin, np.digitize, np.searchsorted, np.polyval, with_func=True)
+def _elementwise_in(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Likewise for a function of one ragged argument, whose others are tables."""
+    position = 1 if func in (np.searchsorted, np.polyval) else 0
     if [type(x) is Ragged for x in (*args, *kwargs.values())].count(True) > 1:
         return NotImplemented
     if position >= len(args) or type(args[position]) is not Ragged:
@@ -72,67 +81,32 @@ def _on_padded(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return Ragged(result.value, count)
 
 
-ragged_rule(np.ufunc)(_elementwise)
-for _func in (
-    *OPERATORS, np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.isposinf,
-    np.isneginf, np.asarray, np.asanyarray, np.array, np.copy, np.astype, np.ndarray.astype,
-    np.ndarray.flatten, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
-):  # fmt: skip
-    ragged_rule(_func)(partial(_elementwise, _func))
-for _position, _func in (
-    (0, np.interp), (0, np.isin), (0, np.digitize), (1, np.searchsorted), (1, np.polyval),
-):  # fmt: skip
-    ragged_rule(_func)(partial(_elementwise_in, _position, _func))
-
-
 @ragged_rule(np.ravel)
 def _ravel(a: Any) -> Any:
     return _elementwise(np.ravel, a) if a.storage.locked else a
 
 
+@ragged_rule(np.min, np.amin, np.max, np.amax, np.argmin, np.argmax, np.ptp, with_func=True)
+@ragged_rule(np.nanmin, np.nanmax, np.nanargmin, np.nanargmax, with_func=True)
+@ragged_rule(np.any, np.all, min, max, any, all, isinstance, with_func=True)
 def _ignoring_padding(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(a) is not Ragged or (func in (min, max) and args) or kwargs.keys() - {"axis"}:
         return NotImplemented
     return apply(func, a.padded, *args, **kwargs)
 
 
-for _func in (
-    np.min, np.amin, np.max, np.amax, np.argmin, np.argmax, np.any, np.all, np.ptp, np.nanmin,
-    np.nanmax, np.nanargmin, np.nanargmax, np.ndim, min, max, any, all,
-):  # fmt: skip
-    ragged_rule(_func)(partial(_ignoring_padding, _func))
-
-
-def _padding_with(padding: int, func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+@ragged_rule(np.count_nonzero, np.cumsum, np.nancumsum, sum, *_PRODUCTS, with_func=True)
+def _with_neutral_padding(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(a) is not Ragged or kwargs.keys() - {"axis", "dtype"}:
         return NotImplemented
-    result = apply(func, a.filled(a.dtype.type(padding)), *args, **kwargs)
-    return (
-        first_of(result, a.count)
-        if func in (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
-        else result
-    )
+    result = apply(func, a.filled(a.dtype.type(func in _PRODUCTS)), *args, **kwargs)
+    is_scan = func in (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
+    return first_of(result, a.count) if is_scan else result
 
 
-for _func in (np.count_nonzero, np.cumsum, np.nancumsum, sum):
-    ragged_rule(_func)(partial(_padding_with, 0, _func))
-for _func in (np.prod, np.cumprod, np.nanprod, np.nancumprod):
-    ragged_rule(_func)(partial(_padding_with, 1, _func))
-
-
-@ragged_rule(len, np.size)
-def _size(a: Any) -> Any:
+@ragged_rule(len)
+def _len(a: Any) -> Any:
     return a.size if type(a) is Ragged else NotImplemented
-
-
-@ragged_rule(np.shape)
-def _shape(a: Any) -> Any:
-    return a.shape if type(a) is Ragged else NotImplemented
-
-
-@ragged_rule(isinstance)
-def _isinstance(x: Any, kinds: Any) -> Any:
-    return _ignoring_padding(isinstance, x, kinds)
 
 
 def _vector(a: Any, axis: Any = None) -> Any:
@@ -178,15 +152,11 @@ def _nansum(a: Any, axis: Any = None) -> Any:
     return np.where(_vector(a, axis) == a, a, a.dtype.type(0)).sum()
 
 
+@ragged_rule(np.nanmean, np.nanvar, np.nanstd, with_func=True)
+@ragged_rule(np.nanmedian, np.nanquantile, np.nanpercentile, with_func=True)
 def _if_no_nan(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return apply(func, a, *args, **kwargs) if np.all(_vector(a) == a) else NotImplemented
-
-
-for _skipping, _func in (
-    (np.nanmean, np.mean), (np.nanvar, np.var), (np.nanstd, np.std), (np.nanmedian, np.median),
-    (np.nanquantile, np.quantile), (np.nanpercentile, np.percentile),
-):  # fmt: skip
-    ragged_rule(_skipping)(partial(_if_no_nan, _func))
+    plain = getattr(np, func.__name__.removeprefix("nan"))
+    return apply(plain, a, *args, **kwargs) if np.all(_vector(a) == a) else NotImplemented
 
 
 @ragged_rule(np.dot, np.matmul, np.inner)
@@ -203,8 +173,10 @@ def _norm(x: Any) -> Any:
     return np.sqrt(_dot(x, x))
 
 
-def _order_statistic(func: Callable[..., Any], a: Any, /, *q: Any, **kwargs: Any) -> Any:
-    """`func` skips NaN, so that can be the padding."""
+@ragged_rule(np.median, np.quantile, np.percentile, with_func=True)
+def _order_statistic(plain: Any, a: Any, /, *q: Any, **kwargs: Any) -> Any:
+    """By the form of the function that skips NaN, so that NaN can be the padding."""
+    func = getattr(np, f"nan{plain.__name__}")
     if _vector(a, kwargs.pop("axis", None)).dtype.kind == "f":
         largest = a.max()
         result = func(lift(np.where(largest == largest, a, 0)).filled(np.nan), *q, **kwargs)
@@ -215,22 +187,14 @@ def _order_statistic(func: Callable[..., Any], a: Any, /, *q: Any, **kwargs: Any
     return func(a.astype(FLOAT).filled(np.nan), *q)
 
 
-ragged_rule(np.median)(partial(_order_statistic, np.nanmedian))
-ragged_rule(np.quantile)(partial(_order_statistic, np.nanquantile))
-ragged_rule(np.percentile)(partial(_order_statistic, np.nanpercentile))
-
-
 @ragged_rule(np.sort)
 def _sort(a: Any, axis: Any = -1) -> Any:
     return first_of(np.sort(_vector(a, axis).filled_with_highest()), a.count)
 
 
-def _running_extreme(ufunc: np.ufunc, array: Any) -> Any:
-    return first_of(ufunc.accumulate(_vector(array).padded), array.count)
-
-
-for _ufunc in (np.minimum, np.maximum):
-    ragged_rule(_ufunc.accumulate)(partial(_running_extreme, _ufunc))
+@ragged_rule(np.minimum.accumulate, np.maximum.accumulate, with_func=True)
+def _running_extreme(accumulate: Any, array: Any) -> Any:
+    return first_of(accumulate(_vector(array).padded), array.count)
 
 
 @ragged_rule(np.flip, np.flipud)

@@ -243,9 +243,8 @@ rule("numpy:cumulative_sum")(partial(_cumulative, np.add))
 rule("numpy:cumulative_prod")(partial(_cumulative, np.multiply))
 
 
-def _accumulate_method(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
-    return _scan(ufunc, array, axis, dtype)
-
-
-for _ufunc in (np.add, np.multiply, np.minimum, np.maximum):
-    rule(_ufunc.accumulate)(partial(_accumulate_method, _ufunc))
+@rule(
+    *(ufunc.accumulate for ufunc in (np.add, np.multiply, np.minimum, np.maximum)), with_func=True
+)
+def _accumulate_method(method: Any, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    return _scan(method.__self__, array, axis, dtype)

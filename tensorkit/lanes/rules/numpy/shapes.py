@@ -1,7 +1,6 @@
 """Functions that only move elements about. NumPy says where to, by moving their positions."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,40 +19,40 @@ _VIEWS = (
     np.moveaxis, np.rot90, np.squeeze, np.swapaxes, np.transpose, np.split, np.array_split,
     np.hsplit, np.vsplit,
 )  # fmt: skip
-_READ_ONLY_VIEWS = (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view)
 _COPIES = (
     np.delete, np.repeat, np.resize, np.roll, np.take, np.tile, np.fft.fftshift, np.fft.ifftshift,
 )  # fmt: skip
-_JOINS = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
 
 
 def _on_positions(func: Callable[..., Any], positions: Any, args: Any, kwargs: Any) -> Any:
     return func(positions, *reveal(args), **{name: reveal(arg) for name, arg in kwargs.items()})
 
 
+@rule(np.ndarray.transpose, method="transpose", with_func=True)
+@rule(*_VIEWS, aliasing=True, with_func=True)
 def _view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     a = as_array(a)
     moved = _on_positions(func, a.position_array(), args, kwargs)
     if isinstance(moved, list):
         return [TracedArray(a.storage, part.shape, part) for part in moved]
-    return (
-        TracedArray(a.storage, moved.shape, moved)
-        if isinstance(moved, np.ndarray)
-        else NotImplemented
-    )
+    is_array = isinstance(moved, np.ndarray)
+    return TracedArray(a.storage, moved.shape, moved) if is_array else NotImplemented
 
 
+@rule(np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view, with_func=True)
 def _read_only_view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     view = _view(func, a, *args, **kwargs)
     return view if view is NotImplemented else maybe_view(view, view.shape)
 
 
+@rule(*_COPIES, with_func=True)
 def _copy(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     a = as_array(a)
     moved = np.asarray(_on_positions(func, a.position_array(), args, kwargs))
     return result_of(a.storage.read(moved), moved.shape)
 
 
+@rule(np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, with_func=True)
 def _join(func: Callable[..., Any], arrays: Any, /, *args: Any, axis: Any = ...) -> Any:
     arrays = [lift(array) for array in arrays]
     dtype = np.result_type(*(array.dtype for array in arrays))
@@ -67,22 +66,8 @@ def _join(func: Callable[..., Any], arrays: Any, /, *args: Any, axis: Any = ...)
     return array_of(selected(everything, moved), moved.shape)
 
 
-for _funcs, _handler in (
-    (_VIEWS, _view),
-    (_READ_ONLY_VIEWS, _read_only_view),
-    (_COPIES, _copy),
-    (_JOINS, _join),
-):
-    for _func in _funcs:
-        rule(_func, aliasing=_handler is _view)(partial(_handler, _func))
-
 METHODS.update({func.__name__: func for func in (np.squeeze, np.swapaxes, np.diagonal, np.repeat)})
 PROPERTIES["T"] = np.transpose
-
-
-@rule(np.ndarray.transpose, method="transpose")
-def _transpose_method(a: Any, *axes: Any) -> Any:
-    return _view(np.ndarray.transpose, a, *axes)
 
 
 @rule("scipy.linalg:toeplitz")
@@ -125,6 +110,7 @@ def _stack_items(stacker: Any, items: Any) -> Any:
     return NotImplemented
 
 
+@rule(np.diag, np.diagflat, np.triu, np.tril, with_func=True)
 def _with_zeros(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For functions that also put zeros among the elements."""
     a = lift(a)
@@ -132,10 +118,6 @@ def _with_zeros(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) 
     zero = lift(np.zeros(1, a.dtype)).value
     result = array_of(selected(joined([zero, a.value]), moved), moved.shape)
     return result if moved.flags.writeable else possibly_shared(a, result)
-
-
-for _filler in (np.diag, np.diagflat, np.triu, np.tril):
-    rule(_filler)(partial(_with_zeros, _filler))
 
 
 @rule(np.trace, method="trace")
@@ -183,16 +165,16 @@ def _flatten(a: Any) -> Any:
     return array_of(lift(a).value)
 
 
-@rule(np.shape)
+@rule(np.shape, ragged=True)
 def _shape(a: Any) -> Any:
     return lift(a).shape
 
 
-@rule(np.ndim)
+@rule(np.ndim, ragged=True)
 def _ndim(a: Any) -> Any:
     return lift(a).ndim
 
 
-@rule(np.size)
+@rule(np.size, ragged=True)
 def _size(a: Any, axis: Any = None) -> Any:
     return lift(a).size if axis is None else lift(a).shape[axis]

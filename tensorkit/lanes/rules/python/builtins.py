@@ -133,6 +133,7 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return python_sum(start, items)
 
 
+@rule(min, max, with_func=True)
 def _extreme(builtin: Callable[..., Any], *args: Any, key: Any = None, **kwargs: Any) -> Any:
     items: Any = args[0] if len(args) == 1 else args
     if key is None and _is_vector(items) and items.dtype.kind != "c":
@@ -166,15 +167,10 @@ def _either(condition: Any, a: Any, b: Any) -> Any:
     return a if condition else b
 
 
+@rule(any, all, with_func=True)
 def _truth(builtin: Callable[[Any], bool], items: Any) -> Any:
     if _is_vector(items):
         return to_bool(items.any() if builtin is any else items.all())
     if type(items) in (list, tuple) and items:
         return reduce(operator.or_ if builtin is any else operator.and_, map(to_bool, items))
     return builtin(items)
-
-
-rule(min)(partial(_extreme, min))
-rule(max)(partial(_extreme, max))
-rule(any)(partial(_truth, any))
-rule(all)(partial(_truth, all))

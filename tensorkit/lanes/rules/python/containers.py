@@ -1,9 +1,9 @@
 """`sorted`, `set` and `Counter` of a lane, which would otherwise make a path for every order."""
 
+import heapq
 import operator
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,12 +43,9 @@ def _sorted_numbers(items: Any, /, *, reverse: bool = False) -> Any:
 rule(sorted)(sorted)
 
 
-def _first_sorted(reverse: bool, n: Any, iterable: Any) -> Any:
-    return _sorted_numbers(iterable, reverse=reverse)[: max(operator.index(n), 0)]
-
-
-rule("heapq:nsmallest")(partial(_first_sorted, False))
-rule("heapq:nlargest")(partial(_first_sorted, True))
+@rule(heapq.nsmallest, heapq.nlargest, with_func=True)
+def _first_sorted(func: Any, n: Any, iterable: Any) -> Any:
+    return _sorted_numbers(iterable, reverse=func is heapq.nlargest)[: max(operator.index(n), 0)]
 
 
 class _Distinct(Foreign):

@@ -1,10 +1,10 @@
 """Text that is formatted from the data, and warnings and log records that nobody will see."""
 
+import logging
 import operator
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class _Text(StandIn):
 _TEXT = _Text()
 
 
+@rule(str, repr, ascii, ragged=True, with_func=True)
 def formatted(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The string that `func` makes. Of one that is made from data, only that it raises nothing."""
     unknown: list[Any] = []
@@ -63,13 +64,9 @@ def _specimen(x: Any, unknown: list[Any]) -> Any:
     return np.empty(0, x.dtype) if x.ndim else hardest
 
 
+@rule(format, ragged=True)
 def _format(value: Any, spec: Any = "", /) -> Any:
     return formatted(format, value, spec) if type(spec) is str else NotImplemented
-
-
-rule(format, ragged=True)(_format)
-for _func in (str, repr, ascii):
-    rule(_func, ragged=True)(partial(formatted, _func))
 
 
 @rule(operator.mod, first=True, ragged=True)
@@ -158,13 +155,9 @@ def _fits(pattern: Any, message: str) -> bool:
     return pattern is None or pattern.match(message) is not None
 
 
-def _log(level: int, logger: Any, /, *args: Any, **kwargs: Any) -> None:
-    real = Foreign.real(logger)
-    trace = current_trace()
-    trace.reusable = False  # The level is read past the gate.
+@rule(*(f"logging:Logger.{name}" for name in ("debug", "info", "warning")), with_func=True)
+def _log(method: Any, logger: Any, /, *args: Any, **kwargs: Any) -> None:
+    real, level = Foreign.real(logger), getattr(logging, method.__name__.upper())
+    current_trace().reusable = False  # The level is read past the gate.
     if type(real).__module__ != "logging" or real.isEnabledFor(level):
         raise Untraceable("writes to a log; tk.options(progress=True) shows progress")
-
-
-for _name, _level in (("debug", 10), ("info", 20), ("warning", 30)):
-    rule(f"logging:Logger.{_name}")(partial(_log, _level))

@@ -71,13 +71,14 @@ def _require_growth_exact(ufunc: np.ufunc, operands: list[Value], result: Value)
     require(abs(TracedScalar(result)) < LARGEST_INT, _TOO_LARGE)
 
 
-def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
+@rule(*OPERATORS, first=True, with_func=True)
+def _operate(func: Any, *operands: Any) -> Any:
     if not all(map(is_python_number, operands)) or complex in map(type, operands):
         return NotImplemented
     if any(type(number) is int and abs(number) >= LARGEST_INT for number in operands):
         require(False, _TOO_LARGE)
     values = [x.value if type(x) is TracedScalar else constant(np.array(x)) for x in operands]
-    kinds = {value.dtype.kind for value in values}
+    ufunc, kinds = OPERATORS[func], {value.dtype.kind for value in values}
     dtype = FLOAT if "f" in kinds else BOOL if kinds == {"b"} and ufunc in _BITWISE else INT
     if ufunc is np.divide or (ufunc is np.power and dtype == INT and operands[1] < 0):
         dtype = FLOAT
@@ -101,10 +102,6 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
         if ufunc in OVERFLOWING and dtype == INT:
             _require_growth_exact(ufunc, values, value)
     return as_python(result_of(value, ()))
-
-
-for _operator, _ufunc in OPERATORS.items():
-    rule(_operator, first=True)(partial(_operate, _ufunc))
 
 
 @rule(float)
@@ -199,32 +196,26 @@ def _call_libm(name: str, *args: Any) -> Any:
         return _checked(TracedScalar(value), numbers, name)
 
 
-def _call_numpy(ufunc: np.ufunc, *args: Any) -> Any:
-    numbers = [_as_numpy(arg, FLOAT) for arg in args]
+@rule(math.copysign, math.degrees, math.fabs, math.fmod, math.radians, math.sqrt, with_func=True)
+@rule(math.isfinite, math.isinf, math.isnan, with_func=True)
+def _call_numpy(func: Any, *args: Any) -> Any:
+    ufunc, numbers = getattr(np, func.__name__), [_as_numpy(arg, FLOAT) for arg in args]
     if len(numbers) != ufunc.nin:
         return NotImplemented
     with quietly():
-        result = ufunc(*numbers)
-        return (
-            as_python(result) if result.dtype == BOOL else _checked(result, numbers, ufunc.__name__)
-        )
+        found = ufunc(*numbers)
+        return as_python(found) if found.dtype == BOOL else _checked(found, numbers, func.__name__)
 
 
-for _name, _ufunc in libm.items():
+for _name in libm:
     rule(getattr(math, _name))(partial(_call_libm, _name))
 
-for _name in "copysign degrees fabs fmod isfinite isinf isnan radians sqrt".split():
-    rule(getattr(math, _name))(partial(_call_numpy, getattr(np, _name)))
 
-
-def _to_whole(ufunc: np.ufunc, x: Any) -> Any:
-    if ufunc is np.trunc and not hasattr(real_type(x), "__trunc__"):
+@rule(math.floor, math.ceil, math.trunc, with_func=True)
+def _to_whole(func: Any, x: Any) -> Any:
+    if func is math.trunc and not hasattr(real_type(x), "__trunc__"):
         return NotImplemented
-    return to_int(ufunc(_as_numpy(x, FLOAT)))
-
-
-for _name in ("floor", "ceil", "trunc"):
-    rule(getattr(math, _name))(partial(_to_whole, getattr(np, _name)))
+    return to_int(getattr(np, func.__name__)(_as_numpy(x, FLOAT)))
 
 
 @rule(math.log)

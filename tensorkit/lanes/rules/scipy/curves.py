@@ -1,6 +1,5 @@
 """Curves through a lane's points. A curve is built, for a block of lanes, where it is called."""
 
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -57,8 +56,9 @@ CURVES: dict[str, Mapping[str, Allowed]] = {
 }
 
 
-def _curve(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    kind = getattr(sys.modules["scipy.interpolate"], name)
+@rule(*(f"scipy.interpolate:{name}" for name in CURVES), last=True, ragged=True, with_func=True)
+def _curve(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    name = kind.__name__
     bound = bind(kind, "x y", {"axis": OneOf([0, -1]), **CURVES[name]}, args, kwargs)
     if len(bound.data) != 2 or any(each.ndim != 1 or each.dtype.kind == "c" for each in bound.data):
         return NotImplemented
@@ -172,7 +172,3 @@ def _interp(
     below, above = np.broadcast_to(np.array(bound.settings["fill_value"], FLOAT), 2)
     found = np.interp(lift(points.ravel()), lift(knots[order]), y[order], below, above)
     return found.reshape(points.shape).copy()
-
-
-for _name in CURVES:
-    rule(f"scipy.interpolate:{_name}", last=True, ragged=True)(partial(_curve, _name))

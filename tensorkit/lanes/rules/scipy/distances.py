@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,29 +89,25 @@ _DISTANCES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _distance(measure: Callable[..., Any], u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-    if not takes(measure, 2 + len(args), *kwargs):
+@rule(*(f"scipy.spatial.distance:{name}" for name in _DISTANCES), with_func=True)
+def _distance(func: Any, u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+    if not takes(measure := _DISTANCES[func.__name__], 2 + len(args), *kwargs):
         return NotImplemented
     return measure(*paired(u, v), *args, **kwargs)
-
-
-for _name, _measure in _DISTANCES.items():
-    rule(f"scipy.spatial.distance:{_name}")(partial(_distance, _measure))
 
 
 # The others estimate variances from all the points that they are given.
 _ROW_BY_ROW = {*_DISTANCES, "jaccard", "jensenshannon"} - {"mahalanobis"}
 
 
-@rule("scipy.spatial.distance:cdist")
-def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: Any) -> Any:
+@rule("scipy.spatial.distance:cdist", with_func=True)
+def _cdist(cdist: Any, XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: Any) -> Any:
     a, b = lift(XA), lift(XB)
     if a.ndim != 2 or b.ndim != 2 or metric not in _ROW_BY_ROW or kwargs.keys() - {"p"}:
         return NotImplemented
     if is_swapped := a.is_constant and not b.is_constant:
         a, b = b, a
-    cdist, fixed = sys.modules["scipy.spatial.distance"].cdist, reveal(b)
-    settings = {name: reveal(item) for name, item in kwargs.items()}
+    fixed, settings = reveal(b), {name: reveal(item) for name, item in kwargs.items()}
 
     def measure(points: Any) -> Any:
         rows = points.reshape(-1, points.shape[-1])

@@ -2,7 +2,6 @@
 
 import operator
 import sys
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from tensorkit.lanes.tracer.vectors import FLOAT, elementwise, section
 _WIDEST_NETWORK = 21
 
 
+@rule("scipy.signal:convolve", "scipy.signal:correlate", with_func=True)
 def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     a, b = lift(in1), lift(in2)
     if a.ndim != 1 or b.ndim != 1 or a.size < b.size or method not in ("auto", "direct"):
@@ -34,7 +34,7 @@ def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "au
         if chosen != "direct" or a.dtype.kind != b.dtype.kind:
             finite = np.isfinite(a).all() & np.isfinite(b).all()
             require(finite, "passes NaN or infinity to scipy.signal; try np.convolve")
-    result = func(a, b, mode)
+    result = getattr(np, func.__name__)(a, b, mode)
     if chosen == "direct":  # SciPy calls NumPy then.
         return result
     # An FFT spreads the rounding of the largest element over all of them.
@@ -46,10 +46,6 @@ def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "au
 
 def _size_of_spectrum(a: Any, b: Any) -> Any:
     return np.sqrt(np.square(abs(a) + 0.0).sum()) * (abs(b) + 0.0).sum()
-
-
-rule("scipy.signal:convolve")(partial(_direct, np.convolve))
-rule("scipy.signal:correlate")(partial(_direct, np.correlate))
 
 
 def _middle(values: list[Value]) -> Value:
@@ -64,8 +60,8 @@ def _middle(values: list[Value]) -> Value:
     return largest
 
 
-@rule("scipy.signal:medfilt")
-def _medfilt(volume: Any, kernel_size: Any = None) -> Any:
+@rule("scipy.signal:medfilt", with_func=True)
+def _medfilt(medfilt: Any, volume: Any, kernel_size: Any = None) -> Any:
     (x,) = paired(volume)
     (width,) = map(operator.index, np.ravel(3 if kernel_size is None else reveal(kernel_size)))
     if width % 2 == 0 or not 0 < width <= x.size or x.dtype.kind == "b":
@@ -74,7 +70,6 @@ def _medfilt(volume: Any, kernel_size: Any = None) -> Any:
     padded = lift(np.pad(x, width // 2))
     if width <= _WIDEST_NETWORK:
         return array_of(_middle([section(padded.value, start, x.size) for start in range(width)]))
-    medfilt = sys.modules["scipy.signal"].medfilt
 
     def end_to_end(lanes: Any) -> Any:
         return medfilt(lanes.ravel(), width).reshape(lanes.shape)[..., width // 2 : -(width // 2)]
@@ -98,7 +93,8 @@ def _find_peaks(x: Any, height: Any = None) -> Any:
     return places, {} if height is None else {"peak_heights": compressed(x[1:-1], is_peak)}
 
 
-def _local_extrema(comparator: Any, data: Any, axis: int = 0, order: int = 1) -> Any:
+@rule("scipy.signal:argrelextrema")
+def _argrelextrema(data: Any, comparator: Any, axis: int = 0, order: int = 1) -> Any:
     (x,) = paired(data)
     if axis not in (0, -1) or order < 1:
         return NotImplemented
@@ -109,10 +105,6 @@ def _local_extrema(comparator: Any, data: Any, axis: int = 0, order: int = 1) ->
     return np.nonzero(found)
 
 
-rule("scipy.signal:argrelmax")(partial(_local_extrema, np.greater))
-rule("scipy.signal:argrelmin")(partial(_local_extrema, np.less))
-
-
-@rule("scipy.signal:argrelextrema")
-def _argrelextrema(data: Any, comparator: Any, axis: int = 0, order: int = 1) -> Any:
-    return _local_extrema(comparator, data, axis, order)
+@rule("scipy.signal:argrelmax", "scipy.signal:argrelmin", with_func=True)
+def _local_extrema(func: Any, data: Any, axis: int = 0, order: int = 1) -> Any:
+    return _argrelextrema(data, np.greater if "max" in func.__name__ else np.less, axis, order)

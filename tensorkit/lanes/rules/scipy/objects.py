@@ -26,6 +26,12 @@ DISTRIBUTIONS = (
     "rayleigh t triang uniform weibull_min"
 ).split()
 DISTRIBUTION_METHODS = "cdf interval isf logcdf logpdf logpmf logsf pdf pmf ppf sf".split()
+_NORMAL = "scipy.stats._multivariate:multivariate_normal"
+_METHODS = [
+    f"scipy.stats._distn_infrastructure:rv_{kind}.{name}"
+    for kind in ("continuous", "discrete", "continuous_frozen", "discrete_frozen")
+    for name in DISTRIBUTION_METHODS
+]
 
 
 def _from_scipy(instance: Any) -> Any:
@@ -47,9 +53,10 @@ def _listed(distribution: Any) -> Any:
     return distribution
 
 
-def _distribution_method(name: str, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+@rule(*_METHODS, ragged=True, with_func=True)
+def _distribution_method(called: Any, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A method that broadcasts its arguments, such as ``cdf``."""
-    real = _from_scipy(instance)
+    real, name = _from_scipy(instance), called.__name__
     if hasattr(real, "dist"):  # It is frozen, and its parameters are broadcast too.
         if len(args) != 1 or kwargs:
             return NotImplemented
@@ -78,27 +85,13 @@ def _distribution_method(name: str, instance: Any, /, *args: Any, **kwargs: Any)
     return call_batched(func, operands, call, call, same_bits=same_bits, follows=0)
 
 
-for _name in DISTRIBUTION_METHODS:
-    rule(
-        *(f"scipy.stats:{kind}.{_name}" for kind in ("rv_continuous", "rv_discrete")),
-        *(
-            f"scipy.stats._distn_infrastructure:{kind}.{_name}"
-            for kind in ("rv_continuous_frozen", "rv_discrete_frozen")
-        ),
-        ragged=True,
-    )(partial(_distribution_method, _name))
-
-
-def _normal_tail(sign: float, instance: Any, x: Any) -> Any:
+@rule("scipy.stats:rv_continuous.cdf", "scipy.stats:rv_continuous.sf", first=True, with_func=True)
+def _normal_tail(method: Any, instance: Any, x: Any) -> Any:
     """The p-value of a z-score is one ufunc, which needs no call on the traced lane."""
     stats, x = sys.modules["scipy.stats"], lift(x)
     if _from_scipy(instance) is not stats.norm or x.dtype not in (FLOAT, INT):
         return NotImplemented
-    return sys.modules["scipy.special"].ndtr(sign * x)
-
-
-for _name, _sign in (("cdf", 1.0), ("sf", -1.0)):
-    rule(f"scipy.stats:rv_continuous.{_name}", first=True)(partial(_normal_tail, _sign))
+    return sys.modules["scipy.special"].ndtr((1.0 if method.__name__ == "cdf" else -1.0) * x)
 
 
 @rule("scipy.stats:rv_continuous.__call__")
@@ -133,11 +126,13 @@ def _query(instance: Any, x: Any, k: Any = 1, **kwargs: Any) -> Any:
     return call_batched(type(real).query, [x], call, call, same_bits=True)
 
 
-def _normal_density(name: str, instance: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+@rule(f"{_NORMAL}_gen.pdf", f"{_NORMAL}_gen.logpdf", with_func=True)
+@rule(f"{_NORMAL}_frozen.pdf", f"{_NORMAL}_frozen.logpdf", with_func=True)
+def _normal_density(called: Any, instance: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     """SciPy guesses which axis holds the coordinates, and drops all axes of length 1."""
     real, x = _from_scipy(instance), lift(x)
     args, kwargs = kept(args), {key: kept(item) for key, item in kwargs.items()}
-    method = getattr(type(real), name)
+    method = getattr(type(real), called.__name__)
     frozen = call_now(method, partial(real, *args, **kwargs)) if callable(real) else real
     if x.shape[-1:] != (frozen.dim,) or 1 in x.shape or frozen.allow_singular:
         return NotImplemented
@@ -146,8 +141,3 @@ def _normal_density(name: str, instance: Any, x: Any, *args: Any, **kwargs: Any)
         return method(real, points, *args, **kwargs)
 
     return call_batched(method, [x], call, call)
-
-
-for _name in ("pdf", "logpdf"):
-    for _kind in ("multivariate_normal_gen", "multivariate_normal_frozen"):
-        rule(f"scipy.stats._multivariate:{_kind}.{_name}")(partial(_normal_density, _name))

@@ -60,9 +60,8 @@ def _close_ties_alone(distance: int, block: Array) -> Array:
     return alone_where(tied)
 
 
-@rule("scipy.signal:find_peaks", last=True)
-def _find_peaks(*args: Any, **kwargs: Any) -> Any:
-    func = sys.modules["scipy.signal"].find_peaks
+@rule("scipy.signal:find_peaks", last=True, with_func=True)
+def _find_peaks(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     bound = bind(func, "x", PEAK_SETTINGS, args, kwargs)
     (x,), find, distance = bound.data, bound.without_data(), bound.settings["distance"] or 1
     if x.ndim != 1 or x.dtype.kind == "c" or not 1 <= distance <= len(x):
