@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,16 @@ def test_every_source_file_is_in_a_layer():
     folders = [PACKAGE.joinpath(*layer.split(".")) for layer in LAYERS]
     outside = [path for path in PACKAGE.rglob("*.py") if not set(path.parents) & set(folders)]
     assert {path.name for path in outside} == {"__init__.py", "_api.py", "plan.py"}
+
+
+def test_no_folder_imports_the_private_names_of_another():
+    for source in PACKAGE.glob("*/**/*.py"):
+        own = ".".join(source.relative_to(PACKAGE).parts[:-1])
+        others = [name for name in imports_of(source) if not name.startswith(f"{own}.")]
+        assert not [name for name in others if re.search(r"\._[^_]", name)], source
+
+
+def test_no_two_classes_share_a_name():
+    text = "".join(source.read_text() for source in PACKAGE.rglob("*.py"))
+    counts = Counter(re.findall(r"^class (\w+)", text, re.M))
+    assert [name for name, count in counts.items() if count > 1] == []

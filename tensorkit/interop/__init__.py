@@ -13,20 +13,14 @@ cupy/         CuPy arrays
 from tensorkit._core.routing import register_handler
 
 # A DataArray may hold a Dask array, and a Tensor (priority 10) a CuPy array.
-register_handler(
-    "xarray.Dataset", "tensorkit.interop.datasets:handle", priority=40, simple_forms=False
-)
-register_handler(
-    "xarray.DataArray", "tensorkit.interop.xarray:handle", priority=30, simple_forms=False
-)
-register_handler("dask.Array", "tensorkit.interop.dask:handle", priority=20, simple_forms=False)
-register_handler("cupy.ndarray", "tensorkit.interop.cupy:handle", priority=5)
-register_handler(
-    "numpy.MaskedArray", "tensorkit.interop.masked:handle", priority=0, simple_forms=False
-)
-register_handler(
-    "pandas.Series", "tensorkit.interop.pandas:handle", priority=-1, simple_forms=False
-)
-register_handler(
-    "pandas.DataFrame", "tensorkit.interop.pandas:handle", priority=-1, simple_forms=False
-)
+for _kind, _module, _priority in (
+    ("xarray.Dataset", "datasets", 40),
+    ("xarray.DataArray", "xarray", 30),
+    ("dask.Array", "dask", 20),
+    ("cupy.ndarray", "cupy", 5),
+    ("numpy.MaskedArray", "masked", 0),
+    ("pandas.Series", "pandas", -1),
+    ("pandas.DataFrame", "pandas", -1),
+):
+    _handler = f"tensorkit.interop.{_module}:handle"
+    register_handler(_kind, _handler, priority=_priority, simple_forms=_module == "cupy")

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,8 @@ class BoundCall:
         self.operation = operation
         declared, bound = self.declared, bind(operation, args, kwargs)
         given = {name: x for name, x in bound.arguments.items() if x is not UNSET}
-        self.out: Any = (
-            None if declared.returns is Returns.NOTHING else given.pop(declared.writes, None)
-        )
+        has_result = declared.returns is not Returns.NOTHING
+        self.out: Any = given.pop(declared.writes, None) if has_result else None
         if declared.pieces is Pieces.PATCHES and isinstance(self.out, type | str | np.dtype):
             given[declared.writes], self.out = self.out, None  # It may be just the result's dtype.
         self.func: Any = None
@@ -113,11 +112,9 @@ def blank(array: Array, shape: Sequence[int]) -> Array:
 
 def trace_without_values(call: LaneCall, results: str, writeable: bool) -> Recording | None:
     """The trace for lanes of this length and dtype, unless the function needs their values."""
-    lanes, func = call.lanes, call.through(Gate())
+    func, flags = call.through(Gate()), [writeable] * len(call.lanes)
     try:
-        return record(
-            func, lanes, results=results, writeable=[writeable] * len(lanes), sampled=False
-        )
+        return record(func, call.lanes, results=results, writeable=flags, sampled=False)
     except Exception as error:  # The user's code may raise anything, and will again on real lanes.
         raise_if_from_signal(error)
         return None
@@ -132,6 +129,12 @@ def each_result(change: Callable[[Any], object], returned: object) -> Any:
     if not isinstance(returned, tuple):
         return change(returned)
     return getattr(returned, "_make", tuple)(map(change, returned))
+
+
+def in_form_of(returned: object, items: Iterable[Any]) -> Any:
+    """`items` as the kind of tuple that `returned` is, or the only one if that is no tuple."""
+    remaining = iter(items)
+    return each_result(lambda _: next(remaining), returned)
 
 
 def cast_and_check(values: Array, dtype: np.dtype[Any]) -> tuple[Array, bool]:

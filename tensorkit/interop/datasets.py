@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from tensorkit._core.declarations import Kind, Operation, Returns
-from tensorkit.interop.bound_call import BoundCall, as_tuple
+from tensorkit.interop.bound_call import BoundCall, as_tuple, in_form_of
 from tensorkit.interop.xarray import hide_extra_arguments
 
 
@@ -90,10 +90,9 @@ def _gathered(
     """One Dataset, or one for each item where the results are tuples."""
     if not results:
         return source.copy()
-    example = next(iter(results.values()))
     datasets = []
     for items in zip(*map(as_tuple, results.values()), strict=True):
         found = dict(zip(results, items, strict=True)) | untouched
         xr.align(*found.values(), join="exact", copy=False)
         datasets.append(xr.Dataset({name: found[name] for name in source}, attrs=source.attrs))
-    return getattr(example, "_make", tuple)(datasets) if isinstance(example, tuple) else datasets[0]
+    return in_form_of(next(iter(results.values())), datasets)

@@ -13,7 +13,7 @@ import xarray as xr
 from tensorkit._core.arrays import Array
 from tensorkit._core.axes import as_axes
 from tensorkit._core.declarations import Kind, Operation, Pieces, Returns, declarations
-from tensorkit.interop.bound_call import BoundCall, each_result
+from tensorkit.interop.bound_call import BoundCall, as_tuple, each_result
 from tensorkit.ops import reductions
 from tensorkit.ops.vectorizing import of_arguments
 
@@ -68,9 +68,8 @@ def _spread_parameters(call: BoundCall) -> None:
     """A further argument that is a DataArray without the lanes' dimension has a number for each."""
     if not (dims := _dims_of(call.operands.values())):
         return
-    outer = set(dims) - {
-        dims[i] for i in as_axes(_position(call.settings["axis"], dims), len(dims))
-    }
+    axes = as_axes(_position(call.settings["axis"], dims), len(dims))
+    outer = set(dims) - {dims[i] for i in axes}
     func, (args, kwargs), count = call.func, call.extras, len(call.operands)
     given: dict[Any, Any] = {**dict(enumerate([*[None] * count, *args])), **kwargs}
     keys = [key for key, x in given.items() if _is_labelled(x) and outer.issuperset(x.dims)]
@@ -201,7 +200,7 @@ def _has_nan(data: Array) -> bool:
 def _check_out(
     out: Any, dims: list[Hashable], sources: list[xr.DataArray], lane_dims: list[Hashable]
 ) -> None:
-    for target in filter(_is_labelled, out if isinstance(out, tuple) else [out]):
+    for target in filter(_is_labelled, as_tuple(out)):
         shared = [dim for dim in dims if dim in target.dims]
         if shared != [dim for dim in target.dims if dim in dims]:
             raise ValueError(f"out has dimensions {target.dims}, out of the order {tuple(dims)}")

@@ -104,7 +104,7 @@ class _Product(NamedTuple):
         )
 
 
-class _Loop(NamedTuple):
+class _ByNumPy(NamedTuple):
     """A step by NumPy: a diagonal, a sum over one operand, or a product that has no matrices."""
 
     inputs: tuple[int, ...]
@@ -118,7 +118,7 @@ class _Series(NamedTuple):
     """Each step takes some arrays of a list that starts as the operands, and appends its result."""
 
     squeezed: tuple[tuple[int, ...], ...]  # The operands' shapes without their 1s.
-    steps: tuple[_Product | _Loop, ...]
+    steps: tuple[_Product | _ByNumPy, ...]
     axes: tuple[int, ...]  # Of the last step's result, in the output's order.
     shape: tuple[int, ...]
     dtype: DType
@@ -132,7 +132,7 @@ class _Series(NamedTuple):
         for place, step in enumerate(earlier, len(operands)):
             arrays[place] = step(*map(arrays.pop, step.inputs), dtype=working)
         inputs = [arrays[i] for i in last.inputs]
-        if isinstance(last, _Loop):
+        if isinstance(last, _ByNumPy):
             with np.errstate(over="ignore"):  # As quiet as the kernels.
                 result = last(*inputs, dtype=working).astype(self.dtype, copy=False)
         elif out is not None and (target := self._as_computed(out)).flags.c_contiguous:
@@ -162,7 +162,7 @@ class _SmallProduct(NamedTuple):
     @classmethod
     def of(cls, series: _Series, arrays: Sequence[Array]) -> "_SmallProduct | None":
         step, *others = series.steps
-        if others or isinstance(step, _Loop) or any(x.dtype.kind == "b" for x in arrays):
+        if others or isinstance(step, _ByNumPy) or any(x.dtype.kind == "b" for x in arrays):
             return None
         if max(math.prod(series.shape), *(x.size for x in arrays)) >= FEW:
             return None
@@ -232,9 +232,9 @@ def _suits_gemm(a: _Operand, b: _Operand, summed: str, sizes: Sizes) -> bool:
 class _Planner:
     def __init__(self, operands: list[_Operand], output: str, sizes: Sizes) -> None:
         self.operands, self.output, self.sizes = operands, output, sizes
-        self.steps: list[_Product | _Loop] = []
+        self.steps: list[_Product | _ByNumPy] = []
 
-    def _add(self, step: _Product | _Loop, letters: str) -> int:
+    def _add(self, step: _Product | _ByNumPy, letters: str) -> int:
         self.steps.append(step)
         self.operands.append(_Operand(letters, _dense(letters, self.sizes)))
         return len(self.operands) - 1
@@ -246,7 +246,7 @@ class _Planner:
         if set(kept) == set(self.output):
             kept = self.output
         equation = Equation(tuple(x.letters for x in operands), kept)
-        return self._add(_Loop(tuple(inputs), str(equation)), kept)
+        return self._add(_ByNumPy(tuple(inputs), str(equation)), kept)
 
     def _reduced(self, index: int, needed: set[str]) -> int:
         """The operand without its repeated letters, and without those that nothing else has."""
@@ -317,7 +317,7 @@ def _series(
         waiting = [i for i in waiting if i not in inputs]
         needed = set(output).union(*(operands[i].letters for i in waiting))
         waiting.append(planner.contract(inputs, needed, is_last=not waiting))
-    if len(planner.steps) == 1 and isinstance(planner.steps[0], _Loop):
+    if len(planner.steps) == 1 and isinstance(planner.steps[0], _ByNumPy):
         return None
     return _Series(
         tuple(view.shape for view in views),

@@ -192,3 +192,11 @@ def test_pandas_and_scipy_are_not_imported():
         "import sys, tensorkit as tk; tk.vectorize; assert not {'pandas', 'scipy'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    "func", [lambda row: row * 2, lambda row: 2 - row, lambda row: -row, lambda row: round(row)]
+)
+def test_the_reason_for_an_operator_on_a_row_names_a_series(func):
+    with tk.options(engine="fused"), pytest.raises(RuntimeError, match=r"uses a pandas\S*Series"):
+        pd.DataFrame(np.ones((60, 3))).apply(func, axis=1, engine=tk)

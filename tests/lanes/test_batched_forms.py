@@ -14,7 +14,7 @@ from support.batched_rule_cases import CASES
 import tensorkit as tk
 from tensorkit._core import caches
 from tensorkit.lanes import rules
-from tensorkit.lanes.rules import batched_calls, forms
+from tensorkit.lanes.rules import batched_calls, call_forms
 from tensorkit.lanes.rules.block_calls import BlockCall
 from tensorkit.lanes.tracer import table
 
@@ -96,7 +96,11 @@ def only_form(monkeypatch):
     def remove(func):
         table.has_rule(func)
         for registry in (table.RULES, table.RAGGED_RULES):
-            own = [r for r in registry.get(func, ()) if getattr(r, "func", 0) is forms.call_in_form]
+            own = [
+                r
+                for r in registry.get(func, ())
+                if getattr(r, "func", 0) is call_forms.call_in_form
+            ]
             monkeypatch.setitem(registry, func, own)
         monkeypatch.delitem(table.SHORTCUTS, func, raising=False)
 
@@ -105,9 +109,9 @@ def only_form(monkeypatch):
     caches.forget_all()
 
 
-@pytest.mark.parametrize("spelling", forms.FORMS)
+@pytest.mark.parametrize("spelling", call_forms.FORMS)
 def test_a_listed_form_is_the_call_on_each_lane(spelling, only_form, exact_where_free):
-    form, func = forms.FORMS[spelling], function_of(spelling)
+    form, func = call_forms.FORMS[spelling], function_of(spelling)
     if func is None or form.lanes not in ("stack", *parameters_of(spelling)):
         pytest.skip("this version of the library does not have the form")
     only_form(func)

@@ -2,6 +2,7 @@
 
 import signal
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -125,6 +126,14 @@ def test_a_rule_is_tried_only_on_calls_that_fit_its_signature():
     def handler(a, /, axis=None, *, keepdims=False):
         pass
 
-    assert table.takes(handler, 1, "axis", "keepdims")
+    assert table.fitted(handler, 1, "axis", "keepdims")
     for form in [(0,), (3,), (0, "a"), (2, "axis"), (1, "out")]:
-        assert not table.takes(handler, *form)
+        assert not table.fitted(handler, *form)
+
+
+def test_an_annotated_parameter_is_converted_by_position_and_by_name():
+    def handler(a: Annotated[int, int], b: Annotated[int, int], c: str):
+        return a, b, c
+
+    assert table.attempt(handler, "1", c="3", b="2") == (1, 2, "3")
+    assert table.attempt(handler, "1") is NotImplemented

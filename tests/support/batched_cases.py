@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import signal
 
-from tensorkit.lanes.rules import forms
+from tensorkit.lanes.rules import call_forms
+from tensorkit.lanes.rules.settings import OneOf, flag
 
 # A lane holds this many samples of this length. Most sets of data have as many lanes.
 SAMPLES, LENGTH = 3, 12
@@ -118,7 +119,7 @@ class Case(NamedTuple):
 
     def lane_function(self):
         module, name = self.spelling.split(":")
-        func, form = function_of(self.spelling), forms.FORMS[self.spelling]
+        func, form = function_of(self.spelling), call_forms.FORMS[self.spelling]
         rank, count, ragged, settings = self.rank, self.samples, self.ragged, dict(self.settings)
         square = name in SQUARE or (module == "numpy.linalg" and "hermitian" in settings)
         shape = {2: (3, 3), 3: (3, 2, 2)}[rank] if square else SHAPES[rank]
@@ -162,19 +163,19 @@ def parameters_of(spelling):
 
 def values_of(spelling, setting):
     """Raises `KeyError` for a listed setting that has no case."""
-    allowed = forms.FORMS[spelling].settings[setting]
+    allowed = call_forms.FORMS[spelling].settings[setting]
     if own := OWN_VALUES.get(spelling.split(":")[1], {}).get(setting):
         return own
-    if allowed is forms.flag:
+    if allowed is flag:
         return [not parameters_of(spelling)[setting].default]
-    if isinstance(allowed, forms.OneOf):
+    if isinstance(allowed, OneOf):
         return [*allowed.choices, *(VALUES[setting] if allowed.otherwise else ())]
     return VALUES[setting]
 
 
 def plain_cases(spelling):
     """The calls with only the settings that they need: for each rank and number of samples."""
-    form, parameters = forms.FORMS[spelling], parameters_of(spelling)
+    form, parameters = call_forms.FORMS[spelling], parameters_of(spelling)
     names, name = form.data.split(), spelling.split(":")[1]
     needed = {
         setting: values_of(spelling, setting)[0]
@@ -198,7 +199,7 @@ def plain_cases(spelling):
 
 def varied_cases(spelling):
     """The calls with each value of each setting, and on ragged vectors."""
-    form, parameters = forms.FORMS[spelling], parameters_of(spelling)
+    form, parameters = call_forms.FORMS[spelling], parameters_of(spelling)
     plain = list(plain_cases(spelling))
     for setting in (name for name in form.settings if name in parameters):
         is_2d = setting == "footprint" and "rank" in form.settings

@@ -14,6 +14,7 @@ from tensorkit._core.declarations import Kind, Operation, Pieces
 from tensorkit._core.devices import check_one_device, is_array, on_gpu
 from tensorkit.interop.bound_call import BoundCall, as_tuple, blank
 from tensorkit.interop.cupy import functions, images, named
+from tensorkit.interop.cupy.named import uploaded
 
 
 def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -38,13 +39,9 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def _compute(call: BoundCall) -> Any:
     operands = call.operands.values()
-    if (
-        call.declared.kind is Kind.ELEMENTWISE
-    ):  # Python's numbers take the dtype of the other operand.
-        return named.elementwise(
-            call, [x if np.isscalar(x) else named.uploaded(x) for x in operands]
-        )
-    arrays = list(map(named.uploaded, operands))
+    if call.declared.kind is Kind.ELEMENTWISE:  # A Python number takes the other operand's dtype.
+        return named.elementwise(call, [x if np.isscalar(x) else uploaded(x) for x in operands])
+    arrays = list(map(uploaded, operands))
     if "values" in call.operands:  # Refuse the values that the host refuses.
         values = call.operands["values"]
         values = values if np.isscalar(values) else blank(arrays[2], [1])
@@ -56,7 +53,7 @@ def _compute(call: BoundCall) -> Any:
     if call.declared.kind is Kind.IMAGE:
         for name in call.settings.keys() & {"weight", "bias"}:
             if call.settings[name] is not None:
-                call.settings[name] = named.uploaded(call.settings[name])
+                call.settings[name] = uploaded(call.settings[name])
         return images.run(call, *arrays)
     if call.declared.kind is Kind.PERMUTATION:
         return np.transpose(arrays[0], call.settings["axes"])

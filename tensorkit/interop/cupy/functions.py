@@ -52,9 +52,8 @@ class Lanes:
     def unflattened(self, rows: Array, shape: tuple[int, ...], position: int) -> Array:
         """A new array from the `rows` of results of `shape`, whose dimensions go to `position`."""
         result = rows.copy().reshape(self.outer + shape)
-        return np.moveaxis(
-            result, tuple(range(-len(shape), 0)), tuple(range(position, position + len(shape)))
-        )
+        places = tuple(range(position, position + len(shape)))
+        return np.moveaxis(result, tuple(range(-len(shape), 0)), places)
 
     def write(self, position: int, rows: Array) -> None:
         self.views[position][...] = rows.reshape(self.views[position].shape)
@@ -170,9 +169,8 @@ def _cut_down(rows: Array, dtype: DType) -> Array:
 def _commit_writes(lanes: Lanes, parts: list[TracedLanes]) -> None:
     staged: dict[int, Array] = {}
     for recording, numbers, outputs in parts:
-        for position, new in zip(
-            recording.written, outputs[len(recording.results) :], strict=False
-        ):
+        contents = outputs[len(recording.results) :]
+        for position, new in zip(recording.written, contents, strict=False):
             if position not in staged:
                 staged[position] = lanes.rows[position].copy()
             staged[position][numbers] = new

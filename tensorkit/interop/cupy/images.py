@@ -12,12 +12,12 @@ from tensorkit._core.declarations import Operation
 from tensorkit._core.windows import Window
 from tensorkit.interop.bound_call import BoundCall, blank
 from tensorkit.lanes.engines.device import first_extreme
+from tensorkit.lanes.tracer.values import Shape
 from tensorkit.ops import conv, pooling
 from tensorkit.ops.conv import convolution_window
 from tensorkit.ops.patches import col2im, im2col, im2row
 from tensorkit.ops.pooling import pooling_window
 
-Shape: TypeAlias = tuple[int, ...]
 Settings: TypeAlias = dict[str, Any]
 
 _geometry = itemgetter("stride", "padding", "dilation")
@@ -77,10 +77,9 @@ def _lowest(dtype: DType) -> float:
 
 def run(call: BoundCall, x: Array) -> Any:
     """The host's operation, on a batch of no images, checks the arguments and shapes the result."""
-    settings, depth = (
-        call.settings,
-        2 if "cols" in call.operands or call.operation is conv.conv1d else 3,
-    )
+    settings, declared = call.settings, call.declared
+    is_pooling = "weight" not in settings and not declared.image_dims  # Each channel is its own.
+    depth = declared.image_rank + is_pooling
     filters = {k: settings[k] for k in ("weight", "bias") if settings.get(k) is not None}
     no_images = blank(x, (0, *x.shape[-depth:]) if x.ndim - depth in (0, 1) else x.shape)
     probe = call.probe([no_images], **{k: blank(v, v.shape) for k, v in filters.items()})
@@ -100,10 +99,9 @@ def _conv2d(x: Array, shape: Shape, settings: Settings) -> Array:
 
 def _conv1d(x: Array, shape: Shape, settings: Settings) -> Array:
     stride, padding, dilation = conv.row_geometry(*_geometry(settings))
-    rows = {"stride": stride, "padding": padding, "dilation": dilation}
-    return _conv2d(
-        x[..., None, :], shape, settings | rows | {"weight": settings["weight"][:, :, None]}
-    )
+    rows: Settings = {"stride": stride, "padding": padding, "dilation": dilation}
+    rows["weight"] = settings["weight"][:, :, None]
+    return _conv2d(x[..., None, :], shape, settings | rows)
 
 
 def _conv_transpose2d(x: Array, shape: Shape, settings: Settings) -> Array:
@@ -137,9 +135,8 @@ def conv2d_input_gradient(grad: Array, weight: Array, input_shape: Shape, *geome
 
 
 def conv2d_weight_gradient(grad: Array, x: Array, weight_shape: Shape, *geometry: Any) -> Any:
-    patches = _matrices(
-        _unfold(x, convolution_window(weight_shape[2:], *geometry[:3])), 4, geometry[3]
-    )
+    window = convolution_window(weight_shape[2:], *geometry[:3])
+    patches = _matrices(_unfold(x, window), 4, geometry[3])
     each = _matrices(grad, 3, geometry[3]) @ patches.swapaxes(-1, -2)
     return each.reshape(-1, *weight_shape).sum(axis=0)
 

@@ -10,7 +10,14 @@ import numpy as np
 from tensorkit._core.arrays import UNSET, Array, DType
 from tensorkit._core.declarations import Kind, Operation, Returns
 from tensorkit._core.devices import moved, on_gpu
-from tensorkit.interop.bound_call import BoundCall, blank, each_result, of_one_rank, with_lanes_last
+from tensorkit.interop.bound_call import (
+    BoundCall,
+    blank,
+    each_result,
+    in_form_of,
+    of_one_rank,
+    with_lanes_last,
+)
 from tensorkit.interop.cupy.functions import Lanes, raise_alerts, run_recording
 from tensorkit.lanes.engines.layout import broadcast_lanes
 from tensorkit.lanes.rules.numpy import ordering
@@ -66,11 +73,7 @@ def product(call: BoundCall, a: Array, b: Array) -> Any:
 def along_axes(call: BoundCall, arrays: list[Array]) -> Any:
     if not all(array.size for array in arrays):  # No value matters, so the host can answer.
         returned = call([blank(array, array.shape).copy() for array in arrays])
-        return (
-            returned
-            if call.declared.returns is Returns.NOTHING
-            else each_result(uploaded, returned)
-        )
+        return None if returned is None else each_result(uploaded, returned)
     if call.declared.own_axes:
         return with_lanes_last(_by_rule, call, arrays)
     if "indices" in call.operands:
@@ -113,20 +116,16 @@ def _by_rule(call: BoundCall, arrays: Sequence[Array]) -> Any:
     axes = call.axes(len(shape))
     lanes = Lanes(broadcast_lanes(arrays, axes[0]) if len(axes) == 1 else arrays, axes)
     func = _LANE_FORMS.get(call.operation, _by_table)(call, arrays[0])
-    forms: list[object] = []
+    forms: list[object] = []  # What the rule returns: it may be a named tuple.
 
-    def noting_its_form(*traced: TracedArray) -> object:
+    def noting(*traced: TracedArray) -> object:
         forms.append(func(*traced))
         return forms[0]
 
+    wanted = "none" if call.declared.returns is Returns.NOTHING else "several"
+    flags = [True] * len(arrays)
     try:
-        wanted, writeable = (
-            "none" if call.declared.returns is Returns.NOTHING else "several",
-            [True] * len(arrays),
-        )
-        recording = record(
-            noting_its_form, lanes.blanks, results=wanted, writeable=writeable, sampled=False
-        )
+        recording = record(noting, lanes.blanks, results=wanted, writeable=flags, sampled=False)
         part, left = run_recording(recording, lanes.rows, np.arange(lanes.count, like=arrays[0]))
     except Untraceable as refusal:
         raise TypeError(f"{call.name} cannot run on a GPU here: it {refusal}") from None
@@ -142,8 +141,7 @@ def _by_rule(call: BoundCall, arrays: Sequence[Array]) -> Any:
         _arranged(call, lanes, rows, lane_shape, shape, axes)
         for rows, (lane_shape, _) in zip(part.outputs, recording.results, strict=False)
     ]
-    remaining = iter(results)
-    return each_result(lambda _: next(remaining), forms[0])
+    return in_form_of(forms[0], results)
 
 
 def _by_table(call: BoundCall, array: Array) -> Operation:

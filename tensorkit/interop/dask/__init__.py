@@ -40,9 +40,7 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if call.declared.returns is Returns.PLAN:
         warn_of_numpys_order(operands)
     call.operands = dict.fromkeys(call.operands)  # Tasks carry the call, and get their own blocks.
-    if (
-        call.declared.kind is Kind.ELEMENTWISE
-    ):  # Python's numbers take the dtype of the other operand.
+    if call.declared.kind is Kind.ELEMENTWISE:  # A Python number takes the other operand's dtype.
         return named.elementwise(call, [x if np.isscalar(x) else _lazy(x) for x in operands])
     arrays = list(map(_lazy, operands))
     if call.declared.pieces is not Pieces.LANES:

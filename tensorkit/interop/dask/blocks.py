@@ -46,6 +46,12 @@ class BlockResult(NamedTuple):
     shape: Sequence[int]
     dtype: DType
 
+    @classmethod
+    def along(cls, axis: int, ndim: int, shape: Sequence[int], dtype: DType) -> "BlockResult":
+        """Where each lane along `axis`, of operands of rank `ndim`, gives a result of `shape`."""
+        origins = [*range(axis), *[None] * len(shape), *range(axis + 1, ndim)]
+        return cls(origins, [*[0] * axis, *shape, *[0] * (ndim - axis - 1)], dtype)
+
 
 def is_split(array: da.Array, axes: Sequence[int]) -> bool:
     return any(array.numblocks[axis] > 1 for axis in axes)

@@ -47,18 +47,15 @@ def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
             "to tk.map_lanes as one of the arrays"
         )
     arrays = of_one_rank(arrays)
-    ndim = arrays[0].ndim
-    if (
-        isinstance(call.settings["axis"], tuple)
-        and call.declared.returns is not Returns.LIKE_FIRST_LANE
-    ):
+    ndim, cuts_down = arrays[0].ndim, call.declared.returns is Returns.LIKE_FIRST_LANE
+    if isinstance(call.settings["axis"], tuple) and not cuts_down:
         return over_slices(partial(_run_again, call), call.func, arrays, call.axes(ndim), _merged)
     (axis,) = call.axes(ndim)
     check_broadcast(arrays, [i for i in range(ndim) if i != axis])
     lanes = [whole(array, [axis]) for array in arrays]
     if call.declared.returns is Returns.PLAN:
         return call(corner(arrays, axis, lanes[0].chunksize))
-    func, cuts_down = call.func, call.declared.returns is Returns.LIKE_FIRST_LANE
+    func = call.func
     if cuts_down:
         if 0 in arrays[0].shape[:axis] + arrays[0].shape[axis + 1 :]:
             raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
@@ -68,14 +65,7 @@ def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
     specs, is_tuple = _traced(func, arrays, axis) or _sampled(func, arrays, axis)
     if (asked := call.settings.get("dtype")) is not None:
         specs = [(x[0], each) for x, each in zip(specs, dtypes_for(asked, len(specs)), strict=True)]
-    results = [
-        BlockResult(
-            [*range(axis), *[None] * len(shape), *range(axis + 1, ndim)],
-            (0,) * axis + shape + (0,) * (ndim - axis - 1),
-            dtype,
-        )
-        for shape, dtype in specs
-    ]
+    results = [BlockResult.along(axis, ndim, *spec) for spec in specs]
     run_blocks = _run_like_first if cuts_down else partial(_run_on_blocks, asked)
     on_blocks = partial(run_blocks, func, axis, specs)
     found = over_blocks(call.name, on_blocks, lanes, [axis], results)
@@ -87,9 +77,8 @@ def _merged(array: da.Array, axes: Sequence[int]) -> tuple[da.Array, int]:
     first, others = min(axes, default=0), [i for i in range(array.ndim) if i not in axes]
     check_known(array, axes)
     size = math.prod(array.shape[i] for i in axes)
-    result = BlockResult(
-        [*others[:first], None, *others[first:]], [size] * (len(others) + 1), array.dtype
-    )
+    origins = [*others[:first], None, *others[first:]]
+    result = BlockResult(origins, [size] * len(origins), array.dtype)
     return over_blocks("merge", partial(_merge_block, axes), [array], axes, [result])[0], first
 
 
@@ -131,11 +120,11 @@ def _sampled(func: Operation, arrays: Sequence[da.Array], axis: int) -> tuple[Se
     ndim = arrays[0].ndim
     returned = map_lanes(func, *corner(arrays, axis, (1,) * ndim), axis=axis)
     results = as_tuple(returned)
-    return [(_lane_shape(x, axis, ndim), x.dtype) for x in results], results is returned
+    return specs_of(results, axis, ndim), results is returned
 
 
 def corner(arrays: Sequence[da.Array], axis: int, sizes: Sequence[float]) -> list[Array]:
-    """The first lanes, computed: at most `sizes` along the other axes, where NaN is a block's."""
+    """Compute the first lanes: at most `sizes` along the other axes. NaN means a whole block."""
     index = [slice(None if i == axis or math.isnan(n) else int(n)) for i, n in enumerate(sizes)]
     # Dask cannot slice an axis of unknown size, so look along those for a block that has lanes.
     unknown = [i for i in range(len(sizes)) if any(is_unknown(x, [i]) for x in arrays)]
@@ -153,8 +142,9 @@ def _block(array: da.Array, numbers: dict[int, int]) -> da.Array:
     return array.blocks[tuple(split.get(axis, slice(None)) for axis in range(array.ndim))]
 
 
-def _lane_shape(result: Array, axis: int, ndim: int) -> tuple[int, ...]:
-    return result.shape[axis : axis + result.ndim - ndim + 1]
+def specs_of(results: Sequence[Array], axis: int, ndim: int) -> list[Spec]:
+    """The shape and dtype of one lane's part of each result, for operands of rank `ndim`."""
+    return [(x.shape[axis : axis + x.ndim - ndim + 1], x.dtype) for x in results]
 
 
 def _run_like_first(
@@ -163,7 +153,7 @@ def _run_like_first(
     """A block whose results are unlike the first lane's is run again, converting each in turn."""
     try:
         result = map_lanes(func, *blocks, axis=axis)
-        if (_lane_shape(result, axis, blocks[0].ndim), result.dtype) == specs[0]:
+        if specs_of([result], axis, blocks[0].ndim)[0] == specs[0]:
             return (result,)
     except ValueError as error:  # Its shapes differ, or else the function will raise this again.
         raise_if_from_signal(error)
@@ -187,17 +177,23 @@ def _like_first(func: Operation, shape: tuple[int, ...], dtype: DType, lane: Arr
 def _run_on_blocks(
     dtype: DTypes, func: Operation, axis: int, specs: Sequence[Spec], blocks: list[Array]
 ) -> tuple[Array, ...]:
-    returned = map_lanes(func, *blocks, axis=axis, dtype=dtype)
+    return as_promised(
+        map_lanes(func, *blocks, axis=axis, dtype=dtype), specs, axis, blocks[0].ndim
+    )
+
+
+def as_promised(returned: object, specs: Sequence[Spec], axis: int, ndim: int) -> tuple[Array, ...]:
+    """A block's results in the dtypes that Dask was told, if they have the shapes that it was."""
     results = as_tuple(returned)
-    shapes = [_lane_shape(result, axis, blocks[0].ndim) for result in results]
-    if shapes != (expected := [shape for shape, _ in specs]):
+    shapes, expected = ([x for x, _ in each] for each in (specs_of(results, axis, ndim), specs))
+    if shapes != expected:
         raise ValueError(
             f"the function returned shapes {shapes} for one lane and {expected} for another"
         )
-    return tuple(as_promised(x, spec[1]) for x, spec in zip(results, specs, strict=True))
+    return tuple(_unchanged_in(x, dtype) for x, (_, dtype) in zip(results, specs, strict=True))
 
 
-def as_promised(result: Array, dtype: DType) -> Array:
+def _unchanged_in(result: Array, dtype: DType) -> Array:
     stored, changed = cast_and_check(result, dtype)
     if changed:
         raise TypeError(

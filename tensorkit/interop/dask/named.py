@@ -19,7 +19,7 @@ from tensorkit.interop.bound_call import (
     BoundCall,
     as_tuple,
     blank,
-    each_result,
+    in_form_of,
     of_one_rank,
     with_lanes_last,
 )
@@ -165,21 +165,18 @@ def _by_whole_lanes(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
     call.settings |= {name: blank(x, x.shape) for name, x in shared.items()}
 
     arrays = [whole(array, axes) for array in arrays]
-    blanks = [blank(x, [n if i in axes else 0 for i, n in enumerate(x.shape)]) for x in arrays]
+    shapes = [[n if i in axes else 0 for i, n in enumerate(x.shape)] for x in arrays]
     if call.declared.numpy and call.declared.kind is Kind.REDUCTION and not call.declared.own_axes:
         # NumPy misshapes a median of no lanes, and the length of a lane does not matter here.
-        blanks = [
-            blank(x, [min(n, 1) if i in axes else 1 for i, n in enumerate(x.shape)]) for x in arrays
-        ]
-    returned = call.probe(blanks)
+        shapes = [[min(n, 1) if i in axes else 1 for i, n in enumerate(x.shape)] for x in arrays]
+    returned = call.probe(list(map(blank, arrays, shapes)))
     probes = as_tuple(returned)
     results = [BlockResult(call.origins(ndim, axes, x.ndim), x.shape, x.dtype) for x in probes]
     func = partial(_run_on_blocks, call, list(shared))
     found = over_blocks(call.name, func, arrays, axes, results, list(shared.values()))
     if lone:
         found = [x.squeeze(y.origins.index(0)) for x, y in zip(found, results, strict=True)]
-    remaining = iter(found)
-    return each_result(lambda _: next(remaining), returned)
+    return in_form_of(returned, found)
 
 
 def _run_on_blocks(

@@ -22,8 +22,9 @@ from tensorkit.interop.dask.blocks import (
     check_known,
     over_blocks,
 )
-from tensorkit.interop.dask.functions import as_promised, corner
+from tensorkit.interop.dask.functions import as_promised, corner, specs_of
 from tensorkit.interop.masked import refuse_masked
+from tensorkit.lanes.driver.results import Spec
 from tensorkit.ops.filters import Stencil, output_dtype, with_extras
 from tensorkit.ops.groups import as_labels
 from tensorkit.ops.windows import Rolling
@@ -81,12 +82,7 @@ def _windows(call: BoundCall, arrays: Sequence[da.Array]) -> da.Array:
 
 
 def _roll(
-    name: str,
-    rolling: Rolling,
-    func: Operation,
-    axis: int,
-    spans: list[slice],
-    given: list[Any],
+    name: str, rolling: Rolling, func: Operation, axis: int, spans: list[slice], given: list[Any]
 ) -> Array:
     block_id, *blocks = given
     refuse_masked(name, blocks)
@@ -136,28 +132,14 @@ def _groups(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
     ndim = arrays[0].ndim
     (axis,) = call.axes(ndim)
     returned = call(corner(arrays, axis, (1,) * ndim))
-    samples = as_tuple(returned)
-    results = [
-        BlockResult(
-            [*range(axis), *[None] * (x.ndim - ndim + 1), *range(axis + 1, ndim)], x.shape, x.dtype
-        )
-        for x in samples
-    ]
-    found = over_blocks(call.name, partial(_group, call, axis, results), arrays, [axis], results)
-    return tuple(found) if samples is returned else found[0]
+    specs = specs_of(as_tuple(returned), axis, ndim)
+    results = [BlockResult.along(axis, ndim, *spec) for spec in specs]
+    found = over_blocks(call.name, partial(_group, call, axis, specs), arrays, [axis], results)
+    return tuple(found) if isinstance(returned, tuple) else found[0]
 
 
-def _group(
-    call: BoundCall, axis: int, promised: list[BlockResult], blocks: list[Array]
-) -> tuple[Array, ...]:
-    results = as_tuple(call(blocks))
-    own = slice(axis, (axis + 1 - blocks[0].ndim) or None)
-    shapes, expected = ([tuple(x.shape[own]) for x in each] for each in (results, promised))
-    if shapes != expected:
-        raise ValueError(
-            f"the function gave shapes {shapes} for one lane and {expected} for another"
-        )
-    return tuple(as_promised(x, y.dtype) for x, y in zip(results, promised, strict=True))
+def _group(call: BoundCall, axis: int, specs: list[Spec], blocks: list[Array]) -> tuple[Array, ...]:
+    return as_promised(call(blocks), specs, axis, blocks[0].ndim)
 
 
 RUN = {Pieces.WINDOWS: _windows, Pieces.GROUPS: _groups, Pieces.PATCHES: _patches}

@@ -16,7 +16,7 @@ from tensorkit._core.options import current_options
 from tensorkit.lanes.driver import pieces
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.pieces import LateResults, Part
-from tensorkit.lanes.rules.pandas import Series
+from tensorkit.lanes.rules.pandas import TracedSeries
 from tensorkit.lanes.rules.python.numbers import LARGEST_INT, item, to_float
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.gate import Gate
@@ -81,7 +81,7 @@ def _tagged(box: dict[str, Any], *, call: "TaggedCall") -> tuple[Any, ...]:
 @rule(_tagged)
 def _traced_tagged(box: dict[str, Any], *, call: Any) -> tuple[Any, ...]:
     returned = box["result"]
-    if type(returned) is Series and returned.labels is None:  # As from ``pd.Series([a, b])``.
+    if type(returned) is TracedSeries and returned.labels is None:  # As from ``pd.Series([a, b])``.
         returned = _NewSeries(None, list(returned.vector))
     if type(returned) is _NewSeries:
         form, items = returned.__parts__

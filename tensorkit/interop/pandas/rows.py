@@ -84,7 +84,7 @@ class Rows:
 
 
 class _Row(Foreign):
-    __slots__ = ("__lanes__", "__rows__")  # Only such names bypass `attribute`.
+    __slots__ = ("__lanes__", "__rows__")  # Only names in double underscores bypass `attribute`.
 
     def __init__(self, rows: Rows, lanes: Sequence[Any]) -> None:
         super().__init__(rows.first, _refuse)

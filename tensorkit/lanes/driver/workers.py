@@ -51,7 +51,7 @@ class _Job(NamedTuple):
     warning_filters: list[Any]
 
 
-class _Batch(NamedTuple):
+class _Report(NamedTuple):
     """What a worker found, for the lanes before the first that raised."""
 
     done: range
@@ -144,7 +144,7 @@ def _import(name: str) -> Any:
 
 
 @contextmanager
-def _batches(call: LaneCall, numbers: range, job: Path) -> Iterator[Iterator[_Batch]]:
+def _batches(call: LaneCall, numbers: range, job: Path) -> Iterator[Iterator[_Report]]:
     """The batches in order, as they finish. An exception in the block kills the workers."""
     joblib = _import("joblib")
     count = joblib.cpu_count() if current_options().workers == -1 else current_options().workers
@@ -167,7 +167,7 @@ def _batches(call: LaneCall, numbers: range, job: Path) -> Iterator[Iterator[_Ba
         raise
 
 
-def _raise(call: LaneCall, results: Results, batch: _Batch) -> None:
+def _raise(call: LaneCall, results: Results, batch: _Report) -> None:
     number, error = batch.done.stop, batch.error
     if error is None:
         loop.run(call, results, range(number, number + 1))
@@ -189,7 +189,7 @@ def _load_job(path: Path) -> _Job:
     return job
 
 
-def _run_batch(path: Path, numbers: range) -> _Batch:
+def _run_batch(path: Path, numbers: range) -> _Report:
     job, returned = _load_job(path), []
     lanes = [shared.mapped() for shared in job.lanes]
     func, items = loop.calls(job.func, lanes, job.args, job.kwargs, numbers)
@@ -203,7 +203,7 @@ def _run_batch(path: Path, numbers: range) -> _Batch:
         except Exception as raised:
             trace, error = traceback.format_exc(), raised if _survives_pickling(raised) else None
     warned = [(str(each.message), each.category, each.filename, each.lineno) for each in caught]
-    return _Batch(numbers[: len(returned)], _packed(returned), warned, trace, error)
+    return _Report(numbers[: len(returned)], _packed(returned), warned, trace, error)
 
 
 def _copied(returned: Any, wanted: str) -> Any:

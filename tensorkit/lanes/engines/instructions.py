@@ -67,7 +67,8 @@ def has_instruction(graph: Graph, node: Node) -> bool:
 
 def name_in_warnings(node: Node) -> str:
     """NumPy names the method of a ufunc there, and users filter warnings by their text."""
-    return _METHODS.get(node.op.name, node.name)
+    name = "power" if node.name == "pow" else node.name  # Scalars use the C library's `pow`.
+    return _METHODS.get(node.op.name, name)
 
 
 def summed_as(dtype: DType) -> DType:

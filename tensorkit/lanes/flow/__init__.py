@@ -9,7 +9,7 @@ Each module imports only from those before it:
 source       the syntax tree of a running function
 state        variables, containers, iterators, and values whose type differs by lane
 numbers      numbers of several types in one vector
-forms        what the values on several paths have in common
+value_forms  what the values on several paths have in common
 merging      one state for several paths
 paths        branches, and leaving for the end of a loop or a function
 rolling      the body of a loop, traced once
@@ -19,6 +19,8 @@ iteration    what ``for`` and ``while`` go over
 containers   indexing and methods of lists, dicts and sets
 prelude      the builtins that loop, in plain Python
 objects      instances of the user's classes
+library_calls
+             calls of builtins and of library functions
 operations   operators, attributes and calls
 scopes, expressions, patterns, interpreter
              the syntax itself

@@ -9,15 +9,15 @@ from typing import Any
 
 from tensorkit.lanes.flow import lists
 from tensorkit.lanes.flow.conversion import contents_of, new_container, plain, store
-from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.iteration import Take, for_each_key
 from tensorkit.lanes.flow.paths import Paths
 from tensorkit.lanes.flow.state import Container, Items, Members, Stream, is_list
+from tensorkit.lanes.flow.value_forms import is_tuple
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.lanes.tracer.values import TracedScalar
 
 
-def fixed(paths: Paths, key: Any) -> Any:
+def fixed(paths: Paths, key: object) -> Any:
     """A key of a dict, or a member of a set: the graph holds for lanes that have the same."""
     key = plain(paths, key)
     if type(key) is TracedScalar:
@@ -31,7 +31,7 @@ def length(paths: Paths, container: Container) -> Any:
     return lists.length_of(contents) if container.kind is list else len(contents)
 
 
-def get(paths: Paths, container: Container, key: Any) -> Any:
+def get(paths: Paths, container: Container, key: object) -> Any:
     contents = contents_of(paths, container)
     if container.kind is dict:
         return contents[fixed(paths, key)]
@@ -42,7 +42,7 @@ def get(paths: Paths, container: Container, key: Any) -> Any:
     return lists.item_at(contents, key)
 
 
-def put(paths: Paths, container: Container, key: Any, item: Any) -> None:
+def put(paths: Paths, container: Container, key: object, item: Any) -> None:
     contents = contents_of(paths, container)
     if container.kind is dict:
         contents = {**contents, fixed(paths, key): item}
@@ -58,7 +58,7 @@ def put(paths: Paths, container: Container, key: Any, item: Any) -> None:
     store(paths, container, contents)
 
 
-def delete(paths: Paths, container: Container, key: Any) -> None:
+def delete(paths: Paths, container: Container, key: object) -> None:
     if container.kind is list and type(key) is slice and key.step is None:
         put(paths, container, key, ())
     elif container.kind is list:
@@ -69,11 +69,11 @@ def delete(paths: Paths, container: Container, key: Any) -> None:
         store(paths, container, contents)
 
 
-def _append(paths: Paths, container: Container, item: Any, /) -> None:
+def _append(paths: Paths, container: Container, item: object, /) -> None:
     store(paths, container, lists.appended(contents_of(paths, container), item))
 
 
-def _pop(paths: Paths, container: Container, index: Any = -1, /) -> Any:
+def _pop(paths: Paths, container: Container, index: object = -1, /) -> Any:
     if type(index := plain(paths, index)) is slice:
         raise Untraceable("deletes a slice of a list")
     contents, item = lists.popped(contents_of(paths, container), index)
@@ -81,7 +81,7 @@ def _pop(paths: Paths, container: Container, index: Any = -1, /) -> Any:
     return item
 
 
-def _add(paths: Paths, container: Container, member: Any, /) -> None:
+def _add(paths: Paths, container: Container, member: object, /) -> None:
     members, member = contents_of(paths, container), fixed(paths, member)
     store(paths, container, members if member in set(members) else Members((*members, member)))
 

@@ -6,7 +6,6 @@ from types import GeneratorType
 from typing import Any
 
 from tensorkit.lanes.flow import lists
-from tensorkit.lanes.flow.forms import Columns, is_tuple
 from tensorkit.lanes.flow.paths import Paths
 from tensorkit.lanes.flow.state import (
     CONFLICT,
@@ -18,14 +17,17 @@ from tensorkit.lanes.flow.state import (
     Mixed,
     Stream,
 )
+from tensorkit.lanes.flow.value_forms import Columns, is_tuple
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES
+from tensorkit.lanes.tracer.table import Func
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
 
 AS_THEY_ARE = PLAIN_VALUES | {TracedScalar, TracedArray}
+_ITERATORS = ("builtins", "itertools")  # The modules whose iterators become streams.
 
 
-def new_container(paths: Paths, kind: type, contents: Any) -> Container:
+def new_container(paths: Paths, kind: type, contents: object) -> Container:
     container = Container(kind)
     paths.state[container] = contents
     return container
@@ -39,14 +41,14 @@ def contents_of(paths: Paths, container: Container) -> Any:
     return contents
 
 
-def store(paths: Paths, container: Container, contents: Any) -> None:
+def store(paths: Paths, container: Container, contents: object) -> None:
     if container.sources is not None:
         raise Untraceable(f"changes a {container.kind.__name__} that has two names; copy it first")
     paths.state[container] = contents
     paths.state.update(dict.fromkeys(container.copies, CONFLICT))
 
 
-def plain(paths: Paths, value: Any, for_numpy: bool = False) -> Any:
+def plain(paths: Paths, value: object, for_numpy: bool = False) -> Any:
     """`value` with one type throughout, and with copies of its containers.
 
     NumPy reads a list of numbers as an array, so `for_numpy` it may become one.
@@ -82,11 +84,8 @@ def plain(paths: Paths, value: Any, for_numpy: bool = False) -> Any:
 def _is_better_as_vector(contents: Any) -> bool:
     if type(contents) is Columns:
         return lists.is_numeric(contents.whole())
-    return (
-        type(contents) is Items
-        and Mixed in map(type, contents)
-        and all(map(lists.is_numeric, contents))
-    )
+    is_mixed = type(contents) is Items and Mixed in map(type, contents)
+    return is_mixed and all(map(lists.is_numeric, contents))
 
 
 def _plain_contents(paths: Paths, kind: type, contents: Any, for_numpy: bool) -> Any:
@@ -126,10 +125,7 @@ def adopted(paths: Paths, value: Any) -> Any:
     return paths.lent[id(value)][1]
 
 
-_ITERATORS = ("builtins", "itertools")
-
-
-def _push_each(paths: Paths, iterator: Iterator[Any], take: Any) -> None:
+def _push_each(paths: Paths, iterator: Iterator[Any], take: Func) -> None:
     for item in iterator:
         paths.spend_an_iteration()
         take(adopted(paths, item))

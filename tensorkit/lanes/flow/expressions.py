@@ -9,13 +9,13 @@ from typing import Any
 from tensorkit._core.caches import cached
 from tensorkit.lanes.flow import lists, numbers
 from tensorkit.lanes.flow.conversion import contents_of, new_container
-from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.iteration import Take, for_each
 from tensorkit.lanes.flow.objects import Parents
 from tensorkit.lanes.flow.operations import Operations
 from tensorkit.lanes.flow.paths import Paths
 from tensorkit.lanes.flow.scopes import Comprehension, Scope, stored_names
 from tensorkit.lanes.flow.state import CONFLICT, UNBOUND, Container, Items, Members, Mixed, Stream
+from tensorkit.lanes.flow.value_forms import is_tuple
 from tensorkit.lanes.rules.python.messages import formatted
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
@@ -59,7 +59,7 @@ class Expressions:
             raise Untraceable(f"uses {type(node).__name__.lower()} syntax")
         return method(node, scope)
 
-    def visit_after(self, earlier: Any, node: ast.expr, scope: Scope) -> Any:
+    def visit_after(self, earlier: object, node: ast.expr, scope: Scope) -> Any:
         """An operand. A call in it may rebind the names that the `earlier` ones came from."""
         if not _may_rebind(node):
             return self.visit(node, scope)
@@ -72,6 +72,9 @@ class Expressions:
         if isinstance(node, ast.BoolOp):
             return self._test_all(node.values, isinstance(node.op, ast.Or), scope)
         return self.do.truth(self.visit(node, scope))
+
+    def as_bool(self, node: ast.expr, scope: Scope) -> Any:
+        return numbers.number_from(self.test(node, scope), bool)
 
     def _test_all(self, nodes: Sequence[ast.expr], decisive: bool, scope: Scope) -> Value:
         first = self.test(nodes[0], scope)
@@ -111,7 +114,7 @@ class Expressions:
             return value
         return Mixed(options) if options[1:] else options[0][1]
 
-    def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
+    def assign(self, target: ast.expr, value: object, scope: Scope) -> None:
         if isinstance(target, ast.Name):
             self.bind(target.id, value, scope)
         elif isinstance(target, ast.Subscript):
@@ -123,13 +126,13 @@ class Expressions:
             owner = self.visit_after(value, target.value, scope)
             self.paths.split(owner, lambda one: self.do.objects.set(one, target.attr, value))
 
-    def bind(self, name: str, value: Any, scope: Scope) -> None:
+    def bind(self, name: str, value: object, scope: Scope) -> None:
         if (cell := scope.cell(name)) is None:
             kind = "a global" if name in scope.global_names else "the nonlocal"
             raise Untraceable(f"assigns to {kind} {name}; return the value instead")
         self.paths.state[cell] = value
 
-    def _unpack(self, targets: list[ast.expr], value: Any, scope: Scope) -> None:
+    def _unpack(self, targets: list[ast.expr], value: object, scope: Scope) -> None:
         items = list(self.items(value))
         for position, target in enumerate(targets):
             if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
@@ -150,7 +153,9 @@ class Expressions:
             raise Untraceable("unpacks a sequence whose length differs by lane")
         return items
 
-    def _elements(self, nodes: Sequence[ast.expr], scope: Scope, *earlier: Any) -> tuple[Any, ...]:
+    def _elements(
+        self, nodes: Sequence[ast.expr], scope: Scope, *earlier: object
+    ) -> tuple[Any, ...]:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
@@ -178,7 +183,7 @@ class Expressions:
                 self.do.set_item(mapping, self.visit(key, scope), self.visit(value, scope))
         return mapping
 
-    def _keywords(self, mapping: Any) -> tuple[Any, ...]:
+    def _keywords(self, mapping: object) -> tuple[Any, ...]:
         return self.items(self.do.call(self.do.attribute(mapping, "items")))
 
     def Slice(self, node: ast.Slice, scope: Scope) -> Any:
@@ -217,7 +222,7 @@ class Expressions:
 
     def UnaryOp(self, node: ast.UnaryOp, scope: Scope) -> Any:
         if isinstance(node.op, ast.Not):
-            return numbers.number_from(self.test(node, scope), bool)
+            return self.as_bool(node, scope)
         return self.do.unary(_UNARY[type(node.op)], self.visit(node.operand, scope))
 
     def BoolOp(self, node: ast.BoolOp, scope: Scope, position: int = 0) -> Any:
@@ -225,12 +230,11 @@ class Expressions:
         if position + 1 == len(node.values):
             return first
         arms = [lambda: first, lambda: self.BoolOp(node, scope, position + 1)]
-        return self.paths.branch(
-            self.do.truth(first), *arms[:: 1 if type(node.op) is ast.Or else -1]
-        )
+        then, otherwise = arms if type(node.op) is ast.Or else arms[::-1]
+        return self.paths.branch(self.do.truth(first), then, otherwise)
 
     def Compare(self, node: ast.Compare, scope: Scope) -> Any:
-        def from_link(position: int, left: Any) -> Any:
+        def from_link(position: int, left: object) -> Any:
             right = self.visit_after(left, node.comparators[position], scope)
             outcome = self._compare(type(node.ops[position]), left, right)
             if position + 1 == len(node.ops):
@@ -240,7 +244,7 @@ class Expressions:
 
         return from_link(0, self.visit(node.left, scope))
 
-    def _compare(self, kind: type, left: Any, right: Any) -> Any:
+    def _compare(self, kind: type, left: object, right: object) -> Any:
         if kind in OPERATORS:
             return self.do.binary(OPERATORS[kind], left, right)
         is_identity = kind in (ast.Is, ast.IsNot)
@@ -275,16 +279,16 @@ class Expressions:
         for_each(self.paths, self.visit(node.value, scope), scope.take)
         return CONFLICT  # What the other generator returned is not kept.
 
-    def _comprehend(self, node: Comprehension, source: Any, outer: Scope, take: Take) -> None:
+    def _comprehend(self, node: Comprehension, source: object, outer: Scope, take: Take) -> None:
         """Call `take` with the scope of each element."""
         paths, waiting = self.paths, len(self.paths.pending)
         names = stored_names(x for clause in node.generators for x in ast.walk(clause.target))
         scope = Scope(paths, names, outer, outer.root)
 
-        def run_clause(position: int, iterable: Any) -> None:
+        def run_clause(position: int, iterable: object) -> None:
             for_each(paths, iterable, partial(run_item, position))
 
-        def run_item(position: int, item: Any) -> None:
+        def run_item(position: int, item: object) -> None:
             clause = node.generators[position]
             self.assign(clause.target, item, scope)
             passes = self._test_all(clause.ifs, False, scope) if clause.ifs else flag(True)

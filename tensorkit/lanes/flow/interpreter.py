@@ -10,7 +10,6 @@ from typing import Any
 from tensorkit.lanes.flow import numbers
 from tensorkit.lanes.flow.conversion import adopted, new_container, plain
 from tensorkit.lanes.flow.expressions import BINARY, OPERATORS
-from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.iteration import Take, for_each, repeat_while
 from tensorkit.lanes.flow.operations import Operations
 from tensorkit.lanes.flow.paths import Path, PathEnded, Paths, Target
@@ -18,6 +17,7 @@ from tensorkit.lanes.flow.patterns import Patterns
 from tensorkit.lanes.flow.scopes import Scope, signature_of
 from tensorkit.lanes.flow.source import Definition, definition_of
 from tensorkit.lanes.flow.state import UNBOUND, Cell, Function, Mixed, Stream
+from tensorkit.lanes.flow.value_forms import is_tuple
 from tensorkit.lanes.tracer.gate import Gate, Object
 from tensorkit.lanes.tracer.guards import last_failure
 from tensorkit.lanes.tracer.trace import NoSource, Untraceable, current_trace
@@ -26,7 +26,7 @@ from tensorkit.lanes.tracer.values import TracedScalar
 _DEEPEST_RECURSION = 10  # Where the data decides it. Lanes that go deeper are left to Python.
 
 
-def interpret(gate: Gate, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def interpret(gate: Gate, func: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """``func(*args, **kwargs)`` on stand-ins, with its branches merged and its loops rolled."""
     paths = Paths(current_trace())
     interpreter = Interpreter(paths, gate)
@@ -51,7 +51,7 @@ def _as_numpy(paths: Paths, result: Any) -> Any:
     """A result goes into an array, where Python's numbers and NumPy's are the same."""
     if type(result) is Mixed:
         return paths.split(result, partial(_as_numpy, paths))
-    if type(result) is tuple or is_tuple(result):
+    if is_tuple(result):
         return tuple(_as_numpy(paths, item) for item in result)
     return TracedScalar(numbers.value_of(result)) if numbers.number_type(result) else result
 
@@ -110,7 +110,7 @@ class Interpreter(Patterns):
             self.bind(target.id, update(old, self.visit_after(old, node.value, scope)), scope)
         else:
 
-            def update_attribute(owner: Any) -> None:
+            def update_attribute(owner: object) -> None:
                 if self._is_counted(node, owner, target.attr):
                     return
                 old = self.do.attribute(owner, target.attr)
@@ -119,14 +119,13 @@ class Interpreter(Patterns):
 
             self.paths.split(self.visit(target.value, scope), update_attribute)
 
-    def _is_counted(self, node: ast.AugAssign, owner: Any, name: str) -> bool:
+    def _is_counted(self, node: ast.AugAssign, owner: object, name: str) -> bool:
         """Whether it is ``outside.calls += 1``, which every lane runs once, and has been noted."""
         step, control = getattr(node.value, "value", None), self.paths.control
         if type(owner) is not Object or type(node.op) is not ast.Add or type(step) is not int:
             return False
-        return not (control.mask or control.loops or self.callbacks) and Object.count(
-            owner, name, step
-        )
+        runs_once = not (control.mask or control.loops or self.callbacks)
+        return runs_once and Object.count(owner, name, step)
 
     def Delete(self, node: ast.Delete, scope: Scope) -> None:
         for target in node.targets:
@@ -143,16 +142,14 @@ class Interpreter(Patterns):
         self.paths.branch(self.test(node.test, scope), *arms)
 
     def Match(self, node: ast.Match, scope: Scope) -> None:
-        def from_case(position: int, subject: Any) -> None:
+        def from_case(position: int, subject: object) -> None:
             if position == len(node.cases):
                 return
             case, others = node.cases[position], partial(from_case, position + 1, subject)
             holds = self.do.truth(self.match_case(case.pattern, subject, scope))
-            if (guard := case.guard) is not None:
-                passes = self.paths.branch(
-                    holds, lambda: numbers.number_from(self.test(guard, scope), bool), lambda: False
-                )
-                holds = self.do.truth(passes)
+            if case.guard is not None:
+                passes = partial(self.as_bool, case.guard, scope)
+                holds = self.do.truth(self.paths.branch(holds, passes, lambda: False))
             self.paths.branch(holds, partial(self.block, case.body, scope), others)
 
         subject = self.visit(node.subject, scope)
@@ -178,7 +175,7 @@ class Interpreter(Patterns):
     def For(self, node: ast.For, scope: Scope) -> None:
         source = self.visit(node.iter, scope)
 
-        def take(body: Callable[[], None], item: Any) -> None:
+        def take(body: Callable[[], None], item: object) -> None:
             self.assign(node.target, item, scope)
             body()
 
@@ -197,9 +194,9 @@ class Interpreter(Patterns):
     def Return(self, node: ast.Return, scope: Scope) -> None:
         self.finish(node.value and self.visit(node.value, scope), scope)
 
-    def finish(self, result: Any, scope: Scope) -> None:
+    def finish(self, result: object, scope: Scope) -> None:
         self.paths.state[scope.result] = result
-        if not scope.is_captured:  # An array that only they name can be merged as a new one.
+        if not scope.is_captured:  # So that an array which only they named counts as unshared.
             self.paths.forget(list(scope.cells.values()), len(self.paths.pending))
         self.paths.leave(scope.end)
 
@@ -295,7 +292,7 @@ class _Closure(Function):
         self._bind.__kwdefaults__ = named_defaults
         self.holds = [defaults, named_defaults, *(parent.cells_read(definition) if parent else ())]
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         paths = self._interpreter.paths
         named = {name: adopted(paths, value) for name, value in kwargs.items()}
         self._interpreter.callbacks += 1
@@ -304,7 +301,7 @@ class _Closure(Function):
         finally:
             self._interpreter.callbacks -= 1
 
-    def invoke(self, /, *args: Any, **kwargs: Any) -> Any:
+    def invoke(self, /, *args: object, **kwargs: object) -> Any:
         values = self._bind(*args, **kwargs)
         if self._signature.is_generator:
             return Stream(partial(self._run, values), (self, *values))
@@ -318,10 +315,8 @@ class _Closure(Function):
         scope = Scope(paths, signature.names, self._parent, self._root, signature.global_names)
         scope.take = take
         for name, value in zip(signature.parameters, values, strict=True):
-            is_keywords = type(value) is dict
-            paths.state[scope.cells[name]] = (
-                new_container(paths, dict, value) if is_keywords else value
-            )
+            own = new_container(paths, dict, value) if type(value) is dict else value  # **kwargs
+            paths.state[scope.cells[name]] = own
 
         def body() -> None:
             if isinstance(definition, ast.Lambda):
@@ -340,6 +335,5 @@ class _Closure(Function):
         finally:
             interpreter.running.pop()
             control.splits_left = splits
-            paths.forget(
-                [scope.result, *(() if scope.is_captured else scope.cells.values())], waiting
-            )
+            variables = () if scope.is_captured else scope.cells.values()
+            paths.forget([scope.result, *variables], waiting)

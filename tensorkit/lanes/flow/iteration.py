@@ -10,10 +10,10 @@ import numpy as np
 
 from tensorkit.lanes.flow import lists, numbers
 from tensorkit.lanes.flow.conversion import adopted, contents_of, real_set
-from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.paths import Paths, Target
 from tensorkit.lanes.flow.rolling import roll
 from tensorkit.lanes.flow.state import Cell, Collection, Container, Indexed, Internal, Items, Stream
+from tensorkit.lanes.flow.value_forms import is_tuple
 from tensorkit.lanes.rules.numpy.compositions import SplitArray
 from tensorkit.lanes.tracer.foreign import ReadOnlyList
 from tensorkit.lanes.tracer.guards import require
@@ -22,7 +22,7 @@ from tensorkit.lanes.tracer.ragged import Ragged, first_of
 from tensorkit.lanes.tracer.ranges import range_of
 from tensorkit.lanes.tracer.table import apply
 from tensorkit.lanes.tracer.trace import MAX_POSITIONS, CannotRoll, Untraceable, Value
-from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, lift
+from tensorkit.lanes.tracer.values import Numbers, Traced, TracedArray, TracedScalar, lift
 from tensorkit.lanes.tracer.vectors import INT, elementwise
 
 Take = Callable[[Any], None]
@@ -45,17 +45,17 @@ class VaryingRange(Internal):
         return first_of(self.numbers.item(lift(np.arange(most))), self.numbers.length)
 
 
-def _whole(x: Any) -> Any:
+def _whole(x: Numbers | int) -> Any:
     if type(x) is TracedScalar and (x.dtype.kind in "iu" or x.real_type is bool):
         return x if x.real_type is int else apply(int, x)
     return operator.index(x)
 
 
-def _extreme(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+def _extreme(ufunc: np.ufunc, a: Traced | int, b: Traced | int) -> Any:
     return numbers.number_from(elementwise(ufunc, *map(numbers.value_of, (a, b)), dtype=INT), int)
 
 
-def _stepped(start: Any, step: int, index: Any) -> Any:
+def _stepped(start: Traced | int, step: int, index: Traced | int) -> Any:
     if step == -1:
         return start - index
     offset = index if step == 1 else index * step
@@ -69,9 +69,7 @@ def new_range(*bounds: Any) -> Any:
     start, stop, step = _whole(start), _whole(stop), range(0, 0, *bounds[2:] or (1,)).step
     span = stop - start if step > 0 else start - stop
     length = span if abs(step) == 1 else (span + abs(step) - 1) // abs(step)
-    return VaryingRange(
-        Indexed(_extreme(np.maximum, length, 0), lambda i: _stepped(start, step, i))
-    )
+    return VaryingRange(Indexed(_extreme(np.maximum, length, 0), partial(_stepped, start, step)))
 
 
 def indexed(paths: Paths, source: Any) -> Indexed | None:
@@ -95,15 +93,13 @@ def indexed(paths: Paths, source: Any) -> Indexed | None:
         return source.indexed  # type: ignore[no-any-return]
     if kind is Container and source.kind is list:
         return _of_list(paths, source)
-    if kind in (tuple, str) or is_tuple(source):
+    if kind is str or is_tuple(source):
         return Indexed(len(source), lambda i: lists.item_at(Items(source), i))
     return None
 
 
 def _of_list(paths: Paths, container: Container) -> Indexed:
-    def contents() -> Any:
-        return contents_of(paths, container)
-
+    contents = partial(contents_of, paths, container)
     length = paths.for_each_outcome(lambda: lists.length_of(contents()))
 
     def check() -> None:
@@ -127,7 +123,7 @@ def use_up(paths: Paths, stream: Stream) -> None:
     stream.is_used = True
 
 
-def for_each(paths: Paths, source: Any, take: Take) -> None:
+def for_each(paths: Paths, source: object, take: Take) -> None:
     """Trace ``for item in source: take(item)``."""
     paths.holding(source, lambda: paths.split(source, lambda one: _for_each(paths, one, take)))
 
@@ -161,7 +157,7 @@ def for_each_key(paths: Paths, container: Container, take: Take) -> None:
 def _for_each_index(paths: Paths, sequence: Indexed, take: Take) -> None:
     length, place = sequence.length, tuple(paths.control.places)
 
-    def take_at(index: Any) -> None:
+    def take_at(index: Traced | int) -> None:
         sequence.check()
         take(paths.for_each_outcome(lambda: sequence.item(index)))
         sequence.check()
@@ -189,7 +185,7 @@ def _unroll(paths: Paths, length: int, take_at: Take) -> None:
         paths.unrolled = outer
 
 
-def _until_exhausted(paths: Paths, length: Any, take_at: Take) -> None:
+def _until_exhausted(paths: Paths, length: Traced, take_at: Take) -> None:
     most, done = range_of(length.value)[1], Target()
 
     def iteration(counter: Value) -> None:
@@ -229,16 +225,6 @@ def repeat_while(paths: Paths, test: Callable[[], Value], body: Callable[[], Non
     paths.region(done, loop)
 
 
-def _combined(
-    parts: Sequence[Indexed], length: Any, item: Callable[[Any], Any], holds: Any
-) -> Stream:
-    def check() -> None:
-        for part in parts:
-            part.check()
-
-    return Stream(Indexed(length, item, check), holds)
-
-
 def _all_indexed(paths: Paths, sources: Sequence[Any]) -> list[Indexed] | None:
     if any(type(x) is Stream and not x.indexed for x in sources):
         return None
@@ -257,21 +243,26 @@ def zipped(paths: Paths, *sources: Any, strict: bool = False) -> Any:
         if strict:
             require(part.length == length, "zips sequences of different lengths")
         length = _extreme(np.minimum, length, part.length)
-    rest = _combined(parts, length, lambda i: tuple(part.item(i) for part in parts), sources)
+
+    def check() -> None:
+        for part in parts:
+            part.check()
+
+    rest = Stream(Indexed(length, lambda i: tuple(part.item(i) for part in parts), check), sources)
     if not pushing:
         return rest
     return Stream(partial(_push_zipped, paths, sources[pushing[0]], pushing[0], rest), sources)
 
 
 def _push_zipped(paths: Paths, stream: Stream, position: int, rest: Stream, take: Take) -> None:
-    """Python asks the sources in order, so only the first is asked for more than the rest have."""
+    """Zip a generator with sequences. As in Python, it gives a spare item only if it is first."""
     others, count, done = rest.indexed, Cell(), Target()
     assert others is not None
 
     def leave_if_exhausted() -> None:
         paths.leave_unless(numbers.value_of(paths.state[count] < others.length), done)
 
-    def take_one(item: Any) -> None:
+    def take_one(item: object) -> None:
         if position == 0:
             leave_if_exhausted()
         others.check()
@@ -290,38 +281,37 @@ def _push_zipped(paths: Paths, stream: Stream, position: int, rest: Stream, take
     paths.region(done, loop)
 
 
-def enumerated(paths: Paths, iterable: Any, start: Any = 0) -> Any:
+def enumerated(paths: Paths, iterable: object, start: Any = 0) -> Any:
     if not (parts := _all_indexed(paths, [iterable])):
         return NotImplemented
     (part,), start = parts, _whole(start)
-    return _combined(
-        parts, part.length, lambda i: (_stepped(start, 1, i), part.item(i)), [iterable]
-    )
+    pairs = Indexed(part.length, lambda i: (_stepped(start, 1, i), part.item(i)), part.check)
+    return Stream(pairs, [iterable])
 
 
 def backwards(paths: Paths, source: Any, /) -> Any:
     if type(source) is Stream or not (part := indexed(paths, source)):
         return NotImplemented
-    return _combined([part], part.length, lambda i: part.item(part.length - 1 - i), [source])
+    items = Indexed(part.length, lambda i: part.item(part.length - 1 - i), part.check)
+    return Stream(items, [source])
 
 
-def iterator(paths: Paths, source: Any, /) -> Any:
+def iterator(paths: Paths, source: object, /) -> Any:
     if type(source) is Stream and not source.is_view:
         return source
     return Stream(indexed(paths, source) or (lambda take: for_each(paths, source, take)), [source])
 
 
-def span(paths: Paths, source: Any, start: Any, stop: Any) -> Stream:
+def span(paths: Paths, source: object, start: Traced | int, stop: Traced | int) -> Stream:
     """An iterator over ``source[start:stop]``, for indices that are in order and in range."""
     part = indexed(paths, source)
     assert part is not None
     length = _extreme(np.minimum, stop - start, part.length)
-    return Stream(
-        Indexed(length, lambda i: part.item(start + i), part.check, slice(start, stop)), [source]
-    )
+    items = Indexed(length, lambda i: part.item(start + i), part.check, slice(start, stop))
+    return Stream(items, [source])
 
 
-def advanced(paths: Paths, stream: Any, /) -> Any:
+def advanced(paths: Paths, stream: object, /) -> Any:
     """``next(stream)``, where every lane that has the iterator calls it."""
     control = paths.control
     if type(stream) is not Stream or stream.is_used or not (rest := stream.indexed):
@@ -335,7 +325,7 @@ def advanced(paths: Paths, stream: Any, /) -> Any:
     return first
 
 
-def listed(paths: Paths, source: Any, /) -> Any:
+def listed(paths: Paths, source: object, /) -> Any:
     """The contents of ``list(source)`` where that takes no loop."""
     if isinstance(source, TracedArray) and source.ndim == 1:
         return lists.from_vector(source, python=False)

@@ -8,22 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorkit._core.arrays import DType
 from tensorkit.lanes.flow import containers, iteration, lists, numbers, prelude
 from tensorkit.lanes.flow.conversion import adopted, contents_of, new_container, plain
-from tensorkit.lanes.flow.forms import Columns, is_tuple
 from tensorkit.lanes.flow.paths import Paths
-from tensorkit.lanes.flow.state import (
-    Collection,
-    Container,
-    Instance,
-    Mixed,
-    Stream,
-)
+from tensorkit.lanes.flow.state import Collection, Container, Instance, Mixed, Stream
+from tensorkit.lanes.flow.value_forms import Columns, is_tuple
 from tensorkit.lanes.rules.numpy.creation import stored
 from tensorkit.lanes.rules.operands import as_dtype, require_fits
-from tensorkit.lanes.tracer import library
-from tensorkit.lanes.tracer.ragged import Ragged
-from tensorkit.lanes.tracer.table import apply
+from tensorkit.lanes.tracer.library import call_library
+from tensorkit.lanes.tracer.ragged import padded
+from tensorkit.lanes.tracer.table import Func, apply
 from tensorkit.lanes.tracer.trace import Untraceable
 from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
 
@@ -51,7 +46,7 @@ class LibraryCalls:
     def __init__(self, operations: "Operations") -> None:
         self.do, self.paths = operations, operations.paths
 
-    def call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         paths = self.paths
         if func in _OPERATORS and len(args) == 2 and not kwargs:
             return self.do.binary(func, *args)
@@ -68,20 +63,14 @@ class LibraryCalls:
             rest = args[1:]
             return paths.split(args[0], lambda one: self.call(func, (one, *rest), kwargs))
         if func in _SPECIAL:
-            outcome = self._call_special(func, args, kwargs)
-            if outcome is not NotImplemented:
+            if (outcome := self._call_special(func, args, kwargs)) is not NotImplemented:
                 return outcome
         if func in _LAZY and any(type(each) in (Stream, Container) for each in args):
             raise Untraceable(f"passes {func.__name__} what may change while it reads it")
         is_numpys = (getattr(func, "__module__", None) or "numpy").startswith(("numpy", "scipy"))
-        return self.do.on_plain(
-            lambda *given, **named: library.call_library(func, given, named),
-            *args,
-            for_numpy=is_numpys,
-            **kwargs,
-        )
+        return self.do.on_plain(partial(call_library, func), *args, for_numpy=is_numpys, **kwargs)
 
-    def _call_on_object(self, func: Any, first: Any, /, *others: Any, **kwargs: Any) -> Any:
+    def _call_on_object(self, func: Func, first: Any, /, *others: Any, **kwargs: object) -> Any:
         """A builtin whose first argument is an object that the function made."""
         is_instance = type(first) is Instance
         if func is getattr and (len(others) == 1 or is_instance):
@@ -103,13 +92,12 @@ class LibraryCalls:
             return self.do.call(func, first.items, *others, **kwargs)
         return NotImplemented
 
-    def _call_special(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_special(self, func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The functions that go over what they are given, or look at its type."""
         paths, first = self.paths, args[0] if args else None
         if func in SEQUENCES and (func is not next or len(args) == 1):
-            outcome = self.paths.for_each_outcome(
-                lambda: SEQUENCES[func](paths, *map(paths.settled, args), **kwargs)
-            )
+            make = partial(SEQUENCES[func], paths)
+            outcome = paths.for_each_outcome(lambda: make(*map(paths.settled, args), **kwargs))
             if outcome is not NotImplemented:
                 return outcome
         if func is range:
@@ -125,9 +113,8 @@ class LibraryCalls:
         if func in (isinstance, type) and type(first) in (Container, tuple):
             return self.do.on_plain(apply, func, self.do.real_type(first)(), *args[1:])
         if func is list and len(args) == 1:
-            if (
-                listed := self.paths.for_each_outcome(partial(_new_list, paths, first))
-            ) is not NotImplemented:
+            listed = paths.for_each_outcome(partial(_new_list, paths, first))
+            if listed is not NotImplemented:
                 return listed
         if func is sorted and len(args) == 1 and kwargs.keys() <= {"reverse"}:
             items = self.do.call(list, first)
@@ -143,27 +130,27 @@ class LibraryCalls:
             return self.do.call(prelude.DEFINITIONS[func], *args, **kwargs)
         return NotImplemented
 
-    def _new_array(self, func: Any, items: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    def _new_array(self, func: Func, items: object, dtype: object = None, **kwargs: object) -> Any:
         if func is np.fromiter and not kwargs and dtype is not None:
             func, items = np.array, self.do.call(list, items)
 
-        def convert(data: Any, dtype: Any) -> Any:
+        def convert(data: object, dtype: Any) -> Any:
             if isinstance(data, TracedArray) and dtype is not None:
                 data = stored_as(data, as_dtype(dtype))
-            return library.call_library(func, (data, dtype), plain(self.paths, kwargs))
+            return call_library(func, data, dtype, **plain(self.paths, kwargs))
 
         return self.do.on_plain(convert, items, dtype, for_numpy=True)
 
 
-def stored_as(item: Any, dtype: Any) -> Any:
+def stored_as(item: Any, dtype: DType) -> Any:
     """`item` in the dtype of an array. A vector stands for a list, whose numbers must fit."""
     if isinstance(item, TracedArray):
-        require_fits(item.padded if type(item) is Ragged else item, dtype)
+        require_fits(padded(item), dtype)
         return item.astype(dtype)
     return TracedScalar(stored(item, dtype)) if numbers.number_type(item) else item
 
 
-def _new_list(paths: Paths, source: Any) -> Any:
+def _new_list(paths: Paths, source: object) -> Any:
     contents = iteration.listed(paths, source)
     return contents if contents is NotImplemented else new_container(paths, list, contents)
 
@@ -172,6 +159,4 @@ def _sorted(paths: Paths, items: Container, reverse: bool = False) -> Any:
     contents = contents_of(paths, items)
     if type(contents) is Columns and (ordered := lists.in_order(contents, reverse)) is not None:
         return new_container(paths, list, ordered)
-    return adopted(
-        paths, library.call_library(sorted, (plain(paths, items),), {"reverse": reverse})
-    )
+    return adopted(paths, call_library(sorted, plain(paths, items), reverse=reverse))

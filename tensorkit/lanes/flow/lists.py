@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensorkit.lanes.flow import numbers
-from tensorkit.lanes.flow.forms import (
+from tensorkit.lanes.flow.numbers import number_from
+from tensorkit.lanes.flow.state import Items, Mixed
+from tensorkit.lanes.flow.value_forms import (
     Columns,
     Site,
     ValueForm,
@@ -17,24 +19,21 @@ from tensorkit.lanes.flow.forms import (
     fits_columns,
     or_blanks,
 )
-from tensorkit.lanes.flow.state import Items, Mixed
 from tensorkit.lanes.rules.numpy.elements import int64_of, position_in
 from tensorkit.lanes.rules.numpy.indexing import slice_bounds
 from tensorkit.lanes.tracer.guards import decide, require
 from tensorkit.lanes.tracer.library import varies
-from tensorkit.lanes.tracer.ragged import Ragged, first_of
+from tensorkit.lanes.tracer.ragged import first_of, padded
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant
-from tensorkit.lanes.tracer.values import TracedScalar, array_of, lift
+from tensorkit.lanes.tracer.values import Numbers, Traced, TracedScalar, array_of, lift
 from tensorkit.lanes.tracer.vectors import FLOAT, INT, elementwise, repeated, section
 
 Contents = Items | Columns
 
 
 def length_of(contents: Contents) -> Any:
-    return (
-        len(contents) if isinstance(contents, Items) else numbers.number_from(contents.count, int)
-    )
+    return len(contents) if isinstance(contents, Items) else number_from(contents.count, int)
 
 
 def _columns(contents: Contents) -> Columns:
@@ -47,7 +46,7 @@ def _read(columns: Columns, position: Value) -> Any:
     return columns.item.unpack((each.take(position) for each in columns.storages), Site({}))
 
 
-def item_at(contents: Contents, index: Any, is_valid: bool = False) -> Any:
+def item_at(contents: Contents, index: Traced | int, is_valid: bool = False) -> Any:
     if isinstance(contents, Items) and not varies(index):
         return contents[index]
     columns = _columns(contents)
@@ -62,7 +61,7 @@ def items_of(contents: Contents) -> Items:
     return Items(_read(contents, constant(np.array(i))) for i in range(length))
 
 
-def _stored(columns: Columns, position: Value, item: Any, capacity: int) -> Columns:
+def _stored(columns: Columns, position: Value, item: object, capacity: int) -> Columns:
     form = ValueForm.of([columns.whole(), item] if columns.capacity else [item])
     if form != columns.item or capacity > columns.capacity:
         storages = tuple(map(Storage, columns.refitted(form, capacity)))
@@ -73,7 +72,7 @@ def _stored(columns: Columns, position: Value, item: Any, capacity: int) -> Colu
     return columns
 
 
-def with_item(contents: Contents, index: Any, item: Any) -> Contents:
+def with_item(contents: Contents, index: Traced | int, item: object) -> Contents:
     if not fits_columns(item) or (isinstance(contents, Items) and not varies(index)):
         items = list(items_of(contents))
         items[index] = item
@@ -82,7 +81,7 @@ def with_item(contents: Contents, index: Any, item: Any) -> Contents:
     return _stored(columns, position_in(index, length_of(columns)), item, columns.capacity)
 
 
-def appended(contents: Contents, item: Any) -> Contents:
+def appended(contents: Contents, item: object) -> Contents:
     if isinstance(contents, Items) or not fits_columns(item):
         return Items((*items_of(contents), item))
     capacity = max(contents.capacity, min(contents.most + 1, 2 * contents.capacity + 1))
@@ -145,16 +144,16 @@ def spliced(contents: Contents, key: slice, new: Sequence[Any]) -> Contents:
     return reduce(appended, new, head)
 
 
-def from_vector(vector: Any, python: bool) -> Contents:
+def from_vector(vector: Numbers, python: bool) -> Contents:
     """The elements of a 1-D array, as NumPy's scalars or as Python's numbers."""
-    elements = vector.padded.value if type(vector) is Ragged else vector.value
+    elements = padded(vector).value
     if not elements.length:
         return Items()
     form, count = ValueForm.of([TracedScalar(elements, python)]), numbers.value_of(vector.size)
     return Columns(form, (Storage(elements),), count, elements.length, elements.length)
 
 
-def is_numeric(item: Any) -> bool:
+def is_numeric(item: object) -> bool:
     if type(item) is Mixed:
         return all(is_numeric(option) for _, option in item.options)
     return numbers.number_type(item) is not None
@@ -182,7 +181,7 @@ def as_vector(contents: Contents) -> Any:
     return first_of(array_of(elements), count)
 
 
-def _promoted(values: Sequence[tuple[Value | None, Value]], in_use: Any) -> Any:
+def _promoted(values: Sequence[tuple[Value | None, Value]], in_use: Numbers) -> Any:
     dtypes = {value.dtype for _, value in values}
     if {"i", "u", "f"} <= {dtype.kind for dtype in dtypes} and FLOAT not in dtypes:
         raise Untraceable("makes an array whose dtype depends on the order of its items")
@@ -192,9 +191,8 @@ def _promoted(values: Sequence[tuple[Value | None, Value]], in_use: Any) -> Any:
         if present and np.result_type(dtype, *present) == np.result_type(*present):
             continue
         tags = [array_of(tag) for tag, value in values if tag and value.dtype == dtype]
-        if not (dtypes or present) or decide(
-            (reduce(operator.or_, tags) & in_use).any().value, True
-        ):
+        is_only = not (dtypes or present)
+        if is_only or decide((reduce(operator.or_, tags) & in_use).any().value, True):
             present.append(dtype)
     return np.result_type(*present)
 

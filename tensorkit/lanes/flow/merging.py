@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from tensorkit.lanes.flow.forms import Held, Site, ValueForm, chosen, is_tuple, or_blanks
 from tensorkit.lanes.flow.numbers import number_from, number_type, value_of
 from tensorkit.lanes.flow.state import (
     ABSENT,
@@ -18,6 +17,7 @@ from tensorkit.lanes.flow.state import (
     State,
     Stream,
 )
+from tensorkit.lanes.flow.value_forms import Held, Site, ValueForm, chosen, is_tuple, or_blanks
 from tensorkit.lanes.tracer.masks import select
 from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.trace import Untraceable, Value
@@ -79,7 +79,7 @@ class Holdings:
 class Watch(Function):
     """Refuses, when called, if anything that `values` lead to has changed since it was made."""
 
-    def __init__(self, state: Callable[[], State], *values: Any) -> None:
+    def __init__(self, state: Callable[[], State], *values: object) -> None:
         self._state, self._values = state, values
         self._before = list(self._facts())
 
@@ -105,7 +105,7 @@ class Watch(Function):
 _NUMBERS = frozenset({bool, int, float})
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def _parts(value: object) -> Iterator[Any]:
     if type(value) is Mixed:
         yield from (option for _, option in value.options)
     elif isinstance(value, Stream | Function | StandIn):
@@ -118,7 +118,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from value
 
 
-def is_unchanged(a: Any, b: Any) -> bool:
+def is_unchanged(a: object, b: object) -> bool:
     """Whether two paths certainly hold the same."""
     if a is b:
         return True

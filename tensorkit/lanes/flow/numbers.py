@@ -37,7 +37,7 @@ def is_python(kind: type) -> bool:
     return kind in _PYTHON_DTYPES
 
 
-def value_of(number: Any) -> Value:
+def value_of(number: object) -> Value:
     return number.value if type(number) is TracedScalar else constant(np.array(number))
 
 
@@ -52,7 +52,7 @@ def number_from(value: Value, kind: type) -> Any:
     return value.constant[0].item() if is_python(kind) else value.constant[0]
 
 
-def carried(number: Any, carrier: DType) -> Value:
+def carried(number: object, carrier: DType) -> Value:
     value = value_of(number)
     if value.dtype == carrier:
         return value
@@ -71,7 +71,7 @@ def carrier_for(numbers: Sequence[Any]) -> DType | None:
     return None
 
 
-def _holds(dtype: DType, number: Any) -> bool:
+def _holds(dtype: DType, number: object) -> bool:
     value = value_of(number)
     if dtype == value.dtype or (value.carrier and value.carrier.dtype == dtype):
         return True

@@ -1,4 +1,4 @@
-"""Objects that the function makes. What it made it may change: their contents are in the state."""
+"""Objects that the function makes. It may change them, so their contents are in the state."""
 
 import dataclasses
 import inspect
@@ -8,12 +8,13 @@ from types import FunctionType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from tensorkit.lanes.flow.conversion import contents_of, new_container
-from tensorkit.lanes.flow.state import Collection, Function, Instance
+from tensorkit.lanes.flow.state import Collection, Instance, Method
 from tensorkit.lanes.tracer import table
 from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS, Foreign
 from tensorkit.lanes.tracer.gate import MISSING, Class, Object, bind
 from tensorkit.lanes.tracer.library import is_from_library
 from tensorkit.lanes.tracer.standins import StandIn
+from tensorkit.lanes.tracer.table import Func
 from tensorkit.lanes.tracer.trace import Untraceable
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Parents(StandIn):
 
     real_type = super
 
-    def __init__(self, owner: Class, subject: Any) -> None:
+    def __init__(self, owner: Class, subject: object) -> None:
         self.owner, self.holds = owner, [subject]
 
 
@@ -35,7 +36,7 @@ class Objects:
     def __init__(self, operations: "Operations") -> None:
         self.do, self.paths = operations, operations.paths
 
-    def new(self, kind: Class, /, *args: Any, **kwargs: Any) -> Any:
+    def new(self, kind: Class, /, *args: object, **kwargs: object) -> Any:
         """``kind(*args, **kwargs)``, for a class that is not a named tuple."""
         real = Foreign.real(kind)
         if real in COLLECTIONS:
@@ -53,7 +54,7 @@ class Objects:
             raise Untraceable("returns a value from __init__")
         return instance
 
-    def _new_collection(self, kind: type, /, *args: Any, **kwargs: Any) -> Collection:
+    def _new_collection(self, kind: type, /, *args: Any, **kwargs: object) -> Collection:
         setting = None
         if kind is deque:
             items, setting = _deque_arguments(*args, **kwargs)
@@ -70,7 +71,9 @@ class Objects:
         is_users = member is not MISSING and member is not vars(object).get(name)
         return bind(instance.kind, instance, member, name) if is_users else None
 
-    def call_special(self, instance: Instance, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def call_special(
+        self, instance: Instance, name: str, /, *args: object, **kwargs: object
+    ) -> Any:
         if (method := self.special(instance, name)) is None:
             raise Untraceable(f"needs {instance.real_type.__name__}.{name}")
         return self.do.call(method, *args, **kwargs)
@@ -88,30 +91,30 @@ class Objects:
     def get(self, instance: Instance, name: str) -> Any:
         member = Class.member(instance.kind, name)
         if inspect.isdatadescriptor(member) and type(member) is not MemberDescriptorType:
-            return self._bound(instance.kind, instance, member, name)
+            return self.bound(instance.kind, instance, member, name)
 
         def own() -> Any:
             return contents_of(self.paths, instance.attributes).get(name, MISSING)
 
-        def found(value: Any) -> Any:
+        def found(value: object) -> Any:
             if value is not MISSING:
                 return value
             if type(member) is cached_property:
-                value = self.do.call(_read(instance.kind, member, "func"), instance)
+                value = self.do.call(self.do.gate.read(member, getattr, "func"), instance)
                 self.do.set_item(instance.attributes, name, value)
                 return value
             return self._inherited(instance.kind, instance, name, 0)
 
         return self.paths.split(self.paths.for_each_outcome(own), found)
 
-    def set(self, instance: Any, name: str, value: Any) -> None:
+    def set(self, instance: object, name: str, value: object) -> None:
         if type(instance) is not Instance:
             raise Untraceable(f"assigns to the attribute {name}; return the value instead")
         if self.special(instance, "__setattr__"):
             raise Untraceable(f"assigns to .{name} of a class that is frozen or has __setattr__")
         self._store(instance, name, value)
 
-    def _store(self, instance: Instance, name: str, value: Any) -> None:
+    def _store(self, instance: Instance, name: str, value: object) -> None:
         kind = instance.kind
         member = Class.member(kind, name)
         if type(member) is property:
@@ -129,35 +132,30 @@ class Objects:
         skipped = Foreign.real(kind).__mro__.index(Foreign.real(parents.owner)) + 1
         return self._inherited(kind, None if subject is kind else subject, name, skipped)
 
-    def _inherited(self, kind: Class, instance: Any, name: str, skipped: int) -> Any:
+    def _inherited(self, kind: Class, instance: object, name: str, skipped: int) -> Any:
         member = Class.member(kind, name, skipped)
         if name == "__init__" and type(instance) is Instance:
             if member is object.__init__:
-                return _Work(lambda instance: None, instance)
+                return Method(lambda instance: None, instance)
             if type(member) is FunctionType and member.__code__.co_filename == "<string>":
-                return _Work(partial(self._fill_fields, member), instance)
-        return self._bound(kind, instance, member, name)
+                return Method(partial(self._fill_fields, member), instance)
+        return self.bound(kind, instance, member, name)
 
-    def _bound(self, kind: Class, instance: Any, member: Any, name: str) -> Any:
+    def bound(self, kind: Class, instance: object, member: object, name: str) -> Any:
         if type(member) is property and instance is not None:
             return self.do.call(Foreign.admit(kind, member.fget), instance)
         return bind(kind, instance, member, name)
 
-    def of_tuple(self, kind: Class, record: Any, name: str) -> Any:
-        """A method or a property of a named tuple."""
-        return self._bound(kind, record, Class.member(kind, name), name)
-
-    def _fill_fields(self, init: Any, instance: Instance, /, *args: Any, **kwargs: Any) -> None:
+    def _fill_fields(
+        self, init: Func, instance: Instance, /, *args: object, **kwargs: object
+    ) -> None:
         """What the ``__init__`` of a dataclass does. It has no source."""
         kind = instance.kind
         owner = next(x for x in instance.real_type.__mro__ if vars(x).get("__init__") is init)
         given = inspect.signature(init).bind(instance, *args, **kwargs).arguments
         fields = dataclasses.fields(owner) if "__dataclass_fields__" in vars(owner) else ()
-        if (
-            init.__code__.co_argcount + init.__code__.co_kwonlyargcount
-            != 1 + sum(field.init for field in fields)
-            or not fields
-        ):
+        parameters = init.__code__.co_argcount + init.__code__.co_kwonlyargcount
+        if not fields or parameters != 1 + sum(field.init for field in fields):
             raise Untraceable(f"calls {owner.__name__}, which has an InitVar, or no source")
         frozen = owner.__dataclass_params__.frozen  # type: ignore[attr-defined]
         store = self._store if frozen else self.set
@@ -172,16 +170,12 @@ class Objects:
             self.do.call(self.get(instance, "__post_init__"))
 
 
-def class_of(subject: Any) -> Class:
+def class_of(subject: object) -> Class:
     if type(subject) is Object:
         return Object.kind(subject)
     if type(subject) is not Instance:
         raise Untraceable("uses super() on something other than a plain object")
     return subject.kind
-
-
-def _read(kind: Class, owner: Any, name: str) -> Any:
-    return kind.__gate__.read(owner, getattr, name)
 
 
 def _default(kind: Class, owner: type, field: dataclasses.Field[Any], is_factory: bool) -> Any:
@@ -195,17 +189,7 @@ def _default_of(kind: type, key: tuple[int, str, bool]) -> Any:
     return field.default_factory if is_factory else field.default
 
 
-def _deque_arguments(iterable: Any = (), maxlen: Any = None) -> tuple[Any, int | None]:
+def _deque_arguments(iterable: object = (), maxlen: object = None) -> tuple[Any, int | None]:
     if maxlen is not None and (type(maxlen) is not int or maxlen < 0):
         raise Untraceable("gives a deque a `maxlen` that is not a constant")
     return iterable, maxlen
-
-
-class _Work(Function):
-    """A method that the interpreter carries out itself."""
-
-    def __init__(self, work: Any, instance: Instance) -> None:
-        self._work, self.holds = work, [instance]
-
-    def invoke(self, *args: Any, **kwargs: Any) -> Any:
-        return self._work(*self.holds, *args, **kwargs)

@@ -11,9 +11,9 @@ import numpy as np
 
 from tensorkit.lanes.flow import containers, iteration, lists, numbers, prelude
 from tensorkit.lanes.flow.conversion import AS_THEY_ARE, adopted, contents_of, new_container, plain
-from tensorkit.lanes.flow.forms import is_tuple
 from tensorkit.lanes.flow.library_calls import COMPARISONS, MADE, SEQUENCES, LibraryCalls, stored_as
 from tensorkit.lanes.flow.merging import Watch
+from tensorkit.lanes.flow.numbers import number_from
 from tensorkit.lanes.flow.objects import Objects, Parents
 from tensorkit.lanes.flow.paths import Paths
 from tensorkit.lanes.flow.state import (
@@ -23,22 +23,24 @@ from tensorkit.lanes.flow.state import (
     Instance,
     Items,
     Marker,
+    Method,
     Mixed,
     Stream,
     is_list,
 )
+from tensorkit.lanes.flow.value_forms import is_tuple
 from tensorkit.lanes.rules.python.messages import formatted
 from tensorkit.lanes.rules.python.numbers import python_elements
 from tensorkit.lanes.tracer import gate, library
 from tensorkit.lanes.tracer.bytecode import is_refused_attribute
-from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign
+from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign, real_of
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.masks import flag, negated
 from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, METACLASSES
 from tensorkit.lanes.tracer.standins import StandIn
-from tensorkit.lanes.tracer.table import apply
+from tensorkit.lanes.tracer.table import Func, apply
 from tensorkit.lanes.tracer.trace import Untraceable, Value
-from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar
 from tensorkit.lanes.tracer.vectors import BOOL, cast
 
 _NAMES = ("__name__", "__qualname__", "__module__", "__doc__", "__version__")
@@ -61,10 +63,12 @@ class Operations:
         self.library = LibraryCalls(self)
 
     @staticmethod
-    def real_type(value: Any) -> type:
+    def real_type(value: object) -> type:
         return value.kind if type(value) is Container else library.real_type(value)
 
-    def on_plain(self, func: Any, /, *args: Any, for_numpy: bool = False, **kwargs: Any) -> Any:
+    def on_plain(
+        self, func: Any, /, *args: object, for_numpy: bool = False, **kwargs: object
+    ) -> Any:
         """Call code that knows only stand-ins."""
         paths = self.paths
         streams = [x for x in (*args, *kwargs.values()) if type(x) is Stream]
@@ -81,6 +85,10 @@ class Operations:
         finally:
             for stream in streams:
                 stream.collected = None
+
+    def _on_paths(self, work: Func, /, *args: object, **kwargs: object) -> Any:
+        """``work(paths, ...)``, again for each answer if it asks about a value that differs."""
+        return self.paths.for_each_outcome(partial(work, self.paths, *args, **kwargs))
 
     def truth(self, value: Any) -> Value:
         kind = type(value)
@@ -102,29 +110,29 @@ class Operations:
             return flag(bool(value))
         return numbers.value_of(self.on_plain(bool, value))
 
-    def as_bool(self, value: Any) -> Any:
+    def as_bool(self, value: object) -> Any:
         return numbers.number_from(self.truth(value), bool)
 
-    def unary(self, func: Callable[[Any], Any], a: Any) -> Any:
+    def unary(self, func: Callable[[Any], Any], a: object) -> Any:
         if type(a) is Instance:
             return self.objects.call_special(a, f"__{func.__name__}__")
         return self.on_plain(func, a)
 
-    def _overloaded(self, name: str, a: Any, b: Any) -> Any:
+    def _overloaded(self, name: str, a: object, b: object) -> Any:
         """An operator, such as "add", of which an instance is an operand."""
         if type(a) is not Instance and type(a) in PLAIN_VALUES:
             name, a, b = _REFLECTED.get(name, f"r{name}"), b, a
         if type(a) is not Instance or (type(b) is Instance and b.real_type is not a.real_type):
             raise Untraceable("combines an object with an array, or with one of another class")
 
-        def checked(result: Any) -> Any:
-            if _real(result) is NotImplemented:
+        def checked(result: object) -> Any:
+            if real_of(result) is NotImplemented:
                 raise Untraceable(f"has __{name}__ return NotImplemented")
             return result
 
         return self.paths.split(self.objects.call_special(a, f"__{name}__", b), checked)
 
-    def binary(self, func: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    def binary(self, func: Callable[[Any, Any], Any], a: object, b: object) -> Any:
         if type(a) in PLAIN_VALUES and type(b) in PLAIN_VALUES:
             return func(a, b)
         if type(a) is Mixed:
@@ -150,7 +158,7 @@ class Operations:
         has_array = isinstance(a, TracedArray) or isinstance(b, TracedArray)
         return self.on_plain(func, a, b, for_numpy=has_array)
 
-    def in_place(self, func: Any, update: Any, target: Any, operand: Any) -> Any:
+    def in_place(self, func: Func, update: Func, target: object, operand: object) -> Any:
         """``target op= operand``, where `update` is the in-place form of `func`."""
         if type(target) is Mixed:
             return self.paths.split(target, lambda one: self.in_place(func, update, one, operand))
@@ -169,22 +177,24 @@ class Operations:
             return self.on_plain(update, target, operand, for_numpy=True)
         return self.binary(func, target, operand)
 
-    def is_same(self, a: Any, b: Any) -> Any:
+    def is_same(self, a: object, b: object) -> Any:
         """``a is b``. A stand-in for a number has no identity of its own."""
         if type(a) is Mixed:
             return self.paths.split(a, lambda one: self.is_same(one, b))
         if type(b) is Mixed or (type(b) is TracedScalar and type(a) is not TracedScalar):
             return self.paths.split(b, lambda one: self.is_same(one, a))
         if type(a) is TracedScalar and type(b) is bool:
-            return a.real_type is bool and numbers.number_from(
-                a.value if b else negated(a.value), bool
-            )
+            return a.real_type is bool and number_from(a.value if b else negated(a.value), bool)
         if self.real_type(a) is not self.real_type(b):
             return False
-        if isinstance(a, Foreign) and _real(a) is not _real(b) and not isinstance(_real(a), type):
+        if (
+            isinstance(a, Foreign)
+            and real_of(a) is not real_of(b)
+            and not isinstance(real_of(a), type)
+        ):
             self.paths.trace.reusable = False  # The log of reads does not tell that two differ.
         if a is None or type(a) in (bool, Marker, Stream, *MADE) or isinstance(a, Foreign | type):
-            return _real(a) is _real(b)
+            return real_of(a) is real_of(b)
         if isinstance(a, TracedArray) and isinstance(b, TracedArray):
             are_copies = bool(a.storage.locked and b.storage.locked)
             if a is b or not (are_copies or {*a.storage.shared()} & {*b.storage.shared()}):
@@ -197,7 +207,7 @@ class Operations:
             return False
         raise Untraceable("compares identities; use == or isinstance instead")
 
-    def contains(self, items: Any, wanted: Any) -> Any:
+    def contains(self, items: object, wanted: object) -> Any:
         if type(items) is Mixed:
             return self.paths.split(items, lambda one: self.contains(one, wanted))
         if type(items) is Collection:
@@ -208,11 +218,10 @@ class Operations:
             return self.paths.for_each_outcome(
                 lambda: containers.fixed(self.paths, wanted) in set(contents_of(self.paths, items))
             )
-        if type(items) in (tuple, Container, Stream) and type(wanted) in (TracedScalar, Mixed):
-            return self.call(prelude.contains, items, wanted)
         if isinstance(items, TracedArray):
             return self.as_bool(self.on_plain(lambda x: np.any(items == x), wanted))
-        if type(items) is Stream or (is_list(items) and numbers.number_type(wanted)):
+        varies = type(items) in (tuple, Container) and type(wanted) in (TracedScalar, Mixed)
+        if varies or type(items) is Stream or (is_list(items) and numbers.number_type(wanted)):
             return self.call(prelude.contains, items, wanted)
         return self.on_plain(_compared, operator.contains, items, wanted)
 
@@ -221,25 +230,24 @@ class Operations:
         if kind is Mixed:
             return paths.split(owner, lambda one: self.get_item(one, key))
         if kind is Container:
-            return self.paths.for_each_outcome(lambda: containers.get(paths, owner, key))
+            return self._on_paths(containers.get, owner, key)
         if kind is Instance:
             return self.objects.call_special(owner, "__getitem__", key)
         if kind is Collection:
             if getter := prelude.DEFINITIONS.get((owner.real_type, "__getitem__")):
                 return self.call(getter, *owner.holds, key)
             return self.get_item(_indexed_items(owner, key), key)
-        if kind is tuple or is_tuple(owner):
+        if is_tuple(owner):
             return self.paths.for_each_outcome(lambda: _of_tuple(owner, plain(paths, key)))
         if type(key) is iteration.VaryingRange and isinstance(owner, TracedArray):
             return self.on_plain(lambda: owner[key.as_vector()])
         return self.on_plain(operator.getitem, owner, key, for_numpy=True)
 
-    def set_item(self, owner: Any, key: Any, item: Any) -> None:
-        paths = self.paths
+    def set_item(self, owner: object, key: object, item: object) -> None:
         if type(owner) is Mixed:
-            paths.split(owner, lambda one: self.set_item(one, key, item))
+            self.paths.split(owner, lambda one: self.set_item(one, key, item))
         elif type(owner) is Container:
-            self.paths.for_each_outcome(lambda: containers.put(paths, owner, key, item))
+            self._on_paths(containers.put, owner, key, item)
         elif type(owner) is Instance:
             self.objects.call_special(owner, "__setitem__", key, item)
         elif type(owner) is Collection:
@@ -251,11 +259,11 @@ class Operations:
         else:
             self.on_plain(operator.setitem, owner, key, item, for_numpy=True)
 
-    def delete_item(self, owner: Any, key: Any) -> None:
+    def delete_item(self, owner: object, key: object) -> None:
         owner = _indexed_items(owner, key) if type(owner) is Collection else owner
         if type(owner) is not Container:
             raise Untraceable("deletes an item of something that it did not make")
-        self.paths.for_each_outcome(lambda: containers.delete(self.paths, owner, key))
+        self._on_paths(containers.delete, owner, key)
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
@@ -279,7 +287,7 @@ class Operations:
             return partial(formatted, owner.format)
         if kind is Container:
             if method := containers.METHODS.get((owner.kind, name)):
-                return _Method(self, method, owner)
+                return Method(partial(self._on_paths, method), owner)
             if definition := prelude.DEFINITIONS.get((owner.kind, name)):
                 return partial(self.interpreted(definition), owner)
             raise Untraceable(f"uses {owner.kind.__name__}.{name}")
@@ -287,16 +295,17 @@ class Operations:
             raise Untraceable(f"uses .{name} of a function, an iterator or a range")
         if name == "tolist" and isinstance(owner, TracedArray) and owner.ndim == 1:
             if not owner.is_constant:
-                return _Method(self, _tolist, owner)
+                return Method(partial(self._on_paths, _tolist), owner)
         if name in getattr(kind, "_fields", ()) and is_tuple(owner):
             return getattr(owner, name)
         if is_tuple(owner) and kind is not tuple and name in vars(kind).keys() - _TUPLE_MEMBERS:
-            return self.objects.of_tuple(self.gate.admit(kind), owner, name)
+            record = self.gate.admit(kind)
+            return self.objects.bound(record, owner, gate.Class.member(record, name), name)
         return self.on_plain(getattr, owner, name)
 
     def _special_attribute(self, owner: Any, name: str) -> Any:
-        """The few that tell no more than a name, and special methods that are the user's own."""
-        real = _real(owner)
+        """Of the ``__special__`` attributes, only names and the user's own methods are allowed."""
+        real = real_of(owner)
         if name in _NAMES and isinstance(owner, Foreign | type):
             if type(real) is type and not real.__flags__ & _MUTABLE_TYPE:
                 return getattr(real, name)
@@ -329,7 +338,7 @@ class Operations:
             return self.call(gate.special_method(func, "__call__"), *args, **kwargs)
         if kind is Instance:
             return self.objects.call_special(func, "__call__", *args, **kwargs)
-        if (kind is gate.Class or kind is type) and gate.is_named_tuple(_real(func)):
+        if (kind is gate.Class or kind is type) and gate.is_named_tuple(real_of(func)):
             return func(*args, **kwargs)  # Its items stay as they are.
         if kind is gate.Class:
             return self.objects.new(func, *args, **kwargs)
@@ -345,21 +354,12 @@ _TUPLE_MEMBERS = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 _MUTABLE_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 
-class _Method(Function):
-    def __init__(self, operations: Operations, method: Callable[..., Any], owner: Any) -> None:
-        self._paths, self._method, self.holds = operations.paths, method, [owner]
-
-    def invoke(self, *args: Any, **kwargs: Any) -> Any:
-        paths = self._paths
-        return paths.for_each_outcome(lambda: self._method(paths, *self.holds, *args, **kwargs))
-
-
-def _is_library(func: Any) -> bool:
+def _is_library(func: object) -> bool:
     return type(func).__hash__ is not None and callable(func) and library.is_library_function(func)
 
 
-def _compared(func: Any, a: Any, b: Any) -> Any:
-    """Sequences take an item to equal itself, even NaN, and we do not know which are the same."""
+def _compared(func: Func, a: object, b: Any) -> Any:
+    """In a sequence, NaN equals itself if it is the same object, which a trace cannot know."""
     waiting = [b]
     while waiting:
         item = waiting.pop()
@@ -370,11 +370,7 @@ def _compared(func: Any, a: Any, b: Any) -> Any:
     return func(a, b)
 
 
-def _real(value: Any) -> Any:
-    return Foreign.real(value) if isinstance(value, Foreign) else value
-
-
-def _indexed_items(collection: Collection, key: Any) -> Container:
+def _indexed_items(collection: Collection, key: object) -> Container:
     if type(key) is slice:
         raise Untraceable(f"slices a {collection.real_type.__name__}")
     return collection.items
@@ -384,7 +380,7 @@ def _of_tuple(items: tuple[Any, ...], key: Any) -> Any:
     return items[key] if type(key) is slice else lists.item_at(Items(items), key)
 
 
-def _tolist(paths: Paths, vector: Any) -> Container:
+def _tolist(paths: Paths, vector: Traced) -> Container:
     if vector.dtype.kind == "c":
         raise Untraceable("makes Python's complex numbers")
     return new_container(paths, list, lists.from_vector(python_elements(vector), python=True))

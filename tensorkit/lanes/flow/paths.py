@@ -1,7 +1,7 @@
 """Following every way through a function at once, each under the mask of the lanes that take it."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, NoReturn
 
 from tensorkit.lanes.flow.merging import merged
@@ -16,6 +16,7 @@ from tensorkit.lanes.tracer.trace import (
     Trace,
     Undecided,
     Value,
+    current_control,
 )
 
 Work = Callable[[], Any]
@@ -41,8 +42,7 @@ class Paths:
     """`state` belongs to the current path, and `pending` are those that wait for their target."""
 
     def __init__(self, trace: Trace) -> None:
-        assert trace.control is not None
-        self.trace, self.control = trace, trace.control
+        self.trace, self.control = trace, current_control()
         self.state: State = {}
         self.pending: list[tuple[Target, Path]] = []
         self.outcome = Cell()  # Holds the value of an expression while its paths are merged.
@@ -97,8 +97,8 @@ class Paths:
             for cell in cells:
                 state.pop(cell, None)
 
-    def holding(self, value: Any, work: Work) -> Any:
-        """Do `work`, while the interpreter is one more name for what `value` holds."""
+    def holding(self, value: object, work: Work) -> Any:
+        """Do `work` with `value` in the state, so that a merge sees that it is still in use."""
         holder, waiting = Cell(), len(self.pending)
         self.state[holder] = value
         try:
@@ -138,7 +138,7 @@ class Paths:
         self.state = merged(tests, [x.state for x in paths]) if paths[1:] else paths[0].state
         return self.state.pop(self.outcome, None)
 
-    def split(self, value: Any, work: Callable[[Any], Any]) -> Any:
+    def split(self, value: object, work: Callable[[Any], Any]) -> Any:
         """``work(value)``, once for each type that `value` has."""
         if type(value) is not Mixed:
             return work(value)
@@ -160,9 +160,7 @@ class Paths:
         self.state = state
         self.undo_writes(written)
 
-        def again() -> Any:
-            return self.for_each_outcome(work, splits - 1)
-
+        again = partial(self.for_each_outcome, work, splits - 1)
         return self.branch(test, again, again)
 
     def undo_writes(self, since: int) -> None:
@@ -171,7 +169,7 @@ class Paths:
             storage, old = journal.pop()
             storage.restore(old)
 
-    def settled(self, value: Any) -> Any:
+    def settled(self, value: object) -> Any:
         """`value` with one type, inside `for_each_outcome`."""
         if type(value) is not Mixed:
             return value

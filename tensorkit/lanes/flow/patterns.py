@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tensorkit.lanes.flow.expressions import Expressions
+from tensorkit.lanes.flow.paths import Work
 from tensorkit.lanes.flow.scopes import Scope, stored_names
 from tensorkit.lanes.flow.state import Mixed
 from tensorkit.lanes.tracer.foreign import Foreign
@@ -20,19 +21,16 @@ _SELF_MATCHING = (bool, dict, float, int, list, str, tuple)
 class Patterns(Expressions):
     """Each method returns whether the subject matches, as a Python bool that may differ by lane."""
 
-    def match_case(self, pattern: ast.pattern, subject: Any, scope: Scope) -> Any:
+    def match_case(self, pattern: ast.pattern, subject: object, scope: Scope) -> Any:
         """The pattern's variables keep their old values unless all of it matches."""
         cells = [scope.cell(name) for name in sorted(stored_names(ast.walk(pattern)))]
         before = {cell: self.paths.state[cell] for cell in cells if cell}
-        matched = self.paths.holding(
-            tuple(before.values()), partial(self.matches, pattern, subject, scope)
-        )
-        self.paths.branch(
-            self.do.truth(matched), lambda: None, lambda: self.paths.state.update(before)
-        )
+        paths, match = self.paths, partial(self.matches, pattern, subject, scope)
+        matched = paths.holding(tuple(before.values()), match)
+        paths.branch(self.do.truth(matched), lambda: None, lambda: paths.state.update(before))
         return matched
 
-    def matches(self, pattern: ast.pattern, subject: Any, scope: Scope) -> Any:
+    def matches(self, pattern: ast.pattern, subject: object, scope: Scope) -> Any:
         if type(subject) is Mixed and not isinstance(pattern, ast.MatchAs):
             return self.paths.split(subject, lambda one: self.matches(pattern, one, scope))
         method = getattr(self, type(pattern).__name__, None)
@@ -44,10 +42,7 @@ class Patterns(Expressions):
         """Make the tests in turn, until one gives the `decisive` answer."""
         if not tests:
             return not decisive
-        arms: list[Callable[[], Any]] = [
-            lambda: decisive,
-            partial(self._until, decisive, tests[1:]),
-        ]
+        arms: list[Work] = [lambda: decisive, partial(self._until, decisive, tests[1:])]
         return self.paths.branch(self.do.truth(tests[0]()), *arms[:: 1 if decisive else -1])
 
     def _each(self, pairs: Iterable[tuple[ast.pattern, Callable[[], Any]]], scope: Scope) -> Any:
@@ -56,21 +51,21 @@ class Patterns(Expressions):
 
         return self._until(False, [partial(test, *pair) for pair in pairs])
 
-    def MatchValue(self, node: ast.MatchValue, subject: Any, scope: Scope) -> Any:
+    def MatchValue(self, node: ast.MatchValue, subject: object, scope: Scope) -> Any:
         return self.do.binary(operator.eq, subject, self.visit(node.value, scope))
 
-    def MatchSingleton(self, node: ast.MatchSingleton, subject: Any, scope: Scope) -> Any:
+    def MatchSingleton(self, node: ast.MatchSingleton, subject: object, scope: Scope) -> Any:
         return self.do.is_same(subject, node.value)
 
-    def MatchOr(self, node: ast.MatchOr, subject: Any, scope: Scope) -> Any:
+    def MatchOr(self, node: ast.MatchOr, subject: object, scope: Scope) -> Any:
         return self._until(True, [partial(self.matches, x, subject, scope) for x in node.patterns])
 
-    def MatchAs(self, node: ast.MatchAs, subject: Any, scope: Scope) -> Any:
+    def MatchAs(self, node: ast.MatchAs, subject: object, scope: Scope) -> Any:
         if node.name:
             self.bind(node.name, subject, scope)
         return self.matches(node.pattern, subject, scope) if node.pattern else True
 
-    def MatchSequence(self, node: ast.MatchSequence, subject: Any, scope: Scope) -> Any:
+    def MatchSequence(self, node: ast.MatchSequence, subject: object, scope: Scope) -> Any:
         kind = self.do.real_type(subject)
         if not issubclass(kind, Sequence) or issubclass(kind, str | bytes | bytearray):
             return False
@@ -81,7 +76,7 @@ class Patterns(Expressions):
         rest = partial(self._each, zip(node.patterns, items, strict=True), scope)
         return self._until(False, [lambda: fits, rest])
 
-    def MatchClass(self, node: ast.MatchClass, subject: Any, scope: Scope) -> Any:
+    def MatchClass(self, node: ast.MatchClass, subject: object, scope: Scope) -> Any:
         kind = self.visit(node.cls, scope)
         if not self.do.call(isinstance, subject, kind):
             return False

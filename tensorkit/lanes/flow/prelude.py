@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from tensorkit.lanes.flow.state import Marker
+from tensorkit.lanes.tracer.table import Func
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -22,7 +23,7 @@ _COMPENSATES_FLOATS = sys.version_info >= (3, 12)
 _COMPENSATES_INTS = sys.version_info >= (3, 14)
 
 
-def _defines(*spellings: Any) -> Callable[[_F], _F]:
+def _defines(*spellings: object) -> Callable[[_F], _F]:
     def declare(definition: _F) -> _F:
         DEFINITIONS.update(dict.fromkeys(spellings, definition))
         return definition
@@ -31,16 +32,16 @@ def _defines(*spellings: Any) -> Callable[[_F], _F]:
 
 
 def span(items: list[Any], start: int, stop: int) -> Iterator[Any]:
-    """The interpreter has its own form of this."""
+    """An iterator over a slice. The interpreter has its own form of this and the next two."""
     return iter(items[start:stop])
 
 
-def close(iterator: Any) -> None:
-    """Likewise: it makes any further use of `iterator` a refusal."""
+def close(iterator: object) -> None:
+    """Make any further use of `iterator` a refusal."""
 
 
-def watch(*values: Any) -> Callable[[], None]:
-    """Likewise: its result refuses if what `values` read has changed."""
+def watch(*values: object) -> Callable[[], None]:
+    """Returns a check, which refuses if anything that `values` read has changed since."""
     return lambda: None
 
 
@@ -50,7 +51,7 @@ def collect(items: Iterable[Any] = (), /) -> list[Any]:
 
 
 @_defines(builtins.sum)
-def _sum(items: Iterable[Any], /, start: Any = 0) -> Any:
+def _sum(items: Iterable[Any], /, start: object = 0) -> Any:
     total, lost = start, 0.0
     for item in items:
         if _COMPENSATES_FLOATS and type(total) is float and type(start) in (int, float):
@@ -71,7 +72,7 @@ def _corrected(total: float, lost: float) -> float:
     return total + lost if lost and math.isfinite(lost) else total
 
 
-def _best(beats: Any, args: tuple[Any, ...], key: Any, default: Any) -> Any:
+def _best(beats: Func, args: tuple[Any, ...], key: Any, default: object) -> Any:
     if len(args) != 1 and default is not _NOTHING:
         raise TypeError
     best = record = _NOTHING
@@ -85,12 +86,12 @@ def _best(beats: Any, args: tuple[Any, ...], key: Any, default: Any) -> Any:
 
 
 @_defines(builtins.max)
-def _max(*args: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+def _max(*args: object, key: object = None, default: object = _NOTHING) -> Any:
     return _best(operator.gt, args, key, default)
 
 
 @_defines(builtins.min)
-def _min(*args: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+def _min(*args: object, key: object = None, default: object = _NOTHING) -> Any:
     return _best(operator.lt, args, key, default)
 
 
@@ -111,7 +112,7 @@ def _all(items: Iterable[Any], /) -> bool:
 
 
 @_defines(builtins.next)
-def _next(iterator: Iterator[Any], default: Any = _NOTHING, /) -> Any:
+def _next(iterator: Iterator[Any], default: object = _NOTHING, /) -> Any:
     if iter(iterator) is not iterator:
         raise TypeError
     for item in iterator:
@@ -130,20 +131,20 @@ def _enumerate(iterable: Iterable[Any], start: int = 0) -> Iterator[Any]:
 
 
 @_defines(builtins.map)
-def _map(func: Any, first: Iterable[Any], /, *others: Iterable[Any]) -> Iterator[Any]:
+def _map(func: Func, first: Iterable[Any], /, *others: Iterable[Any]) -> Iterator[Any]:
     for item in zip(first, *others) if others else first:  # noqa: B905
         yield func(*item) if others else func(item)
 
 
 @_defines(builtins.filter)
-def _filter(test: Any, items: Iterable[Any], /) -> Iterator[Any]:
+def _filter(test: Func | None, items: Iterable[Any], /) -> Iterator[Any]:
     for item in items:
         if item if test is None else test(item):
             yield item
 
 
 @_defines(functools.reduce)
-def _reduce(func: Any, items: Iterable[Any], total: Any = _NOTHING, /) -> Any:
+def _reduce(func: Func, items: Iterable[Any], total: object = _NOTHING, /) -> Any:
     for item in items:
         total = item if total is _NOTHING else func(total, item)
     if total is _NOTHING:
@@ -152,12 +153,14 @@ def _reduce(func: Any, items: Iterable[Any], total: Any = _NOTHING, /) -> Any:
 
 
 @_defines(math.prod)
-def _prod(items: Iterable[Any], /, *, start: Any = 1) -> Any:
+def _prod(items: Iterable[Any], /, *, start: object = 1) -> Any:
     return _reduce(operator.mul, items, start)
 
 
 @_defines(itertools.accumulate)
-def _accumulate(iterable: Iterable[Any], func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+def _accumulate(
+    iterable: Iterable[Any], func: Any = None, *, initial: object = None
+) -> Iterator[Any]:
     total = _NOTHING
     if initial is not None:
         total = initial
@@ -206,7 +209,7 @@ def _pairwise(items: Iterable[Any], /) -> Iterator[Any]:
 
 
 @_defines(itertools.takewhile)
-def _takewhile(test: Any, items: Iterable[Any], /) -> Iterator[Any]:
+def _takewhile(test: Func, items: Iterable[Any], /) -> Iterator[Any]:
     for item in items:
         if not test(item):
             return
@@ -214,7 +217,7 @@ def _takewhile(test: Any, items: Iterable[Any], /) -> Iterator[Any]:
 
 
 @_defines(itertools.dropwhile)
-def _dropwhile(test: Any, items: Iterable[Any], /) -> Iterator[Any]:
+def _dropwhile(test: Func, items: Iterable[Any], /) -> Iterator[Any]:
     dropping = True
     for item in items:
         if not (dropping and test(item)):
@@ -223,7 +226,7 @@ def _dropwhile(test: Any, items: Iterable[Any], /) -> Iterator[Any]:
 
 
 @_defines(itertools.starmap)
-def _starmap(func: Any, items: Iterable[Any], /) -> Iterator[Any]:
+def _starmap(func: Func, items: Iterable[Any], /) -> Iterator[Any]:
     for args in items:
         yield func(*args)
 
@@ -273,13 +276,13 @@ def _tuples(*pools: list[Any]) -> Iterator[Any]:
         yield ()
 
 
-def _equals(item: Any, wanted: Any) -> Any:
+def _equals(item: object, wanted: object) -> Any:
     if wanted != wanted:
         raise ValueError("looks for NaN, which equals itself only as the same object")
     return item == wanted
 
 
-def contains(items: Iterable[Any], wanted: Any) -> bool:
+def contains(items: Iterable[Any], wanted: object) -> bool:
     return _any(_equals(item, wanted) for item in items)
 
 
@@ -290,12 +293,12 @@ def _extend(items: list[Any], more: Iterable[Any], /) -> None:
 
 
 @_defines((list, "count"))
-def _count(items: list[Any], wanted: Any, /) -> Any:
+def _count(items: list[Any], wanted: object, /) -> Any:
     return _sum(1 for item in items if _equals(item, wanted))
 
 
 @_defines((list, "index"))
-def _index(items: list[Any], wanted: Any, /) -> int:
+def _index(items: list[Any], wanted: object, /) -> int:
     for position, item in enumerate(items):
         if _equals(item, wanted):
             return position
@@ -315,7 +318,7 @@ def _reverse(items: list[Any], /) -> None:
 
 
 @_defines((list, "insert"))
-def _insert(items: list[Any], index: int, item: Any, /) -> None:
+def _insert(items: list[Any], index: int, item: object, /) -> None:
     items[:] = [*items[:index], item, *items[index:]]
 
 
@@ -326,19 +329,19 @@ def joined(first: list[Any], second: list[Any]) -> list[Any]:
 
 
 @_defines((dict, "get"))
-def _get(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+def _get(mapping: dict[Any, Any], key: object, default: object = None, /) -> Any:
     return mapping[key] if key in mapping else default  # noqa: SIM401
 
 
 @_defines((dict, "setdefault"))
-def _setdefault(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+def _setdefault(mapping: dict[Any, Any], key: object, default: object = None, /) -> Any:
     if key not in mapping:
         mapping[key] = default
     return mapping[key]
 
 
 @_defines((dict, "pop"))
-def _pop(mapping: dict[Any, Any], key: Any, default: Any = _NOTHING, /) -> Any:
+def _pop(mapping: dict[Any, Any], key: object, default: object = _NOTHING, /) -> Any:
     if key not in mapping and default is not _NOTHING:
         return default
     value = mapping[key]
@@ -363,14 +366,14 @@ def _get_or_make(mapping: dict[Any, Any], factory: Any, key: Any, /) -> Any:
 
 
 @_defines((deque, "append"))
-def _push(items: list[Any], most: int | None, item: Any, /) -> None:
+def _push(items: list[Any], most: int | None, item: object, /) -> None:
     items.append(item)
     if most is not None and len(items) > most:
         items.pop(0)
 
 
 @_defines((deque, "appendleft"))
-def _push_left(items: list[Any], most: int | None, item: Any, /) -> None:
+def _push_left(items: list[Any], most: int | None, item: object, /) -> None:
     items.insert(0, item)
     if most is not None and len(items) > most:
         items.pop()

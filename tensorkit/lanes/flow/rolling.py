@@ -8,11 +8,10 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
-from tensorkit.lanes.flow import forms
-from tensorkit.lanes.flow.forms import Site, ValueForm, or_blanks
 from tensorkit.lanes.flow.merging import Holdings, is_unchanged, merged
 from tensorkit.lanes.flow.paths import Path, PathEnded, Paths, Target
 from tensorkit.lanes.flow.state import ABSENT, Cell
+from tensorkit.lanes.flow.value_forms import LoopSetting, Site, ValueForm, or_blanks
 from tensorkit.lanes.tracer import loops
 from tensorkit.lanes.tracer.guards import last_failure
 from tensorkit.lanes.tracer.loops import Carried
@@ -50,7 +49,7 @@ class _LoopTracer:
         self.paths, self.iteration, self.most, self.exact = paths, iteration, most, exact
         trace, control = paths.trace, paths.control
         longest = max(_LIKELY_TRIPS, *(lane.length for lane in trace.lanes))
-        self.setting = forms.LoopSetting(clock(), longest if most is None else most, most is None)
+        self.setting = LoopSetting(clock(), longest if most is None else most, most is None)
         self.entry = Path(control.mask, paths.state)
         self.outer = trace.guards, trace.alerts, control.failures
         self.marks = len(control.journal), len(paths.pending), len(control.places)
@@ -61,7 +60,7 @@ class _LoopTracer:
         control.loops += 1
         try:
             for _ in range(_MOST_PASSES):
-                attempt = _Pass(self, changes)
+                attempt = _BodyTrace(self, changes)
                 if (found := attempt.run()) == changes:
                     break
                 changes = found
@@ -85,7 +84,7 @@ class _LoopTracer:
         paths.trace.guards, paths.trace.alerts, control.failures = self.outer
 
 
-class _Pass:
+class _BodyTrace:
     """One trace of the body, on the assumption that it makes no other than these `changes`."""
 
     def __init__(self, loop: _LoopTracer, changes: _Changes) -> None:
@@ -107,9 +106,8 @@ class _Pass:
         outer_guards = loop.outer[0]
         paths.trace.guards, paths.trace.alerts = [*outer_guards, self.sound], {}
         control.failures, control.has_masks = [], control.has_masks or self.changes.leaves_early
-        start = Path(
-            self.active if self.changes.leaves_early else loop.entry.mask, self.head.copy()
-        )
+        mask = self.active if self.changes.leaves_early else loop.entry.mask
+        start = Path(mask, self.head.copy())
         self.goes_on = paths.attempt(start, lambda: loop.iteration(self.counter))
         control.mask = start.mask  # What follows is for all the lanes that began the iteration.
         self.exits = paths.pending[loop.marks[1] :]
@@ -145,10 +143,8 @@ class _Pass:
         written = [storage.raw() for storage in changes.storages]
         loop.rewind()
 
-        carried = [
-            self._activity(checks),
-            Carried(self.sound, flag(True), both(self.sound, checks)),
-        ]
+        carried = [self._activity(checks)]
+        carried.append(Carried(self.sound, flag(True), both(self.sound, checks)))
         carried += [_ever(raised) for raised in (*alerts.values(), *targets.values())]
         carried += [_ever(failed) for failed, _ in failures]
         for storage, now, new in zip(changes.storages, self.contents, written, strict=True):
@@ -157,10 +153,8 @@ class _Pass:
             first = or_blanks(form.pack(loop.seen[cell][0]), form.slots())
             for now, start, end in zip(self.leaves[cell], first, last[cell], strict=True):
                 carried.append(Carried(now, start, end or now))
-        is_counted = loop.exact and not changes.leaves_early
-        finals = iter(
-            loops.close(self.counter, carried, loop.most if loop.exact else None, is_counted)
-        )
+        most, is_counted = (loop.most, not changes.leaves_early) if loop.exact else (None, False)
+        finals = iter(loops.close(self.counter, carried, most, is_counted))
 
         still_active, sound = next(finals), next(finals)
         if checks.constant is None or not checks.constant[0]:

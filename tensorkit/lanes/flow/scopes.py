@@ -62,9 +62,8 @@ def signature_of(definition: Definition) -> Signature:
     spelled = [each.arg for each in args.posonlyargs] + ["/"] * bool(args.posonlyargs)
     spelled += [each.arg for each in args.args]
     spelled += [f"*{args.vararg.arg}"] if args.vararg else ["*"] * bool(args.kwonlyargs)
-    spelled += [each.arg for each in args.kwonlyargs] + (
-        [f"**{args.kwarg.arg}"] if args.kwarg else []
-    )
+    spelled += [each.arg for each in args.kwonlyargs]
+    spelled += [f"**{args.kwarg.arg}"] if args.kwarg else []
     binder = f"lambda {', '.join(spelled)}: ({''.join(f'{name},' for name in parameters)})"
     return Signature(
         parameters,
@@ -77,7 +76,7 @@ def signature_of(definition: Definition) -> Signature:
 
 @cached()
 def _free_names(node: Definition | ast.GeneratorExp) -> set[str]:
-    """It may list a few too many."""
+    """The names that `node` may read from the scopes around it, and perhaps a few more."""
     names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
     if isinstance(node, ast.GeneratorExp):
         return names - stored_names(x for each in node.generators for x in ast.walk(each.target))
@@ -120,11 +119,8 @@ class Scope:
         return [cell for name in _free_names(node) if (cell := self.cell(name))]
 
     def outside(self, name: str) -> Any:
-        free, is_global = (
-            self.root.__code__.co_freevars,
-            any(name in x.global_names for x in self.chain()),
-        )
-        if name in free and not is_global:
+        free = self.root.__code__.co_freevars
+        if name in free and not any(name in x.global_names for x in self.chain()):
             return self.root.__closure__[free.index(name)].cell_contents  # type: ignore[index]
         try:
             return self.root.__globals__[name]

@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from tensorkit._core.caches import cached
+from tensorkit.lanes.tracer.bytecode import nested_code
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -31,21 +32,12 @@ def definition_of(func: FunctionType) -> Definition | None:
     code, scope = func.__code__, func.__globals__
     linecache.lazycache(code.co_filename, scope)
     known = _names(code) & scope.keys()
-    imports = _Imports(
-        frozenset(x for x in known if type(scope[x]) is ModuleType), frozenset(known)
-    )
-    return _verified(code, code.co_filename, imports)
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for item in code.co_consts:
-        if isinstance(item, CodeType):
-            yield from _nested(item)
+    modules = frozenset(x for x in known if type(scope[x]) is ModuleType)
+    return _verified(code, code.co_filename, _Imports(modules, frozenset(known)))
 
 
 def _names(code: CodeType) -> set[str]:
-    return {name for each in _nested(code) for name in (*each.co_names, *each.co_varnames)}
+    return {name for each in nested_code(code) for name in (*each.co_names, *each.co_varnames)}
 
 
 @cached()
@@ -70,7 +62,7 @@ def _matching(code: CodeType, lines: list[str], imports: _Imports) -> Definition
 def _candidates(code: CodeType, lines: list[str]) -> Iterator[Definition]:
     """The definitions that start on the right line. Parsing their lines alone is much quicker."""
     first = code.co_firstlineno
-    last = max(end or 0 for each in _nested(code) for _, end, _, _ in each.co_positions())
+    last = max(end or 0 for each in nested_code(code) for _, end, _, _ in each.co_positions())
     own = "".join(lines[first - 1 : last])
     opening = "\n" * (first - 2) + "if 1:\n" if own[:1].isspace() else "\n" * (first - 1)
     for text in (opening + own, "".join(lines)):
@@ -94,11 +86,7 @@ def _guesses_at_imports(node: Definition, imports: _Imports) -> Iterator[list[st
     # The last name changes fastest, and a global class is the likeliest to have been imported.
     ordered = sorted(names, key=lambda name: (name in imports.possible, name[0].isupper(), name))
     for flips in product((False, True), repeat=len(ordered)):
-        yield [
-            name
-            for name, flip in zip(ordered, flips, strict=True)
-            if (name in imports.likely) != flip
-        ]
+        yield [x for x, flip in zip(ordered, flips, strict=True) if (x in imports.likely) != flip]
 
 
 def _compiles_to(node: Definition, code: CodeType, imported: list[str]) -> bool:

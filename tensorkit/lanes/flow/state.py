@@ -7,11 +7,12 @@ from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.gate import Class
 from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.storage import clock
-from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace
+from tensorkit.lanes.tracer.table import Func
+from tensorkit.lanes.tracer.trace import Untraceable, Value, current_control
 
 
 class Cell:
-    """Something that has a value on each path. Where a path has none, nobody will ask for it."""
+    """A variable: the key under which each path's `State` holds its value, if the path has one."""
 
     __slots__ = ("born",)
 
@@ -40,7 +41,7 @@ class Container(Cell):
             source.copies.append(self)
 
     def shared(self) -> tuple["Container", ...]:
-        """Those that it may really be."""
+        """Itself, and the containers that it may stand for."""
         return self, *(self.sources or ())
 
 
@@ -58,12 +59,12 @@ class Collection(StandIn):
     `setting` is its ``maxlen`` or its ``default_factory``.
     """
 
-    def __init__(self, kind: type, items: Container, setting: Any) -> None:
+    def __init__(self, kind: type, items: Container, setting: object) -> None:
         self.items, self.setting = items, setting
         self.real_type, self.holds = kind, [items, setting]
 
 
-def is_list(value: Any) -> bool:
+def is_list(value: object) -> bool:
     return type(value) is Container and value.kind is list
 
 
@@ -116,8 +117,18 @@ class Function:
         """Call it from the interpreter, whose values it takes and gives."""
         raise NotImplementedError
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         raise Untraceable("hands a method of a container to other code")
+
+
+class Method(Function):
+    """A method of `owner` that the interpreter carries out itself, by calling `work`."""
+
+    def __init__(self, work: Func, owner: object) -> None:
+        self._work, self.holds = work, [owner]
+
+    def invoke(self, *args: Any, **kwargs: Any) -> Any:
+        return self._work(*self.holds, *args, **kwargs)
 
 
 class Indexed(NamedTuple):
@@ -130,10 +141,10 @@ class Indexed(NamedTuple):
 
 
 class Stream:
-    """An iterator. It is `Indexed`, or else it `pushes` each of its items to a function.
+    """An iterator. Its items are read by index, or else it `pushes` each to a function.
 
-    How far it has got is not part of the state, so only one loop may use it. The view of a dict
-    starts again for each.
+    Its position is not part of the state, so only one loop may use it. A view of a dict is the
+    exception, since each loop starts it again.
     """
 
     __slots__ = ("collected", "holds", "indexed", "is_used", "is_view", "made_in", "pushes")
@@ -149,6 +160,5 @@ class Stream:
         self.holds = holds  # The values and the variables that it reads.
         self.is_view, self.is_used = is_view, False
         self.collected: Container | None = None  # Its items, once a library has asked for them.
-        control = current_trace().control
-        assert control is not None
+        control = current_control()
         self.made_in = control.mask, control.loops

@@ -23,7 +23,7 @@ from tensorkit.lanes.tracer.guards import combined
 from tensorkit.lanes.tracer.library import muting
 from tensorkit.lanes.tracer.location import current_places, located
 from tensorkit.lanes.tracer.ragged import Ragged
-from tensorkit.lanes.tracer.table import name_of
+from tensorkit.lanes.tracer.table import Func, name_of
 from tensorkit.lanes.tracer.trace import (
     NeedsPython,
     Untraceable,
@@ -32,7 +32,7 @@ from tensorkit.lanes.tracer.trace import (
     current_trace,
     emit,
 )
-from tensorkit.lanes.tracer.values import Record, Shape, TracedScalar, array_of, lift
+from tensorkit.lanes.tracer.values import Record, Shape, Traced, TracedScalar, array_of, lift
 from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, elementwise
 
 _MOST_REPEATED = 1 << 19  # Elements in a temporary of the library's, for one block.
@@ -44,7 +44,7 @@ _CALL_ERRORS = (*DATA_ERRORS, TypeError, LookupError, RuntimeError, AttributeErr
 signature_of = cached(SMALL_ENTRIES)(inspect.signature)
 
 
-class Operand(NamedTuple):
+class CallOperand(NamedTuple):
     """An argument that differs by lane. With a `length`, only so many elements are its own."""
 
     value: Value
@@ -58,19 +58,19 @@ class Operand(NamedTuple):
         return (whole if self.length is None else whole[: trace.actual(self.length)[0]]).copy()
 
 
-def operand_of(x: Any) -> Operand:
-    if type(x) is Operand:
+def operand_of(x: object) -> CallOperand:
+    if type(x) is CallOperand:
         return x
     if type(x) is Ragged:
-        return Operand(x.padded.value, x.padded.shape, x.count.value)
+        return CallOperand(x.padded.value, x.padded.shape, x.count.value)
     x = lift(x)
-    return Operand(x.value, x.shape)
+    return CallOperand(x.value, x.shape)
 
 
-def selection(vector: Any, mask: Any) -> Operand:
+def selection(vector: Traced, mask: Traced) -> CallOperand:
     """``vector[mask]`` as an operand. Unlike a ragged vector, it may be empty in some lanes."""
     value = emit(COMPRESS, [vector.value, mask.value], vector.dtype, vector.size)
-    return Operand(value, vector.shape, lift(mask.sum()).value)
+    return CallOperand(value, vector.shape, lift(mask.sum()).value)
 
 
 def _further_fields(result: tuple[Any, ...]) -> list[str]:
@@ -84,7 +84,7 @@ def _parts(result: tuple[Any, ...]) -> list[Any]:
     return [*result, *(getattr(result, name) for name in _further_fields(result))]
 
 
-def _leaves(result: Any) -> list[Array]:
+def _leaves(result: object) -> list[Array]:
     if isinstance(result, tuple):
         return [leaf for part in _parts(result) for leaf in _leaves(part)]
     if type(result) in (np.ndarray, bool, int, float) or isinstance(result, np.number | np.bool):
@@ -92,7 +92,7 @@ def _leaves(result: Any) -> list[Array]:
     raise Untraceable(f"makes a {type(result).__name__}")
 
 
-def _like(result: Any, leaves: Iterator[Any]) -> Any:
+def _like(result: object, leaves: Iterator[Any]) -> Any:
     """The traced counterpart of a real result, given a traced array for each of its leaves."""
     if isinstance(result, tuple):
         parts = [_like(part, leaves) for part in _parts(result)]
@@ -107,7 +107,7 @@ def _like(result: Any, leaves: Iterator[Any]) -> Any:
     return scalar if isinstance(result, np.generic) else as_python(scalar)
 
 
-def call_now(func: Any, call: Callable[..., Any], *arrays: Array) -> Any:
+def call_now(func: Func, call: Func, *arrays: Array) -> Any:
     """Really call `func`, by way of `call`. If it raises, so does the traced lane in Python."""
     try:
         return muting(call)(*arrays)
@@ -117,10 +117,10 @@ def call_now(func: Any, call: Callable[..., Any], *arrays: Array) -> Any:
 
 
 def call_batched(
-    func: Any,
+    func: Func,
     operands: Sequence[Any],
-    for_lane: Callable[..., Any],
-    for_block: Callable[..., Any],
+    for_lane: Func,
+    for_block: Func,
     *,
     groups: Callable[..., Array] | None = None,
     same_bits: bool = False,
@@ -130,7 +130,7 @@ def call_batched(
 ) -> Any:
     """The traced ``for_lane(*operands)``. `for_block` takes them with lanes along a new axis 0.
 
-    The caller answers for the two being the same, and has a case in the tests of batched forms.
+    The caller must ensure that the two agree, and add a case to the tests of batched forms.
     Ragged operands are batched by length.
 
     groups
@@ -202,7 +202,7 @@ def call_batched(
     return _like(result, iter(arrays))
 
 
-def _picked(call: Value, position: int, result: CallResult, operands: Sequence[Operand]) -> Any:
+def _picked(call: Value, position: int, result: CallResult, operands: Sequence[CallOperand]) -> Any:
     if result.constant is not None:
         return lift(result.constant)
     value = emit(PICK, [call], result.dtype, result.size, position)

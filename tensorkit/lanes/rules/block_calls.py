@@ -14,8 +14,8 @@ import numpy as np
 from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.trace import Untraceable
+from tensorkit.lanes.tracer.values import Shape
 
-Shape = tuple[int, ...]
 Rows = slice | Array
 
 # The group of the lanes that each need a call of their own.

@@ -1,39 +1,39 @@
 """Bottleneck's reductions. They add in sequence, warn of nothing, and return Python's numbers."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tensorkit.lanes.rules.numpy.nans import extreme_or_infinity
+from tensorkit._core.axes import Axis
+from tensorkit.lanes.rules.numpy.nans import extreme_or_nan
 from tensorkit.lanes.tracer.estimates import close
-from tensorkit.lanes.tracer.ragged import Ragged
-from tensorkit.lanes.tracer.table import rule, takes
+from tensorkit.lanes.tracer.ragged import padded, zero_padded
+from tensorkit.lanes.tracer.table import Func, fitted, rule
 from tensorkit.lanes.tracer.trace import current_trace, quietly
-from tensorkit.lanes.tracer.values import TracedArray, lift
+from tensorkit.lanes.tracer.values import Numbers, Traced, TracedArray, lift
 
 _MOST_VECTORS = 16
 
 
-def _total(terms: Any) -> Any:
-    plain = terms.filled(terms.dtype.type(0)) if type(terms) is Ragged else terms
-    return np.cumsum(plain)[-1] + 0  # It starts from a positive zero.
+def _total(terms: Numbers) -> Any:
+    return np.cumsum(zero_padded(terms))[-1] + 0  # It starts from a positive zero.
 
 
-def _count(x: Any) -> Any:
+def _count(x: Traced) -> Any:
     return lift((x == x).sum()).astype(x.dtype)
 
 
-def _nansum(x: Any) -> Any:
+def _nansum(x: Traced) -> Any:
     return _total(np.where(x == x, x, 0))
 
 
-def _nanmean(x: Any) -> Any:
+def _nanmean(x: Traced) -> Any:
     return _nansum(x) / _count(x)
 
 
-def _nanvar(x: Any, *, ddof: Any = 0) -> Any:
+def _nanvar(x: Traced, *, ddof: float = 0) -> Any:
     if type(ddof) is not int or ddof < 0:
         return NotImplemented
     freedom = _count(x) - ddof
@@ -42,21 +42,12 @@ def _nanvar(x: Any, *, ddof: Any = 0) -> Any:
     return close(np.where(freedom > 0, squares / freedom, np.nan)[()], x.storage.length + 1)
 
 
-def _nanstd(x: Any, *, ddof: Any = 0) -> Any:
+def _nanstd(x: Traced, *, ddof: float = 0) -> Any:
     variance = _nanvar(x, ddof=ddof)
     return variance if variance is NotImplemented else np.sqrt(variance)
 
 
-def _extreme(func: Any, x: Any) -> Any:
-    x = x.padded if type(x) is Ragged else x
-    return np.where((x == x).any(), extreme_or_infinity(x, func), np.nan)[()]
-
-
-def _median(x: Any) -> Any:
-    return np.median(x)
-
-
-def _nanmedian(x: Any) -> Any:
+def _nanmedian(x: Traced) -> Any:
     numbers = x[x == x]
     return np.median(numbers) if numbers.size else x[0]
 
@@ -64,11 +55,11 @@ def _nanmedian(x: Any) -> Any:
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "allnan": lambda x: (x != x).all(),
     "anynan": lambda x: (x != x).any(),
-    "median": _median,
-    "nanmax": partial(_extreme, np.max),
+    "median": lambda x: np.median(x),
+    "nanmax": lambda x: extreme_or_nan(np.max, padded(x), None),
     "nanmean": _nanmean,
     "nanmedian": _nanmedian,
-    "nanmin": partial(_extreme, np.min),
+    "nanmin": lambda x: extreme_or_nan(np.min, padded(x), None),
     "nanstd": _nanstd,
     "nansum": _nansum,
     "nanvar": _nanvar,
@@ -77,9 +68,9 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 
 
 @rule(*(f"bottleneck:{name}" for name in _REDUCTIONS), ragged=True, with_func=True)
-def _reduce(func: Any, a: Any, axis: Any = None, **kwargs: Any) -> Any:
+def _reduce(func: Func, a: ArrayLike, axis: Axis = None, **kwargs: object) -> Any:
     reduction = _REDUCTIONS[func.__name__]
-    if not (isinstance(a, TracedArray) and a.ndim and takes(reduction, 1, *kwargs)):
+    if not (isinstance(a, TracedArray) and a.ndim and fitted(reduction, 1, *kwargs)):
         return NotImplemented
     # It leaves other dtypes and byte orders to NumPy.
     is_native = all(operand.dtype.isnative for operand in current_trace().operands)

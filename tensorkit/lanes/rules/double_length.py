@@ -7,38 +7,40 @@ from typing import Any
 
 import numpy as np
 
+from tensorkit.lanes.tracer.values import Numbers, Traced
+
 Pair = tuple[Any, Any]
 
 
-def _lost_in_sum(a: Any, b: Any, total: Any) -> Any:
+def lost_in_sum(a: Numbers, b: Numbers, total: Numbers) -> Any:
     taken = total - a
     return (a - (total - taken)) + (b - taken)
 
 
-def _halves(x: Any) -> Pair:
+def _halves(x: Numbers | float) -> Pair:
     """Two numbers of 26 bits, whose products are exact."""
     scaled = x * (2.0**27 + 1)
     high = scaled - (scaled - x)
     return high, x - high
 
 
-def _product(a: Any, b: Any) -> Pair:
+def _product(a: Traced, b: Numbers | float) -> Pair:
     (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def _running_sum(x: Any) -> Pair:
+def _running_sum(x: Traced) -> Pair:
     """The sum of a vector in sequence, and what each addition lost."""
     totals = np.cumsum(np.concatenate([np.zeros(1), x]))
-    return totals[-1], _lost_in_sum(totals[:-1], x, totals[1:])
+    return totals[-1], lost_in_sum(totals[:-1], x, totals[1:])
 
 
-def _normalised(high: Any, low: Any) -> Pair:
+def _normalised(high: Traced, low: Numbers) -> Pair:
     total = high + low
-    return total, _lost_in_sum(high, low, total)
+    return total, lost_in_sum(high, low, total)
 
 
-def total(x: Any) -> tuple[Pair, Any]:
+def total(x: Traced) -> tuple[Pair, Any]:
     """The sum of a vector, and a bound on what even the pair lacks."""
     high, lost = _running_sum(x)
     low, lost_again = _running_sum(lost)
@@ -51,10 +53,10 @@ def quotient(dividend: Pair, count: int) -> Pair:
     return _normalised(high, (dividend[0] - product - lost + dividend[1]) / count)
 
 
-def squared_deviations(x: Any, mean: Pair) -> Pair:
+def squared_deviations(x: Traced, mean: Pair) -> Pair:
     """The sum of the squares of ``x - mean``."""
     high = x - mean[0]
-    high, low = _normalised(high, _lost_in_sum(x, -mean[0], high) - mean[1])
+    high, low = _normalised(high, lost_in_sum(x, -mean[0], high) - mean[1])
     squares, lost = _product(high, high)
     sum_high, sum_lost = _running_sum(squares)
     return _normalised(sum_high, (sum_lost + lost + 2 * high * low).sum())

@@ -1,9 +1,10 @@
 """How NumPy converts and broadcasts the operands of a call."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from tensorkit._core.arrays import DType
 from tensorkit.lanes.tracer.foreign import ReadOnlyList
@@ -27,17 +28,20 @@ from tensorkit.lanes.tracer.vectors import cast, selected
 MAX_BROADCAST = 1 << 20
 
 
+DTypeArg: TypeAlias = DTypeLike | None
+
+
 def as_dtype(spec: Any, default: Any = None) -> DType:
     """The dtype that a ``dtype=`` argument names."""
     dtype: DType = np.dtype(default if spec is None else reveal(spec))
     return dtype
 
 
-def is_sequence(x: Any) -> bool:
+def is_sequence(x: object) -> bool:
     return isinstance(x, list | tuple | range | ReadOnlyList)
 
 
-def as_operand(x: Any) -> Any:
+def as_operand(x: object) -> Any:
     """Python numbers stay as they are, because they take the dtype of the other operands."""
     return x if isinstance(x, Traced) or is_python_number(x) else lift(x)
 
@@ -48,21 +52,21 @@ def promotion_type(x: Any) -> Any:
     return kind if kind in (int, float, complex) else np.dtype(bool) if kind is bool else x.dtype
 
 
-def common_dtype(*operands: Any) -> DType:
+def common_dtype(*operands: ArrayLike) -> DType:
     kinds = map(promotion_type, operands)
     return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
 
 
-def shape_of(x: Any) -> Shape:
+def shape_of(x: object) -> Shape:
     return x.shape if isinstance(x, Traced) else ()
 
 
-def common_shape(*operands: Any) -> Shape:
+def common_shape(*operands: ArrayLike) -> Shape:
     shapes = set(map(shape_of, operands)) - {()}
     return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
 
 
-def require_fits(x: Any, dtype: DType) -> None:
+def require_fits(x: Traced, dtype: DType) -> None:
     """NumPy raises where it would wrap a single number to store it as an integer."""
     if dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
         limits = np.iinfo(dtype)
@@ -80,7 +84,7 @@ def _misfit(dtype: DType) -> str:
     return f"stores a number that does not fit {dtype}"
 
 
-def converted(x: Any, dtype: DType, shape: Shape = ()) -> Value:
+def converted(x: object, dtype: DType, shape: Shape = ()) -> Value:
     """An operand's elements in `dtype`, broadcast to `shape` unless there is only one."""
     if not isinstance(x, Traced):
         return constant(np.array(x, dtype))
@@ -94,7 +98,7 @@ def converted(x: Any, dtype: DType, shape: Shape = ()) -> Value:
     return selected(value, np.broadcast_to(np.arange(value.length).reshape(x.shape), shape))
 
 
-def paired(*operands: Any) -> list[Any]:
+def paired(*operands: ArrayLike) -> list[Any]:
     """Real vectors of one length, which may be ragged."""
     arrays = [lift(operand) for operand in operands]
     if Ragged in map(type, arrays):
@@ -106,12 +110,12 @@ def paired(*operands: Any) -> list[Any]:
     return arrays
 
 
-def maybe_view(x: Any, shape: Shape) -> Any:
+def maybe_view(x: Traced, shape: Shape) -> Any:
     """`x` in a new shape, where NumPy may return a view or a copy."""
     return possibly_shared(x, array_of(x.value, shape))
 
 
-def possibly_shared(x: Any, result: Any) -> Any:
+def possibly_shared(x: ArrayLike | None, result: object) -> Any:
     """`result`, a copy that stands for what may be a view of `x`."""
     if isinstance(result, TracedArray):
         result.storage.stand_for(x.storage.shared() if isinstance(x, TracedArray) else ())

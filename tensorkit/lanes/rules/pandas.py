@@ -11,16 +11,16 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched
 from tensorkit.lanes.rules.numpy.elementwise import COMPARISONS, OPERATORS
-from tensorkit.lanes.rules.numpy.nans import extreme_or_infinity
+from tensorkit.lanes.rules.numpy.nans import extreme_or_nan
 from tensorkit.lanes.rules.numpy.reductions import divide_by_count
-from tensorkit.lanes.rules.operands import as_dtype, is_sequence, possibly_shared
+from tensorkit.lanes.rules.operands import DTypeArg, as_dtype, is_sequence, possibly_shared
 from tensorkit.lanes.rules.python.numbers import to_bool
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type
-from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.ragged import padded
 from tensorkit.lanes.tracer.standins import StandIn
-from tensorkit.lanes.tracer.table import apply, rule, takes
+from tensorkit.lanes.tracer.table import Func, apply, attempt, rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace, quietly
 from tensorkit.lanes.tracer.values import (
     Operators,
@@ -34,14 +34,13 @@ from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT
 
 _SINGLE = np.dtype(np.float32)
 
-# What pandas makes of others differs from NumPy's, as for a division of integers by zero.
+# For other operators pandas differs from NumPy, as in a division of integers by zero.
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.power, np.negative, np.absolute)
 _LOGIC = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
 
-# NumPy calls the method of a Series for the first, and takes just its values for the second.
-_AS_METHODS: dict[Any, str] = {
-    func: func.__name__ for func in (np.sum, np.mean, np.min, np.max, np.any, np.all, np.cumsum)
-}
+# Given a Series, these call its method of the same name...
+_AS_METHODS = frozenset({np.sum, np.mean, np.min, np.max, np.any, np.all, np.cumsum})
+# ...and these take just its values.
 _ON_VALUES = frozenset({
     np.array, np.asarray, np.asanyarray, np.corrcoef, np.diff, np.dot, np.histogram, np.interp,
     np.median, np.nanmean, np.nanmedian, np.nanpercentile, np.nanquantile, np.nanstd, np.nansum,
@@ -59,10 +58,10 @@ def _pandas() -> Any:
     return sys.modules["pandas"]
 
 
-class Series(Operators, StandIn):
+class TracedSeries(Operators, StandIn):
     """Series with the same `labels` have the same index. None stands for 0, 1, 2 and so on."""
 
-    def __init__(self, vector: Any, labels: object = None) -> None:
+    def __init__(self, vector: Traced, labels: object = None) -> None:
         if vector.ndim != 1 or vector.dtype not in (FLOAT, _SINGLE, INT, BOOL):
             raise Untraceable(f"makes a Series of {vector.dtype} in {vector.ndim} dimensions")
         self.real_type, self.holds, self.labels = _pandas().Series, [vector], labels
@@ -71,8 +70,8 @@ class Series(Operators, StandIn):
     def vector(self) -> Any:
         return self.holds[0]
 
-    def like(self, vector: Any) -> "Series":
-        return Series(vector, self.labels)
+    def like(self, vector: Traced) -> "TracedSeries":
+        return TracedSeries(vector, self.labels)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("dtype", "ndim", "shape", "size"):
@@ -91,15 +90,15 @@ class Series(Operators, StandIn):
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is slice or _is_mask(key):
-            if type(key) is Series and key.labels is not self.labels:
+            if type(key) is TracedSeries and key.labels is not self.labels:
                 raise Untraceable("selects from a Series by one with another index")
-            return _Positions(self)[key.vector if type(key) is Series else key]
+            return _Positions(self)[key.vector if type(key) is TracedSeries else key]
         if self.labels is not None or not issubclass(real_type(key), int | np.integer):
             raise Untraceable("looks up a label of a Series; use .iloc or .to_numpy()")
         require(key >= 0, "looks up a negative label of a Series; use .iloc")
         return _Positions(self)[key]
 
-    def takes(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def takes(self, func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
         if func is hasattr and args[0] is self:  # The class has `dt`, but only some dtypes do.
             return hasattr(self.real_type(dtype=self.dtype), *args[1:])
@@ -108,17 +107,19 @@ class Series(Operators, StandIn):
         if type(func) is np.ufunc and func.nin == func.nout == len(args) == 1 and not kwargs:
             return self.like(func(self.vector))
         if func in _ON_VALUES:
-            return apply(func, *(_to_numpy(x) if type(x) is Series else x for x in args), **kwargs)
+            return apply(
+                func, *(_to_numpy(x) if type(x) is TracedSeries else x for x in args), **kwargs
+            )
         if func in (np.std, np.var) and len(args) == 1:
             return _call_method(name, self, **{"ddof": 0, **kwargs})
         if func in _AS_METHODS and len(args) == 1 and not kwargs:
-            return _call_method(_AS_METHODS[func], self)
+            return _call_method(name, self)
         is_own = (getattr(func, "__module__", None) or "").startswith("pandas")
         if is_own and name in _METHODS and args and args[0] is self:
             return _call_method(name, *args, **kwargs)
         return _series(*args, **kwargs) if func is self.real_type else NotImplemented
 
-    def _operate(self, func: Any, operands: tuple[Any, ...]) -> Any:
+    def _operate(self, func: Func, operands: tuple[Any, ...]) -> Any:
         plain = [self._aligned(x) for x in operands]
         flags, ufunc = [lift(x).dtype == BOOL for x in plain], OPERATORS[func]
         is_alike = all(flags) if ufunc in _LOGIC else ufunc in _ARITHMETIC and not any(flags)
@@ -127,10 +128,10 @@ class Series(Operators, StandIn):
         with quietly():
             return self.like(func(*plain))
 
-    def _aligned(self, other: Any) -> Any:
-        if type(other) is Series and other.labels is not self.labels:
+    def _aligned(self, other: object) -> Any:
+        if type(other) is TracedSeries and other.labels is not self.labels:
             raise Untraceable("combines Series whose indices may differ")
-        x = other.vector if type(other) is Series else other
+        x = other.vector if type(other) is TracedSeries else other
         if is_python_number(x):
             return x
         x = lift(x)
@@ -145,27 +146,29 @@ class Series(Operators, StandIn):
     __iand__ = __ior__ = __ixor__ = StandIn.refuse
 
 
-def _is_mask(key: Any) -> bool:
-    return isinstance(key, Series | TracedArray) and key.dtype == BOOL and key.ndim == 1
+def _is_mask(key: object) -> bool:
+    return isinstance(key, TracedSeries | TracedArray) and key.dtype == BOOL and key.ndim == 1
 
 
 class _Positions(StandIn):
     """``series.iloc``."""
 
-    def __init__(self, series: Series) -> None:
+    def __init__(self, series: TracedSeries) -> None:
         self.real_type, self.holds = type(_pandas().Series(dtype=float).iloc), series.holds
 
-    def __getitem__(self, key: Any) -> Any:
-        if type(key) is slice or (_is_mask(key) and type(key) is not Series):
-            return Series(self.holds[0][key], labels=object())
+    def __getitem__(self, key: object) -> Any:
+        if type(key) is slice or (_is_mask(key) and type(key) is not TracedSeries):
+            return TracedSeries(self.holds[0][key], labels=object())
         if real_type(key) is bool or not issubclass(real_type(key), int | np.integer):
             self.refuse()
         return self.holds[0][key]
 
 
 @rule("pandas:Series", ragged=True)
-def _series(data: Any, *, dtype: Any = None, name: Any = None, copy: Any = None) -> Any:
-    vector, labels = (data.vector, data.labels) if type(data) is Series else (data, None)
+def _series(
+    data: Any, *, dtype: DTypeArg = None, name: object = None, copy: bool | None = None
+) -> Any:
+    vector, labels = (data.vector, data.labels) if type(data) is TracedSeries else (data, None)
     is_native = all(operand.dtype.isnative for operand in current_trace().operands)
     if is_sequence(vector) and {*map(real_type, vector)} <= {float, np.float64} and len(vector):
         vector = lift(vector)
@@ -174,41 +177,40 @@ def _series(data: Any, *, dtype: Any = None, name: Any = None, copy: Any = None)
     if as_dtype(dtype, vector.dtype) not in (vector.dtype, FLOAT):
         return NotImplemented
     # Whether pandas copies depends on its version.
-    return Series(possibly_shared(vector, vector.astype(as_dtype(dtype, vector.dtype))), labels)
+    return TracedSeries(
+        possibly_shared(vector, vector.astype(as_dtype(dtype, vector.dtype))), labels
+    )
 
 
 @rule("pandas:isna", ragged=True)
-def _isna(obj: Any) -> Any:
+def _isna(obj: object) -> Any:
     if obj is None or type(obj) is str:
         return obj is None
     if isinstance(obj, TracedArray):
         return np.isnan(obj) if obj.ndim else NotImplemented
-    return (
-        to_bool(obj != obj) if isinstance(obj, Traced | int | float | np.number) else NotImplemented
-    )
+    is_number = isinstance(obj, Traced | int | float | np.number)
+    return to_bool(obj != obj) if is_number else NotImplemented
 
 
 @rule("pandas:notna", ragged=True)
-def _notna(obj: Any) -> Any:
+def _notna(obj: object) -> Any:
     missing = _isna(obj)
     if missing is NotImplemented:
         return missing
     return ~missing if isinstance(missing, TracedArray) else operator.xor(missing, True)
 
 
-def _call_method(name: str, series: Series, /, *args: Any, **kwargs: Any) -> Any:
-    method = _METHODS[name]
-    if takes(method, 1 + len(args), *kwargs):
-        if (result := method(series, *args, **kwargs)) is not NotImplemented:
-            return _as_returned(name, series, result) if name in _BY_BOTTLENECK else result
-    raise Untraceable(f"calls Series.{name} in a form that is not in the operation table")
+def _call_method(name: str, series: TracedSeries, /, *args: object, **kwargs: object) -> Any:
+    if (result := attempt(_METHODS[name], series, *args, **kwargs)) is NotImplemented:
+        raise Untraceable(f"calls Series.{name} in a form that is not in the operation table")
+    return _as_returned(name, series, result) if name in _BY_BOTTLENECK else result
 
 
 def _uses_bottleneck() -> bool:
     return bool(_pandas().get_option("compute.use_bottleneck"))
 
 
-def _as_returned(name: str, series: Series, result: Any) -> Any:
+def _as_returned(name: str, series: TracedSeries, result: Traced) -> Any:
     """Bottleneck gives Python's numbers. On an infinity, pandas starts again without it."""
     current_trace().setting(_uses_bottleneck)
     if isinstance(getattr(_pandas().Series([0, 1], dtype=series.dtype), name)(), np.generic):
@@ -217,50 +219,48 @@ def _as_returned(name: str, series: Series, result: Any) -> Any:
     return lift(result).item()
 
 
-def _to_numpy(series: Series) -> Any:
+def _to_numpy(series: TracedSeries) -> Any:
     return possibly_shared(series.vector, series.vector.copy())
 
 
-def _numbers(series: Series, filler: float) -> Any:
+def _numbers(series: TracedSeries, filler: float) -> Any:
     x = series.vector
     return np.where(x == x, x, filler) if x.dtype.kind == "f" else x
 
 
-def _count(series: Series) -> Any:
+def _count(series: TracedSeries) -> Any:
     return (series.vector == series.vector).sum()
 
 
-def _require_numbers(series: Series) -> None:
+def _require_numbers(series: TracedSeries) -> None:
     if series.dtype == _SINGLE or not series.size:  # The NaN of pandas is then a float64.
         require(_count(series) > 0, "reduces a Series that has no numbers")
 
 
-def _sum(series: Series) -> Any:
+def _sum(series: TracedSeries) -> Any:
     return _numbers(series, 0).sum()
 
 
-def _mean(series: Series) -> Any:
+def _mean(series: TracedSeries) -> Any:
     _require_numbers(series)
     total = _numbers(series, 0).sum(dtype=_SINGLE if series.dtype == _SINGLE else FLOAT)
     with quietly():
         return divide_by_count(lift(total), _count(series))
 
 
-def _extreme(func: Any, series: Series) -> Any:
+def _extreme(func: Func, series: TracedSeries) -> Any:
     _require_numbers(series)
-    x = series.vector.padded if type(series.vector) is Ragged else series.vector
-    if x.dtype.kind != "f":
-        return func(x)
-    return np.where((x == x).any(), extreme_or_infinity(x, func), np.nan)[()]
+    x = padded(series.vector)
+    return extreme_or_nan(func, x, None) if x.dtype.kind == "f" else func(x)
 
 
-def _fillna(series: Series, value: Any) -> Any:
+def _fillna(series: TracedSeries, value: Any) -> Any:
     if series.dtype != FLOAT or not issubclass(real_type(value), float | int):
         return NotImplemented
     return NotImplemented if real_type(value) is bool else series.like(_numbers(series, value))
 
 
-def _truth(func: Any, series: Series) -> Any:
+def _truth(func: Func, series: TracedSeries) -> Any:
     return func(series.vector) if series.dtype == BOOL else NotImplemented
 
 
@@ -310,7 +310,7 @@ def _method_caller(name: str, allowed: str, args: tuple[Any, ...], kwargs: dict[
     return operator.methodcaller(name, *args, **kwargs)
 
 
-def _batched(series: Series, name: str, work: Callable[[Any], Any], is_scalar: bool) -> Any:
+def _batched(series: TracedSeries, name: str, work: Callable[[Any], Any], is_scalar: bool) -> Any:
     pandas = _pandas()
     if series.dtype != FLOAT:
         raise Untraceable(f"calls Series.{name} on {series.dtype}, where only float64 is batched")
@@ -327,7 +327,7 @@ def _batched(series: Series, name: str, work: Callable[[Any], Any], is_scalar: b
     return result if is_scalar else series.like(result)
 
 
-def _by_column(name: str, series: Series, /, *args: Any, **kwargs: Any) -> Any:
+def _by_column(name: str, series: TracedSeries, /, *args: object, **kwargs: object) -> Any:
     is_scalar = name in ("kurt", "median", "quantile", "sem", "skew", "std", "var")
     return _batched(series, name, _method_caller(name, _BY_COLUMN[name], args, kwargs), is_scalar)
 
@@ -335,12 +335,12 @@ def _by_column(name: str, series: Series, /, *args: Any, **kwargs: Any) -> Any:
 class _SeriesWindows(StandIn):
     """What `rolling`, `expanding` and `ewm` return."""
 
-    def __init__(self, name: str, series: Series, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, name: str, series: TracedSeries, /, *args: object, **kwargs: object) -> None:
         self._name, self.holds = name, [series]
         self._make = _method_caller(name, _WINDOWS[name], args, kwargs)
         self.real_type = type(self._make(_pandas().Series(dtype=float)))
 
-    def takes(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def takes(self, func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.refuse() if func is hasattr else NotImplemented
 
     def __getattr__(self, name: str) -> Any:
@@ -357,7 +357,7 @@ _METHODS.update({name: partial(_SeriesWindows, name) for name in _WINDOWS})
 
 
 @rule(*(f"pandas:Series.{name}" for name in _METHODS))
-def _of_no_series(*args: Any, **kwargs: Any) -> Any:
+def _of_no_series(*args: object, **kwargs: object) -> Any:
     """As in ``pd.Series.mean(x)``. If `x` is a Series, it has taken the call already."""
     return NotImplemented
 

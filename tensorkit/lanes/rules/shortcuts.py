@@ -13,9 +13,15 @@ from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import Node
 from tensorkit.lanes.graph.primitives import UFUNC
-from tensorkit.lanes.rules.numpy.elementwise import COMPARISONS, OPERATORS, OVERFLOWING, loop_dtypes
-from tensorkit.lanes.tracer import gaps
+from tensorkit.lanes.rules.numpy.elementwise import (
+    COMPARISONS,
+    OPERATORS,
+    OVERFLOWING,
+    UFUNCS,
+    loop_dtypes,
+)
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
+from tensorkit.lanes.tracer.finite_lanes import FINITE_ANSWERS
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import SHORTCUTS
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
@@ -27,7 +33,7 @@ _SMALL = 2**31
 
 
 @cached(SMALL_ENTRIES)
-def _plain_loop(ufunc: np.ufunc, is_operator: bool, is_scalar: bool, *kinds: Any) -> Any:
+def _plain_loop(ufunc: np.ufunc, is_operator: bool, is_scalar: bool, *kinds: object) -> Any:
     """The dtypes of the ufunc's loop, unless the call needs more than that loop."""
     if all(isinstance(kind, type) for kind in kinds):
         if not (is_operator and ufunc in _ON_PYTHON_FLOATS):
@@ -79,18 +85,7 @@ def _step(ufunc: np.ufunc, is_operator: bool, *operands: Any) -> Any:
     return TracedArray(Storage(result), shape) if shape else TracedScalar(result, python)
 
 
-def _has_one_plain_result(ufunc: Any) -> bool:
-    return (
-        type(ufunc) is np.ufunc
-        and ufunc.nout == 1
-        and not ufunc.signature
-        and ufunc is not np.power
-    )
-
-
-for _ufunc in filter(_has_one_plain_result, vars(np).values()):
-    if _ufunc not in (*gaps.ANSWERS, np.signbit):
-        SHORTCUTS[_ufunc] = partial(_step, _ufunc, False)
-for _operator, _ufunc in OPERATORS.items():
-    if _has_one_plain_result(_ufunc):
-        SHORTCUTS[_operator] = partial(_step, _ufunc, True)
+_PLAIN = {ufunc for ufunc in UFUNCS if ufunc.nout == 1} - {np.power}
+for _ufunc in _PLAIN - {*FINITE_ANSWERS, np.signbit}:
+    SHORTCUTS[_ufunc] = partial(_step, _ufunc, False)
+SHORTCUTS.update({f: partial(_step, own, True) for f, own in OPERATORS.items() if own in _PLAIN})

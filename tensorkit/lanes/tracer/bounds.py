@@ -26,7 +26,7 @@ from tensorkit.lanes.graph.decisions import (
 from tensorkit.lanes.graph.nodes import Graph, Node
 from tensorkit.lanes.tracer.guards import combined, require
 from tensorkit.lanes.tracer.trace import Trace, Value, emit, quietly
-from tensorkit.lanes.tracer.values import array_of, lift
+from tensorkit.lanes.tracer.values import Numbers, Traced, array_of, lift
 from tensorkit.lanes.tracer.vectors import BOOL, any_true, cast
 
 # No result of these falls when a float operand rises.
@@ -60,7 +60,7 @@ class _Range(NamedTuple):
     high: Any
 
     @classmethod
-    def point(cls, value: Any) -> "_Range":
+    def point(cls, value: Traced) -> "_Range":
         return cls(value, value, value)
 
     @property
@@ -154,7 +154,7 @@ class _Bounds:
         self._current = 0
         self._calls: dict[int, list[Any]] = {}  # Batched calls, made again at their corners.
 
-    def doubt(self, flags: Any, about: int | None = None) -> None:
+    def doubt(self, flags: Numbers, about: int | None = None) -> None:
         flag = any_true(cast(lift(flags).value, BOOL))
         if flag.constant is None or flag.constant[0]:
             self.doubts.append((self._current if about is None else about, flag))
@@ -165,12 +165,12 @@ class _Bounds:
         return known or _Range.point(array_of(Value(index, node.dtype, node.length)))
 
     def settled(self, index: int) -> _Range:
-        """A node as a point, for the lanes in which its bounds meet."""
+        """Treat a node as exact from here on. Lanes in which its bounds differ are in doubt."""
         if found := self.ranges.pop(index, None):
             self.doubt(found.is_open, index)
         return self.range_of(index)
 
-    def widen(self, index: int, error: Any) -> None:
+    def widen(self, index: int, error: Traced) -> None:
         value, low, high = self.range_of(index)
         if value.dtype.kind == "c":  # Complex numbers have no order to be bounded in.
             return self.doubt(error != 0, index)
@@ -213,12 +213,12 @@ class _Bounds:
                 self.settled(index)
 
     def _of_unknown(self, operands: Sequence[_Range]) -> None:
-        """Any step is right if its operands are."""
+        """For a step with no rule for its bounds, any uncertain operand puts the lane in doubt."""
         for x in operands:
             if not x.is_point:
                 self.doubt(x.is_open)
 
-    def _of_ufunc(self, node: Node, value: Any, operands: Sequence[_Range]) -> tuple[Any, ...]:
+    def _of_ufunc(self, node: Node, value: Traced, operands: Sequence[_Range]) -> tuple[Any, ...]:
         ufunc, (a, *_), b = node.params[0], operands, operands[-1]
         if node.dtype == BOOL and classifies(node):  # The step that made a NaN has its own doubts.
             return ()
@@ -246,12 +246,12 @@ class _Bounds:
             self._doubt_jump(value, found)
         return _hull(found) if ufunc in (np.multiply, np.divide) else self._of_smooth(value, found)
 
-    def _doubt_jump(self, value: Any, found: Sequence[Any]) -> None:
+    def _doubt_jump(self, value: Traced, found: Sequence[Any]) -> None:
         if value.dtype.kind == "f":
             low, high = _hull([*found, value])
             self.doubt(high - low > np.finfo(value.dtype).eps ** 0.5 * abs(value))
 
-    def _of_smooth(self, value: Any, found: Sequence[Any]) -> tuple[Any, Any]:
+    def _of_smooth(self, value: Traced, found: Sequence[Any]) -> tuple[Any, Any]:
         """Over so short a range, a function has its extremes at the ends, or next to our value."""
         low, high = _hull([*found, value])
         if value.dtype.kind == "f":  # The range may cross the edge of the function's domain.
@@ -260,6 +260,7 @@ class _Bounds:
         return low, high
 
     def _doubt_other_tooth(self, ufunc: np.ufunc, operands: Sequence[_Range]) -> None:
+        """A sawtooth function, such as a remainder, is in doubt where a range spans a jump."""
         if ufunc is np.copysign:
             teeth = [np.signbit(x) for x in operands[1].ends]
         else:
@@ -268,7 +269,7 @@ class _Bounds:
         low, high = _hull(teeth)
         self.doubt(low < high)
 
-    def _of_step(self, node: Node, value: Any, operands: Sequence[_Range]) -> tuple[Any, ...]:
+    def _of_step(self, node: Node, value: Traced, operands: Sequence[_Range]) -> tuple[Any, ...]:
         x = operands[0]
         if node.op is steps.CAST and node.dtype.kind != "f":
             self.doubt(x.may_be_zero if node.dtype == BOOL else np.trunc(x.low) < np.trunc(x.high))
@@ -297,12 +298,12 @@ class _Bounds:
         self.doubt((rivals.sum(1) > 1) & (rivals & (low < high)).any(1))
 
     def _doubt_order(self, x: _Range) -> None:
-        """Ranges are apart if each ends before the next begins. Equal points may meet."""
+        """A sort is in doubt where two ranges overlap, unless both are the same exact value."""
         low, high = np.sort(x.low), np.sort(x.high)
         self.doubt((high[:-1] >= low[1:]) & (low[:-1] < high[1:]))
 
 
-def _of_products(node: Node, value: Any, a: _Range, b: _Range) -> tuple[Any, Any]:
+def _of_products(node: Node, value: Traced, a: _Range, b: _Range) -> tuple[Any, Any]:
     """Sums of products move by at most the sums of the products' changes, and round anew."""
     count = 1 + (node.params[0] if node.op is steps.MATMUL else min(a.value.size, b.value.size))
     slack = b.high - b.low + abs(b.value) * (count * np.finfo(node.dtype).eps)

@@ -100,15 +100,18 @@ def _inner_code(code: CodeType) -> list[CodeType]:
     return [item for item in code.co_consts if isinstance(item, CodeType)]
 
 
+def nested_code(code: CodeType) -> list[CodeType]:
+    """`code`, and that of all the functions and comprehensions inside it."""
+    return [code, *(each for inner in _inner_code(code) for each in nested_code(inner))]
+
+
 def _catches(code: CodeType) -> bool:
-    handlers = _count(code, "PUSH_EXC_INFO") - _count(code, "WITH_EXCEPT_START")
-    return handlers > 0 or any(map(_catches, _inner_code(code)))
+    return _count(code, "PUSH_EXC_INFO") > _count(code, "WITH_EXCEPT_START")
 
 
 def _identifies_bools(code: CodeType) -> bool:
     pairs = pairwise(dis.get_instructions(code) if _count(code, "IS_OP") else ())
-    found = any(now.opname == "IS_OP" and type(before.argval) is bool for before, now in pairs)
-    return found or any(map(_identifies_bools, _inner_code(code)))
+    return any(now.opname == "IS_OP" and type(before.argval) is bool for before, now in pairs)
 
 
 def _without_handlers(code: CodeType) -> CodeType:
@@ -127,6 +130,6 @@ class Vetted(NamedTuple):
 def vet(code: CodeType, filename: str) -> Vetted:
     """`filename` is for the cache: code objects from different files can be equal."""
     objection = _find_objection(code, frozenset(code.co_freevars))
-    catches = _catches(code)
+    catches = any(map(_catches, everything := nested_code(code)))
     plain = _without_handlers(code) if catches else code
-    return Vetted(plain, catches, _identifies_bools(code), objection)
+    return Vetted(plain, catches, any(map(_identifies_bools, everything)), objection)

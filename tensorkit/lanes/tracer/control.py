@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Place = tuple[str, int]
 
 _MOVES = {steps.WHERE, steps.SLICE, steps.CONCATENATE, steps.TAKE, steps.COMPRESS, steps.SORT}
-# Branches are often there to keep these from bad operands, so they are shielded from the start.
+# An `if` often keeps these from bad operands, so even a quick trace shields them under a mask.
 _OFTEN_GUARDED = {np.divide, np.floor_divide, np.remainder, np.sqrt, np.log, np.log2, np.log10}
 
 
@@ -45,16 +45,15 @@ class Control:
     splits_left: int = 0  # How often the current call may still be made for both of two outcomes.
     journal: list[tuple[Any, Any]] = field(default_factory=list)  # Storages, and their old states.
     places: list[Place] = field(default_factory=list)  # The calls under way, outermost first.
-    failures: list[tuple["Value", str]] = field(default_factory=list)  # Who fails a guard, and how.
+    failures: list[tuple["Value", str]] = field(default_factory=list)  # Failing lanes, and why.
     last_failure: tuple[str, Sequence[Place]] = ("", ())
 
     def shielded(self, trace: "Trace", node: Node) -> Node:
         """`node`, on harmless operands in the lanes outside the mask if it may meet an error."""
         assert self.mask is not None
         if node.op is steps.UFUNC:
-            is_exposed = node.dtype.kind != "b" and (
-                self.careful or node.params[0] in _OFTEN_GUARDED
-            )
+            is_suspect = self.careful or node.params[0] in _OFTEN_GUARDED
+            is_exposed = node.dtype.kind != "b" and is_suspect
         else:
             moves = node.op in _MOVES or (node.op is steps.PUT and not node.params)
             is_arithmetic = node.op is steps.CAST or node.dtype.kind in "fc"
@@ -69,12 +68,7 @@ class Control:
             if is_number and (self.careful or is_divisor):
                 # Arithmetic on a NaN raises no error, but its conversion does.
                 harmless = np.nan if arg.dtype.kind in "fc" and node.op is not steps.CAST else 1
-                operands = (
-                    trace.index_of(self.mask),
-                    index,
-                    trace.index_of_number(harmless, arg.dtype),
-                )
-                args[position] = trace.add(
-                    Node(steps.WHERE, operands, None, arg.dtype, arg.length)
-                ).index
+                mask, filler = trace.index_of(self.mask), trace.index_of_number(harmless, arg.dtype)
+                choice = Node(steps.WHERE, (mask, index, filler), None, arg.dtype, arg.length)
+                args[position] = trace.add(choice).index
         return node._replace(args=tuple(args))

@@ -20,7 +20,7 @@ class Count(NamedTuple):
     step: int
 
 
-def is_countable(owner: Any, name: str) -> bool:
+def is_countable(owner: object, name: str) -> bool:
     """Whether the attribute is an int, which is read and stored without running any code."""
     kind = type(owner)
     holds_int = type(inspect.getattr_static(owner, name, None)) is int

@@ -14,7 +14,7 @@ from tensorkit.lanes.tracer.values import Traced, array_of
 _T = TypeVar("_T")
 
 
-def estimate(result: _T, ulps: float, scale: Callable[..., Any], *operands: Any) -> _T:
+def estimate(result: _T, ulps: float, scale: Callable[..., Any], *operands: object) -> _T:
     """`result`, which is within `ulps` roundings of ``scale(*operands)`` of the library's value.
 
     `scale` gets copies of the operands as they are now. A ragged one must be passed filled.
@@ -38,20 +38,20 @@ def close(result: _T, ulps: float) -> _T:
     return estimate(result, ulps, abs, result)
 
 
-def reordered(totals: _T, terms: Any, ulps: float, *, whole: bool = False) -> _T:
+def reordered(totals: _T, terms: Traced, ulps: float, *, whole: bool = False) -> _T:
     """`totals`, the sums of equal runs of `terms`, which the library adds in another order.
 
     `whole` says that the terms are whole numbers, which add exactly while they are small.
     """
 
-    def scale(totals: Any, terms: Any) -> Any:
+    def scale(totals: Traced, terms: Traced) -> Any:
         sizes = _sizes(terms).reshape(totals.size, -1).sum(1)
         return np.where(sizes < 2.0 ** np.finfo(totals.dtype).nmant, 0, sizes) if whole else sizes
 
     return estimate(totals, ulps, scale, totals, terms)
 
 
-def _sizes(terms: Any) -> Any:
+def _sizes(terms: Traced) -> Any:
     maker = current_trace().nodes[terms.value.index]
     is_square = maker.name == "square" or (maker.name == "multiply" and len(set(maker.args)) == 1)
     is_size = terms.dtype.kind == "f" and (is_square or maker.name in ("absolute", "exp"))

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tensorkit.lanes.tracer.standins import NoOperators
 from tensorkit.lanes.tracer.table import apply, name_of, not_in_table
 from tensorkit.lanes.tracer.trace import Untraceable
 
@@ -30,7 +31,7 @@ def is_immutable(x: Any) -> bool:
     return kind is frozenset and all(map(is_immutable, x))
 
 
-class Foreign:
+class Foreign(NoOperators):
     """An object that the lane function may hold and pass on. Any other use ends the trace.
 
     Subclasses allow more. Whatever they hand out goes through `admit` in turn.
@@ -38,7 +39,7 @@ class Foreign:
 
     __slots__ = ("__admit", "__real")
 
-    def __init__(self, real: Any, admit: Callable[[Any], Any]) -> None:
+    def __init__(self, real: object, admit: Callable[[Any], Any]) -> None:
         self.__real = real
         self.__admit = admit
 
@@ -48,7 +49,7 @@ class Foreign:
         return object.__getattribute__(foreign, "_Foreign__real")
 
     @staticmethod
-    def admit(foreign: "Foreign", item: Any) -> Any:
+    def admit(foreign: "Foreign", item: object) -> Any:
         return object.__getattribute__(foreign, "_Foreign__admit")(item)
 
     def __getattribute__(self, name: str) -> Any:
@@ -59,20 +60,20 @@ class Foreign:
     def attribute(self, name: str) -> Any:
         raise Untraceable(f"uses {_describe(self)}.{name}")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         raise not_in_table("calls", Foreign.real(self))
 
-    def __setitem__(self, key: Any, item: Any) -> NoReturn:
+    def __setitem__(self, key: object, item: object) -> NoReturn:
         raise Untraceable(f"writes to a {_describe(self)} from outside; return the value instead")
 
-    def __getitem__(self, key: Any) -> Any:
-        """Only a type with parameters, as in an annotation."""
+    def __getitem__(self, key: object) -> Any:
+        """Subscripting is allowed only for a type, as in the annotation ``list[int]``."""
         return Foreign.admit(self, _as_type(self)[_as_parameter(key)])
 
-    def __or__(self, other: Any) -> Any:
+    def __or__(self, other: object) -> Any:
         return Foreign.admit(self, _as_type(self) | _as_parameter(other))
 
-    def __ror__(self, other: Any) -> Any:
+    def __ror__(self, other: object) -> Any:
         return Foreign.admit(self, _as_parameter(other) | _as_type(self))
 
     def __iter__(self) -> Iterator[Any]:
@@ -82,22 +83,27 @@ class Foreign:
         real = Foreign.real(self)
         if not isinstance(real, type | Enum) or isinstance(real, int | float | str):
             raise Untraceable(f"compares a {_describe(self)}")
-        return bool(real == (Foreign.real(other) if isinstance(other, Foreign) else other))
+        return bool(real == real_of(other))
 
     def __hash__(self) -> int:
         return hash(Foreign.real(self)) if self == self else 0
 
-    def __bool__(self, *args: Any) -> bool:
+    def __bool__(self, *args: object) -> bool:
         raise Untraceable(f"uses a {_describe(self)} in a way that cannot be traced")
 
-    __repr__ = __str__ = __format__ = __array__ = __bool__  # type: ignore[assignment]
+    refuse = __repr__ = __str__ = __format__ = __array__ = __bool__  # type: ignore[assignment]
+
+
+def real_of(x: object) -> Any:
+    """The object behind a `Foreign`, and anything else as it is."""
+    return Foreign.real(x) if isinstance(x, Foreign) else x
 
 
 def _describe(foreign: Foreign) -> str:
     return name_of(Foreign.real(foreign))
 
 
-def is_annotation(x: Any) -> bool:
+def is_annotation(x: object) -> bool:
     """Whether `x` is a union of types, a type with parameters, or made by `typing`."""
     return type(x) in (GenericAlias, UnionType) or type(x).__module__ == "typing"
 
@@ -122,7 +128,7 @@ def _as_parameter(x: Any) -> Any:
     return _as_type(x) if isinstance(x, Foreign) else x
 
 
-class _Container(Foreign):
+class _ReadOnly(Foreign):
     """Items are admitted as they are read: there may be millions."""
 
     __slots__ = ()
@@ -130,19 +136,19 @@ class _Container(Foreign):
     def __len__(self) -> int:
         return len(Foreign.real(self))
 
-    def __bool__(self, *args: Any) -> bool:
+    def __bool__(self, *args: object) -> bool:
         return len(self) > 0
 
     def __iter__(self) -> Iterator[Any]:
         return (Foreign.admit(self, item) for item in Foreign.real(self))
 
 
-class ReadOnlyList(_Container):
+class ReadOnlyList(_ReadOnly):
     """A list, or a long or named tuple."""
 
     __slots__ = ()
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         if type(index) in (int, slice):
             return Foreign.admit(self, Foreign.real(self)[index])
         return apply(list.__getitem__, self, index)
@@ -169,17 +175,17 @@ def _copy(sequence: ReadOnlyList) -> Any:
     return list(sequence) if type(Foreign.real(sequence)) is list else tuple(sequence)
 
 
-class ReadOnlySet(_Container):
+class ReadOnlySet(_ReadOnly):
     __slots__ = ()
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in Foreign.real(self)
 
 
 class ReadOnlyDict(ReadOnlySet):
     __slots__ = ()
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return Foreign.admit(self, Foreign.real(self)[key])
 
     def attribute(self, name: str) -> Any:

@@ -7,7 +7,7 @@ The function runs as a clone whose globals, closure, defaults and arguments all 
 import inspect
 import sys
 from collections import OrderedDict, namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import (
     BuiltinMethodType,
@@ -38,7 +38,7 @@ from tensorkit.lanes.tracer.foreign import (
     is_annotation,
     is_immutable,
 )
-from tensorkit.lanes.tracer.reads import FUNCTION_TYPES, METACLASSES, Fetch, Reads
+from tensorkit.lanes.tracer.reads import METACLASSES, Fetch, Reads, is_function_or_class
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.times import holds_times, times_of
 from tensorkit.lanes.tracer.trace import Untraceable, constant, current_trace
@@ -72,20 +72,20 @@ class Gate:
         self._capture = capture
         self._admitted: dict[int, tuple[Any, Any]] = {}
 
-    def admit(self, real: Any) -> Any:
+    def admit(self, real: object) -> Any:
         if id(real) not in self._admitted:
             stand_in = self._stand_in(real)
-            self._admitted[id(real)] = real, stand_in  # Keeps the id in use.
+            self._admitted[id(real)] = real, stand_in  # Holding `real` stops its id being reused.
             if type(stand_in) not in (Object, Foreign, _Callable) or _has_parameters(real):
                 self.reads.expose(real)
         return self._admitted[id(real)][1]
 
-    def read(self, owner: Any, fetch: Fetch, name: Any) -> Any:
+    def read(self, owner: object, fetch: Fetch, name: object) -> Any:
         """Admit ``fetch(owner, name)``, a global or a member, and log the way to it."""
         return self.admit(self.look(owner, fetch, name))
 
-    def look(self, owner: Any, fetch: Fetch, key: Any) -> Any:
-        """Likewise, but return the real object, which the function must not get."""
+    def look(self, owner: object, fetch: Fetch, key: object) -> Any:
+        """Like `read`, but return the real object, which the function must not get."""
         real = fetch(owner, key)
         self.reads.note(owner, fetch, key, real)
         return real
@@ -104,11 +104,11 @@ class Gate:
             return real
         if kind is ModuleType:
             return _Module(real, self)
-        if kind in FUNCTION_TYPES or issubclass(kind, type):
+        if is_function_or_class(kind):
             return self._callable(real)
         if kind in (np.ndarray, np.memmap) and real.dtype.kind in "biufc" and real.dtype.isnative:
             self.arrays.append(real)
-            current_trace().room += real.nbytes  # It is held anyway.
+            current_trace().room += real.nbytes  # The caller holds it, so it costs no memory.
             locked = "an array from outside the function; return the values instead"
             storage = Storage(constant(np.asarray(self.reads.frozen(real))), locked)
             return TracedArray(storage, real.shape)
@@ -132,8 +132,6 @@ class Gate:
         if kind is partial:
             keywords = {name: admit(item) for name, item in real.keywords.items()}
             return partial(admit(real.func), *map(admit, real.args), **keywords)
-        if kind.__module__ == "uarray":  # The functions of scipy.fft.
-            return self._callable(real)
         if self._capture and (captured := self._capture(real)) is not None:
             return captured
         if kind.__getattribute__ in PLAIN_LOOKUPS and not is_annotation(real):
@@ -142,11 +140,9 @@ class Gate:
 
     def _callable(self, real: Any) -> Any:
         if type(real) is BuiltinMethodType and type(real.__self__) in (np.ndarray, dict, list):
-            return partial(_call_method, self.admit(real.__self__), real.__name__)
+            return partial(_call_method, real.__name__, self.admit(real.__self__))
         if type(real) is MethodDescriptorType and real.__objclass__ is np.ndarray:
-            return lambda array, *args, **kwargs: _call_method(
-                array, real.__name__, *args, **kwargs
-            )
+            return partial(_call_method, real.__name__)
         if library.is_library_function(real):
             self.calls_scipy |= (getattr(real, "__module__", None) or "").startswith("scipy")
             return LibraryFunction(real, self)
@@ -183,7 +179,7 @@ class Gate:
         return module if is_innermost else self.read(self.root, _loaded, name.partition(".")[0])
 
 
-def _has_parameters(real: Any) -> bool:
+def _has_parameters(real: object) -> bool:
     """Whether it is an annotation that names classes, as `isinstance` can tell."""
     return is_annotation(real) and hasattr(real, "__args__")
 
@@ -192,14 +188,14 @@ def _loaded(root: object, name: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call_method(name: str, owner: object, /, *args: object, **kwargs: object) -> Any:
     return getattr(owner, name)(*args, **kwargs)
 
 
 class _Namespace(Foreign):
     __slots__ = ("__gate__",)  # Only such names bypass `attribute`.
 
-    def __init__(self, real: Any, gate: Gate) -> None:
+    def __init__(self, real: object, gate: Gate) -> None:
         super().__init__(real, gate.admit)
         self.__gate__ = gate
 
@@ -223,15 +219,15 @@ class _Module(_Namespace):
 class _Callable(Foreign):
     __slots__ = ()
 
-    def __bool__(self, *args: Any) -> bool:
+    def __bool__(self, *args: object) -> bool:
         return True
 
 
 class LibraryFunction(_Namespace, _Callable):
     __slots__ = ()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return library.call_library(Foreign.real(self), args, kwargs)
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        return library.call_library(Foreign.real(self), *args, **kwargs)
 
     def attribute(self, name: str) -> Any:
         real = Foreign.real(self)
@@ -256,7 +252,14 @@ class _Globals(dict[str, Any]):
         return admitted
 
 
-def _import(gate: Gate, name: str, scope: Any, local_scope: Any, members: Any, level: int) -> Any:
+def _import(
+    gate: Gate,
+    name: str,
+    scope: object,
+    local_scope: object,
+    members: Sequence[str] | None,
+    level: int,
+) -> Any:
     return gate.imported(name, bool(members), level)
 
 
@@ -265,7 +268,7 @@ class PythonFunction(_Callable):
 
     __slots__ = ("__clone__", "__make_clone__")
 
-    def __init__(self, real: Any, admit: Callable[[Any], Any], clone: Callable[[], Any]) -> None:
+    def __init__(self, real: object, admit: Callable[[Any], Any], clone: Callable[[], Any]) -> None:
         super().__init__(real, admit)
         self.__clone__, self.__make_clone__ = None, clone
 
@@ -274,7 +277,7 @@ class PythonFunction(_Callable):
         func.__clone__ = func.__clone__ or func.__make_clone__()
         return func.__clone__
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return PythonFunction.clone(self)(*args, **kwargs)
 
 
@@ -288,7 +291,7 @@ def _admit_cell(cell: CellType, admit: Callable[[Any], Any]) -> CellType:
 
 
 def _inherited(kind: type, key: tuple[str, int]) -> Any:
-    """The member of that name, from the classes of the MRO that follow so many."""
+    """Look a member up along the MRO. `key` is its name, and how many classes to skip."""
     name, skipped = key
     for base in kind.__mro__[skipped:]:
         if name in vars(base):
@@ -297,7 +300,7 @@ def _inherited(kind: type, key: tuple[str, int]) -> Any:
 
 
 class Class(_Namespace, _Callable):
-    """Of its instances, a plain trace can make only named tuples. The interpreter makes more."""
+    """A class from outside. A plain trace may call only a named tuple's; the interpreter, any."""
 
     __slots__ = ()
 
@@ -309,15 +312,14 @@ class Class(_Namespace, _Callable):
     def attribute(self, name: str) -> Any:
         return bind(self, None, Class.member(self, name), name)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         real, gate = Foreign.real(self), self.__gate__
         # Its methods would run past the gate, unless the interpreter is there to look them up.
         if is_named_tuple(real) and not gate.look(real, _has_own_members, bool(gate.interpreted)):
             new = gate.look(Class.member(self, "__new__"), getattr, "__func__")
             defaults = tuple(map(gate.admit, new.__defaults__ or ()))
-            return FunctionType(new.__code__, new.__globals__, None, defaults)(
-                real, *args, **kwargs
-            )
+            make = FunctionType(new.__code__, new.__globals__, None, defaults)
+            return make(real, *args, **kwargs)
         if not library.is_from_library(real):
             current_trace().prefer_merging("makes an object")
         raise table.not_in_table("calls", real)
@@ -345,11 +347,11 @@ def _has_own_members(kind: Any, special_only: bool) -> bool:
 _NAMED_TUPLE_FILES = ("<string>", namedtuple.__code__.co_filename)
 
 
-def _class_of(instance: Any, key: None) -> type:
+def _class_of(instance: object, key: None) -> type:
     return type(instance)
 
 
-def _own(instance: Any, name: str) -> Any:
+def _own(instance: object, name: str) -> Any:
     return vars(instance).get(name, MISSING) if type(instance).__dictoffset__ else MISSING
 
 
@@ -388,10 +390,10 @@ class Object(_Namespace):
                 return gate.admit(own)
         return bind(kind, self, member, name)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return special_method(self, "__call__")(*args, **kwargs)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return special_method(self, "__getitem__")(key)
 
     def __iter__(self) -> Any:

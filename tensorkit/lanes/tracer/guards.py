@@ -17,12 +17,14 @@ from tensorkit.lanes.tracer.trace import (
     Untraceable,
     Value,
     constant,
+    current_control,
+    current_mask,
     current_trace,
 )
 from tensorkit.lanes.tracer.vectors import BOOL, all_true, any_true, cast, elementwise
 
 
-def require(condition: Any, otherwise: str) -> None:
+def require(condition: object, otherwise: str) -> None:
     """Leave to Python the lanes where `condition` is not all true; `otherwise` says what they do.
 
     Use it for whatever would raise, or change type, on other data.
@@ -45,44 +47,39 @@ def require(condition: Any, otherwise: str) -> None:
 
 def abandon(error: Exception) -> None:
     """Leave to Python the lanes on the current path, whose trace `error` has ended."""
-    control = current_trace().control
-    assert control is not None and control.mask is not None
+    control = current_control()
+    assert control.mask is not None
     places = getattr(error, "places", ()) or tuple(control.places)
     control.last_failure = what_happened(error), places
     _fail(control.mask, *control.last_failure)
 
 
 def _fail(lanes: Value, what: str, places: Sequence[Place]) -> Value:
-    trace = current_trace()
-    assert trace.control is not None
-    holds = negated(lanes)
-    trace.guards.append(holds)
-    if trace.control.careful:
-        trace.control.failures.append((lanes, located(what, places)))
+    holds, control = negated(lanes), current_control()
+    current_trace().guards.append(holds)
+    if control.careful:
+        control.failures.append((lanes, located(what, places)))
     return holds
 
 
 def last_failure(kind: type[Untraceable]) -> Untraceable:
     """The refusal to raise when no lane is left on any path."""
-    control = current_trace().control
-    assert control is not None
-    what, places = control.last_failure
+    what, places = current_control().last_failure
     refusal = kind(what or "never returns")
     refusal.places = places
     return refusal
 
 
 def what_happened(error: Exception) -> str:
-    return (
-        str(error) if isinstance(error, Untraceable) else f"raises {type(error).__name__}: {error}"
-    )
+    is_refusal = isinstance(error, Untraceable)
+    return str(error) if is_refusal else f"raises {type(error).__name__}: {error}"
 
 
-def alert(condition: Any, message: str) -> None:
+def alert(condition: object, message: str) -> None:
     """Issue one `RuntimeWarning` if `condition` is true anywhere in any lane."""
     trace = current_trace()
     if not trace.muted:
-        raised = both(trace.control.mask if trace.control else None, any_true(_flags(condition)))
+        raised = both(current_mask(), any_true(_flags(condition)))
         trace.alerts.setdefault(message, []).append(raised)
 
 
@@ -102,9 +99,8 @@ def decide(value: Value, splitting: bool = False) -> bool:
     if control := current_trace().control:
         if truth.index in control.assumed:
             return control.assumed[truth.index]
-        if control.splits_left and (
-            splitting or control.mask or control.loops or control.has_loops
-        ):
+        is_worth_it = splitting or control.mask or control.loops or control.has_loops
+        if control.splits_left and is_worth_it:
             raise Undecided(truth)
     outcome = bool(current_trace().actual(truth)[0])
     _branch_on(truth if outcome else elementwise(np.logical_not, truth, dtype=BOOL))

@@ -12,8 +12,15 @@ import numpy as np
 
 from tensorkit.lanes.tracer import table
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
-from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign, ReadOnlyList, is_immutable
+from tensorkit.lanes.tracer.foreign import (
+    PLAIN_VALUES,
+    Foreign,
+    ReadOnlyList,
+    is_immutable,
+    real_of,
+)
 from tensorkit.lanes.tracer.standins import StandIn
+from tensorkit.lanes.tracer.table import Func
 from tensorkit.lanes.tracer.times import Times, holds_times, times_of
 from tensorkit.lanes.tracer.trace import FEW_ITERATIONS, Untraceable, current_trace
 from tensorkit.lanes.tracer.values import Record, Traced, TracedArray, TracedScalar, lift
@@ -61,15 +68,15 @@ _CLOCKS = ("now", "today")
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "sklearn", "numba", "torch", "tqdm", "logging"})
 
 
-def is_from_library(func: Any) -> bool:
-    """Whether it is no use to follow a Python function that has no rule into its code."""
+def is_from_library(func: object) -> bool:
+    """Whether `func` belongs to a library whose Python code is never traced into."""
     return (func.__module__ or "").partition(".")[0] in _LIBRARIES
 
 
 _known_pure: set[Any] = set()
 
 
-def _is_pure(func: Any) -> bool:
+def _is_pure(func: object) -> bool:
     if func in _known_pure:
         return True
     home = getattr(func, "__module__", None) or "numpy"  # A ufunc may name none.
@@ -80,20 +87,20 @@ def _is_pure(func: Any) -> bool:
     return func in _known_pure
 
 
-def is_library_function(func: Any) -> bool:
+def is_library_function(func: object) -> bool:
     return func in TRANSPARENT or table.has_rule(func) or _is_pure(func)
 
 
-def _is_long_vector(x: Any) -> bool:
+def _is_long_vector(x: object) -> bool:
     return type(x) is TracedArray and x.ndim == 1 and x.size > _LONGEST_SERIAL_DOT
 
 
-def _is_memory_order(argument: Any) -> bool:
+def _is_memory_order(argument: object) -> bool:
     """A trace holds every array in C order, however the real one lies."""
     return type(argument) is str and argument.upper() in ("A", "K")
 
 
-def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_library(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Apply the function's rule, or really call it if it is pure and given only constants."""
     if func is range and (varies(args) or range(*args)[FEW_ITERATIONS:]):
         current_trace().prefer_merging("makes a long range")
@@ -112,7 +119,7 @@ def call_library(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return table.apply(func, *args, **kwargs)
 
 
-def varies(x: Any, pinning: bool = False) -> bool:
+def varies(x: object, pinning: bool = False) -> bool:
     """Whether `x` differs by lane. With `pinning`, integers do not count: a guard can fix them."""
     if isinstance(x, Traced):
         return not (x.is_constant or (pinning and type(x) is TracedScalar and x.dtype.kind in "iu"))
@@ -124,7 +131,7 @@ def varies(x: Any, pinning: bool = False) -> bool:
 
 
 @table.rule(table.LAST_RESORT)
-def call_on_constants(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_on_constants(func: Func, /, *args: object, **kwargs: object) -> Any:
     if not _is_pure(func) or varies([args, *kwargs.values()], pinning=True):
         return NotImplemented
     # SciPy then writes even to a read-only array.
@@ -148,20 +155,20 @@ def _reads_clock(x: Any) -> bool:
     return type(text) is str and text.lower() in _CLOCKS
 
 
-def muting(func: Callable[..., Any]) -> Callable[..., Any]:
+def muting(func: Func) -> Callable[..., Any]:
     """`func`, with its warnings ignored if the lane function ignores them at this point."""
     return _filtering("ignore", func) if current_trace().muted else func
 
 
-def _filtering(action: Any, func: Callable[..., Any]) -> Callable[..., Any]:
-    def filtered(*args: Any, **kwargs: Any) -> Any:
+def _filtering(action: Any, func: Func) -> Callable[..., Any]:
+    def filtered(*args: object, **kwargs: object) -> Any:
         with warnings.catch_warnings(action=action):
             return func(*args, **kwargs)
 
     return filtered
 
 
-def reveal(x: Any, lent: list[TracedArray] | None = None) -> Any:
+def reveal(x: object, lent: list[TracedArray] | None = None) -> Any:
     """The real value of a constant argument. Arrays come read-only, and are noted in `lent`."""
     if type(x) in PLAIN_VALUES:
         return x
@@ -190,10 +197,10 @@ def reveal(x: Any, lent: list[TracedArray] | None = None) -> Any:
     raise Untraceable(f"passes a {real_type(x).__name__} to a library function")
 
 
-def real_type(x: Any) -> type:
+def real_type(x: object) -> type:
     if isinstance(x, Traced | StandIn):
         return x.real_type
-    return type(Foreign.real(x) if isinstance(x, Foreign) else x)
+    return type(real_of(x))
 
 
 def _adopt(result: Any, lent: list[TracedArray]) -> Any:

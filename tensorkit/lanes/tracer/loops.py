@@ -12,7 +12,7 @@ from tensorkit.lanes.graph.nodes import INPUT, Graph, Node
 from tensorkit.lanes.graph.primitives import UFUNC
 from tensorkit.lanes.tracer.estimates import estimate
 from tensorkit.lanes.tracer.ranges import range_of_difference
-from tensorkit.lanes.tracer.trace import CannotRoll, Value, constant, current_trace
+from tensorkit.lanes.tracer.trace import CannotRoll, Value, constant, current_control, current_trace
 from tensorkit.lanes.tracer.values import array_of
 from tensorkit.lanes.tracer.vectors import BOOL, INT, elementwise
 
@@ -79,17 +79,15 @@ def close(
     inexact = _inexact(body, [position[i] for i in needed & inside & trace.errors.keys()])
     operands = (*(trace.index_of(x.first) for x in carried), *outside)
     loop = trace.add(Node(LOOP, operands, Loop(body, most), BOOL, 1))
-    assert trace.control is not None
-    trace.control.has_loops = True
+    current_control().has_loops = True
     finals = []
     for number, each in enumerate(carried):
         if stride := strides.get(each.now.index):
             total = elementwise(np.multiply, stride, constant(np.array(most)), dtype=INT)
             finals.append(elementwise(np.add, each.first, total, dtype=INT))
         else:
-            finals.append(
-                trace.add(Node(FINAL, (loop.index,), number, *trace.nodes[each.now.index][3:5]))
-            )
+            final = Node(FINAL, (loop.index,), number, each.now.dtype, each.now.length)
+            finals.append(trace.add(final))
         if number in inexact:
             estimate(array_of(finals[-1]), 1, lambda: np.inf)
     return finals

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tensorkit.lanes.graph.nodes import Node
 from tensorkit.lanes.graph.primitives import UFUNC, WHERE
 from tensorkit.lanes.tracer.trace import Value, constant, current_trace, emit
 from tensorkit.lanes.tracer.vectors import BOOL
@@ -37,10 +36,8 @@ def _made_by(value: Value) -> tuple[np.ufunc | None, list[Value]]:
     if value.constant is not None:
         return None, []
     trace = current_trace()
-    node: Node = trace.nodes[value.index]
-    return (
-        (node.params[0], list(map(trace.value_at, node.args))) if node.op is UFUNC else (None, [])
-    )
+    op, args, params = trace.nodes[value.index][:3]
+    return (params[0], list(map(trace.value_at, args))) if op is UFUNC else (None, [])
 
 
 def negated(mask: Value) -> Value:
@@ -86,7 +83,7 @@ def select(mask: Value, a: Value, b: Value) -> Value:
             return either(mask, b) if truth else both(negated(mask), b)
         if (truth := known(b)) is not None:
             return either(negated(mask), a) if truth else both(mask, a)
-    if ufunc in _ORDERS and a.dtype.kind in "iu":  # As from the builtin max, whose range is known.
+    if ufunc in _ORDERS and a.dtype.kind in "iu":  # A maximum, unlike a choice, has a known range.
         for first, second, is_swapped in ((a, b, False), (b, a, True)):
             if same(args[0], first) and same(args[1], second):
                 return _step(np.minimum if _ORDERS[ufunc] != is_swapped else np.maximum, a, b)

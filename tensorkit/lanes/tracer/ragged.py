@@ -7,7 +7,7 @@ import numpy as np
 from tensorkit.lanes.graph.primitives import COMPRESS
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace, emit
-from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, array_of, lift
+from tensorkit.lanes.tracer.values import Numbers, Traced, TracedArray, TracedScalar, array_of, lift
 
 
 class Ragged(TracedArray):
@@ -21,7 +21,7 @@ class Ragged(TracedArray):
 
     __slots__ = ()
 
-    def __init__(self, padded: Value, count: Any) -> None:
+    def __init__(self, padded: Value, count: Traced) -> None:
         length: Any = TracedScalar(count.value, python=True)
         super().__init__(Storage(padded), (length,))
         current_trace().ragged[id(self)] = self
@@ -32,7 +32,7 @@ class Ragged(TracedArray):
 
     @property
     def size(self) -> Any:
-        return self._shape[0]
+        return self.shape[0]
 
     @property
     def is_constant(self) -> bool:
@@ -47,7 +47,7 @@ class Ragged(TracedArray):
         """Which elements of `padded` are not padding."""
         return np.arange(self.storage.length) < self.count
 
-    def filled(self, padding: Any) -> Any:
+    def filled(self, padding: Numbers | float) -> Any:
         return np.where(self.is_real, self.padded, padding)
 
     def filled_with_highest(self) -> Any:
@@ -57,7 +57,7 @@ class Ragged(TracedArray):
 
     def settle(self) -> None:
         length = self.size.pinned()
-        self._shape, self.positions = (length,), range(length)
+        self.shape, self.positions = (length,), range(length)
         del current_trace().ragged[id(self)]
         self.__class__ = TracedArray  # type: ignore[assignment]
 
@@ -69,6 +69,16 @@ class Ragged(TracedArray):
     def __len__(self) -> int:
         self.settle()
         return len(self)
+
+
+def padded(x: Numbers) -> Any:
+    """`x` at its full length: a ragged vector with its padding, and any other array as it is."""
+    return x.padded if type(x) is Ragged else x
+
+
+def zero_padded(x: Numbers) -> Any:
+    """Like `padded`, but with zeros for padding, which change no sum."""
+    return x.filled(x.dtype.type(0)) if type(x) is Ragged else x
 
 
 def same_count(*arrays: Any) -> Any:
@@ -92,7 +102,7 @@ def first_of(vector: Any, count: Any) -> Any:
     return Ragged(np.where(np.arange(len(vector)) < count, vector, vector[0]).value, count)
 
 
-def compressed(vector: Any, mask: Any) -> Any:
+def compressed(vector: Numbers, mask: Numbers) -> Any:
     """``vector[mask]``, for a mask of the same length."""
     vector, mask = lift(vector), lift(mask)
     if mask.is_constant:

@@ -35,16 +35,8 @@ from tensorkit.lanes.tracer.library import is_library_function
 Fetch = Callable[[Any, Any], Any]
 Summarize = Callable[[Any], Any]
 
-FUNCTION_TYPES = frozenset(
-    {
-        FunctionType,
-        BuiltinMethodType,
-        MethodDescriptorType,
-        np.ufunc,
-        type(np.sum),
-        type(dispatcher),
-    }
-)
+FUNCTION_TYPES = {FunctionType, BuiltinMethodType, MethodDescriptorType, np.ufunc}
+FUNCTION_TYPES |= {type(np.sum), type(dispatcher)}  # NumPy's dispatching functions, and Cython's.
 
 METACLASSES = (type, ABCMeta, EnumType)  # Others may run the user's code on any use of a class.
 
@@ -53,11 +45,16 @@ _MOST_ENTRIES, _MOST_ITEMS = 1024, 256
 MOST_BYTES = 256 << 10
 
 
-def _itself(x: Any) -> Any:
+def is_function_or_class(kind: type) -> bool:
+    """The functions of `scipy.fft` are objects of the package uarray."""
+    return kind in FUNCTION_TYPES or issubclass(kind, type) or kind.__module__ == "uarray"
+
+
+def _itself(x: object) -> Any:
     return x
 
 
-def _exact(number: Any) -> Any:
+def _exact(number: object) -> Any:
     """Tells the two zeros apart. In a tuple, a NaN equals itself and no other."""
     return number, repr(number)
 
@@ -72,7 +69,7 @@ def _ancestry(kind: type) -> Any:
     return bases, type(kind) is ABCMeta and get_cache_token()
 
 
-def _instance(x: Any) -> Any:
+def _instance(x: object) -> Any:
     """Members of an `Enum`, and a library's objects such as ``np.r_``, are known by identity."""
     kind = type(x)
     is_unique = issubclass(kind, Enum) or kind.__module__.startswith(("numpy", "scipy", "typing"))
@@ -92,7 +89,7 @@ _SUMMARIES: dict[type, Summarize] = {
     dict: tuple,
     slice: type,
     range: repr,
-    **dict.fromkeys([np.datetime64, np.timedelta64], _contents),  # Weeks print just as days do.
+    **dict.fromkeys([np.datetime64, np.timedelta64], _contents),  # Their repr hides the unit.
     np.ndarray: _contents,
     FunctionType: operator.attrgetter("__code__"),
 }
@@ -110,7 +107,7 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
 
 
 def _routes_from(x: Any) -> Iterator[tuple[Fetch, Any]]:
-    """To the parts of `x`, except for globals and members, which are logged when they are read."""
+    """How to fetch each part of `x`. Globals and members are logged only when they are read."""
     if type(x) in (tuple, list, dict):
         return ((operator.getitem, key) for key in (x if type(x) is dict else range(len(x))))
     return ((getattr, name) for name in _ATTRIBUTES.get(type(x), ()))
@@ -133,22 +130,19 @@ class Reads:
     def __init__(self, root: tuple[Any, ...] | None) -> None:
         self.entries: list[Entry] = []
         self.is_complete = root is not None
-        self._found: list[Any] = [root]  # Keeps the ids in use.
+        self._found: list[Any] = [root]  # Holding the objects stops their ids being reused.
         self._numbers = {id(root): 0}
         self._instances: set[int] = set()
         self._bytes = 0
         self._follow(root)
 
-    def note(self, owner: Any, fetch: Fetch, key: Any, item: Any) -> None:
+    def note(self, owner: object, fetch: Fetch, key: object, item: object) -> None:
         """Log that ``fetch(owner, key)`` is `item`."""
         self.is_complete &= id(owner) in self._numbers and len(self.entries) < _MOST_ENTRIES
         if not self.is_complete:
             return
         route, kind = (self._numbers[id(owner)], fetch, key), type(item)
-        is_callable = (
-            kind in FUNCTION_TYPES or issubclass(kind, type) or kind.__module__ == "uarray"
-        )
-        is_library = is_callable and is_library_function(item)
+        is_library = is_function_or_class(kind) and is_library_function(item)
         summarize = _itself if is_library else _SUMMARIES.get(kind, _instance)
         if not self._has_room_for(item) or (summarize is _instance and issubclass(kind, type)):
             self.is_complete = False
@@ -166,12 +160,12 @@ class Reads:
         if not is_library:
             self._follow(item)
 
-    def expose(self, item: Any) -> None:
-        """The function can learn more of `item` than its class, by no route that is logged."""
+    def expose(self, item: object) -> None:
+        """Note that the function can see more of `item` than is logged, which forbids reuse."""
         self.is_complete &= id(item) not in self._instances
 
-    def number_of(self, item: Any) -> int:
-        """Where `read_again` has the object that now is `item`."""
+    def number_of(self, item: object) -> int:
+        """The position of `item`'s counterpart in the list that `read_again` returns."""
         return self._numbers[id(item)]
 
     def is_exact(self) -> bool:
@@ -189,16 +183,15 @@ class Reads:
     def _has_room_for(self, item: Any) -> bool:
         if type(item) is np.ndarray:
             self._bytes += 0 if id(item) in self._numbers else item.nbytes
-            return (
-                item.dtype.kind in "biufcmM" and item.dtype.isnative and self._bytes <= MOST_BYTES
-            )
+            is_plain = item.dtype.kind in "biufcmM" and item.dtype.isnative
+            return is_plain and self._bytes <= MOST_BYTES
         if type(item) in (list, tuple, dict, set, frozenset) and len(item) > _MOST_ITEMS:
             return False
         if type(item) in (dict, set, frozenset):  # Equal keys of these types are the same.
             return set(map(type, item)) <= {str, NoneType}
         return type(item) is not str or len(item) <= _MOST_ENTRIES
 
-    def _follow(self, owner: Any) -> None:
+    def _follow(self, owner: object) -> None:
         for fetch, key in _routes_from(owner):
             if not self.is_complete:
                 return

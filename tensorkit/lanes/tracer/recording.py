@@ -80,7 +80,7 @@ def split_results(returned: Any, wanted: str) -> tuple[Sequence[Any], bool]:
     return (list(returned) if is_tuple else [returned]), is_tuple
 
 
-def _result(item: Any) -> Any:
+def _result(item: object) -> Any:
     if item is None or isinstance(item, str | dict):
         raise Untraceable(f"returns a {type(item).__name__}; return numbers or arrays instead")
     return item.as_result() if type(item) is Times else lift(item)
@@ -117,7 +117,7 @@ def record(
 
     `results` is "one", "several" (a tuple is that many results), "none", or "any": several or none.
     "int" and "bool" are one result that will be converted so, which its rounding must not decide.
-    For `depth` see `Recording`, for `seems_finite` see `gaps`, and for the rest see `Trace`.
+    For `depth` see `Recording`, for `seems_finite` see `finite_lanes`, and for the rest `Trace`.
     """
     with Trace(
         lanes,

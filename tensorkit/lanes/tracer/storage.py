@@ -9,7 +9,14 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.graph.primitives import PUT, TAKE
 from tensorkit.lanes.tracer.masks import select
-from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit
+from tensorkit.lanes.tracer.trace import (
+    Untraceable,
+    Value,
+    constant,
+    current_mask,
+    current_trace,
+    emit,
+)
 from tensorkit.lanes.tracer.vectors import (
     BOOL,
     INT,
@@ -21,7 +28,7 @@ from tensorkit.lanes.tracer.vectors import (
     shifted,
 )
 
-clock = count().__next__  # Tells what a loop made from what was there before it.
+clock = count().__next__  # Dates each object, to tell whether it was made in a loop or before it.
 
 _MAY_SHARE = "an array that may share memory with another; copy it first"
 _LONGEST_REBUILT = 16  # In a loop, a longer vector is written in place.
@@ -43,11 +50,10 @@ class Storage:
     def __init__(self, contents: Value, locked: str | None = None) -> None:
         self._rest = contents
         self._elements: dict[int, Value] = {}
-        self._padding: Value | None = None  # From where on it must repeat its first element.
+        self._padding: Value | None = None  # Where the padding of a ragged vector begins, if stale.
         self._sources: dict[Storage, int] = {}  # What it may be a view of, and their versions.
         self.version = 0
-        control = current_trace().control
-        self._mask = control and control.mask  # The lanes that have it at all.
+        self._mask = current_mask()  # The lanes for which it exists at all.
         self.born = clock()
         self.dtype = contents.dtype
         self.length = contents.length
@@ -65,7 +71,7 @@ class Storage:
         return self, *self._sources
 
     def stand_for(self, sources: Iterable["Storage"]) -> None:
-        """Be a copy of what may be a view of `sources`: not to write, nor to read once they are."""
+        """NumPy may give a view of `sources` here, so refuse writes, and reads after theirs."""
         self.locked, self.is_contiguous = self.locked or _MAY_SHARE, False
         self._sources.update((each, each.version) for each in sources if each is not self)
 
@@ -79,9 +85,8 @@ class Storage:
 
     def contents(self) -> Value:
         if self._padding:
-            is_real = elementwise(
-                np.less, constant(np.arange(self.length)), self._padding, dtype=BOOL
-            )
+            steps = constant(np.arange(self.length))
+            is_real = elementwise(np.less, steps, self._padding, dtype=BOOL)
             return select(is_real, self.raw(), section(self.raw(), 0, 1))
         return self.raw()
 
@@ -126,10 +131,8 @@ class Storage:
         """Store `values`, one per position or one for all, of this dtype."""
         control = current_trace().control
         is_run = isinstance(positions, range) and (positions.step == 1 or len(positions) == 1)
-        in_place = (
-            control and control.loops and self.length > max(_LONGEST_REBUILT, 2 * len(positions))
-        )
-        if not (is_run and len(positions)) or in_place:
+        is_long = self.length > max(_LONGEST_REBUILT, 2 * len(positions))
+        if not (is_run and len(positions)) or (control and control.loops and is_long):
             return self.scatter(constant(np.array(positions, INT)), values)
         start, length = int(positions[0]), len(positions)
         mask = self._begin_write()
@@ -158,7 +161,7 @@ class Storage:
         self._rest, self._elements, self.written = state
 
     def _begin_write(self) -> Value | None:
-        """Returns the lanes to change, unless that is all that have it."""
+        """Returns the mask of the lanes to change, or None for all those in which it exists."""
         if self.locked:
             raise Untraceable(f"writes to {self.locked}")
         control = current_trace().control
@@ -177,9 +180,7 @@ class MovingView(Storage):
     def __init__(self, whole: Storage, origin: Value, offsets: range | Array) -> None:
         super().__init__(Value(-1, whole.dtype, len(offsets)), whole.locked)
         self._whole, self._origin, self._offsets = whole, origin, offsets
-        self.is_contiguous = (
-            whole.is_contiguous and isinstance(offsets, range) and offsets.step == 1
-        )
+        self.is_contiguous = whole.is_contiguous and type(offsets) is range and offsets.step == 1
 
     @property
     def is_constant(self) -> bool:
@@ -197,9 +198,8 @@ class MovingView(Storage):
         if isinstance(offsets, range):
             start = shifted(self._origin, constant(np.array(offsets.start)))
             return shifted(start, positions, offsets.step)
-        return shifted(
-            self._origin, emit(TAKE, [constant(offsets), positions], INT, positions.length)
-        )
+        picked = emit(TAKE, [constant(offsets), positions], INT, positions.length)
+        return shifted(self._origin, picked)
 
     def raw(self) -> Value:
         return self.read(range(self.length))

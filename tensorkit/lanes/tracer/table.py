@@ -4,6 +4,8 @@ A rule takes the call's arguments, with traced values among them, and returns it
 A function may have several. Each is tried in turn until one neither returns `NotImplemented`
 nor refuses; an argument that a rule does not declare is a refusal, so none is ever ignored.
 Any other exception ends the trace, and fails the tests unless NumPy raises one too.
+
+A parameter that is annotated `Lifted` gets a traced value even if the call gave a number or a list.
 """
 
 import inspect
@@ -12,7 +14,7 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,7 +23,8 @@ from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.standins import StandIn
 from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable, current_trace
 
-Rule = Callable[..., Any]
+Func: TypeAlias = Callable[..., Any]  # What a lane function calls, such as one of NumPy's.
+Rule: TypeAlias = Callable[..., Any]
 _R = TypeVar("_R", bound=Rule)
 
 RULES: dict[Any, list[Rule]] = {}
@@ -68,10 +71,10 @@ _ADVICE = {
 
 
 def rule(
-    *spellings: Any,
+    *spellings: object,
     method: str | None = None,
     aliasing: bool = False,
-    ragged: bool = False,
+    ragged: bool | Literal["only"] = False,
     first: bool = False,
     last: bool = False,
     with_func: bool = False,
@@ -79,20 +82,20 @@ def rule(
     """Declare the rule for some functions, given as such, as "module:name" or "module:Class.name".
 
     `method` names the array method that is the first spelling with the array as first argument.
-    With `ragged`, the rule also takes ragged arguments. `first` puts it before those already
-    declared, and `last` keeps it after all others. `with_func` gives it the function that was
-    called as a first argument. So does the spelling ``np.ufunc``, which stands for every ufunc.
+    With `ragged`, the rule also takes ragged arguments, or "only" the calls that have one. `first`
+    puts it before those already declared, and `last` keeps it after all others. `with_func` gives
+    it the called function as a first argument, as does ``np.ufunc``, which stands for every ufunc.
     """
 
     def declare(handler: _R) -> _R:
-        def register(func: Any) -> None:
+        def register(func: object) -> None:
             own: Rule = partial(handler, func) if with_func else handler
             if last:
                 _last_rules.add(own)
-            for registry in (RULES, RAGGED_RULES) if ragged else (RULES,):
+            for registry in [RULES] * (ragged != "only") + [RAGGED_RULES] * bool(ragged):
                 rules = registry.setdefault(func, [])
                 rules.insert(0 if first else len(rules), own)
-            RULES[func].sort(key=_last_rules.__contains__)
+            RULES.get(func, []).sort(key=_last_rules.__contains__)
 
         for func in spellings:
             if isinstance(func, str):
@@ -111,20 +114,10 @@ def rule(
     return declare
 
 
-def ragged_rule(*funcs: Any, with_func: bool = False) -> Callable[[_R], _R]:
-    """Declare a rule that is only for calls with a ragged argument, and takes it as it is."""
-
-    def declare(handler: _R) -> _R:
-        for func in funcs:
-            RAGGED_RULES.setdefault(func, []).append(
-                partial(handler, func) if with_func else handler
-            )
-        return handler
-
-    return declare
+ragged_rule = partial(rule, ragged="only")
 
 
-def is_member(func: Any, owner: str) -> bool:
+def is_member(func: object, owner: str) -> bool:
     """Whether an imported "module" or "module:Class" offers `func` under its own name."""
     module, _, kind = owner.partition(":")
     if module not in sys.modules:
@@ -133,14 +126,14 @@ def is_member(func: Any, owner: str) -> bool:
     return (getattr(members.get(kind), name, None) if kind else members.get(name)) is func
 
 
-def is_user_function(func: Any) -> bool:
+def is_user_function(func: object) -> bool:
     """A patch can take a library function's name, module and place, but not its globals."""
     if type(func) is not FunctionType:
         return False
     return func.__globals__.get("__name__", "").partition(".")[0] not in _KNOWN_PACKAGES
 
 
-def has_rule(func: Any) -> bool:
+def has_rule(func: object) -> bool:
     if func not in _looked_up:
         if is_user_function(func):
             return False
@@ -163,7 +156,7 @@ def name_of(func: Any) -> str:
     return name if module in ("", "builtins") else f"{module.split('._')[0]}.{name}"
 
 
-def not_in_table(verb: str, func: Any) -> Untraceable:
+def not_in_table(verb: str, func: object) -> Untraceable:
     name = name_of(func)
     advice = "".join(f"; {text}" for starts, text in _ADVICE.items() if name.startswith(starts))
     return Untraceable(f"{verb} {name}, which is not in the operation table{advice}")
@@ -180,25 +173,47 @@ def _found_in(items: Iterable[Any], ragged: dict[int, Any]) -> list[Any]:
 
 
 @cached(SMALL_ENTRIES)
-def takes(handler: Rule, count: int, *keywords: str) -> bool:
-    """Whether `handler` can be called with `count` positional arguments and these keywords."""
+def fitted(handler: Rule, count: int, *keywords: str) -> Rule | None:
+    """`handler` for `count` positional arguments and these keywords, unless it takes no such call.
+
+    An argument is first converted if its parameter is ``Annotated[type, converter]``.
+    """
     signature = inspect.signature(handler, follow_wrapped=False)
     try:
-        signature.bind(*range(count), **dict.fromkeys(keywords))
+        given = signature.bind(*range(count), **{name: name for name in keywords}).arguments
     except TypeError as error:
         raise_if_from_signal(error)
-        return False
-    return True
+        return None
+    converters = [
+        (place, convert)
+        for name, place in given.items()
+        for convert in getattr(signature.parameters[name].annotation, "__metadata__", ())
+    ]
+
+    def converting(*args: object, **kwargs: object) -> Any:
+        positional = list(args)
+        for place, convert in converters:
+            arguments: Any = kwargs if type(place) is str else positional
+            arguments[place] = convert(arguments[place])
+        return handler(*positional, **kwargs)
+
+    return converting if converters else handler
+
+
+def attempt(handler: Rule, /, *args: object, **kwargs: object) -> Any:
+    """``handler(*args, **kwargs)``, or `NotImplemented` if it does not take those arguments."""
+    call = fitted(handler, len(args), *kwargs)
+    return call(*args, **kwargs) if call else NotImplemented
 
 
 def _try_each(handlers: Iterable[Rule], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The first result. If there is none, `NotImplemented` or the last refusal."""
     outcome: Any = NotImplemented
     for handler in handlers:
-        if not takes(handler, len(args), *kwargs):
+        if not (call := fitted(handler, len(args), *kwargs)):
             continue
         try:
-            result = handler(*args, **kwargs)
+            result = call(*args, **kwargs)
         except NeedsPython:
             raise
         except Untraceable as refusal:
@@ -209,7 +224,7 @@ def _try_each(handlers: Iterable[Rule], args: tuple[Any, ...], kwargs: dict[str,
     return outcome
 
 
-def apply(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def apply(func: Any, /, *args: object, **kwargs: object) -> Any:
     """The traced result of ``func(*args, **kwargs)``."""
     for item in (*args, *kwargs.values()) if kwargs else args:
         if isinstance(item, StandIn):

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.graph.primitives import CAST
 from tensorkit.lanes.tracer.standins import StandIn
-from tensorkit.lanes.tracer.table import apply
-from tensorkit.lanes.tracer.trace import Untraceable, emit
+from tensorkit.lanes.tracer.table import Func, apply
+from tensorkit.lanes.tracer.trace import Untraceable, Value, emit
 from tensorkit.lanes.tracer.values import Operators, TracedScalar, array_of, lift
 from tensorkit.lanes.tracer.vectors import INT
 
-# They get any call that has dates or durations among its arguments, and the function before those.
+# Rules for calls that have dates or durations among their arguments. Each gets the function first.
 TIME_RULES: list[Callable[..., Any]] = []
 
 _METHODS: dict[str, Any] = {
@@ -25,7 +26,7 @@ _METHODS: dict[str, Any] = {
 class Times(Operators, StandIn):
     """An array or a scalar of dtype datetime64 or timedelta64. It cannot be written to."""
 
-    def __init__(self, ticks: Any, dtype: DType) -> None:
+    def __init__(self, ticks: ArrayLike, dtype: DType) -> None:
         self.ticks, self.dtype = lift(ticks), dtype
         self.holds = [self.ticks]
         self.real_type = dtype.type if type(self.ticks) is TracedScalar else np.ndarray
@@ -43,11 +44,11 @@ class Times(Operators, StandIn):
         return array if self.real_type is np.ndarray else array[()]
 
     def as_result(self) -> Any:
-        """A traced array of its own dtype, on which no rule could work."""
+        """The ticks as a traced array of dates, which is only to be returned: no rule takes one."""
         value = self.ticks.value
         return array_of(emit(CAST, [value], self.dtype, value.length), self.ticks.shape)
 
-    def takes(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def takes(self, func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for handler in TIME_RULES:
             if (result := handler(func, *args, **kwargs)) is not NotImplemented:
                 return result
@@ -60,7 +61,7 @@ class Times(Operators, StandIn):
             return lambda *args, **kwargs: apply(_METHODS[name], self, *args, **kwargs)
         return super().__getattr__(name)
 
-    def __getitem__(self, key: Any) -> "Times":
+    def __getitem__(self, key: object) -> "Times":
         return Times(self.ticks[key], self.dtype)
 
     def __len__(self) -> int:
@@ -72,7 +73,7 @@ class Times(Operators, StandIn):
     def refusal(self) -> str:
         return f"uses {self.dtype} in a way that cannot be traced"
 
-    def _update(self, other: Any) -> Any:
+    def _update(self, other: object) -> Any:
         return self.refuse() if self.real_type is np.ndarray else NotImplemented
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = _update
@@ -89,6 +90,6 @@ def times_of(real: Array | np.generic) -> Times:
     return Times(real.view(INT), real.dtype)
 
 
-def lane_of_times(lane: Any) -> Times:
-    """For a traced lane that has such a dtype."""
+def lane_of_times(lane: Value) -> Times:
+    """The stand-in for a traced lane of dates or durations."""
     return Times(array_of(emit(CAST, [lane], INT, lane.length)), lane.dtype)

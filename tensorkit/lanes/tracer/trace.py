@@ -1,6 +1,7 @@
 """The graph under construction, and the guards that say which lanes it holds for."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar, copy_context
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -19,13 +20,13 @@ _T = TypeVar("_T")
 
 MAX_NODES = 20_000
 MAX_BRANCHES = 64
-_MOST_RUNS = 12  # Of a graph with loops, to learn a value of the traced lane.
+_MOST_RUNS = 12  # How often a graph with loops may be run to learn a value of the traced lane.
 # Past these, an impatient trace gives way to one that merges branches and rolls loops.
 _FEW_NODES = 512
 FEW_BRANCHES, FEW_ITERATIONS = 3, 16
 # Where NumPy has a view, a graph may need a table of positions, and a copy of what they pick.
 MAX_POSITIONS = 1 << 20
-# NumPy frees each constant after its use. A trace holds them all, up to this beside the largest.
+# A trace holds all its constants at once. They may take this, plus twice the largest of them.
 _CONSTANT_BYTES = 16 << 20
 
 
@@ -93,7 +94,7 @@ def constant(array: Array) -> Value:
 
 
 def isolated(func: Callable[_P, _T]) -> Callable[_P, _T]:
-    """For a function that opens a `Trace`: an interrupt in `__exit__` then leaves nothing set."""
+    """Run `func` in a copy of the context, so that Ctrl-C cannot leave its `Trace` current."""
 
     @wraps(func)
     def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
@@ -249,11 +250,6 @@ class Trace:
             self.nodes.append(node)
         return Value(index, node.dtype, node.length)
 
-    def peek(self, value: Value) -> Array:
-        """`actual`, for a use that no guard records."""
-        self.reusable = False
-        return self.actual(value)
-
     def actual(self, value: Value) -> Array:
         """What `value` holds for the traced lane. Nothing is computed until someone asks."""
         if value.constant is not None:
@@ -264,14 +260,12 @@ class Trace:
         return self._evaluate(value)
 
     def _evaluate(self, value: Value) -> Array:
-        if not self.control:
-            return self._sample.block(value.index)[0]  # type: ignore[no-any-return]
-        if self.control.has_loops:
+        if self.control and self.control.has_loops:
             self._runs += 1
             if self._runs > _MOST_RUNS:
                 raise TooCostly("needs too many lengths or values that come out of its loops")
             return self.control.evaluate(Graph(self.nodes, [value.index]), self.operands)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore") if self.control else nullcontext():
             return self._sample.block(value.index)[0]  # type: ignore[no-any-return]
 
     def follow_sample(self) -> None:
@@ -290,8 +284,21 @@ _current: ContextVar[Trace] = ContextVar("tensorkit_trace")
 current_trace = _current.get
 
 
+def current_control() -> Control:
+    """For code that runs only where branches are merged."""
+    control = current_trace().control
+    assert control is not None
+    return control
+
+
+def current_mask() -> Value | None:
+    """Flags the lanes that are on the path being traced. None stands for every lane."""
+    control = current_trace().control
+    return control.mask if control else None
+
+
 def emit(
-    op: Primitive, args: Sequence[Value], dtype: DType, length: int, params: Any = None
+    op: Primitive, args: Sequence[Value], dtype: DType, length: int, params: object = None
 ) -> Value:
     """Add a step to the graph, or compute it now if its operands are constants."""
     if length == 0:

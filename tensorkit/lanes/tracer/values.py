@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.tracer import guards
 from tensorkit.lanes.tracer.standins import StandIn, refuse_text
 from tensorkit.lanes.tracer.storage import Storage
-from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, apply
+from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, Func, apply
 from tensorkit.lanes.tracer.trace import (
     FEW_ITERATIONS,
     MAX_NODES,
@@ -28,18 +28,18 @@ _NUMBERS = (np.generic, int, float, complex)
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float}
 
 
-def _forward(func: Callable[..., Any]) -> Callable[..., Any]:
+def _forward(func: Func) -> Callable[..., Any]:
     return lambda *operands: apply(func, *operands)
 
 
-def _both_ways(func: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    def forward(self: Any, other: Any) -> Any:
+def _both_ways(func: Func) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def forward(self: object, other: object) -> Any:
         # A scalar times a list repeats the list, which Python does through __index__.
         if func is operator.mul and type(self) is TracedScalar and type(other) in (list, tuple):
             return NotImplemented
         return apply(func, self, other)
 
-    def reflected(self: Any, other: Any) -> Any:
+    def reflected(self: object, other: object) -> Any:
         return forward(self, other) if func is operator.mul else apply(func, other, self)
 
     return forward, reflected
@@ -50,10 +50,10 @@ class Operators:
 
     __slots__ = ()
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
         return apply(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, func: Any, types: object, args: Any, kwargs: Any) -> Any:
         return apply(func, *args, **kwargs)
 
     __add__, __radd__ = _both_ways(operator.add)
@@ -125,7 +125,13 @@ class Traced(Operators):
             raise AttributeError(name)
         raise Untraceable(f"uses .{name}, which is not in the operation table")
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    if TYPE_CHECKING:  # Only arrays have these. Rules tell one by `ndim`, which mypy cannot follow.
+        __getitem__: Callable[..., Any]
+        __setitem__: Callable[..., Any]
+        __iter__: Callable[..., Iterator[Any]]
+        __len__: Callable[..., int]
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise Untraceable("hands the lane to code that is not in the operation table")
 
     def __repr__(self, *format_spec: str) -> NoReturn:
@@ -158,33 +164,26 @@ class Traced(Operators):
 class TracedScalar(Traced):
     """A NumPy scalar or, if `python`, a bool, int or float held as bool, int64 or float64."""
 
-    __slots__ = ("_value", "python")
+    __slots__ = ("dtype", "python", "value")
 
     def __init__(self, value: Value, python: bool = False) -> None:
-        self._value = value
+        self.value: Value = value
+        self.dtype: DType = value.dtype
         self.python = python
         if python and value.dtype.kind == "b":
             current_trace().note(python_bools=True)
 
     @property
-    def value(self) -> Value:
-        return self._value
-
-    @property
-    def dtype(self) -> DType:
-        return self._value.dtype
-
-    @property
     def is_constant(self) -> bool:
-        return self._value.constant is not None
+        return self.value.constant is not None
 
     @property
     def real_type(self) -> type:
         return PYTHON_TYPES[self.dtype.kind] if self.python else self.dtype.type
 
     def pinned(self) -> Any:
-        number = guards.pin(self._value)
-        self._value = constant(np.array(number))
+        number = guards.pin(self.value)
+        self.value = constant(np.array(number))
         return number.item() if self.python else number
 
     def __hash__(self) -> int:
@@ -193,8 +192,12 @@ class TracedScalar(Traced):
         return hash(self.pinned())
 
 
-def _in_place(func: Callable[..., Any]) -> Callable[..., Any]:
-    def update(self: "TracedArray", other: Any) -> "TracedArray":
+# For a formula in NumPy, which takes either. A step on constants may give a real NumPy value.
+Numbers: TypeAlias = Traced | Array
+
+
+def _in_place(func: Func) -> Callable[..., Any]:
+    def update(self: "TracedArray", other: object) -> "TracedArray":
         if isinstance(other, StandIn):  # After ``array += series``, the name holds a Series.
             other.refuse()
         self.assign(apply(func, self, other))
@@ -206,13 +209,14 @@ def _in_place(func: Callable[..., Any]) -> Callable[..., Any]:
 class TracedArray(Traced):
     """An ndarray: the elements of `storage` at `positions`, or all of them if that is None."""
 
-    __slots__ = ("_shape", "positions", "storage")
+    __slots__ = ("dtype", "positions", "shape", "storage")
 
     def __init__(
         self, storage: Storage, shape: Shape, positions: range | Array | None = None
     ) -> None:
         self.storage = storage
-        self._shape = shape
+        self.dtype: DType = storage.dtype
+        self.shape: Shape = shape
         self.positions = positions
 
     @property
@@ -220,14 +224,6 @@ class TracedArray(Traced):
         if self.positions is None:
             return self.storage.contents()
         return self.storage.read(self.positions)
-
-    @property
-    def dtype(self) -> DType:
-        return self.storage.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self._shape
 
     @property
     def is_constant(self) -> bool:
@@ -239,16 +235,16 @@ class TracedArray(Traced):
         if isinstance(where, range):
             current_trace().check_positions(len(where))
             where = np.arange(where.start, where.stop, where.step)
-        return where.reshape(self._shape)
+        return where.reshape(self.shape)
 
-    def assign(self, result: Any) -> None:
+    def assign(self, result: object) -> None:
         """Store `result` as the ``out`` of a ufunc would."""
         apply(np.copyto, self, lift(result))
 
     def __len__(self) -> int:
-        if not self._shape:
+        if not self.shape:
             raise Untraceable("asks for the length of a 0-d array")
-        return self._shape[0]
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         if type(self.size) is not int or self.shape[:1] > (FEW_ITERATIONS,):
@@ -259,7 +255,7 @@ class TracedArray(Traced):
             return (result_of(self.storage.element(i), ()) for i in range(len(self)))
         return (self[i] for i in range(len(self)))
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return bool(np.any(self == item))
 
     __getitem__, __setitem__ = _forward(operator.getitem), _forward(operator.setitem)
@@ -276,7 +272,7 @@ class Record(tuple[Any, ...]):
     """A library's result: a tuple whose items, and perhaps further values, have names."""
 
     @classmethod
-    def named(cls, names: Iterable[str], items: Iterable[Any], **further: Any) -> "Record":
+    def named(cls, names: Iterable[str], items: Iterable[Any], **further: object) -> "Record":
         record = cls(items)
         vars(record).update(zip(names, record, strict=True), **further)
         return record
@@ -294,7 +290,7 @@ def result_of(value: Value, shape: Shape) -> Any:
     return TracedScalar(value) if value.constant is None else value.constant[0]
 
 
-def lift(x: Any) -> Any:
+def lift(x: object) -> Any:
     """`x`, even a number or a nested list, as a traced value with ``np.asarray``'s dtype."""
     if isinstance(x, Traced):
         return x
@@ -307,5 +303,9 @@ def lift(x: Any) -> Any:
     return apply(np.array, x)
 
 
-def is_python_number(x: Any) -> bool:
+# For a rule's parameter: the table passes it through `lift`. A direct caller must do so itself.
+Lifted: TypeAlias = Annotated[Traced, lift]
+
+
+def is_python_number(x: object) -> bool:
     return x.python if type(x) is TracedScalar else type(x) in (bool, int, float, complex)

@@ -28,7 +28,7 @@ def cast(x: Value, dtype: DType) -> Value:
 
 
 def elementwise(ufunc: np.ufunc, *args: Value, dtype: DType, output: int = 0) -> Value:
-    """`args` have the dtypes of one of the ufunc's loops, and one length or else length 1."""
+    """`args` have the dtypes of one of the ufunc's loops, and equal lengths, or length 1."""
     lengths = [arg.length for arg in args]
     return emit(UFUNC, args, dtype, min(lengths) and max(lengths), (ufunc, output))
 
@@ -64,7 +64,7 @@ def section(x: Value, start: int, length: int, step: int = 1) -> Value:
 
 
 def repeated(x: Value, length: int) -> Value:
-    """`x`, of that length or of length 1, at that length."""
+    """`x` broadcast to `length`. It has that length already, or length 1."""
     return x if x.length == length else section(x, 0, length, 0)
 
 

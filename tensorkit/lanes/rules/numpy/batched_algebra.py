@@ -8,10 +8,12 @@ import numpy as np
 from tensorkit._core.arrays import Array
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.rules.batched_calls import call_batched
-from tensorkit.lanes.rules.forms import alone_where, has_extremes, kept, number
+from tensorkit.lanes.rules.call_forms import kept
+from tensorkit.lanes.rules.lane_groups import alone_where, has_extremes
+from tensorkit.lanes.rules.settings import number
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.values import Lifted, Traced
 
 # Up to this condition number, two sound solvers agree to about half of a float64's digits.
 _WORST_DESIGN = 1e7
@@ -27,7 +29,7 @@ def _as_complex(values: Array) -> Array:
     return values.astype(np.result_type(values, np.complex64))
 
 
-def _real_if_possible(values: Any, data: Any) -> Any:
+def _real_if_possible(values: Traced, data: Traced) -> Any:
     """NumPy would decide this for a whole block. Here each lane takes its own branch."""
     if data.dtype.kind != "c" and _gives_real_eigenvalues() and not values.imag.any():
         return values.real.copy()
@@ -35,8 +37,8 @@ def _real_if_possible(values: Any, data: Any) -> Any:
 
 
 @rule(np.linalg.eigvals, last=True)
-def _eigvals(a: Any) -> Any:
-    a, func = lift(a), np.linalg.eigvals
+def _eigvals(a: Lifted) -> Any:
+    func = np.linalg.eigvals
     if a.ndim != 2:
         return NotImplemented
 
@@ -55,8 +57,7 @@ def _roots_of_block(p: Array) -> Array:
 
 
 @rule(np.roots, last=True)
-def _roots(p: Any) -> Any:
-    p = lift(p)
+def _roots(p: Lifted) -> Any:
     if p.ndim != 1 or p.size < 2:
         return NotImplemented
     require(np.count_nonzero(p) > 1, "takes the roots of a single term")  # Their dtype differs.
@@ -81,8 +82,8 @@ def _poly_of_block(roots: Array) -> Array:
 
 
 @rule(np.poly, last=True)
-def _poly(seq_of_zeros: Any) -> Any:
-    roots = lift(seq_of_zeros)
+def _poly(seq_of_zeros: Lifted) -> Any:
+    roots = seq_of_zeros
     if roots.ndim != 1 or roots.dtype.kind == "c":
         return NotImplemented
     return call_batched(
@@ -109,9 +110,9 @@ def _lstsq_of_block(a: Array, b: Array) -> tuple[Array, ...]:
 
 
 @rule(np.linalg.lstsq, last=True)
-def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+def _lstsq(a: Lifted, b: Lifted, rcond: float | None = None) -> Any:
     """With a design that differs by lane, as it does for a lane's valid points."""
-    a, b, rcond = lift(a), lift(b), kept(rcond)
+    rcond = kept(rcond)
     if a.ndim != 2 or b.ndim not in (1, 2) or not (rcond is None or number(rcond)):
         return NotImplemented
     if np.result_type(a.dtype, b.dtype) != np.float64 or a.is_constant:

@@ -4,17 +4,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit.lanes.rules.numpy.creation import as_array
-from tensorkit.lanes.rules.operands import as_dtype, is_sequence, possibly_shared
-from tensorkit.lanes.tracer.foreign import Foreign, is_immutable
+from tensorkit.lanes.rules.operands import DTypeArg, as_dtype, is_sequence, possibly_shared
+from tensorkit.lanes.tracer.foreign import Foreign, is_immutable, real_of
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, reveal
 from tensorkit.lanes.tracer.recording import READ_ONLY_LANE
 from tensorkit.lanes.tracer.standins import StandIn
-from tensorkit.lanes.tracer.table import PROPERTIES, apply, rule
+from tensorkit.lanes.tracer.table import PROPERTIES, Func, apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.lanes.tracer.values import Traced, TracedArray, lift
+from tensorkit.lanes.tracer.values import Lifted, Traced, TracedArray, lift
 
 _REQUIREMENTS = {
     **dict.fromkeys(["C", "C_CONTIGUOUS", "CONTIGUOUS", "A", "ALIGNED", "O", "OWNDATA"], "layout"),
@@ -25,7 +26,7 @@ _REQUIREMENTS = {
 
 
 @rule(np.require, aliasing=True, ragged=True)
-def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+def _require(a: ArrayLike, dtype: DTypeArg = None, requirements: object = None) -> Any:
     wanted = {_REQUIREMENTS.get(name.upper()) for name in reveal(requirements) or ()}
     array = apply(np.asarray, a, dtype)
     if None in wanted or ("transposed" in wanted and array.ndim > 1):
@@ -39,18 +40,18 @@ def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
 
 
 @rule(np.asfortranarray)
-def _asfortranarray(a: Any, dtype: Any = None) -> Any:
+def _asfortranarray(a: ArrayLike, dtype: DTypeArg = None) -> Any:
     return _require(a, dtype, "F") if np.ndim(a) else NotImplemented
 
 
 @rule(np.asarray_chkfinite, aliasing=True, ragged=True)
-def _asarray_chkfinite(a: Any, dtype: Any = None) -> Any:
+def _asarray_chkfinite(a: ArrayLike, dtype: DTypeArg = None) -> Any:
     array = apply(np.asarray, a, dtype)
     require(np.isfinite(array).all(), "passes NaN or infinity to asarray_chkfinite")
     return array
 
 
-def _specimen(x: Any) -> Any:
+def _specimen(x: object) -> Any:
     """A real object of the same type and dtype."""
     if isinstance(x, TracedArray):
         return np.zeros((1,) * x.ndim, x.dtype)
@@ -60,49 +61,45 @@ def _specimen(x: Any) -> Any:
 
 
 @rule(np.iscomplexobj, np.isrealobj, np.result_type, np.common_type, ragged=True, with_func=True)
-def _of_types(func: Any, /, *args: Any) -> Any:
+def _of_types(func: Func, /, *args: Any) -> Any:
     """For functions that do not look at the values."""
     result = func(*map(_specimen, args))
     return result if is_immutable(result) or isinstance(result, type) else NotImplemented
 
 
 @rule(np.iterable, aliasing=True, ragged=True)
-def _iterable(y: Any) -> Any:
+def _iterable(y: object) -> Any:
     return is_sequence(y) or np.iterable(_specimen(y))
 
 
 @rule("numpy.ma:isMaskedArray", "numpy.ma:is_masked", ragged=True)
-def _is_masked(x: Any) -> Any:
+def _is_masked(x: object) -> Any:
     is_known = not isinstance(x, Foreign) or not issubclass(real_type(x), np.ndarray)
     return False if is_known and not hasattr(real_type(x), "_mask") else NotImplemented
 
 
-@rule(np.isreal, ragged=True)
-def _isreal(x: Any) -> Any:
-    return ~_iscomplex(x)
-
-
-@rule(np.iscomplex, ragged=True)
-def _iscomplex(x: Any) -> Any:
+@rule(np.iscomplex, np.isreal, ragged=True, with_func=True)
+def _iscomplex(func: Func, x: ArrayLike) -> Any:
     if not isinstance(x, TracedArray):
         raise Untraceable("asks whether something other than an array is real")
-    return np.imag(x) != 0 if x.dtype.kind == "c" else np.zeros_like(x, bool)[()]
+    found = np.imag(x) != 0 if x.dtype.kind == "c" else np.zeros_like(x, bool)[()]
+    return found if func is np.iscomplex else ~found
 
 
 @rule(np.real_if_close, ragged=True)
-def _real_if_close(a: Any, tol: Any = 100) -> Any:
+def _real_if_close(a: ArrayLike, tol: float = 100) -> Any:
     return NotImplemented if lift(a).dtype.kind == "c" else apply(np.asarray, a)
 
 
 @rule(np.array_equiv)
-def _array_equiv(a1: Any, a2: Any) -> Any:
-    a, b = lift(a1), lift(a2)
+def _array_equiv(a1: Lifted, a2: Lifted) -> Any:
+    a, b = a1, a2
     return np.array_equal(a, b) if a.shape == b.shape else NotImplemented
 
 
 @rule(np.ndarray.view, method="view", aliasing=True)
-def _view(a: Any, kind: Any = np.ndarray) -> Any:
-    real = Foreign.real(kind) if isinstance(kind, Foreign) else kind
+def _view(a: ArrayLike, kind: object = np.ndarray) -> Any:
+    real = real_of(kind)
     if type(a) is not TracedArray or not (real is np.ndarray or as_dtype(real) == a.dtype):
         return NotImplemented
     return TracedArray(a.storage, a.shape, a.positions)
@@ -133,11 +130,11 @@ class _Flat(StandIn):
             array = TracedArray(array.storage, (array.size,), array.position_array().ravel())
         self.holds = [array]
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         picked = self.holds[0][self._checked(key)]
         return picked.copy() if isinstance(picked, TracedArray) else picked
 
-    def __setitem__(self, key: Any, new: Any) -> None:
+    def __setitem__(self, key: object, new: object) -> None:
         self.holds[0][self._checked(key)] = new
 
     def __iter__(self) -> Any:
@@ -149,13 +146,13 @@ class _Flat(StandIn):
     def __len__(self) -> int:
         return len(self.holds[0])
 
-    def _checked(self, key: Any) -> Any:
+    def _checked(self, key: object) -> Any:
         if self._is_used or not isinstance(key, int | np.integer | slice | Traced):
             self.refuse()
         return key
 
 
-def _array_property(make: Any, a: Any) -> Any:
+def _array_property(make: Func, a: Traced) -> Any:
     return make(as_array(a)) if isinstance(a, TracedArray) else NotImplemented
 
 

@@ -5,26 +5,28 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.rules.batched_calls import call_batched
 from tensorkit.lanes.tracer.estimates import close, reordered
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import quietly
-from tensorkit.lanes.tracer.values import array_of, lift
+from tensorkit.lanes.tracer.values import Lifted, Traced, array_of, lift
 
 # Past this many products in a lane, NumPy's own loops beat spelling them all out.
 _MOST_PRODUCTS = 4096
 
 
-def _spread(x: Any, letters: str, everything: str) -> Any:
+def _spread(x: Traced, letters: str, everything: str) -> Any:
     """`x` with an axis for each of `everything`, in that order."""
     ordered = x.transpose([letters.index(letter) for letter in everything if letter in letters])
     return ordered[tuple(slice(None) if letter in letters else None for letter in everything)]
 
 
 @rule(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
+def _einsum(subscripts: str, *operands: ArrayLike, optimize: bool | str = False) -> Any:
     if type(subscripts) is not str or "." in subscripts:
         return NotImplemented
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -74,8 +76,8 @@ def _batched_einsum(terms: list[str], output: str, arrays: list[Any]) -> Any:
 
 
 @rule(np.tensordot)
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    a, b = lift(a).copy(), lift(b).copy()
+def _tensordot(a: Lifted, b: Lifted, axes: Axis = 2) -> Any:
+    a, b = a.copy(), b.copy()
     if type(axes) is not int or not 0 <= axes <= min(a.ndim, b.ndim):
         return NotImplemented
     kept, shared = a.shape[: a.ndim - axes], b.shape[:axes]
@@ -87,5 +89,5 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @rule(np.kron)
-def _kron(a: Any, b: Any) -> Any:
-    return np.outer(lift(a), lift(b)).flatten() if np.ndim(a) == np.ndim(b) == 1 else NotImplemented
+def _kron(a: Lifted, b: Lifted) -> Any:
+    return np.outer(a, b).flatten() if a.ndim == b.ndim == 1 else NotImplemented

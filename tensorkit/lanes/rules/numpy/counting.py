@@ -5,7 +5,9 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.graph.primitives import PUT
 from tensorkit.lanes.rules.numpy.indexing import gather, search
 from tensorkit.lanes.rules.operands import possibly_shared
@@ -14,7 +16,7 @@ from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged, compressed, first_of, same_count
 from tensorkit.lanes.tracer.table import apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable, constant, current_trace, emit, quietly
-from tensorkit.lanes.tracer.values import Record, array_of, lift
+from tensorkit.lanes.tracer.values import Lifted, Numbers, Record, Traced, array_of, lift
 from tensorkit.lanes.tracer.vectors import FLOAT, INT, cast, repeated
 
 _FEW_BINS, _MOST_BINS = 32, 1 << 16
@@ -22,18 +24,18 @@ _FEW_BINS, _MOST_BINS = 32, 1 << 16
 _FEW_CANDIDATES = 12
 
 
-def tally(labels: Any, weights: Any, length: int) -> Any:
+def tally(labels: Numbers, weights: Any, length: int) -> Any:
     """``np.bincount`` with exactly `length` bins. Labels outside them are not counted."""
     addends = constant(np.ones(1, INT)) if weights is None else cast(weights.value, FLOAT)
     zeros = constant(np.zeros(length, addends.dtype))
     if not labels.size:
         return array_of(zeros)
-    operands = [zeros, cast(labels.value, INT), repeated(addends, labels.size)]
+    operands = [zeros, cast(lift(labels).value, INT), repeated(addends, labels.size)]
     with quietly():
         return array_of(emit(PUT, operands, addends.dtype, length, True))
 
 
-def _labels_and_weights(labels: Any, weights: Any) -> tuple[Any, Any]:
+def _labels_and_weights(labels: Numbers, weights: Any) -> tuple[Any, Any]:
     """Both as plain vectors, with padding under the label -1, which is not counted."""
     if type(labels) is Ragged:
         if weights is not None:
@@ -50,8 +52,8 @@ def _labels_and_weights(labels: Any, weights: Any) -> tuple[Any, Any]:
 
 
 @rule(np.bincount, ragged=True)
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    x, minlength, trace = lift(x), operator.index(minlength), current_trace()
+def _bincount(x: Lifted, /, weights: Any = None, minlength: int = 0) -> Any:
+    minlength, trace = operator.index(minlength), current_trace()
     if x.ndim != 1 or not x.size or minlength < 0 or not np.can_cast(x.dtype, INT):
         return NotImplemented
     if x.dtype.kind == "i":
@@ -74,25 +76,24 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     return first_of(tally(x, weights, capacity), largest + 1)
 
 
-def _require_in_order(a: Any) -> None:
+def _require_in_order(a: Traced) -> None:
     later = a[1:]
     in_order = (later >= a[:-1]) | (later != later) if a.dtype.kind == "f" else later >= a[:-1]
     require(in_order, "searches a vector that is not in order")
 
 
 @rule(np.searchsorted, method="searchsorted")
-def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    a, v = lift(a), lift(v)
+def _searchsorted(a: Lifted, v: Lifted, side: str = "left") -> Any:
     if a.ndim != 1 or not a.size or side not in ("left", "right"):
         return NotImplemented
-    if not a.is_constant or not (a.value.constant[1:] >= a.value.constant[:-1]).all():
+    if not a.is_constant or not ((fixed := reveal(a))[1:] >= fixed[:-1]).all():
         _require_in_order(a)
     return search(a, v, side)
 
 
 @rule(np.digitize)
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    x, bins, side = lift(x), lift(bins), "left" if right else "right"
+def _digitize(x: Lifted, bins: Lifted, right: bool = False) -> Any:
+    side = "left" if right else "right"
     if bins.ndim != 1 or not bins.size:
         return NotImplemented
     if bins[0] > bins[-1]:
@@ -102,8 +103,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 @rule(np.histogram_bin_edges, ragged=True)
-def _bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
-    a = lift(a)
+def _bin_edges(a: Lifted, bins: Any = 10, range: Any = None) -> Any:
     if a.dtype.kind not in "iuf" or a.dtype == np.float16 or isinstance(bins, str):
         raise Untraceable("makes a histogram by a named rule, or of an unusual dtype")
     if not varies([bins, range]) and (range is not None or np.ndim(bins)):
@@ -125,9 +125,13 @@ def _bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
 
 @rule(np.histogram, ragged=True)
 def _histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: Lifted,
+    bins: ArrayLike = 10,
+    range: object = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
-    a, edges = lift(a), _bin_edges(a, bins, range)
+    edges = _bin_edges(a, bins, range)
     if edges.ndim != 1 or len(edges) < 2 or a.ndim == 0:
         return NotImplemented
     if weights is not None:
@@ -144,14 +148,13 @@ def _histogram(
 
 
 @rule(np.flatnonzero)
-def _flatnonzero(a: Any) -> Any:
-    flags = lift(a).flatten().astype(bool)
+def _flatnonzero(a: Lifted) -> Any:
+    flags = a.flatten().astype(bool)
     return compressed(np.arange(flags.size), flags)
 
 
 @rule(np.nonzero, np.where, method="nonzero")
-def _nonzero(a: Any, /) -> Any:
-    a = lift(a)
+def _nonzero(a: Lifted, /) -> Any:
     if a.ndim == 2 and a.size:
         flat = _flatnonzero(a)
         return flat // a.shape[1], flat % a.shape[1]
@@ -159,34 +162,33 @@ def _nonzero(a: Any, /) -> Any:
 
 
 @rule(np.argwhere)
-def _argwhere(a: Any) -> Any:
+def _argwhere(a: ArrayLike) -> Any:
     return np.stack(apply(np.nonzero, a), axis=1)
 
 
 @rule(np.extract, np.compress)
-def _extract(condition: Any, arr: Any, /) -> Any:
-    condition, arr = lift(condition), lift(arr)
+def _extract(condition: Lifted, arr: Lifted, /) -> Any:
     if arr.ndim != 1 or condition.shape != arr.shape:
         return NotImplemented
     return compressed(arr, condition.astype(bool))
 
 
 @rule(np.ndarray.compress, method="compress")
-def _compress_method(a: Any, condition: Any) -> Any:
+def _compress_method(a: Lifted, condition: Lifted) -> Any:
     return _extract(condition, a)
 
 
 @rule("scipy.ndimage:label")
-def _label_runs(input: Any) -> Any:
-    if lift(input).ndim != 1 or lift(input).dtype.char in "eFD":
+def _label_runs(input: Lifted) -> Any:
+    if input.ndim != 1 or input.dtype.char in "eFD":
         return NotImplemented
-    inside = lift(input) != 0
+    inside = input != 0
     runs = np.cumsum(inside & ~np.append(False, inside[:-1]), dtype=np.int32)
     return runs * inside, runs[-1].item()
 
 
 @rule(np.trim_zeros)
-def _trim_zeros(filt: Any, trim: str = "fb") -> Any:
+def _trim_zeros(filt: Traced, trim: str = "fb") -> Any:
     if getattr(filt, "ndim", None) != 1 or trim not in ("fb", "f", "b"):
         return NotImplemented
     flags = filt != 0
@@ -198,13 +200,12 @@ def _trim_zeros(filt: Any, trim: str = "fb") -> Any:
 
 @rule(np.unique, ragged=True)
 def _unique(
-    ar: Any,
+    ar: Lifted,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: Any = None,
+    axis: Axis = None,
 ) -> Any:
-    ar = lift(ar)
     is_ragged = type(ar) is Ragged
     if ar.dtype.kind == "c" or not ar.size or axis is not None:
         return NotImplemented
@@ -232,15 +233,14 @@ def _unique(
 
 
 @rule(np.unique_counts)
-def _unique_counts(x: Any) -> Any:
-    x = lift(x)
+def _unique_counts(x: Lifted) -> Any:
     require(x == x, "counts each NaN apart")
     return Record.named(("values", "counts"), apply(np.unique, x, return_counts=True))
 
 
 @rule(np.isin)
-def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
-    element, candidates = lift(element), lift(test_elements).flatten()
+def _isin(element: Lifted, test_elements: Lifted, *, invert: bool = False) -> Any:
+    candidates = test_elements.flatten()
     if not candidates.size or np.uint64 in (element.dtype, candidates.dtype):
         return NotImplemented
     if candidates.size <= _FEW_CANDIDATES:
@@ -252,18 +252,18 @@ def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
 
 
 @rule(np.intersect1d)
-def _intersect1d(ar1: Any, ar2: Any) -> Any:
-    a, b = lift(ar1), lift(ar2)
+def _intersect1d(ar1: Lifted, ar2: Lifted) -> Any:
+    a, b = ar1, ar2
     distinct = np.unique(a.astype(np.result_type(a.dtype, b.dtype)))
     return distinct[np.isin(distinct, b)]
 
 
 @rule(np.setdiff1d)
-def _setdiff1d(ar1: Any, ar2: Any) -> Any:
-    distinct = np.unique(lift(ar1))
+def _setdiff1d(ar1: Lifted, ar2: ArrayLike) -> Any:
+    distinct = apply(np.unique, ar1)
     return distinct[~np.isin(distinct, lift(ar2))]
 
 
 @rule(np.union1d)
-def _union1d(ar1: Any, ar2: Any) -> Any:
-    return np.unique(np.append(lift(ar1), lift(ar2)))
+def _union1d(ar1: Lifted, ar2: Lifted) -> Any:
+    return np.unique(np.append(ar1, ar2))

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import KERNEL_DTYPES, DType
 from tensorkit.lanes.rules.operands import (
+    DTypeArg,
     as_dtype,
     as_operand,
     converted,
@@ -17,9 +19,10 @@ from tensorkit.lanes.rules.operands import (
     shape_of,
 )
 from tensorkit.lanes.tracer.library import real_type, reveal, varies
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.table import Func, rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant
 from tensorkit.lanes.tracer.values import (
+    Lifted,
     Shape,
     Traced,
     TracedArray,
@@ -51,7 +54,7 @@ def _leaves(x: Any) -> Iterator[Any]:
         raise Untraceable(f"builds an array from a {real_type(x).__name__}")
 
 
-def stored(x: Any, dtype: DType) -> Value:
+def stored(x: ArrayLike, dtype: DType) -> Value:
     """The elements of an array or a number, converted as assignment converts them."""
     if not isinstance(x, Traced | np.ndarray):
         cell = np.empty(1, dtype)
@@ -65,7 +68,12 @@ def stored(x: Any, dtype: DType) -> Value:
 
 @rule(np.array)
 def new_array(
-    data: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
+    data: ArrayLike,
+    dtype: DTypeArg = None,
+    *,
+    copy: bool = True,
+    order: str | None = None,
+    ndmin: int = 0,
 ) -> Any:
     if copy is not True:
         return as_array(data, dtype) if copy is None and not (order or ndmin) else NotImplemented
@@ -80,19 +88,19 @@ def new_array(
 
 
 @rule(np.asarray, np.asanyarray, aliasing=True)
-def as_array(a: Any, dtype: Any = None) -> Any:
+def as_array(a: Any, dtype: DTypeArg = None) -> Any:
     if isinstance(a, Traced) and a.real_type is np.ndarray and as_dtype(dtype, a.dtype) == a.dtype:
         return a
     return new_array(a, dtype)
 
 
 @rule(np.copy, method="copy")
-def _copy(a: Any, order: str = "K") -> Any:
+def _copy(a: ArrayLike, order: str = "K") -> Any:
     return a if type(a) is TracedScalar else new_array(a)
 
 
 @rule(np.ndarray.astype, np.astype, method="astype", aliasing=True)
-def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+def _astype(x: Traced, dtype: Any, *, copy: bool = True) -> Any:
     dtype = as_dtype(dtype)
     if not copy and dtype == x.dtype:
         return x
@@ -101,31 +109,36 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 
 @rule(*(dtype.type for dtype in KERNEL_DTYPES), with_func=True)
-def _scalar_type(kind: type, x: Any) -> Any:
+def _scalar_type(kind: type, x: ArrayLike) -> Any:
     array = as_array(x, np.dtype(kind))
     return array if array.shape else result_of(array.value, ())
 
 
 @rule(np.full)
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def _full(shape: Shape | int, fill_value: ArrayLike, dtype: DTypeArg = None) -> Any:
     array = lift(np.zeros(reveal(shape), as_dtype(dtype, lift(fill_value).dtype)))
     _copyto(array, fill_value, "unsafe")
     return array
 
 
 @rule(np.full_like)
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    a = lift(a)
+def _full_like(
+    a: Lifted, fill_value: ArrayLike, dtype: DTypeArg = None, *, shape: Shape | int | None = None
+) -> Any:
     return _full(a.shape if shape is None else shape, fill_value, as_dtype(dtype, a.dtype))
 
 
 @rule(np.zeros_like, np.empty_like, np.ones_like, with_func=True)
-def _blank_like(func: Any, a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _blank_like(
+    func: Func, a: Lifted, dtype: DTypeArg = None, *, shape: Shape | int | None = None
+) -> Any:
     return _full_like(a, func is np.ones_like, dtype, shape=shape)
 
 
 @rule(np.copyto, aliasing=True)
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def _copyto(
+    dst: object, src: ArrayLike, casting: Any = "same_kind", where: ArrayLike = True
+) -> None:
     if type(dst) is not TracedArray:
         raise Untraceable(f"writes to a {real_type(dst).__name__}")
     src = as_operand(src)
@@ -145,18 +158,20 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 
 @rule(np.ndarray.fill, method="fill")
-def _fill(a: Any, value: Any) -> None:
+def _fill(a: Traced, value: ArrayLike) -> None:
     a[...] = value
 
 
 @rule(np.fromiter)
-def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+def _fromiter(iter: Any, dtype: DTypeArg, count: int = -1) -> Any:
     array = new_array(list(iter), dtype)
     return array if array.ndim == 1 and count in (-1, array.size) else NotImplemented
 
 
 @rule(np.apply_along_axis, "tensorkit:apply_along_axis")
-def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def _apply_along_axis(
+    func1d: Func, axis: int, arr: ArrayLike, *args: object, **kwargs: object
+) -> Any:
     arr = as_array(arr)
     axis = normalize_axis_index(axis, arr.ndim)
     lanes = np.moveaxis(arr, axis, -1)

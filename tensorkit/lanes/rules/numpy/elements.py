@@ -8,6 +8,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit.lanes.rules.numpy.creation import stored
 from tensorkit.lanes.tracer.guards import require
@@ -16,22 +17,22 @@ from tensorkit.lanes.tracer.masks import select
 from tensorkit.lanes.tracer.ragged import Ragged, first_of
 from tensorkit.lanes.tracer.ranges import range_of, range_of_difference
 from tensorkit.lanes.tracer.storage import MovingView
-from tensorkit.lanes.tracer.table import ragged_rule, rule
+from tensorkit.lanes.tracer.table import Func, ragged_rule, rule
 from tensorkit.lanes.tracer.trace import MAX_POSITIONS, Untraceable, Value, constant, current_trace
-from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, lift, result_of
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, lift, result_of
 from tensorkit.lanes.tracer.vectors import BOOL, INT, cast, elementwise, shifted
 
 _OUT_OF_RANGE = "uses an index out of range"
 
 
-def is_whole_number(x: Any) -> bool:
+def is_whole_number(x: object) -> bool:
     if type(x) is TracedScalar:
         return x.dtype.kind in "iu"
     return type(x) is int or isinstance(x, np.integer)
 
 
 def int64_of(x: Any) -> Value:
-    """An unsigned number beyond its range becomes the largest."""
+    """An index as int64. An unsigned one beyond that range becomes the largest int64."""
     if type(x) is not TracedScalar:
         return constant(np.array(operator.index(x), INT))
     if x.dtype == np.uint64:
@@ -45,7 +46,7 @@ def _less(a: Value, b: Value) -> Value:
     return elementwise(np.less, a, b, dtype=BOOL)
 
 
-def position_in(index: Any, length: Any) -> Value:
+def position_in(index: Traced | int, length: Traced | int) -> Value:
     """A scalar index as a position in ``range(length)``. Lanes where it is outside go to Python."""
     position, size, zero = int64_of(index), int64_of(length), int64_of(0)
     least, most = range_of(position)
@@ -53,7 +54,7 @@ def position_in(index: Any, length: Any) -> Value:
         wrapped = elementwise(np.add, position, size, dtype=INT)
         position = wrapped if most < 0 else select(_less(position, zero), wrapped, position)
     if not -range_of(size)[0] <= least <= most < range_of(size)[0]:
-        unsigned = np.dtype(np.uint64)  # As which a negative position is too large.
+        unsigned = np.dtype(np.uint64)  # Read so, a negative position is too large.
         require(_less(cast(position, unsigned), cast(size, unsigned)), _OUT_OF_RANGE)
     return position
 
@@ -68,13 +69,13 @@ def _window(key: slice, size: int) -> tuple[Value, int] | None:
     return (start, least) if least == most > 0 and is_inside else None
 
 
-def _moves(part: Any) -> bool:
+def _moves(part: object) -> bool:
     if type(part) is slice:
         return _moves(part.start) or _moves(part.stop) or _moves(part.step)
     return type(part) is TracedScalar and not part.is_constant
 
 
-def _locate(x: Any, key: Any) -> tuple[Value, list[range]] | None:
+def _locate(x: Traced, key: object) -> tuple[Value, list[range]] | None:
     """Where ``x[key]`` begins in its storage, and the offsets along each of its dimensions."""
     parts = key if type(key) is tuple else (key,)
     if type(x) is not TracedArray or isinstance(x.positions, np.ndarray) or not x.size:
@@ -114,7 +115,7 @@ def _view(x: TracedArray, origin: Value, spans: list[range]) -> TracedArray:
 
 
 @rule(operator.getitem, first=True)
-def _getitem(x: Any, key: Any) -> Any:
+def _getitem(x: Any, key: object) -> Any:
     if (found := _locate(x, key)) is None:
         return NotImplemented
     origin, spans = found
@@ -122,7 +123,7 @@ def _getitem(x: Any, key: Any) -> Any:
 
 
 @rule(operator.setitem, first=True)
-def _setitem(x: Any, key: Any, new: Any) -> Any:
+def _setitem(x: Any, key: object, new: ArrayLike) -> Any:
     if (found := _locate(x, key)) is None:
         return NotImplemented
     origin, spans = found
@@ -136,14 +137,14 @@ def _setitem(x: Any, key: Any, new: Any) -> Any:
 
 
 @ragged_rule(operator.getitem)
-def _get_ragged(x: Any, key: Any) -> Any:
+def _get_ragged(x: Traced, key: Any) -> Any:
     if type(x) is not Ragged or not (is_whole_number(key) and _moves(key)):
         return NotImplemented
     return result_of(x.storage.take(position_in(key, x.size)), ())
 
 
 @ragged_rule(operator.setitem)
-def _set_ragged(x: Any, key: Any, new: Any) -> Any:
+def _set_ragged(x: Traced, key: Any, new: ArrayLike) -> Any:
     is_scalar = type(new) is TracedScalar or np.isscalar(new)
     if type(x) is not Ragged or not (is_whole_number(key) and is_scalar):
         return NotImplemented
@@ -155,7 +156,7 @@ def _set_ragged(x: Any, key: Any, new: Any) -> Any:
 
 
 @rule(np.zeros, np.empty, np.ones, np.full, first=True, with_func=True)
-def _of_varying_length(func: Any, shape: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _of_varying_length(func: Func, shape: Any, /, *args: object, **kwargs: object) -> Any:
     """``np.zeros(len(kept))`` and its kin, where a path for each length would unroll the loops."""
     shape = shape[0] if type(shape) is tuple and len(shape) == 1 else shape
     if not (current_trace().control and is_whole_number(shape) and _moves(shape)):
@@ -165,5 +166,5 @@ def _of_varying_length(func: Any, shape: Any, /, *args: Any, **kwargs: Any) -> A
         return NotImplemented
     if least < 0:
         require(shape >= 0, "makes an array of negative length")
-    full = lift(call_library(np.zeros if func is np.empty else func, (most, *args), kwargs))
+    full = lift(call_library(np.zeros if func is np.empty else func, most, *args, **kwargs))
     return first_of(full, TracedScalar(length))

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import DType
 from tensorkit._core.caches import SMALL_ENTRIES, cached
@@ -15,6 +16,7 @@ from tensorkit._kernels.lanes import libm
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.primitives import WHERE
 from tensorkit.lanes.rules.operands import (
+    DTypeArg,
     as_dtype,
     as_operand,
     common_dtype,
@@ -23,12 +25,13 @@ from tensorkit.lanes.rules.operands import (
     maybe_view,
     promotion_type,
 )
-from tensorkit.lanes.tracer import gaps
+from tensorkit.lanes.tracer.finite_lanes import FINITE_ANSWERS, assume_finite, classified
 from tensorkit.lanes.tracer.guards import alert, require
 from tensorkit.lanes.tracer.ranges import is_within, limits, range_after, range_of
-from tensorkit.lanes.tracer.table import apply, is_member, rule
+from tensorkit.lanes.tracer.table import Func, apply, is_member, rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, current_trace, emit, quietly
 from tensorkit.lanes.tracer.values import (
+    Lifted,
     Traced,
     TracedArray,
     TracedScalar,
@@ -67,11 +70,8 @@ OPERATORS: dict[Any, np.ufunc] = {
 
 OVERFLOWING = (np.add, np.subtract, np.multiply)
 COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-BINARY_UFUNCS = {
-    each
-    for each in vars(np).values()
-    if type(each) is np.ufunc and each.nin == 2 and not each.signature
-}
+UFUNCS = {each for each in vars(np).values() if type(each) is np.ufunc and not each.signature}
+BINARY_UFUNCS = {each for each in UFUNCS if each.nin == 2}
 
 
 @rule(*OPERATORS, with_func=True)
@@ -79,7 +79,7 @@ def _operate(func: Any, *operands: Any) -> Any:
     ufunc = OPERATORS[func]
     if all(map(is_python_number, operands)):
         return NotImplemented
-    if ufunc in COMPARISONS and all(_is_signed_or_narrow(x) for x in operands):
+    if ufunc in COMPARISONS and all(map(_fits_int64, operands)):
         # NumPy compares with a Python int by its value, even one that the other dtype cannot hold.
         operands = tuple(TracedScalar(x.value) if is_python_number(x) else x for x in operands)
     result = call_ufunc(ufunc, *operands)
@@ -88,7 +88,7 @@ def _operate(func: Any, *operands: Any) -> Any:
     return result
 
 
-def _is_signed_or_narrow(x: Any) -> bool:
+def _fits_int64(x: object) -> bool:
     return isinstance(x, Traced) and np.can_cast(x.dtype, np.int64)
 
 
@@ -109,7 +109,7 @@ def _report_overflow(ufunc: np.ufunc, operands: Sequence[Any], result: Value) ->
         require(~overflows, "overflows an integer")
 
 
-def _has_wrapped(ufunc: np.ufunc, a: Any, b: Any, result: Any) -> Any:
+def _has_wrapped(ufunc: np.ufunc, a: Traced, b: Traced, result: Traced) -> Any:
     if a.is_constant and ufunc is not np.subtract:
         a, b = b, a
     least, most = range_of(b.value)
@@ -124,7 +124,7 @@ def _has_wrapped(ufunc: np.ufunc, a: Any, b: Any, result: Any) -> Any:
 
 
 @rule(operator.pow, first=True)
-def _array_power(base: Any, exponent: Any) -> Any:
+def _array_power(base: object, exponent: Any) -> Any:
     """The operator has shortcuts that the ufunc lacks, and they differ at -0.0 and -inf."""
     if type(base) is not TracedArray:
         return NotImplemented
@@ -139,7 +139,7 @@ def _array_power(base: Any, exponent: Any) -> Any:
 
 
 @rule(operator.pow, first=True)
-def _scalar_power(*operands: Any) -> Any:
+def _scalar_power(*operands: ArrayLike) -> Any:
     """Float scalars call C's pow, which differs from the ufunc at -0.0, at -inf and in rounding."""
     scalars = all(type(x) is TracedScalar or np.isscalar(x) for x in operands)
     if not scalars or all(map(is_python_number, operands)):
@@ -167,7 +167,11 @@ def loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DType | None) ->
 
 @rule(np.ufunc)
 def call_ufunc(
-    ufunc: np.ufunc, *args: Any, out: Any = None, dtype: Any = None, where: Any = True
+    ufunc: np.ufunc,
+    *args: object,
+    out: object = None,
+    dtype: DTypeArg = None,
+    where: ArrayLike = True,
 ) -> Any:
     operands = [as_operand(arg) for arg in args[: ufunc.nin]]
     outs = args[ufunc.nin :] or (out if type(out) is tuple else () if out is None else (out,))
@@ -194,11 +198,11 @@ def call_ufunc(
 def _ufunc_output(ufunc: np.ufunc, values: list[Value], dtype: DType, output: int) -> Value:
     first = values[0]
     if first.dtype.char in "fd" and first.constant is None:
-        if ufunc in gaps.ANSWERS and gaps.assume_finite(first):
-            return constant(np.full(first.length, gaps.ANSWERS[ufunc]))
-        if ufunc in gaps.ANSWERS:
-            return gaps.classified(ufunc, first)
-        if ufunc is np.signbit:  # NumPy's loop has the same fault as those for the above.
+        if ufunc in FINITE_ANSWERS and assume_finite(first):
+            return constant(np.full(first.length, FINITE_ANSWERS[ufunc]))
+        if ufunc in FINITE_ANSWERS:
+            return classified(ufunc, first)
+        if ufunc is np.signbit:  # NumPy's loop has the fault that `classified` avoids.
             return cast(lift(np.copysign(1, array_of(first)) < 0).value, BOOL)
     if ufunc is np.power and dtype.kind != "c":
         exponent = values[1]
@@ -219,7 +223,7 @@ def _ufunc_output(ufunc: np.ufunc, values: list[Value], dtype: DType, output: in
 
 
 @rule(np.where)
-def select(condition: Any, x: Any, y: Any) -> Any:
+def select(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> Any:
     operands = lift(condition), as_operand(x), as_operand(y)
     dtype, shape = common_dtype(*operands[1:]), common_shape(*operands)
     kinds = BOOL, dtype, dtype
@@ -228,7 +232,13 @@ def select(condition: Any, x: Any, y: Any) -> Any:
 
 
 @rule(np.clip, method="clip")
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:
+def _clip(
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    out: Any = None,
+    **bounds: ArrayLike,
+) -> Any:
     low, high = bounds.pop("min", a_min), bounds.pop("max", a_max)
     if bounds:
         return NotImplemented
@@ -245,8 +255,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bound
 
 
 @rule(np.round, np.around, method="round")
-def _round(a: Any, decimals: int = 0) -> Any:
-    a, decimals = lift(a), operator.index(decimals)
+def _round(a: Lifted, decimals: int = 0) -> Any:
+    decimals = operator.index(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
         if type(a) is TracedArray:  # NumPy returns `a` itself before 2.4, and a copy since.
             return maybe_view(a, a.shape)
@@ -260,8 +270,10 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 
 @rule(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = cleaned = lift(x)
+def _nan_to_num(
+    x: Lifted, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Any:
+    cleaned: Any = x
     if x.dtype.kind == "c":
         return NotImplemented
     if x.dtype.kind == "f":
@@ -275,18 +287,15 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
     return result_of(cleaned.value, cleaned.shape)
 
 
-@rule(np.isposinf)
-def _isposinf(x: Any) -> Any:
-    return np.isinf(x) & ~np.signbit(x)
-
-
-@rule(np.isneginf)
-def _isneginf(x: Any) -> Any:
-    return np.isinf(x) & np.signbit(x)
+@rule(np.isposinf, np.isneginf, with_func=True)
+def _is_signed_infinity(func: Func, x: ArrayLike) -> Any:
+    return np.isinf(x) & (np.signbit(x) if func is np.isneginf else ~np.signbit(x))
 
 
 @rule(np.isclose)
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def _isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
     a, b = as_operand(a), np.multiply(b, 1.0) if promotion_type(as_operand(b)) is not float else b
     with quietly(float_errors.BITS["invalid"]):
         close = np.less_equal(np.abs(np.subtract(a, b)), atol + rtol * abs(b)) & np.isfinite(b)
@@ -300,15 +309,17 @@ def _allclose(*args: Any, **kwargs: Any) -> Any:
 
 
 @rule(np.array_equal)
-def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    a, b = lift(a1), lift(a2)
+def _array_equal(a1: Lifted, a2: Lifted, equal_nan: bool = False) -> Any:
+    a, b = a1, a2
     if a.shape != b.shape:
         return False
     return lift((a == b) | ((a != a) & (b != b)) if equal_nan else a == b).all().item()
 
 
 @rule(np.select)
-def _select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select_first(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Any:
     conditions, choices = list(map(lift, condlist)), list(map(as_operand, choicelist))
     if not conditions or any(condition.dtype != BOOL for condition in conditions):
         return NotImplemented
@@ -320,8 +331,8 @@ def _select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @rule(np.sinc)
-def _sinc(x: Any) -> Any:
-    angle = np.pi * lift(x)
+def _sinc(x: Lifted) -> Any:
+    angle = np.pi * x
     if angle.dtype.kind != "f":
         return NotImplemented
     angle = np.where(angle == 0, np.finfo(angle.dtype).eps, angle)
@@ -329,13 +340,13 @@ def _sinc(x: Any) -> Any:
 
 
 @rule(np.fix)
-def _fix(x: Any) -> Any:
-    return np.trunc(x) if lift(x).dtype.kind == "f" else NotImplemented
+def _fix(x: Lifted) -> Any:
+    return np.trunc(x) if x.dtype.kind == "f" else NotImplemented
 
 
 @rule(*(ufunc.outer for ufunc in BINARY_UFUNCS), with_func=True)
-def _outer(method: Any, a: Any, b: Any, /) -> Any:
-    ufunc, a, b = method.__self__, lift(a), lift(b)
+def _outer(method: Any, a: Lifted, b: Lifted, /) -> Any:
+    ufunc = method.__self__
     return ufunc(array_of(a.value, a.shape + (1,) * b.ndim), array_of(b.value, b.shape))
 
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from tensorkit.lanes.graph.primitives import DOT, LONGEST_SERIAL_DOT
 from tensorkit.lanes.rules.numpy.elements import int64_of
-from tensorkit.lanes.tracer.ragged import Ragged, same_count
+from tensorkit.lanes.tracer.ragged import Ragged, padded, same_count
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import current_trace, emit
-from tensorkit.lanes.tracer.values import TracedArray, TracedScalar
+from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar
 
 
-def _is_float_vector(x: Any) -> bool:
+def _is_float_vector(x: object) -> bool:
     if not (current_trace().control and isinstance(x, TracedArray) and x.ndim == 1):
         return False
-    length = x.storage.length if type(x) is Ragged else x.size
+    length = padded(x).size
     return x.dtype.char in "fd" and 1 < length <= LONGEST_SERIAL_DOT
 
 
@@ -29,13 +29,13 @@ def _is_contiguous(x: Any) -> bool:
     return is_run and x.storage.is_contiguous
 
 
-def _dot(a: Any, b: Any) -> Any:
-    values = [(x.padded if type(x) is Ragged else x).value for x in (a, b)]
+def _dot(a: Traced, b: Traced) -> Any:
+    values = [padded(x).value for x in (a, b)]
     return TracedScalar(emit(DOT, [*values, int64_of(a.size)], a.dtype, 1))
 
 
 @rule(np.dot, np.matmul, np.inner, first=True, ragged=True)
-def _of_vectors(a: Any, b: Any, /) -> Any:
+def _of_vectors(a: Traced, b: Traced, /) -> Any:
     if not all(_is_float_vector(x) and _is_contiguous(x) for x in (a, b)) or a.dtype != b.dtype:
         return NotImplemented
     if Ragged in (type(a), type(b)):
@@ -46,7 +46,7 @@ def _of_vectors(a: Any, b: Any, /) -> Any:
 
 
 @rule(np.linalg.norm, first=True, ragged=True)
-def _norm(x: Any) -> Any:
+def _norm(x: Traced) -> Any:
     """NumPy makes its operand contiguous first."""
     if not _is_float_vector(x):
         return NotImplemented

@@ -8,16 +8,19 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.arrays import Array
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.rules.operands import paired
 from tensorkit.lanes.tracer.estimates import estimate
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import muting, real_type, reveal
-from tensorkit.lanes.tracer.ragged import Ragged, same_count
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.ragged import Ragged, padded, same_count
+from tensorkit.lanes.tracer.table import Func, rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace, quietly
-from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.values import Lifted, Numbers, Traced, lift
 from tensorkit.lanes.tracer.vectors import FLOAT
 
 _EPS = float(np.finfo(FLOAT).eps)
@@ -29,8 +32,7 @@ _WORST_INVERSE = 1e6
 
 
 @rule(np.average, ragged=True)
-def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
-    a = lift(a)
+def _average(a: Lifted, axis: Axis = None, weights: ArrayLike | None = None) -> Any:
     if weights is None:
         return a.mean(axis)
     weights = lift(weights)
@@ -49,8 +51,8 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
 
 
 @rule(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
-    p, x = lift(p.coeffs if isinstance(p, _Polynomial) else p), lift(x).copy()
+def _polyval(p: ArrayLike, x: Lifted) -> Any:
+    p, x = lift(p.coeffs if isinstance(p, _Polynomial) else p), x.copy()
     if p.ndim != 1 or not p.size:
         return NotImplemented
     y = np.zeros_like(x)
@@ -60,8 +62,8 @@ def _polyval(p: Any, x: Any) -> Any:
 
 
 @rule("numpy.polynomial.polynomial:polyval")
-def _polyval_ascending(x: Any, c: Any) -> Any:
-    c, x = lift(c), x if np.isscalar(x) else lift(x)
+def _polyval_ascending(x: Any, c: Lifted) -> Any:
+    x = x if np.isscalar(x) else lift(x)
     if c.ndim != 1 or c.dtype != FLOAT or not c.size:
         return NotImplemented
     y = c[-1] + x * 0
@@ -73,10 +75,10 @@ def _polyval_ascending(x: Any, c: Any) -> Any:
 class _Polynomial:
     """Stands for an `np.poly1d` of traced coefficients."""
 
-    def __init__(self, coefficients: Any) -> None:
+    def __init__(self, coefficients: Traced) -> None:
         self.coeffs = self.c = self.coefficients = self.coef = coefficients
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Numbers) -> Any:
         return np.polyval(self.coeffs, x)
 
     def __eq__(self, *other: object) -> bool:
@@ -89,7 +91,7 @@ class _Polynomial:
 
 
 @rule(np.polyder)
-def _polyder(p: Any, m: Any = 1) -> Any:
+def _polyder(p: ArrayLike, m: int = 1) -> Any:
     if isinstance(p, _Polynomial):
         return p.deriv(m)
     p, m = lift(p), operator.index(m)
@@ -101,19 +103,19 @@ def _polyder(p: Any, m: Any = 1) -> Any:
 
 
 @rule(np.poly1d, aliasing=True)
-def _poly1d(c_or_r: Any) -> Any:
+def _poly1d(c_or_r: ArrayLike) -> Any:
     coefficients = lift(c_or_r)
     require(coefficients[0] != 0, "makes a polynomial whose first coefficient is zero")
     return _Polynomial(coefficients)
 
 
 @rule(np.poly1d.__call__)
-def _call_poly1d(polynomial: Any, val: Any) -> Any:
+def _call_poly1d(polynomial: Any, val: Numbers) -> Any:
     current_trace().reusable = False  # The coefficients are read past the gate.
     return np.polyval(lift(Foreign.real(polynomial).coeffs), val)
 
 
-def _fitted(fit: Any, y: Any, gains: Callable[[], Any], eps: float = _EPS) -> Any:
+def _fitted(fit: Traced, y: Traced, gains: Callable[[], Any], eps: float = _EPS) -> Any:
     """Declare how far the coefficients `fit` may lie from those of another sound solver.
 
     `gains` gives the norms of the rows of the design's pseudo-inverse, times the design's condition
@@ -121,21 +123,20 @@ def _fitted(fit: Any, y: Any, gains: Callable[[], Any], eps: float = _EPS) -> An
     """
     count = y.storage.length
     ulps = math.sqrt(count) * (count + 32 + 2 * (fit.size + 1) * eps / _EPS)
-    values = y.padded if type(y) is Ragged else y
-    return estimate(fit, ulps, lambda y: gains() * abs(y.astype(FLOAT)).max(), values)
+    return estimate(fit, ulps, lambda y: gains() * abs(y.astype(FLOAT)).max(), padded(y))
 
 
-def _gains(inverse: Any, sizes: Any) -> Any:
+def _gains(inverse: Array, sizes: Array) -> Any:
     return np.linalg.norm(inverse, axis=1) * (sizes[0] / sizes[-1])
 
 
-def _misfit(squares: Any, y: Any, sizes: Any, eps: float = _EPS) -> Any:
-    """Likewise for the sum of the squared residuals. `sizes` are the design's singular values."""
+def _misfit(squares: Traced, y: Traced, sizes: Array, eps: float = _EPS) -> Any:
+    """Declare the error of summed squared residuals. `sizes` are the design's singular values."""
     ulps = (y.size + 32) * sizes[0] / sizes[-1] * eps / _EPS
     return estimate(squares, ulps, lambda y: np.square(y.astype(FLOAT)).sum(), y)
 
 
-def _fit_fixed(x: Any, y: Any, degree: int, limit: float, eps: float) -> Any:
+def _fit_fixed(x: Array, y: Traced, degree: int, limit: float, eps: float) -> Any:
     """With the same `x` in every lane, one SVD serves all. Its factors stay apart, for accuracy."""
     powers = np.vander(x, degree + 1)
     scale = np.sqrt(np.square(powers).sum(0))
@@ -146,7 +147,7 @@ def _fit_fixed(x: Any, y: Any, degree: int, limit: float, eps: float) -> Any:
     return _fitted(inverse @ (left.T @ y), y, partial(_gains, inverse, sizes), eps)
 
 
-def _fit_varying(x: Any, y: Any, degree: int, limit: float, eps: float) -> Any:
+def _fit_varying(x: Any, y: Traced, degree: int, limit: float, eps: float) -> Any:
     """Project `y` on polynomials that are orthogonal over `x`, each with its coefficients."""
     fit: Any = np.zeros(degree + 1)
     bases: list[tuple[Any, Any, Any]] = []
@@ -173,12 +174,12 @@ def _fit_varying(x: Any, y: Any, degree: int, limit: float, eps: float) -> Any:
     return _fitted(fit, y, gains, eps)
 
 
-def _is_integer(degree: Any) -> bool:
+def _is_integer(degree: object) -> bool:
     return issubclass(real_type(degree), int | np.integer)
 
 
 @rule(np.polyfit, ragged=True)
-def _polyfit(x: Any, y: Any, deg: Any) -> Any:
+def _polyfit(x: ArrayLike, y: ArrayLike, deg: int) -> Any:
     if not _is_integer(deg):
         return NotImplemented
     x, y, degree = *paired(x, y), operator.index(deg)
@@ -191,16 +192,14 @@ def _polyfit(x: Any, y: Any, deg: Any) -> Any:
     x, y = x.astype(FLOAT), y.astype(FLOAT)
     require(~np.isinf(y).any(), "fits a polynomial through infinity")
     with quietly():
-        if x.is_constant:
-            fit = _fit_fixed(reveal(x), y, degree, limit, eps)
-        else:
-            fit = _fit_varying(x, y, degree, limit, eps)
+        method, points = (_fit_fixed, reveal(x)) if x.is_constant else (_fit_varying, x)
+        fit = method(points, y, degree, limit, eps)
     return fit.astype(np.result_type(x_dtype, y_dtype))
 
 
 @rule(np.polyfit)
-def _polyfit_in_full(x: Any, y: Any, deg: Any, *, full: Any) -> Any:
-    x, y, fit = reveal(x), lift(y), np.polyfit(lift(x), lift(y), deg)
+def _polyfit_in_full(x: ArrayLike, y: Lifted, deg: int, *, full: bool) -> Any:
+    x, fit = reveal(x), np.polyfit(lift(x), y, deg)
     if not full:
         return fit
     _, residuals, rank, sizes, rcond = np.polyfit(x, np.zeros(y.shape), reveal(deg), full=True)
@@ -212,13 +211,13 @@ def _polyfit_in_full(x: Any, y: Any, deg: Any, *, full: Any) -> Any:
 
 
 @rule("numpy.polynomial.polynomial:polyfit")
-def _polyfit_ascending(x: Any, y: Any, deg: Any) -> Any:
-    return np.polyfit(lift(x), lift(y), deg)[::-1] if _is_integer(deg) else NotImplemented
+def _polyfit_ascending(x: Lifted, y: Lifted, deg: int) -> Any:
+    return np.polyfit(x, y, deg)[::-1] if _is_integer(deg) else NotImplemented
 
 
 @rule("numpy:polyfit", "numpy.polynomial.polynomial:polyfit", with_func=True)
 @rule("numpy.polynomial.chebyshev:chebfit", "numpy.polynomial.legendre:legfit", with_func=True)
-def _linear_fit(fit: Any, x: Any, y: Any, deg: Any, w: Any = None) -> Any:
+def _linear_fit(fit: Func, x: ArrayLike, y: ArrayLike, deg: int, w: ArrayLike | None = None) -> Any:
     """A fit on fixed points is linear in `y`, so the fits of the unit vectors give its matrix."""
     x, y = paired(x, y)
     if y.dtype != FLOAT or y.size > _MOST_UNIT_VECTORS:
@@ -228,15 +227,14 @@ def _linear_fit(fit: Any, x: Any, y: Any, deg: Any, w: Any = None) -> Any:
     if np.linalg.matrix_rank(matrix / scale, rtol=1 / _WORST_INVERSE) < len(matrix):
         raise Untraceable("fits a polynomial that is poorly conditioned")
     require(~np.isinf(y).any(), "fits a polynomial through infinity")
+    eps = float(np.finfo(np.result_type(x.dtype, 0.0)).eps)
     with quietly():
-        eps = float(np.finfo(np.result_type(x.dtype, 0.0)).eps)
-        return _fitted(
-            matrix @ y, y, lambda: _gains(matrix, np.linalg.svdvals(matrix / scale)), eps
-        )
+        found = matrix @ y
+    return _fitted(found, y, lambda: _gains(matrix, np.linalg.svdvals(matrix / scale)), eps)
 
 
 @rule(np.vander)
-def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+def _vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Any:
     (x,) = paired(x)
     x, count = x.astype(np.promote_types(x.dtype, int)), x.size if N is None else N
     if count < 1:
@@ -246,7 +244,7 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
 
 
 @rule("scipy.optimize:rosen")
-def _rosen(x: Any) -> Any:
+def _rosen(x: ArrayLike) -> Any:
     (x,) = paired(x)
     if x.dtype.kind != "f" and x.dtype != np.int64:  # Older versions of SciPy let these wrap.
         return NotImplemented
@@ -255,8 +253,8 @@ def _rosen(x: Any) -> Any:
 
 
 @rule(np.linalg.lstsq)
-def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
-    a, b, rcond = np.asarray(reveal(a)), lift(b), reveal(rcond)
+def _lstsq(a: ArrayLike, b: Lifted, rcond: float | None = None) -> Any:
+    a, rcond = np.asarray(reveal(a)), reveal(rcond)
     if a.ndim != 2 or b.shape != a.shape[:1] or np.result_type(a, b.dtype) != FLOAT:
         return NotImplemented
     _, residuals, rank, sizes = np.linalg.lstsq(a, np.zeros(len(a), b.dtype), rcond)
@@ -273,7 +271,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return solution, lift(residuals), rank, lift(sizes)
 
 
-def _covariances(m: Any, y: Any, rowvar: bool, ddof: int) -> Any:
+def _covariances(m: ArrayLike, y: ArrayLike | None, rowvar: bool, ddof: int) -> Any:
     vectors: list[Any] = []
     for data in map(lift, [m] if y is None else [m, y]):
         if data.ndim == 2 and 1 in data.shape and not rowvar:
@@ -291,7 +289,7 @@ def _covariances(m: Any, y: Any, rowvar: bool, ddof: int) -> Any:
         for i in range(len(centred))
     ]
 
-    def scale(sums: Any, means: Any) -> Any:
+    def scale(sums: Traced, means: Traced) -> Any:
         """A mean that is added up in another order shifts all of its deviations."""
         sizes = np.sqrt(sums.diagonal()) + abs(means) * (count * math.sqrt(_EPS))
         return np.outer(sizes, sizes)
@@ -301,13 +299,19 @@ def _covariances(m: Any, y: Any, rowvar: bool, ddof: int) -> Any:
 
 
 @rule(np.cov, ragged=True)
-def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+def _cov(
+    m: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+) -> Any:
     ddof = int(not bias) if ddof is None else operator.index(ddof)
     return _covariances(m, y, rowvar, ddof).squeeze()
 
 
 @rule(np.corrcoef, ragged=True)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+def _corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True) -> Any:
     covariances = _covariances(x, y, rowvar, 1)
     if len(covariances) < 2:
         return NotImplemented

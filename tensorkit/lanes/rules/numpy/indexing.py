@@ -2,12 +2,15 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.graph.primitives import PUT, SEARCH, TAKE
 from tensorkit.lanes.rules.numpy.creation import new_array, stored
 from tensorkit.lanes.rules.numpy.elements import int64_of, is_whole_number
@@ -27,6 +30,8 @@ from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.table import apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, emit
 from tensorkit.lanes.tracer.values import (
+    Lifted,
+    Numbers,
     Shape,
     Traced,
     TracedArray,
@@ -40,7 +45,7 @@ from tensorkit.lanes.tracer.vectors import INT, cast, repeated, selected
 _PLAIN_KEYS = (int, slice, np.intp)
 
 
-def gather(x: Any, indices: Any) -> Any:
+def gather(x: Any, indices: Numbers | int) -> Any:
     """The elements of `x` at C-order `indices`, which are clipped to its range."""
     indices = lift(indices)
     positions = cast(indices.value, INT)
@@ -60,12 +65,12 @@ def search(ordered: Any, keys: Any, side: str) -> Any:
     return result_of(emit(SEARCH, operands, INT, keys.size, side), keys.shape)
 
 
-def only_key(key: Any) -> Any:
+def only_key(key: object) -> Any:
     """``(index,)``, as `np.where` returns it, is just `index`."""
     return key[0] if type(key) is tuple and len(key) == 1 else key
 
 
-def slice_bounds(key: slice, length: Any) -> tuple[Any, Any]:
+def slice_bounds(key: slice, length: Traced | int) -> tuple[Any, Any]:
     """Where a slice with a positive step starts and stops."""
     bounds = []
     for bound, default in ((key.start, 0), (key.stop, length)):
@@ -91,7 +96,7 @@ def _most_in(key: slice) -> float:
     return math.inf if counts_from_end else max(range_of_difference(stop, start)[1], 0)
 
 
-def varying_slice(x: Any, padded: Any, length: Any, key: slice) -> Any:
+def varying_slice(x: Traced, padded: Traced, length: Traced | int, key: slice) -> Any:
     """``x[key]``, where `x` is ``padded[:length]`` and the bounds or `length` differ by lane."""
     steps = np.arange(min(padded.size, _most_in(key)))
     if key.start is None and key.stop is None and key.step == -1:
@@ -108,7 +113,7 @@ def varying_slice(x: Any, padded: Any, length: Any, key: slice) -> Any:
     return possibly_shared(x, first_of(moved[::step], count))
 
 
-def _is_varying_slice(x: Any, key: Any) -> bool:
+def _is_varying_slice(x: Traced, key: object) -> bool:
     if type(key) is not slice or key.step is not None or x.ndim != 1 or not x.size:
         return False
     return varies(key.start) or varies(key.stop)
@@ -121,7 +126,7 @@ def _evenly_spaced(x: TracedArray, key: Any) -> range | int | None:
     return None
 
 
-def fixed_key(key: Any) -> Any:
+def fixed_key(key: object) -> Any:
     """`key` as NumPy takes it. Slice bounds from the lane become guards."""
     if type(key) is tuple:
         return tuple(map(fixed_key, key))
@@ -130,11 +135,11 @@ def fixed_key(key: Any) -> Any:
     return reveal(key)
 
 
-def _is_mask(key: Any) -> bool:
+def _is_mask(key: object) -> bool:
     return isinstance(key, Traced) and key.dtype.kind == "b"
 
 
-def checked_index(index: Any, size: Any) -> Any:
+def checked_index(index: object, size: Traced | int) -> Any:
     """An integer index from the lane, as int64 in ``range(size)``."""
     index = lift(index)
     if index.dtype.kind not in "iu":
@@ -145,7 +150,7 @@ def checked_index(index: Any, size: Any) -> Any:
     return np.where(index < 0, index + size, index) if signed else index
 
 
-def _gather_positions(x: TracedArray, key: Any) -> tuple[Value, Shape]:
+def _gather_positions(x: TracedArray, key: object) -> tuple[Value, Shape]:
     """The C-order positions in `x` of a key made of traced indices and then only slices."""
     parts = list(key) if type(key) is tuple else [key]
     count = next((i for i, part in enumerate(parts) if type(part) is slice), len(parts))
@@ -164,7 +169,7 @@ def _gather_positions(x: TracedArray, key: Any) -> tuple[Value, Shape]:
 
 
 def _offset_positions(x: TracedArray, parts: list[Any]) -> tuple[Value, Shape]:
-    """Likewise for single indices among slices, as in ``table[:, i]``."""
+    """The C-order positions of single traced indices among slices, as in ``table[:, i]``."""
     if any(type(part) is not slice and np.ndim(part) for part in parts):
         raise Untraceable("mixes arrays of indices from the lane with slices in front of them")
     at_origin = tuple(part if type(part) is slice else 0 for part in parts)
@@ -175,7 +180,7 @@ def _offset_positions(x: TracedArray, parts: list[Any]) -> tuple[Value, Shape]:
     return flat.value, flat.shape
 
 
-def _index_positions(x: TracedArray, key: Any) -> tuple[Any, bool]:
+def _index_positions(x: TracedArray, key: object) -> tuple[Any, bool]:
     """The storage positions that a fixed key picks, and whether NumPy would return a view."""
     everywhere = x.position_array()
     picked = everywhere[fixed_key(key)]
@@ -183,7 +188,7 @@ def _index_positions(x: TracedArray, key: Any) -> tuple[Any, bool]:
 
 
 @rule(operator.getitem)
-def _getitem(x: Any, key: Any) -> Any:
+def _getitem(x: Traced, key: Any) -> Any:
     if type(x) is not TracedArray:
         return x if type(key) is tuple and not key and not x.python else NotImplemented
     if type(key) is int and x.positions is None and len(x.shape) == 1:
@@ -219,7 +224,7 @@ def _getitem(x: Any, key: Any) -> Any:
 
 
 @rule(operator.setitem)
-def _setitem(x: Any, key: Any, new: Any) -> None:
+def _setitem(x: Any, key: Any, new: ArrayLike) -> None:
     key = only_key(key)
     if _is_varying_slice(x, key) and not np.ndim(new):
         (start, stop), steps = slice_bounds(key, x.size), np.arange(x.size)
@@ -250,7 +255,7 @@ def _setitem(x: Any, key: Any, new: Any) -> None:
         x.storage.write(places, _assigned(new, x, shape).value)
 
 
-def _assigned(new: Any, x: TracedArray, shape: Shape) -> Any:
+def _assigned(new: ArrayLike, x: TracedArray, shape: Shape) -> Any:
     """`new` in the dtype of `x`, as one element or as many as `shape` has."""
     if type(new) is TracedScalar or np.isscalar(new):
         return TracedScalar(stored(new, x.dtype))
@@ -261,20 +266,19 @@ def _assigned(new: Any, x: TracedArray, shape: Shape) -> Any:
 
 
 @rule(np.take, method="take")
-def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    a, indices = lift(a), lift(indices)
+def _take(a: Lifted, indices: Lifted, axis: Axis = None, *, mode: str = "raise") -> Any:
     if indices.dtype.kind == "b" or not a.size or (axis is not None and axis not in (0, -a.ndim)):
         return NotImplemented
     a = array_of(a.value, (a.size,) if axis is None else a.shape)
     if mode != "raise":
         if mode not in ("clip", "wrap") or indices.dtype != INT:
             return NotImplemented
-        indices = np.clip(indices, 0, len(a) - 1) if mode == "clip" else indices % len(a)
+        indices = indices.clip(0, len(a) - 1) if mode == "clip" else indices % len(a)
     return a[indices].copy()
 
 
 @rule(list.__getitem__)
-def _list_item(items: Any, index: Any) -> Any:
+def _list_item(items: Any, index: Traced | int) -> Any:
     """A list of numbers of one type is a table to look up in. Others make a path for each item."""
     real = Foreign.real(items)
     if varies(index) and type(index) is TracedScalar and real:
@@ -286,8 +290,7 @@ def _list_item(items: Any, index: Any) -> Any:
 
 
 @rule(np.delete, first=True)
-def _delete(arr: Any, obj: Any) -> Any:
-    arr = lift(arr)
+def _delete(arr: Lifted, obj: ArrayLike) -> Any:
     if arr.ndim != 1 or not varies(obj):
         return NotImplemented
     obj, steps = lift(obj), np.arange(arr.size)
@@ -301,8 +304,7 @@ def _delete(arr: Any, obj: Any) -> Any:
 
 
 @rule(np.put, method="put", aliasing=True)
-def _put(a: Any, ind: Any, v: Any) -> Any:
-    ind = lift(ind)
+def _put(a: Traced, ind: Lifted, v: Any) -> Any:
     if a.ndim != 1 or ind.dtype.kind == "b" or np.shape(v) not in ((), ind.shape):
         return NotImplemented
     a[ind] = v
@@ -310,7 +312,7 @@ def _put(a: Any, ind: Any, v: Any) -> Any:
 
 
 @rule(np.putmask, np.place, aliasing=True)
-def _putmask(a: Any, mask: Any, values: Any, /) -> Any:
+def _putmask(a: Traced, mask: ArrayLike, values: Any, /) -> Any:
     if np.ndim(values) or np.shape(mask) != a.shape:
         return NotImplemented
     a[lift(mask).astype(bool)] = values
@@ -318,7 +320,7 @@ def _putmask(a: Any, mask: Any, values: Any, /) -> Any:
 
 
 @rule(np.fill_diagonal, aliasing=True)
-def _fill_diagonal(a: Any, val: Any) -> Any:
+def _fill_diagonal(a: ArrayLike, val: ArrayLike) -> Any:
     if type(a) is not TracedArray or a.ndim != 2 or np.ndim(val):
         return NotImplemented
     a[np.diag_indices(min(a.shape))] = val
@@ -326,7 +328,7 @@ def _fill_diagonal(a: Any, val: Any) -> Any:
 
 
 @rule(np.add.at)
-def _add_at(a: Any, indices: Any, b: Any, /) -> Any:
+def _add_at(a: Any, indices: Any, b: ArrayLike, /) -> Any:
     if type(a) is not TracedArray or a.ndim != 1 or a.dtype.kind == "b" or type(indices) is tuple:
         return NotImplemented
     if common_dtype(a, as_operand(b)) != a.dtype:
@@ -339,8 +341,8 @@ def _add_at(a: Any, indices: Any, b: Any, /) -> Any:
 
 
 @rule(np.choose, method="choose")
-def _choose(a: Any, choices: Any) -> Any:
-    a, options = lift(a), [as_operand(choice) for choice in choices]
+def _choose(a: Lifted, choices: Sequence[ArrayLike]) -> Any:
+    options = [as_operand(choice) for choice in choices]
     if a.dtype.kind not in "biu":
         return NotImplemented
     require((a >= 0) & (a < len(options)), "chooses out of range")
@@ -348,8 +350,8 @@ def _choose(a: Any, choices: Any) -> Any:
 
 
 @rule(np.unravel_index)
-def _unravel_index(indices: Any, shape: Any) -> Any:
-    indices, sizes = lift(indices), np.atleast_1d(reveal(shape)).tolist()
+def _unravel_index(indices: Lifted, shape: Shape | int) -> Any:
+    sizes = np.atleast_1d(reveal(shape)).tolist()
     require(indices >= 0, "unravels a negative index")
     rest, found = checked_index(indices, math.prod(sizes)), []
     for size in reversed(sizes):
@@ -359,7 +361,7 @@ def _unravel_index(indices: Any, shape: Any) -> Any:
 
 
 @rule(np.ravel_multi_index)
-def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+def _ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Shape | int) -> Any:
     flat: Any = 0
     sizes = np.atleast_1d(reveal(dims)).tolist()
     for index, size in zip(multi_index, sizes, strict=True):
@@ -369,8 +371,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
 
 
 @rule(np.piecewise)
-def _piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
-    x = lift(x)
+def _piecewise(x: Lifted, condlist: Sequence[ArrayLike], funclist: Any) -> Any:
     conditions = [lift(condition).astype(bool) for condition in condlist]
     if x.ndim != 1 or any(condition.shape != x.shape for condition in conditions):
         return NotImplemented

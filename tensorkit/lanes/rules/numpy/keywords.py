@@ -1,21 +1,22 @@
 """Keywords that mean the same for many functions: ``out``, ``order``, ``where``, ``initial``."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.rules.batched_calls import signature_of
 from tensorkit.lanes.rules.operands import maybe_view, possibly_shared
 from tensorkit.lanes.tracer.estimates import close, estimate
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES
-from tensorkit.lanes.tracer.table import LAST_RESORT, RULES, apply, rule
-from tensorkit.lanes.tracer.values import TracedArray, lift
+from tensorkit.lanes.tracer.table import LAST_RESORT, RULES, Func, apply, rule
+from tensorkit.lanes.tracer.values import Lifted, Numbers, Traced, TracedArray, lift
 
 
 @rule(LAST_RESORT)
-def _into_out(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _into_out(func: Func, /, *args: object, **kwargs: object) -> Any:
     if "out" not in kwargs or type(func) is np.ufunc:
         return NotImplemented
     out = kwargs.pop("out")
@@ -30,7 +31,7 @@ def _into_out(func: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(LAST_RESORT)
-def _without_defaults(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _without_defaults(func: Func, /, *args: object, **kwargs: object) -> Any:
     """A rule need not declare a keyword for calls that only spell out its default."""
     if func not in RULES or not kwargs:
         return NotImplemented
@@ -48,7 +49,7 @@ def _without_defaults(func: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(np.reshape, np.ndarray.reshape, np.ravel, np.ndarray.flatten, last=True, with_func=True)
-def _in_order(func: Any, a: Any, /, *args: Any, order: Any) -> Any:
+def _in_order(func: Func, a: ArrayLike, /, *args: object, order: object) -> Any:
     """The functions that read the elements in the given order."""
     if order == "C":
         return apply(func, a, *args)
@@ -60,13 +61,13 @@ def _in_order(func: Any, a: Any, /, *args: Any, order: Any) -> Any:
 
 
 @rule(np.ravel, np.ndarray.flatten, last=True, with_func=True)
-def _flat_in_order(func: Any, a: Any, order: Any, /) -> Any:
+def _flat_in_order(func: Func, a: ArrayLike, order: object, /) -> Any:
     return _in_order(func, a, order=order)
 
 
 @rule(np.asarray, np.ndarray.astype, last=True, with_func=True)
 @rule(np.zeros_like, np.ones_like, np.empty_like, last=True, with_func=True)
-def _laid_out(func: Any, a: Any, /, *args: Any, order: Any, **kwargs: Any) -> Any:
+def _laid_out(func: Func, a: ArrayLike, /, *args: object, order: object, **kwargs: object) -> Any:
     """The functions whose `order` is only the layout of their result, which may force a copy."""
     if order not in ("C", "F", "A", "K") or (order == "F" and np.ndim(a) > 1):
         return NotImplemented  # Later sums would follow that layout.
@@ -78,7 +79,7 @@ def _is_number(x: Any) -> bool:
     return x is not None and not np.ndim(x)
 
 
-def _in_another_order(func: Any, total: Any, terms: Any, *args: Any, **kwargs: Any) -> Any:
+def _in_another_order(func: Func, total: Traced, terms: Numbers, *args: Any, **kwargs: Any) -> Any:
     """`total` is ``func(terms, ...)``, which NumPy takes in pieces, or from another start."""
     if func is not np.sum:
         return close(total, terms.size)
@@ -86,7 +87,7 @@ def _in_another_order(func: Any, total: Any, terms: Any, *args: Any, **kwargs: A
 
 
 @rule(np.sum, np.prod, last=True, with_func=True)
-def _total_from(func: Any, a: Any, *, initial: Any, **kwargs: Any) -> Any:
+def _total_from(func: Func, a: ArrayLike, *, initial: ArrayLike, **kwargs: object) -> Any:
     if not _is_number(initial):
         return NotImplemented
     total, ufunc = lift(func(a, **kwargs)), np.add if func is np.sum else np.multiply
@@ -95,18 +96,17 @@ def _total_from(func: Any, a: Any, *, initial: Any, **kwargs: Any) -> Any:
 
 
 @rule(np.sum, np.any, np.prod, np.all, last=True, with_func=True)
-def _total_where(func: Any, a: Any, *args: Any, where: Any, **kwargs: Any) -> Any:
-    a, where = lift(a), lift(where)
+def _total_where(func: Func, a: Lifted, *args: object, where: Lifted, **kwargs: object) -> Any:
     if where.dtype.kind != "b" or where.shape != a.shape:
         return NotImplemented
     terms = np.where(where, a, func in (np.prod, np.all))  # Skipped terms become 1, or else 0.
     return _in_another_order(func, func(terms, *args, **kwargs), terms, *args, **kwargs)
 
 
+@rule(np.max, np.amax, np.min, np.amin, last=True, ragged=True, with_func=True)
 def _extreme_from(
-    ufunc: np.ufunc, a: Any, axis: Any = None, *, initial: Any, where: Any = True
+    func: Func, a: Lifted, axis: Axis = None, *, initial: ArrayLike, where: ArrayLike = True
 ) -> Any:
-    a = lift(a)
     if not _is_number(initial) or (axis is not None and (a.ndim != 1 or axis not in (0, -1))):
         return NotImplemented
     start = lift(apply(np.array, initial, a.dtype))
@@ -114,19 +114,14 @@ def _extreme_from(
         where = lift(where)
         if type(a) is not TracedArray or where.dtype.kind != "b" or where.shape != a.shape:
             return NotImplemented
-        a = np.where(where, a, start)
+        a = lift(np.where(where, a, start))
     if type(a) is TracedArray and not a.size:
         return start[()]
-    return ufunc(a.max() if ufunc is np.maximum else a.min(), start)
-
-
-rule(np.max, np.amax, last=True, ragged=True)(partial(_extreme_from, np.maximum))
-rule(np.min, np.amin, last=True, ragged=True)(partial(_extreme_from, np.minimum))
+    return np.maximum(a.max(), start) if func in (np.max, np.amax) else np.minimum(a.min(), start)
 
 
 @rule(np.mean, np.var, np.std, last=True, with_func=True)
-def _moment_where(func: Any, a: Any, *, where: Any, **kwargs: Any) -> Any:
-    a, where = lift(a), lift(where)
+def _moment_where(func: Func, a: Lifted, *, where: Lifted, **kwargs: object) -> Any:
     if where.dtype.kind != "b" or where.shape != a.shape or kwargs.keys() - {"ddof"}:
         return NotImplemented
 

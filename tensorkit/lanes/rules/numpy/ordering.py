@@ -5,7 +5,10 @@ import sys
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.axes import Axis
+from tensorkit.lanes.graph.nodes import Primitive
 from tensorkit.lanes.graph.order_primitives import LONGEST_RUN, PARTITION, RANK, SELECT, TOP
 from tensorkit.lanes.graph.primitives import ARGSORT, SORT, TAKE
 from tensorkit.lanes.rules.numpy.nans import count_numbers
@@ -13,7 +16,7 @@ from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace, emit
-from tensorkit.lanes.tracer.values import TracedArray, array_of, lift, result_of
+from tensorkit.lanes.tracer.values import Numbers, Traced, TracedArray, array_of, lift, result_of
 from tensorkit.lanes.tracer.vectors import FLOAT, INT, cast
 
 RANK_METHODS = ("average", "min", "max", "dense", "ordinal")
@@ -25,8 +28,8 @@ class ModeResult(NamedTuple):
     count: Any
 
 
-def as_vector(a: Any, axis: Any) -> Any:
-    """The real numbers that `axis` runs over, which must be all of `a`."""
+def as_vector(a: ArrayLike, axis: Axis) -> Any:
+    """`a` as a flat vector of real numbers. `axis` must be None, or that of a vector."""
     a = lift(a)
     if a.dtype.kind == "c" or a.size == 0:
         raise Untraceable("orders complex numbers, or no numbers")
@@ -35,18 +38,14 @@ def as_vector(a: Any, axis: Any) -> Any:
     return array_of(a.value)
 
 
-def order_statistics(x: Any, ranks: Any) -> Any:
+def order_statistics(x: Traced, ranks: Numbers | int) -> Any:
     """``np.sort(x)[ranks]``, for ranks that are in range."""
-    ranks = lift(ranks)
-    return result_of(
-        emit(SELECT, [x.value, cast(ranks.value, INT)], x.dtype, ranks.size), ranks.shape
-    )
+    return _taken(x, lift(ranks), SELECT)
 
 
-def _taken(x: Any, positions: Any) -> Any:
-    return result_of(
-        emit(TAKE, [x.value, positions.value], x.dtype, positions.size), positions.shape
-    )
+def _taken(x: Any, positions: Any, step: Primitive = TAKE) -> Any:
+    value = emit(step, [x.value, cast(positions.value, INT)], x.dtype, positions.size)
+    return result_of(value, positions.shape)
 
 
 def _sort_kind(kind: Any, order: Any, stable: Any) -> str | None:
@@ -58,7 +57,12 @@ def _sort_kind(kind: Any, order: Any, stable: Any) -> str | None:
 
 @rule(np.sort)
 def _sort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: ArrayLike,
+    axis: Axis = -1,
+    kind: str | None = None,
+    order: str | None = None,
+    *,
+    stable: bool | None = None,
 ) -> Any:
     x = as_vector(a, axis)
     if _sort_kind(kind, order, stable) and x.dtype.kind == "f":
@@ -67,13 +71,18 @@ def _sort(
 
 
 @rule(np.ndarray.sort, method="sort", aliasing=True)
-def _sort_in_place(a: Any, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
+def _sort_in_place(a: Traced, axis: int = -1, *args: Any, **kwargs: Any) -> None:
     a[...] = _sort(a, operator.index(axis), *args, **kwargs)
 
 
 @rule(np.argsort, method="argsort")
 def _argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: ArrayLike,
+    axis: Axis = -1,
+    kind: str | None = None,
+    order: str | None = None,
+    *,
+    stable: bool | None = None,
 ) -> Any:
     x = as_vector(a, axis)
     return array_of(emit(ARGSORT, [x.value], INT, x.size, _sort_kind(kind, order, stable)))
@@ -81,14 +90,19 @@ def _argsort(
 
 @rule("tensorkit:argsort")
 def stable_argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: ArrayLike,
+    axis: Axis = -1,
+    kind: str | None = None,
+    order: str | None = None,
+    *,
+    stable: bool | None = None,
 ) -> Any:
     _sort_kind(kind, order, stable)
     return _argsort(a, axis, stable=True)
 
 
 @rule(np.partition)
-def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+def _partition(a: ArrayLike, kth: ArrayLike, axis: Axis = -1) -> Any:
     x, ranks = as_vector(a, axis), np.ravel(reveal(kth))
     if ranks.dtype.kind not in "iu" or not ranks.size:
         return NotImplemented
@@ -97,12 +111,12 @@ def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:
 
 
 @rule(np.ndarray.partition, method="partition", aliasing=True)
-def _partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
+def _partition_in_place(a: Traced, kth: Any, axis: int = -1) -> None:
     a[...] = np.partition(a, kth, operator.index(axis))
 
 
 @rule(operator.getitem, first=True)
-def _partitioned_element(x: Any, key: Any) -> Any:
+def _partitioned_element(x: object, key: object) -> Any:
     """``np.partition(v, k)[k]`` is a selection, and then the partition itself is not needed."""
     if type(x) is not TracedArray or type(key) is not int or x.positions is not None:
         return NotImplemented
@@ -122,14 +136,14 @@ def checked_k(k: Any, least: int, length: int) -> int:
 
 
 @rule("tensorkit:topk")
-def topk(x: Any, k: Any, axis: Any = -1, largest: bool = True) -> Any:
+def topk(x: Numbers, k: int, axis: int = -1, largest: bool = True) -> Any:
     x = as_vector(x, operator.index(axis))
     positions = array_of(emit(TOP, [x.value], INT, checked_k(k, 0, x.size), bool(largest)))
     return _taken(x, positions), positions
 
 
 @rule("tensorkit:kthvalue")
-def kthvalue(x: Any, k: Any, axis: Any = -1) -> Any:
+def kthvalue(x: Numbers, k: int, axis: Any = -1) -> Any:
     x = as_vector(x, operator.index(axis))
     value = order_statistics(x, checked_k(k, 1, x.size) - 1)
     if x.dtype.kind != "f":
@@ -137,29 +151,29 @@ def kthvalue(x: Any, k: Any, axis: Any = -1) -> Any:
     return value, np.where(value == value, np.argmax(x == value), np.argmax(x))[()]
 
 
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {choices}, got {value!r}")
 
 
-def _require_numbers(x: Any) -> None:
+def _require_numbers(x: Traced) -> None:
     if x.dtype.kind == "f":
         largest = x.max()
         require(largest == largest, "has a NaN, which raises or changes the result's dtype")
 
 
-def ranks_of_numbers(x: Any, method: str) -> Any:
+def ranks_of_numbers(x: Traced, method: str) -> Any:
     return array_of(emit(RANK, [x.value], FLOAT if method == "average" else INT, x.size, method))
 
 
-def ranks_with_nan(x: Any, method: str, nan_policy: str) -> Any:
+def ranks_with_nan(x: Traced, method: str, nan_policy: str) -> Any:
     witness = x if nan_policy == "omit" else x.max()
     return np.where(witness == witness, ranks_of_numbers(x, method), np.nan)
 
 
 @rule("tensorkit:rankdata")
 def _rankdata(
-    a: Any, method: str = "average", *, axis: Any = None, nan_policy: str = "propagate"
+    a: ArrayLike, method: str = "average", *, axis: Axis = None, nan_policy: str = "propagate"
 ) -> Any:
     check_choice("method", method, RANK_METHODS)
     check_choice("nan_policy", nan_policy, NAN_POLICIES)
@@ -171,7 +185,7 @@ def _rankdata(
 
 
 @rule("scipy.stats:rankdata")
-def _scipy_rankdata(a: Any, method: str = "average", **options: Any) -> Any:
+def _scipy_rankdata(a: ArrayLike, method: str = "average", **options: Any) -> Any:
     """The dtype of SciPy's ranks depends on its version, so it is asked."""
     ranks = _rankdata(a, method, **options)
     sample = np.zeros(2, lift(a).dtype)
@@ -188,7 +202,9 @@ def mode_of_sorted(ordered: Any, nan_policy: str) -> tuple[Any, Any]:
 
 
 @rule("tensorkit:mode")
-def mode(a: Any, axis: Any = 0, nan_policy: str = "propagate", keepdims: bool = False) -> Any:
+def mode(
+    a: ArrayLike, axis: Axis = 0, nan_policy: str = "propagate", keepdims: bool = False
+) -> Any:
     check_choice("nan_policy", nan_policy, NAN_POLICIES)
     x = as_vector(a, axis)
     if nan_policy == "raise":
@@ -200,7 +216,7 @@ def mode(a: Any, axis: Any = 0, nan_policy: str = "propagate", keepdims: bool = 
 
 @rule("scipy.stats:mode")
 def _scipy_mode(
-    a: Any, axis: Any = 0, nan_policy: str = "propagate", keepdims: bool = False
+    a: ArrayLike, axis: Axis = 0, nan_policy: str = "propagate", keepdims: bool = False
 ) -> Any:
     x = as_vector(a, axis)
     if x.dtype.kind == "b":

@@ -5,13 +5,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.arrays import Array, DType
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.rules.numpy.nans import ALL_NAN, count_numbers
 from tensorkit.lanes.rules.numpy.ordering import as_vector, order_statistics
 from tensorkit.lanes.tracer.guards import alert
 from tensorkit.lanes.tracer.library import reveal
-from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.values import lift, result_of
+from tensorkit.lanes.tracer.table import Func, rule
+from tensorkit.lanes.tracer.values import Numbers, Traced, lift, result_of
 
 # Before 2.4, NumPy rounds a Python number `q` to the dtype of float data.
 _ROUNDS_Q = not np.quantile(np.array([0, 1], np.float32), 0.5 + 1e-9, method="nearest")
@@ -36,7 +39,7 @@ _RANKS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _plotting_position(alpha: float, beta: float, n: Any, q: Any) -> Any:
+def _plotting_position(alpha: float, beta: float, n: Traced | int, q: Array) -> Any:
     return n * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
@@ -53,7 +56,7 @@ _PLACES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _count(x: Any, skip_nan: bool) -> Any:
+def _count(x: Traced, skip_nan: bool) -> Any:
     if not (skip_nan and x.dtype.kind == "f"):
         return x.size
     count = count_numbers(x)
@@ -61,7 +64,7 @@ def _count(x: Any, skip_nan: bool) -> Any:
     return count
 
 
-def _pick(x: Any, ranks: Any, count: Any, skip_nan: bool) -> Any:
+def _pick(x: Traced, ranks: Numbers, count: Traced | int, skip_nan: bool) -> Any:
     """The elements of `x` at `ranks` among the first `count`, or any NaN that is not skipped."""
     ranks = lift(ranks).astype(np.int64)
     picked = order_statistics(x, np.maximum(np.minimum(ranks, count - 1), 0))
@@ -73,12 +76,12 @@ def _pick(x: Any, ranks: Any, count: Any, skip_nan: bool) -> Any:
     return np.where(largest == largest, picked, largest)
 
 
-def _shaped(result: Any, shape: tuple[int, ...], a: Any, keepdims: bool) -> Any:
+def _shaped(result: ArrayLike, shape: tuple[int, ...], a: ArrayLike, keepdims: bool) -> Any:
     return result_of(lift(result).value, shape + (1,) * lift(a).ndim * bool(keepdims))
 
 
 @rule(np.median, np.nanmedian, with_func=True)
-def _median(func: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _median(func: Func, a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Any:
     x, skip_nan = as_vector(a, axis), func is np.nanmedian
     count = _count(x, skip_nan)
     if isinstance(count, int):
@@ -91,7 +94,9 @@ def _median(func: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> A
     return _shaped(median, (), a, keepdims)
 
 
-def _interpolated(x: Any, n: Any, place: Any, method: str, dtype: Any, skip_nan: bool) -> Any:
+def _interpolated(
+    x: Traced, n: Traced | int, place: Numbers, method: str, dtype: DType, skip_nan: bool
+) -> Any:
     below = np.floor(place)
     share = place - below
     if method == "averaged_inverted_cdf":
@@ -107,10 +112,10 @@ def _interpolated(x: Any, n: Any, place: Any, method: str, dtype: Any, skip_nan:
 
 @rule(np.quantile, np.nanquantile, np.percentile, np.nanpercentile, with_func=True)
 def _quantile(
-    func: Callable[..., Any],
-    a: Any,
-    q: Any,
-    axis: Any = None,
+    func: Func,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
     *,
     method: str = "linear",
     keepdims: bool = False,

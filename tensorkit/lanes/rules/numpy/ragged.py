@@ -2,10 +2,13 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.graph.primitives import SUM_FIRST
 from tensorkit.lanes.rules.numpy.elementwise import OPERATORS
 from tensorkit.lanes.rules.numpy.indexing import (
@@ -15,20 +18,29 @@ from tensorkit.lanes.rules.numpy.indexing import (
     slice_bounds,
     varying_slice,
 )
+from tensorkit.lanes.rules.numpy.nans import without_prefix
 from tensorkit.lanes.rules.numpy.reductions import (
     accumulator_dtype,
     divide_by_count,
     is_buffered,
     pairwise_ulps,
+    root_of,
 )
-from tensorkit.lanes.rules.operands import as_dtype, is_sequence
+from tensorkit.lanes.rules.operands import DTypeArg, as_dtype, is_sequence
 from tensorkit.lanes.tracer.estimates import reordered
 from tensorkit.lanes.tracer.guards import alert
-from tensorkit.lanes.tracer.ragged import Ragged, compressed, first_of, same_count
+from tensorkit.lanes.tracer.ragged import (
+    Ragged,
+    compressed,
+    first_of,
+    padded,
+    same_count,
+    zero_padded,
+)
 from tensorkit.lanes.tracer.storage import Storage
-from tensorkit.lanes.tracer.table import apply, ragged_rule
+from tensorkit.lanes.tracer.table import Func, apply, ragged_rule
 from tensorkit.lanes.tracer.trace import Untraceable, emit
-from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, array_of, lift
+from tensorkit.lanes.tracer.values import Lifted, Traced, TracedArray, TracedScalar, array_of, lift
 from tensorkit.lanes.tracer.vectors import FLOAT, INT, cast, joined, section
 
 _ALONG = (None, 0, -1)
@@ -40,13 +52,13 @@ _ELEMENTWISE = (
 )  # fmt: skip
 
 
-def _is_array(x: Any) -> bool:
+def _is_array(x: object) -> bool:
     return x.ndim > 0 if isinstance(x, Traced | np.ndarray) else is_sequence(x)
 
 
 @ragged_rule(np.ufunc)
 @ragged_rule(*_ELEMENTWISE, with_func=True)
-def _elementwise(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _elementwise(func: Func, /, *args: object, **kwargs: object) -> Any:
     """Call `func` on the padded vectors. The other arguments are scalars, or settings."""
     everything = [*args, *kwargs.values()]
     if "shape" in kwargs or any(_is_array(x) and type(x) is not Ragged for x in everything):
@@ -55,8 +67,8 @@ def _elementwise(func: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @ragged_rule(np.interp, np.isin, np.digitize, np.searchsorted, np.polyval, with_func=True)
-def _elementwise_in(func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Likewise for a function of one ragged argument, whose others are tables."""
+def _elementwise_in(func: Func, /, *args: object, **kwargs: object) -> Any:
+    """For a function that is elementwise in one argument, and whose others are tables."""
     position = 1 if func in (np.searchsorted, np.polyval) else 0
     if [type(x) is Ragged for x in (*args, *kwargs.values())].count(True) > 1:
         return NotImplemented
@@ -65,16 +77,16 @@ def _elementwise_in(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _on_padded(func, args, kwargs)
 
 
-def _on_padded(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _on_padded(func: Func, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     raggeds = [x for x in (*args, *kwargs.values()) if type(x) is Ragged]
     count, capacity = same_count(*raggeds), min(x.storage.length for x in raggeds)
-    padded = {
+    plain = {
         id(x): TracedArray(Storage(section(x.padded.value, 0, capacity), "padding"), (capacity,))
         for x in raggeds
     }
-    keywords = {name: padded.get(id(x), x) for name, x in kwargs.items()}
-    result = apply(func, *[padded.get(id(x), x) for x in args], **keywords)
-    if result is padded[id(raggeds[0])]:  # As from np.asarray.
+    keywords = {name: plain.get(id(x), x) for name, x in kwargs.items()}
+    result = apply(func, *[plain.get(id(x), x) for x in args], **keywords)
+    if result is plain[id(raggeds[0])]:  # As from np.asarray.
         return raggeds[0]
     if type(result) is not TracedArray or result.shape != (capacity,):
         return NotImplemented
@@ -89,14 +101,14 @@ def _ravel(a: Any) -> Any:
 @ragged_rule(np.min, np.amin, np.max, np.amax, np.argmin, np.argmax, np.ptp, with_func=True)
 @ragged_rule(np.nanmin, np.nanmax, np.nanargmin, np.nanargmax, with_func=True)
 @ragged_rule(np.any, np.all, min, max, any, all, isinstance, with_func=True)
-def _ignoring_padding(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _ignoring_padding(func: Func, a: Traced, /, *args: object, **kwargs: object) -> Any:
     if type(a) is not Ragged or (func in (min, max) and args) or kwargs.keys() - {"axis"}:
         return NotImplemented
     return apply(func, a.padded, *args, **kwargs)
 
 
 @ragged_rule(np.count_nonzero, np.cumsum, np.nancumsum, sum, *_PRODUCTS, with_func=True)
-def _with_neutral_padding(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _with_neutral_padding(func: Func, a: Traced, /, *args: object, **kwargs: object) -> Any:
     if type(a) is not Ragged or kwargs.keys() - {"axis", "dtype"}:
         return NotImplemented
     result = apply(func, a.filled(a.dtype.type(func in _PRODUCTS)), *args, **kwargs)
@@ -105,18 +117,18 @@ def _with_neutral_padding(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 @ragged_rule(len)
-def _len(a: Any) -> Any:
+def _len(a: Traced) -> Any:
     return a.size if type(a) is Ragged else NotImplemented
 
 
-def _vector(a: Any, axis: Any = None) -> Any:
+def _vector(a: Traced, axis: Axis = None) -> Any:
     if type(a) is not Ragged or axis not in _ALONG or a.dtype.char in "eFD":
         raise Untraceable("has no ragged form")
     return a
 
 
 @ragged_rule(np.sum)
-def _sum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+def _sum(a: Traced, axis: Axis = None, dtype: DTypeArg = None) -> Any:
     dtype = accumulator_dtype(_vector(a, axis), dtype)
     if dtype.char in "?e":
         return NotImplemented
@@ -128,13 +140,13 @@ def _sum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
 
 
 @ragged_rule(np.mean)
-def _mean(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+def _mean(a: Traced, axis: Axis = None, dtype: DTypeArg = None) -> Any:
     dtype = as_dtype(dtype, a.dtype if _vector(a, axis).dtype.kind == "f" else FLOAT)
     return divide_by_count(lift(a.sum(dtype=dtype)), a.size)
 
 
 @ragged_rule(np.var)
-def _var(a: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
+def _var(a: Traced, axis: Axis = None, *, ddof: float = 0) -> Any:
     total, freedom = np.square(a - _mean(a, axis)).sum(), a.count
     if ddof:
         freedom = np.maximum(freedom - ddof, 0)
@@ -142,40 +154,38 @@ def _var(a: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
     return divide_by_count(total, freedom)
 
 
-@ragged_rule(np.std)
-def _std(a: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
-    return np.sqrt(_var(a, axis, ddof=ddof))
+ragged_rule(np.std)(partial(root_of, _var))
 
 
 @ragged_rule(np.nansum)
-def _nansum(a: Any, axis: Any = None) -> Any:
+def _nansum(a: Traced, axis: Axis = None) -> Any:
     return np.where(_vector(a, axis) == a, a, a.dtype.type(0)).sum()
 
 
 @ragged_rule(np.nanmean, np.nanvar, np.nanstd, with_func=True)
 @ragged_rule(np.nanmedian, np.nanquantile, np.nanpercentile, with_func=True)
-def _if_no_nan(func: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
-    plain = getattr(np, func.__name__.removeprefix("nan"))
-    return apply(plain, a, *args, **kwargs) if np.all(_vector(a) == a) else NotImplemented
+def _if_no_nan(func: Func, a: Traced, /, *args: object, **kwargs: object) -> Any:
+    has_no_nan = np.all(_vector(a) == a)
+    return apply(without_prefix(func), a, *args, **kwargs) if has_no_nan else NotImplemented
 
 
 @ragged_rule(np.dot, np.matmul, np.inner)
-def _dot(a: Any, b: Any, /) -> Any:
+def _dot(a: Traced, b: Traced, /) -> Any:
     same_count(_vector(a), _vector(b))
     products = a * b
     total = products.sum(dtype=products.dtype)
-    return reordered(total, products.filled(products.dtype.type(0)), products.storage.length + 1)
+    return reordered(total, zero_padded(products), products.storage.length + 1)
 
 
 @ragged_rule(np.linalg.norm)
-def _norm(x: Any) -> Any:
+def _norm(x: Traced) -> Any:
     x = x if _vector(x).dtype.kind == "f" else x.astype(FLOAT)
     return np.sqrt(_dot(x, x))
 
 
 @ragged_rule(np.median, np.quantile, np.percentile, with_func=True)
-def _order_statistic(plain: Any, a: Any, /, *q: Any, **kwargs: Any) -> Any:
-    """By the form of the function that skips NaN, so that NaN can be the padding."""
+def _order_statistic(plain: Func, a: Traced, /, *q: object, **kwargs: Any) -> Any:
+    """Pad with NaN, and call the form of the function that skips it."""
     func = getattr(np, f"nan{plain.__name__}")
     if _vector(a, kwargs.pop("axis", None)).dtype.kind == "f":
         largest = a.max()
@@ -188,22 +198,22 @@ def _order_statistic(plain: Any, a: Any, /, *q: Any, **kwargs: Any) -> Any:
 
 
 @ragged_rule(np.sort)
-def _sort(a: Any, axis: Any = -1) -> Any:
+def _sort(a: Traced, axis: Axis = -1) -> Any:
     return first_of(np.sort(_vector(a, axis).filled_with_highest()), a.count)
 
 
 @ragged_rule(np.minimum.accumulate, np.maximum.accumulate, with_func=True)
-def _running_extreme(accumulate: Any, array: Any) -> Any:
+def _running_extreme(accumulate: Func, array: Traced) -> Any:
     return first_of(accumulate(_vector(array).padded), array.count)
 
 
 @ragged_rule(np.flip, np.flipud)
-def _flip(m: Any) -> Any:
+def _flip(m: Traced) -> Any:
     return m[::-1]
 
 
 @ragged_rule(operator.getitem)
-def _getitem(x: Any, key: Any) -> Any:
+def _getitem(x: Traced, key: object) -> Any:
     key = only_key(key)
     if type(key) is Ragged and key.dtype.kind == "b":
         same_count(x, key)
@@ -221,13 +231,12 @@ def _getitem(x: Any, key: Any) -> Any:
 
 
 @ragged_rule(np.take)
-def _take(a: Any, indices: Any) -> Any:
-    a, indices = lift(a), lift(indices)
+def _take(a: Lifted, indices: Lifted) -> Any:
     return _getitem(a, indices) if indices.dtype.kind != "b" else NotImplemented
 
 
 @ragged_rule(operator.setitem)
-def _setitem(x: Any, key: Any, new: Any) -> Any:
+def _setitem(x: Traced, key: object, new: ArrayLike) -> Any:
     key = only_key(key)
     if not isinstance(key, TracedArray) or key.ndim != 1 or x.ndim != 1:
         return NotImplemented
@@ -248,7 +257,7 @@ def _setitem(x: Any, key: Any, new: Any) -> Any:
 
 
 @ragged_rule(operator.setitem)
-def _set_slice(x: Any, key: Any, new: Any) -> Any:
+def _set_slice(x: Traced, key: Any, new: Traced) -> Any:
     """As in ``out[: len(kept)] = kept``."""
     if (type(x), type(key), type(new)) != (TracedArray, slice, Ragged):
         return NotImplemented
@@ -262,7 +271,7 @@ def _set_slice(x: Any, key: Any, new: Any) -> Any:
     return None
 
 
-def _scatter(x: Any, key: Any, new: Any) -> None:
+def _scatter(x: Any, key: Traced, new: Any) -> None:
     """``x[key] = new``, where the padding stores the last real value once more."""
     if type(key) is not Ragged or not _is_array(new):
         x[_vector(key).padded] = new
@@ -272,7 +281,7 @@ def _scatter(x: Any, key: Any, new: Any) -> None:
 
 
 @ragged_rule(np.copyto)
-def _copyto(dst: Any, src: Any) -> Any:
+def _copyto(dst: Traced, src: Traced) -> Any:
     same_count(dst, src)
     if dst.storage.length != src.storage.length:
         return NotImplemented
@@ -280,14 +289,13 @@ def _copyto(dst: Any, src: Any) -> Any:
 
 
 @ragged_rule(np.concatenate)
-def _concatenate(arrays: Any) -> Any:
+def _concatenate(arrays: Sequence[ArrayLike]) -> Any:
     parts = [lift(part) for part in arrays]
     if any(part.ndim != 1 for part in parts):
         return NotImplemented
     dtype = np.result_type(*(part.dtype for part in parts))
-    padded = [part.padded if type(part) is Ragged else part for part in parts]
     real = [p.is_real if type(p) is Ragged else lift(np.ones(p.shape, bool)) for p in parts]
-    everything = array_of(joined([cast(part.value, dtype) for part in padded]))
+    everything = array_of(joined([cast(padded(part).value, dtype) for part in parts]))
     return compressed(everything, array_of(joined([flags.value for flags in real])))
 
 
@@ -297,16 +305,16 @@ def _hstack(tup: Any) -> Any:
 
 
 @ragged_rule(np.append)
-def _append(arr: Any, values: Any) -> Any:
+def _append(arr: ArrayLike, values: ArrayLike) -> Any:
     return _hstack([arr, values])
 
 
 @ragged_rule(np.nonzero, np.where)
-def _nonzero(a: Any, /) -> Any:
+def _nonzero(a: Traced, /) -> Any:
     return (_flatnonzero(a),)
 
 
 @ragged_rule(np.flatnonzero)
-def _flatnonzero(a: Any) -> Any:
+def _flatnonzero(a: Traced) -> Any:
     flags = _vector(a).astype(bool).filled(False)
     return compressed(np.arange(flags.size, dtype=INT), flags)

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
 
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.graph.primitives import NUMPY_FUSES
 from tensorkit.lanes.rules.numpy.creation import stored
 from tensorkit.lanes.rules.numpy.indexing import gather, search
-from tensorkit.lanes.rules.operands import as_dtype, as_operand, common_dtype, paired
+from tensorkit.lanes.rules.operands import DTypeArg, as_dtype, as_operand, common_dtype, paired
 from tensorkit.lanes.tracer.estimates import close, estimate
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal, varies
 from tensorkit.lanes.tracer.ragged import Ragged, first_of, same_count
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace, quietly
-from tensorkit.lanes.tracer.values import TracedScalar, array_of, lift, result_of
+from tensorkit.lanes.tracer.values import Lifted, Traced, TracedScalar, array_of, lift, result_of
 from tensorkit.lanes.tracer.vectors import FLOAT, INT, joined, repeated, section, selected
 
 _LONGEST_VARYING_RANGE = 1 << 12
@@ -31,8 +33,8 @@ def _pair(setting: Any) -> tuple[Any, Any]:
 
 
 @rule(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
-    array, widths = lift(array), reveal(pad_width)
+def _pad(array: Lifted, pad_width: ArrayLike, mode: Any = "constant", **kwargs: Any) -> Any:
+    widths = reveal(pad_width)
     if array.ndim == 1 and array.size and (mode == "constant" or (mode == "edge" and not kwargs)):
         counts = [operator.index(width) for width in _pair(widths)]
         if min(counts) < 0 or kwargs.keys() - {"constant_values"}:
@@ -51,18 +53,24 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> A
     return array_of(selected(joined([stored(0, array.dtype), array.value]), moved), moved.shape)
 
 
-def _along(a: Any, axis: int, start: int | None, stop: int | None) -> Any:
+def _along(a: Traced, axis: int, start: int | None, stop: int | None) -> Any:
     return a[start:stop] if a.ndim == 1 else a[(slice(None),) * axis + (slice(start, stop),)]
 
 
 @rule(np.diff, ragged=True)
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    a, n = lift(a).copy(), operator.index(n)
+def _diff(
+    a: Lifted,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Any:
+    a, n = a.copy(), operator.index(n)
     axis = normalize_axis_index(axis, a.ndim)
     if n < 1 or (a.ndim > 1 and not (prepend is None and append is None)):
         return NotImplemented
     if prepend is not None or append is not None:
-        a = np.hstack([part for part in (prepend, a, append) if part is not None])
+        a = lift(np.hstack([part for part in (prepend, a, append) if part is not None]))
     subtract = np.not_equal if a.dtype.kind == "b" else np.subtract
     for _ in range(n):
         a = subtract(_along(a, axis, 1, None), _along(a, axis, None, -1))
@@ -70,8 +78,10 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 
 
 @rule(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    a = lift(ary).flatten()
+def _ediff1d(
+    ary: Lifted, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Any:
+    a = ary.flatten()
     parts = [lift(part) for part in (to_begin, a[1:] - a[:-1], to_end) if part is not None]
     if not all(np.can_cast(part.dtype, a.dtype, "same_kind") for part in parts):
         return NotImplemented
@@ -79,8 +89,7 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 
 @rule(np.gradient)
-def _gradient(f: Any, spacing: Any = 1.0, /, *, axis: Any = None, edge_order: int = 1) -> Any:
-    f = lift(f)
+def _gradient(f: Lifted, spacing: Any = 1.0, /, *, axis: Axis = None, edge_order: int = 1) -> Any:
     if f.ndim != 1 or f.size < 2 or axis not in (None, 0, -1) or edge_order != 1:
         return NotImplemented
     if np.ndim(spacing):
@@ -94,8 +103,8 @@ def _gradient(f: Any, spacing: Any = 1.0, /, *, axis: Any = None, edge_order: in
 
 
 @rule(np.trapezoid, "numpy:trapz", ragged=True)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = lift(y).copy()
+def _trapezoid(y: Lifted, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Any:
+    y = y.copy()
     if y.ndim != 1 or axis not in (0, -1) or not (x is None or lift(x).ndim == 1):
         return NotImplemented
     steps = dx if x is None else np.diff(lift(x))
@@ -103,14 +112,15 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @rule("scipy.integrate:trapezoid")
-def _scipy_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def _scipy_trapezoid(
+    y: Lifted, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Any:
     """SciPy has its own rules for the other dtypes."""
-    return _trapezoid(y, x, dx, axis) if lift(y).dtype == FLOAT else NotImplemented
+    return _trapezoid(y, x, dx, axis) if y.dtype == FLOAT else NotImplemented
 
 
 @rule(np.roll, first=True)
-def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
-    a, shift = lift(a), lift(shift)
+def _roll(a: Lifted, shift: Lifted, axis: Axis = None) -> Any:
     if a.ndim != 1 or not a.size or axis not in (None, 0, -1):
         return NotImplemented
     if shift.shape or not np.can_cast(shift.dtype, INT):
@@ -122,7 +132,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return gather(a, np.where(sources < a.size, sources, sources - a.size))
 
 
-def _float64(x: Any) -> Any:
+def _float64(x: ArrayLike) -> Any:
     x = lift(x)
     if not np.can_cast(x.dtype, FLOAT):
         raise Untraceable(f"interpolates {x.dtype}")
@@ -130,7 +140,7 @@ def _float64(x: Any) -> Any:
 
 
 @rule(np.interp, ragged=True)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def _interp(x: Any, xp: Traced, fp: Traced, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = map(_float64, (x, xp, fp))
     if type(x) is Ragged:
         return Ragged(_interp(x.padded, xp, fp, left, right).value, x.count)
@@ -163,7 +173,12 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
 
 @rule("scipy.interpolate:interp1d", ragged=True)
 def _interp1d(
-    x: Any, y: Any, kind: Any = "linear", *, bounds_error: Any = None, fill_value: Any = np.nan
+    x: ArrayLike,
+    y: ArrayLike,
+    kind: str = "linear",
+    *,
+    bounds_error: bool | None = None,
+    fill_value: Any = np.nan,
 ) -> Any:
     """Straight lines between points that differ by lane. Fixed points go to the batched engine."""
     if kind != "linear" or not varies(x):
@@ -171,7 +186,8 @@ def _interp1d(
     x, y = paired(x, y)
     extends = isinstance(fill_value, str) and fill_value == "extrapolate" and not bounds_error
     fills = fill_value if type(fill_value) is tuple else (fill_value, fill_value)
-    if x.dtype not in (FLOAT, INT) or y.dtype != FLOAT or not (extends or _are_two_numbers(fills)):
+    are_numbers = len(fills) == 2 and {*map(type, fills)} <= {TracedScalar, int, float}
+    if x.dtype not in (FLOAT, INT) or y.dtype != FLOAT or not (extends or are_numbers):
         return NotImplemented
     last = x.size - 1
     require((np.isfinite(x) & np.isfinite(y)).all() & (last > 0), "interpolates NaN or one point")
@@ -181,7 +197,7 @@ def _interp1d(
     x, y = gather(x, order), gather(y, order)
     require((x[1:] > x[:-1]) | (x[1:] == np.inf), "interpolates between equal points")
 
-    def on_lines(points: Any) -> Any:
+    def on_lines(points: Traced) -> Any:
         low = np.clip(search(x, points, "right") - 1, 0, last - 1)
         x0, y0, x1, y1 = gather(x, low), gather(y, low), gather(x, low + 1), gather(y, low + 1)
         with quietly():
@@ -195,7 +211,7 @@ def _interp1d(
             require(~(below | above), "interpolates outside its points")
         return np.where(below, _float64(fills[0]), np.where(above, _float64(fills[1]), found))
 
-    def evaluate(points: Any) -> Any:
+    def evaluate(points: ArrayLike) -> Any:
         points = _float64(points)
         if type(points) is Ragged:
             return Ragged(on_lines(points.padded).value, points.count)
@@ -204,19 +220,18 @@ def _interp1d(
     return evaluate
 
 
-def _size_of_line(x: Any, x0: Any, y0: Any, x1: Any, y1: Any) -> Any:
+def _size_of_line(x: Traced, x0: Traced, y0: Traced, x1: Traced, y1: Traced) -> Any:
     return (abs(y0) + abs(y1)) * ((abs(x - x0) + abs(x - x1)) / (x1 - x0))
-
-
-def _are_two_numbers(items: tuple[Any, ...]) -> bool:
-    return len(items) == 2 and all(
-        type(x) is TracedScalar or type(x) in (int, float) for x in items
-    )
 
 
 @rule(np.linspace)
 def _linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeArg = None,
 ) -> Any:
     num, working = operator.index(num), common_dtype(as_operand(start), as_operand(stop), 1.0)
     start, stop, dtype = lift(start), lift(stop), as_dtype(dtype, working)
@@ -232,7 +247,7 @@ def _linspace(
 
 
 @rule(np.arange)
-def _arange(*bounds: Any) -> Any:
+def _arange(*bounds: ArrayLike) -> Any:
     if len(bounds) not in (1, 2) or any(lift(x).dtype != INT or np.ndim(x) for x in bounds):
         return NotImplemented
     start, stop = (lift(x).astype(INT) for x in (0, *bounds)[-2:])

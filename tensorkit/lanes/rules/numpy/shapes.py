@@ -1,17 +1,33 @@
 """Functions that only move elements about. NumPy says where to, by moving their positions."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.rules.numpy.creation import as_array, new_array
 from tensorkit.lanes.rules.numpy.indexing import fixed_key
-from tensorkit.lanes.rules.operands import as_operand, common_dtype, maybe_view, possibly_shared
+from tensorkit.lanes.rules.operands import (
+    DTypeArg,
+    as_operand,
+    common_dtype,
+    maybe_view,
+    possibly_shared,
+)
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.library import reveal
-from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, apply, rule
-from tensorkit.lanes.tracer.values import TracedArray, array_of, lift, result_of
+from tensorkit.lanes.tracer.table import METHODS, PROPERTIES, Func, apply, rule
+from tensorkit.lanes.tracer.values import (
+    Lifted,
+    Shape,
+    Traced,
+    TracedArray,
+    array_of,
+    lift,
+    result_of,
+)
 from tensorkit.lanes.tracer.vectors import cast, joined, numbered, selected
 
 _VIEWS = (
@@ -24,13 +40,13 @@ _COPIES = (
 )  # fmt: skip
 
 
-def _on_positions(func: Callable[..., Any], positions: Any, args: Any, kwargs: Any) -> Any:
+def _on_positions(func: Func, positions: ArrayLike, args: Any, kwargs: Any) -> Any:
     return func(positions, *reveal(args), **{name: reveal(arg) for name, arg in kwargs.items()})
 
 
 @rule(np.ndarray.transpose, method="transpose", with_func=True)
 @rule(*_VIEWS, aliasing=True, with_func=True)
-def _view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _view(func: Func, a: ArrayLike, /, *args: object, **kwargs: object) -> Any:
     a = as_array(a)
     moved = _on_positions(func, a.position_array(), args, kwargs)
     if isinstance(moved, list):
@@ -40,20 +56,20 @@ def _view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 @rule(np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view, with_func=True)
-def _read_only_view(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _read_only_view(func: Func, a: ArrayLike, /, *args: object, **kwargs: object) -> Any:
     view = _view(func, a, *args, **kwargs)
     return view if view is NotImplemented else maybe_view(view, view.shape)
 
 
 @rule(*_COPIES, with_func=True)
-def _copy(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _copy(func: Func, a: ArrayLike, /, *args: object, **kwargs: object) -> Any:
     a = as_array(a)
     moved = np.asarray(_on_positions(func, a.position_array(), args, kwargs))
     return result_of(a.storage.read(moved), moved.shape)
 
 
 @rule(np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, with_func=True)
-def _join(func: Callable[..., Any], arrays: Any, /, *args: Any, axis: Any = ...) -> Any:
+def _join(func: Func, arrays: Sequence[ArrayLike], /, *args: Any, axis: Any = ...) -> Any:
     arrays = [lift(array) for array in arrays]
     dtype = np.result_type(*(array.dtype for array in arrays))
     everything = joined([cast(array.value, dtype) for array in arrays])
@@ -71,8 +87,7 @@ PROPERTIES["T"] = np.transpose
 
 
 @rule("scipy.linalg:toeplitz")
-def _toeplitz(c: Any, r: Any = None) -> Any:
-    c = lift(c)
+def _toeplitz(c: Lifted, r: ArrayLike | None = None) -> Any:
     r = c.conj() if r is None else lift(r)
     if c.ndim != 1 or r.ndim != 1 or not c.size:
         return NotImplemented
@@ -80,15 +95,14 @@ def _toeplitz(c: Any, r: Any = None) -> Any:
 
 
 @rule(np.append)
-def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+def _append(arr: ArrayLike, values: ArrayLike, axis: Axis = None) -> Any:
     if axis is None:
         return _join(np.concatenate, [_flatten(arr), _flatten(values)])
     return _join(np.concatenate, [arr, values], axis)
 
 
 @rule(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    arr = lift(arr)
+def _insert(arr: Lifted, obj: ArrayLike, values: ArrayLike, axis: Axis = None) -> Any:
     values = new_array(values, arr.dtype)
     new = numbered(values.shape, arr.size)
     moved = np.insert(numbered(arr.shape), reveal(obj), new, reveal(axis))
@@ -96,7 +110,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 
 @rule(type(np.r_).__getitem__, ragged=True)
-def _stack_items(stacker: Any, items: Any) -> Any:
+def _stack_items(stacker: Any, items: object) -> Any:
     items = items if type(items) is tuple else (items,)
     if any(isinstance(item, str) for item in items):
         return NotImplemented
@@ -111,9 +125,8 @@ def _stack_items(stacker: Any, items: Any) -> Any:
 
 
 @rule(np.diag, np.diagflat, np.triu, np.tril, with_func=True)
-def _with_zeros(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _with_zeros(func: Func, a: Lifted, /, *args: object, **kwargs: object) -> Any:
     """For functions that also put zeros among the elements."""
-    a = lift(a)
     moved = _on_positions(func, numbered(a.shape, 1), args, kwargs)
     zero = lift(np.zeros(1, a.dtype)).value
     result = array_of(selected(joined([zero, a.value]), moved), moved.shape)
@@ -121,12 +134,12 @@ def _with_zeros(func: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) 
 
 
 @rule(np.trace, method="trace")
-def _trace(a: Any, offset: int = 0) -> Any:
-    return np.diagonal(lift(a).copy(), offset).sum(-1)
+def _trace(a: Lifted, offset: int = 0) -> Any:
+    return np.diagonal(a.copy(), offset).sum(-1)
 
 
 @rule(np.reshape, aliasing=True)
-def _reshape(a: Any, /, shape: Any) -> Any:
+def _reshape(a: ArrayLike, /, shape: Shape | int) -> Any:
     a = as_array(a)
     shape = np.broadcast_to(False, a.shape).reshape(reveal(shape)).shape
     if a.ndim > 1:  # Whether this is a view depends on a memory layout that is not traced.
@@ -136,18 +149,17 @@ def _reshape(a: Any, /, shape: Any) -> Any:
 
 
 @rule(np.ndarray.reshape, method="reshape")
-def _reshape_method(a: Any, *shape: Any) -> Any:
+def _reshape_method(a: Traced, *shape: Any) -> Any:
     return _reshape(a, shape[0] if len(shape) == 1 else shape)
 
 
 @rule(np.ravel, method="ravel")
-def _ravel(a: Any) -> Any:
-    a = lift(a)
+def _ravel(a: Lifted) -> Any:
     return maybe_view(a, (a.size,))
 
 
 @rule(np.meshgrid)
-def _meshgrid(*xi: Any, indexing: str = "xy") -> Any:
+def _meshgrid(*xi: ArrayLike, indexing: str = "xy") -> Any:
     vectors = [_flatten(x) for x in xi]
     grids = np.meshgrid(*(np.arange(x.size) for x in vectors), indexing=indexing)  # type: ignore[call-overload]
     pairs = zip(vectors, grids, strict=True)
@@ -155,26 +167,21 @@ def _meshgrid(*xi: Any, indexing: str = "xy") -> Any:
 
 
 @rule(np.ascontiguousarray)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+def _ascontiguousarray(a: Any, dtype: DTypeArg = None) -> Any:
     a = as_array(a, dtype)
     return maybe_view(a, a.shape or (1,))
 
 
 @rule(np.ndarray.flatten, method="flatten")
-def _flatten(a: Any) -> Any:
+def _flatten(a: ArrayLike) -> Any:
     return array_of(lift(a).value)
 
 
-@rule(np.shape, ragged=True)
-def _shape(a: Any) -> Any:
-    return lift(a).shape
-
-
-@rule(np.ndim, ragged=True)
-def _ndim(a: Any) -> Any:
-    return lift(a).ndim
+@rule(np.shape, np.ndim, ragged=True, with_func=True)
+def _attribute(func: Func, a: Lifted) -> Any:
+    return getattr(a, func.__name__)
 
 
 @rule(np.size, ragged=True)
-def _size(a: Any, axis: Any = None) -> Any:
-    return lift(a).size if axis is None else lift(a).shape[axis]
+def _size(a: Lifted, axis: int | None = None) -> Any:
+    return a.size if axis is None else a.shape[axis]

@@ -1,7 +1,7 @@
 """Arithmetic, comparisons and reductions of dates and durations, through which NaT spreads."""
 
 import operator
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from tensorkit._core.arrays import Array, DType
 from tensorkit.lanes.rules.batched_calls import call_batched
 from tensorkit.lanes.rules.numpy.elementwise import COMPARISONS, OPERATORS
-from tensorkit.lanes.rules.operands import as_dtype, common_shape
+from tensorkit.lanes.rules.operands import DTypeArg, as_dtype, common_shape
 from tensorkit.lanes.tracer.library import call_on_constants, varies
 from tensorkit.lanes.tracer.ragged import Ragged
-from tensorkit.lanes.tracer.table import apply, is_member, takes
+from tensorkit.lanes.tracer.table import Func, apply, attempt, is_member
 from tensorkit.lanes.tracer.times import TIME_RULES, Times
 from tensorkit.lanes.tracer.values import Traced, is_python_number, lift, result_of
 from tensorkit.lanes.tracer.vectors import FLOAT, INT
@@ -24,12 +24,12 @@ def _is_missing(*operands: Times) -> Any:
     return reduce(operator.or_, (x.ticks == _NAT for x in operands))
 
 
-def _unless(missing: Any, ticks: Any, dtype: DType) -> Times:
+def _unless(missing: Traced, ticks: Traced, dtype: DType) -> Times:
     result = np.where(missing, _NAT, ticks)
     return Times(result if result.ndim else result[()], dtype)
 
 
-def _by_numpy(func: Any, call: Any, *operands: Any) -> Any:
+def _by_numpy(func: Func, call: Func, *operands: Any) -> Any:
     """An elementwise call that NumPy makes itself, as for a change from days to months."""
     arrays = [x.ticks if type(x) is Times else lift(x) for x in operands]
     dtypes = [x.dtype if type(x) is Times else lift(x).dtype for x in operands]
@@ -47,7 +47,7 @@ def _by_numpy(func: Any, call: Any, *operands: Any) -> Any:
     return Times(result, dtype) if dtype.kind in "mM" else result
 
 
-def _astype(x: Times, dtype: Any) -> Any:
+def _astype(x: Times, dtype: DTypeArg) -> Any:
     dtype = as_dtype(dtype)
     if dtype == x.dtype:
         return x
@@ -79,22 +79,10 @@ def _ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
     return _by_numpy(ufunc, ufunc, *operands) if ufunc.nout == 1 else NotImplemented
 
 
-def _max(x: Times) -> Times:
-    return _unless(_is_missing(x).any(), x.ticks.max(), x.dtype)
-
-
-def _argmax(x: Times) -> Any:
-    return np.where(_is_missing(x).any(), x.ticks.argmin(), x.ticks.argmax())[()]
-
-
 def _sum(x: Times) -> Any:
     if x.dtype.kind != "m":
         return NotImplemented
     return _unless(_is_missing(x).any(), x.ticks.sum(), x.dtype)
-
-
-def _mean(x: Times) -> Any:
-    return _sum(x) / lift(x.size) if x.dtype.kind == "m" else NotImplemented
 
 
 def _sort(x: Times) -> Times:
@@ -109,22 +97,14 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
     return Times(np.where(condition, _astype(x, dtype).ticks, _astype(y, dtype).ticks), dtype)
 
 
-def _of_ticks(func: Any, x: Times) -> Any:
-    return apply(func, x.ticks)
-
-
-def _as_array(x: Times) -> Times:
-    return Times(apply(np.array, x.ticks), x.dtype)
-
-
+_CONVERSIONS = (np.array, np.asarray, np.asanyarray)
 _RULES: dict[Any, Any] = {
-    **{func: partial(_of_ticks, func) for func in (len, np.argmin, np.ndim, np.shape, np.size)},
-    **dict.fromkeys([np.array, np.asarray, np.asanyarray], _as_array),
-    np.argmax: _argmax,
+    **dict.fromkeys(_CONVERSIONS, lambda x: Times(apply(np.array, x.ticks), x.dtype)),
+    np.argmax: lambda x: np.where(_is_missing(x).any(), x.ticks.argmin(), x.ticks.argmax())[()],
     np.copy: lambda x: Times(x.ticks.copy(), x.dtype),
     np.diff: lambda x: x[1:] - x[:-1] if x.ndim == 1 else NotImplemented,
-    np.max: _max,
-    np.mean: _mean,
+    np.max: lambda x: _unless(_is_missing(x).any(), x.ticks.max(), x.dtype),
+    np.mean: lambda x: _sum(x) / lift(x.size) if x.dtype.kind == "m" else NotImplemented,
     np.min: lambda x: Times(x.ticks.min(), x.dtype),
     np.ndarray.astype: _astype,
     np.ptp: lambda x: x.max() - x.min(),
@@ -134,14 +114,16 @@ _RULES: dict[Any, Any] = {
 }
 
 
-def _call(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call(func: Func, /, *args: Any, **kwargs: object) -> Any:
     ufunc = OPERATORS.get(func, func)
     if kwargs:
         return NotImplemented
     if type(ufunc) is np.ufunc and len(args) == ufunc.nin and is_member(ufunc, "numpy"):
         return _ufunc(ufunc, *args) if varies(args) else call_on_constants(ufunc, *args)
+    if func in (len, np.argmin, np.ndim, np.shape, np.size) and len(args) == 1:
+        return apply(func, args[0].ticks)
     handler = _RULES.get(func)
-    return handler(*args) if handler and takes(handler, len(args)) else NotImplemented
+    return attempt(handler, *args) if handler else NotImplemented
 
 
 TIME_RULES.append(_call)

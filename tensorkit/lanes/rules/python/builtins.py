@@ -14,18 +14,18 @@ from tensorkit._core.caches import cached
 from tensorkit.lanes.rules.numpy.indexing import gather
 from tensorkit.lanes.rules.python.numbers import python_sum, to_bool
 from tensorkit.lanes.tracer.bytecode import is_refused_attribute
-from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS, Foreign, is_immutable
+from tensorkit.lanes.tracer.foreign import PLAIN_LOOKUPS, Foreign, is_immutable, real_of
 from tensorkit.lanes.tracer.gate import Object
 from tensorkit.lanes.tracer.library import real_type, reveal
 from tensorkit.lanes.tracer.standins import StandIn
-from tensorkit.lanes.tracer.table import apply, rule
+from tensorkit.lanes.tracer.table import Func, apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedArray, TracedScalar, is_python_number
 
 _CONTAINERS = (list, tuple, dict)
 
 
-def _is_vector(x: Any) -> bool:
+def _is_vector(x: object) -> bool:
     return type(x) is TracedArray and x.ndim == 1 and x.size > 0
 
 
@@ -34,10 +34,10 @@ rule(pow)(operator.pow)
 
 
 @rule(isinstance)
-def _isinstance(x: Any, kinds: Any) -> bool:
+def _isinstance(x: object, kinds: object) -> bool:
     if type(kinds) is tuple:
         return any(_isinstance(x, kind) for kind in kinds)
-    kind = _real(kinds)
+    kind = real_of(kinds)
     # These stand for the curves and the frozen distributions that the function has made.
     if type(x) in (FunctionType, SimpleNamespace) and kind.__module__.startswith("scipy"):
         raise Untraceable(f"asks whether something that it made is a {kind.__name__}")
@@ -45,18 +45,14 @@ def _isinstance(x: Any, kinds: Any) -> bool:
 
 
 @rule(issubclass)
-def _issubclass(kind: Any, kinds: Any) -> bool:
+def _issubclass(kind: object, kinds: object) -> bool:
     if type(kinds) is tuple:
         return any(_issubclass(kind, each) for each in kinds)
-    return issubclass(_real(kind), _real(kinds))
-
-
-def _real(x: Any) -> Any:
-    return Foreign.real(x) if isinstance(x, Foreign) else x
+    return issubclass(real_of(kind), real_of(kinds))
 
 
 @rule(type)
-def _type(x: Any, /) -> Any:
+def _type(x: object, /) -> Any:
     """Unless it is the user's, the type can be compared, but not called."""
     if type(x) is Object:
         return Object.kind(x)
@@ -67,7 +63,7 @@ def _type(x: Any, /) -> Any:
 
 
 @rule(hasattr)
-def _hasattr(x: Any, name: str, /) -> Any:
+def _hasattr(x: object, name: str, /) -> Any:
     kind = real_type(x)
     if isinstance(x, Traced | StandIn) or kind in _CONTAINERS:
         return hasattr(kind, name)
@@ -89,7 +85,7 @@ def _has_unlogged(x: Any, name: str) -> bool:
 
 
 @rule(getattr)
-def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+def _getattr(x: object, name: str, /, *default: object) -> Any:
     if is_refused_attribute(name):
         raise Untraceable(f"uses .{name}")
     if default and not apply(hasattr, x, name):
@@ -98,24 +94,24 @@ def _getattr(x: Any, name: str, /, *default: Any) -> Any:
 
 
 @rule(callable)
-def _callable(x: Any, /) -> bool:
+def _callable(x: object, /) -> bool:
     if isinstance(x, StandIn):
         return any("__call__" in vars(base) for base in x.real_type.__mro__)
-    return callable(_real(x))
+    return callable(real_of(x))
 
 
 _named_tuple = cached()(namedtuple)
 
 
 @rule(namedtuple)
-def _namedtuple(typename: str, field_names: Any, *, rename: bool = False) -> Any:
+def _namedtuple(typename: str, field_names: object, *, rename: bool = False) -> Any:
     """The class has none of the user's code, so the function can have it as it is."""
     names = field_names if type(field_names) is str else tuple(reveal(field_names))
     return _named_tuple(reveal(typename), names, rename=reveal(rename))
 
 
 @rule(np.isscalar, aliasing=True)
-def _isscalar(x: Any) -> bool:
+def _isscalar(x: object) -> bool:
     return type(x) is TracedScalar or (not isinstance(x, Traced | Foreign) and np.isscalar(x))
 
 
@@ -134,7 +130,7 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
 
 
 @rule(min, max, with_func=True)
-def _extreme(builtin: Callable[..., Any], *args: Any, key: Any = None, **kwargs: Any) -> Any:
+def _extreme(builtin: Func, *args: object, key: Any = None, **kwargs: object) -> Any:
     items: Any = args[0] if len(args) == 1 else args
     if key is None and _is_vector(items) and items.dtype.kind != "c":
         if items.dtype.kind != "f":

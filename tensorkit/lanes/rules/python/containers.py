@@ -12,9 +12,16 @@ from tensorkit.lanes.rules.numpy.indexing import gather, search
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, varies
-from tensorkit.lanes.tracer.table import apply, rule
+from tensorkit.lanes.tracer.table import Func, apply, rule
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.lanes.tracer.values import TracedArray, TracedScalar, is_python_number, lift
+from tensorkit.lanes.tracer.values import (
+    Numbers,
+    Traced,
+    TracedArray,
+    TracedScalar,
+    is_python_number,
+    lift,
+)
 
 _SMALLEST_SET = 8  # The slots in the hash table of an empty set.
 
@@ -34,7 +41,7 @@ def _as_vector(items: Any) -> tuple[Any, bool]:
 
 
 @rule(sorted)
-def _sorted_numbers(items: Any, /, *, reverse: bool = False) -> Any:
+def _sorted_numbers(items: object, /, *, reverse: bool = False) -> Any:
     vector, python = _as_vector(items)
     ordered = np.sort(vector)[:: -1 if reverse else 1]
     return [TracedScalar(item.value, python) for item in ordered]
@@ -44,7 +51,7 @@ rule(sorted)(sorted)
 
 
 @rule(heapq.nsmallest, heapq.nlargest, with_func=True)
-def _first_sorted(func: Any, n: Any, iterable: Any) -> Any:
+def _first_sorted(func: Func, n: int, iterable: object) -> Any:
     return _sorted_numbers(iterable, reverse=func is heapq.nlargest)[: max(operator.index(n), 0)]
 
 
@@ -53,7 +60,7 @@ class _Distinct(Foreign):
 
     __slots__ = ("__numbers__", "__python__")  # Only such names bypass `attribute`.
 
-    def __init__(self, kind: type, vector: Any, python: bool) -> None:
+    def __init__(self, kind: type, vector: Traced, python: bool) -> None:
         super().__init__(kind(), _nothing)
         self.__numbers__, self.__python__ = vector, python
 
@@ -61,25 +68,25 @@ class _Distinct(Foreign):
         numbers = (TracedScalar(x.value, self.__python__).pinned() for x in self.__numbers__)
         yield from real_type(self)(numbers)
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return bool(_matches(self.__numbers__, item).any())
 
 
-def _matches(numbers: Any, key: Any) -> Any:
+def _matches(numbers: Traced, key: object) -> Any:
     """Keys match by hash, so by exact value: a Python float does not take the lane's precision."""
     return (numbers.astype(np.float64) if numbers.dtype.kind == "f" else numbers) == key
 
 
-def _nothing(item: Any) -> None:
+def _nothing(item: object) -> None:
     raise Untraceable("looks into a set of numbers from the lane")
 
 
 class _Counts(_Distinct):
-    """A `Counter` of them."""
+    """A `Counter` of the numbers in a vector."""
 
     __slots__ = ()
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return _matches(self.__numbers__, key).sum().item()
 
     def attribute(self, name: str) -> Any:
@@ -99,18 +106,18 @@ class _Ranking(Foreign):
         super().__init__([], _nothing)
         self.__first__ = _commonest(counts.__numbers__, counts.__python__)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         if index != 0:
             raise Untraceable("ranks counts beyond the first; try np.unique with return_counts")
         return self.__first__
 
 
-def occurrences(numbers: Any, ordered: Any) -> Any:
+def occurrences(numbers: Numbers, ordered: Numbers) -> Any:
     """How often each of `numbers` is in `ordered`."""
     return search(ordered, numbers, "right") - search(ordered, numbers, "left")
 
 
-def _commonest(vector: Any, python: bool) -> tuple[Any, Any]:
+def _commonest(vector: Traced, python: bool) -> tuple[Any, Any]:
     """The first of the numbers that occur most often, and how often."""
     times = occurrences(vector, np.sort(vector))
     number = gather(vector, times.argmax())
@@ -118,7 +125,7 @@ def _commonest(vector: Any, python: bool) -> tuple[Any, Any]:
 
 
 @rule(set, ragged=True)
-def _set_of_numbers(items: Any, /) -> Any:
+def _set_of_numbers(items: object, /) -> Any:
     return _Distinct(set, *_as_vector(items))
 
 
@@ -128,12 +135,12 @@ def _set(items: Any = (), /) -> set[Any]:
 
 
 @rule(Counter)
-def _counter(items: Any, /) -> Any:
+def _counter(items: object, /) -> Any:
     return _Counts(Counter, *_as_vector(items))
 
 
 @rule(len, first=True)
-def _count_distinct(x: Any) -> Any:
+def _count_distinct(x: object) -> Any:
     if not isinstance(x, _Distinct):
         return NotImplemented
     return apply(len, np.unique(x.__numbers__))
@@ -144,7 +151,8 @@ def _commonest_in_set(candidates: Any, /, *, key: Any) -> Any:
     """The idiom ``max(set(items), key=items.count)``."""
     if type(candidates) is not _Distinct or getattr(key, "__qualname__", "") != "list.count":
         return NotImplemented
-    numbers, counted = np.sort(candidates.__numbers__), np.sort(_as_vector(key.__self__)[0])
+    numbers = apply(np.sort, candidates.__numbers__)
+    counted = np.sort(_as_vector(key.__self__)[0])
     times = occurrences(numbers, counted)
     winner = gather(numbers, times.argmax())
     # A tie goes by the order of the set, which is ascending for the smallest whole numbers.
@@ -155,5 +163,5 @@ def _commonest_in_set(candidates: Any, /, *, key: Any) -> Any:
 
 
 @rule("statistics:mode")
-def _mode(data: Any) -> Any:
+def _mode(data: object) -> Any:
     return _commonest(*_as_vector(data))[0]

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkit.lanes.graph import float_errors
-from tensorkit.lanes.tracer.foreign import Foreign, is_immutable
+from tensorkit.lanes.tracer.foreign import Foreign, is_immutable, real_of
 from tensorkit.lanes.tracer.library import real_type
 from tensorkit.lanes.tracer.standins import StandIn
-from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.trace import Untraceable, Value, current_trace
+from tensorkit.lanes.tracer.table import Func, rule
+from tensorkit.lanes.tracer.trace import Untraceable, Value, current_mask, current_trace
 from tensorkit.lanes.tracer.values import Traced, TracedScalar
 
 
@@ -23,7 +23,7 @@ class _Text(StandIn):
 
     real_type = str
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         return self if real_type(other) is str else NotImplemented
 
     __radd__ = __add__
@@ -36,8 +36,8 @@ _TEXT = _Text()
 
 
 @rule(str, repr, ascii, ragged=True, with_func=True)
-def formatted(func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The string that `func` makes. Of one that is made from data, only that it raises nothing."""
+def formatted(func: Func, /, *args: object, **kwargs: object) -> Any:
+    """The string that `func` makes. With data in it, the call is only checked not to raise."""
     unknown: list[Any] = []
     text = func(*_specimen(args, unknown), **_specimen(kwargs, unknown))
     return _TEXT if unknown else text
@@ -65,12 +65,12 @@ def _specimen(x: Any, unknown: list[Any]) -> Any:
 
 
 @rule(format, ragged=True)
-def _format(value: Any, spec: Any = "", /) -> Any:
+def _format(value: object, spec: str = "", /) -> Any:
     return formatted(format, value, spec) if type(spec) is str else NotImplemented
 
 
 @rule(operator.mod, first=True, ragged=True)
-def _interpolate(template: Any, values: Any) -> Any:
+def _interpolate(template: object, values: object) -> Any:
     return formatted(operator.mod, template, values) if type(template) is str else NotImplemented
 
 
@@ -81,17 +81,12 @@ class _Block(NamedTuple):
     filters: list[tuple[Any, ...]]
 
 
-def _mask() -> Value | None:
-    control = current_trace().control
-    return control.mask if control else None
-
-
 @rule(warnings.catch_warnings)
 @contextmanager
-def _catch_warnings(*, action: Any = None, category: Any = Warning) -> Iterator[None]:
+def _catch_warnings(*, action: str | None = None, category: object = Warning) -> Iterator[None]:
     trace = current_trace()
     before = trace.catching, trace.muted, trace.quiet
-    trace.catching = [*trace.catching, _Block(_mask(), [])]
+    trace.catching = [*trace.catching, _Block(current_mask(), [])]
     try:
         if action is not None:
             _filter_warnings(action, category=category)
@@ -101,12 +96,12 @@ def _catch_warnings(*, action: Any = None, category: Any = Warning) -> Iterator[
 
 
 @rule(warnings.simplefilter)
-def _simple_filter(action: str, category: Any = Warning) -> None:
+def _simple_filter(action: str, category: object = Warning) -> None:
     _filter_warnings(action, category=category)
 
 
 @rule(warnings.filterwarnings)
-def _filter_warnings(action: str, *, category: Any = Warning) -> None:
+def _filter_warnings(action: str, *, category: object = Warning) -> None:
     trace, category = current_trace(), _category(category)
     mutes = action == "ignore" and issubclass(RuntimeWarning, category)
     # Only the function itself can issue a warning of its own class, and `_warn` sees that.
@@ -114,7 +109,7 @@ def _filter_warnings(action: str, *, category: Any = Warning) -> None:
     if not (trace.catching and (mutes or (is_own and action in _ACTIONS))):
         raise Untraceable("changes the warning filters; do that around the call instead")
     block = trace.catching[-1]
-    if block.mask is not _mask():
+    if block.mask is not current_mask():
         raise Untraceable("changes the warning filters for some lanes only")
     block.filters.insert(0, (action, None, category, None, 0))
     if mutes:
@@ -126,23 +121,24 @@ def _filter_warnings(action: str, *, category: Any = Warning) -> None:
 _ACTIONS = ("always", "default", "error", "ignore", "module", "once")
 
 
-def _category(given: Any) -> type[Warning]:
-    real = Foreign.real(given) if isinstance(given, Foreign) else given
+def _category(given: object) -> type[Warning]:
+    real = real_of(given)
     if not (isinstance(real, type) and issubclass(real, Warning)):
         raise Untraceable("gives a warning a `category` that is not one")
     return real
 
 
 @rule(warnings.warn)
-def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
+def _warn(message: object, category: object = None, stacklevel: int = 1) -> None:
     """Only a warning that is ignored from whichever module and line it comes."""
     category = UserWarning if category is None else _category(category)
     if real_type(message) is str:
         blocks = reversed(current_trace().catching)
-        own = [each for block in blocks for each in block.filters]
-        for action, pattern, kind, module, line in (*own, *float_errors.warning_filters()):
+        own: list[Any] = [each for block in blocks for each in block.filters]
+        for action, pattern, kind, module, line in own + float_errors.warning_filters():
             is_known = pattern is None or (type(message) is str and type(pattern) is not str)
-            if not issubclass(category, kind) or (is_known and not _fits(pattern, message)):
+            is_other_text = is_known and pattern is not None and not pattern.match(message)
+            if not issubclass(category, kind) or is_other_text:
                 continue
             if action != "ignore":
                 break
@@ -151,12 +147,8 @@ def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
     raise Untraceable(f"issues a {category.__name__}; a filter that ignores it would help")
 
 
-def _fits(pattern: Any, message: str) -> bool:
-    return pattern is None or pattern.match(message) is not None
-
-
 @rule(*(f"logging:Logger.{name}" for name in ("debug", "info", "warning")), with_func=True)
-def _log(method: Any, logger: Any, /, *args: Any, **kwargs: Any) -> None:
+def _log(method: Func, logger: Any, /, *args: object, **kwargs: object) -> None:
     real, level = Foreign.real(logger), getattr(logging, method.__name__.upper())
     current_trace().reusable = False  # The level is read past the gate.
     if type(real).__module__ != "logging" or real.isEnabledFor(level):

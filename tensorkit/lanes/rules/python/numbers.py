@@ -3,22 +3,26 @@
 import math
 import operator
 import sys
+from collections.abc import Iterable
 from functools import partial, reduce
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
+from tensorkit._core.arrays import DType
 from tensorkit._kernels.lanes import libm
+from tensorkit.lanes.rules.double_length import lost_in_sum
 from tensorkit.lanes.rules.numpy.elementwise import COMPARISONS, OPERATORS, OVERFLOWING
 from tensorkit.lanes.tracer.estimates import close
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, reveal, varies
-from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.ragged import zero_padded
 from tensorkit.lanes.tracer.ranges import Range, is_within, range_after, range_of
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.table import Func, rule
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant, quietly
 from tensorkit.lanes.tracer.values import (
+    Numbers,
     Traced,
     TracedArray,
     TracedScalar,
@@ -28,8 +32,8 @@ from tensorkit.lanes.tracer.values import (
 )
 from tensorkit.lanes.tracer.vectors import BOOL, FLOAT, INT, cast, elementwise
 
-# Below 2**53, int64 and float64 agree with Python's unbounded integers on every operation. Ints are
-# held to half that, so that small steps need no check: the rest of the way takes 2**48 of them.
+# Below 2**53, int64 and float64 agree with Python's unbounded integers on every operation. Guards
+# hold ints to half that, so adding a small step needs none: it takes 2**48 steps to reach 2**53.
 LARGEST_INT, _SMALL_STEP = 2**52, 16
 _TOO_LARGE = "makes a Python int of NaN, or beyond 2**52"
 
@@ -38,12 +42,12 @@ _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _PLAIN = (*OVERFLOWING, *COMPARISONS, np.divide)
 
 
-def as_python(x: Any) -> Any:
+def as_python(x: Numbers) -> Any:
     """A NumPy bool, int64 or float64, as the Python number of the same value."""
     return TracedScalar(x.value, python=True) if isinstance(x, Traced) else x.item()
 
 
-def _as_numpy(x: Any, dtype: Any) -> Any:
+def _as_numpy(x: object, dtype: DType) -> Any:
     x = lift(x)
     if x.shape or x.dtype.kind == "c":
         raise Untraceable("converts an array or a complex number to a Python number")
@@ -72,7 +76,7 @@ def _require_growth_exact(ufunc: np.ufunc, operands: list[Value], result: Value)
 
 
 @rule(*OPERATORS, first=True, with_func=True)
-def _operate(func: Any, *operands: Any) -> Any:
+def _operate(func: Func, *operands: Any) -> Any:
     if not all(map(is_python_number, operands)) or complex in map(type, operands):
         return NotImplemented
     if any(type(number) is int and abs(number) >= LARGEST_INT for number in operands):
@@ -122,14 +126,14 @@ def to_int(x: Any = 0) -> Any:
 
 
 @rule(bool)
-def to_bool(x: Any = False) -> Any:
+def to_bool(x: object = False) -> Any:
     if isinstance(x, Traced) and x.size == 1:
         return TracedScalar(cast(x.value, BOOL), python=True)
     return bool(x)
 
 
 @rule(np.ndarray.item, method="item")
-def item(x: Any) -> Any:
+def item(x: Traced) -> Any:
     if x.size != 1 or x.dtype.itemsize > 8:
         return NotImplemented
     convert = {"b": to_bool, "i": to_int, "u": to_int, "f": to_float}.get(x.dtype.kind)
@@ -149,7 +153,7 @@ def _tolist(x: Any) -> Any:
     return list(map(as_python, python_elements(x)))
 
 
-def python_elements(x: Any) -> Any:
+def python_elements(x: Traced) -> Any:
     """A real vector in the dtype that holds the Python numbers of its elements."""
     if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
         require((abs(x.astype(FLOAT)) < LARGEST_INT).all(), _TOO_LARGE)
@@ -157,7 +161,7 @@ def python_elements(x: Any) -> Any:
 
 
 @rule(round)
-def _round(x: Any, ndigits: Any = None) -> Any:
+def _round(x: Any, ndigits: int | None = None) -> Any:
     if not isinstance(x, Traced):
         return round(x, ndigits)
     if type(x) is not TracedScalar or x.dtype.kind == "b":
@@ -177,7 +181,7 @@ def _round(x: Any, ndigits: Any = None) -> Any:
         return as_python(nearest / 10.0**ndigits)
 
 
-def _checked(result: Any, arguments: Any, name: str) -> Any:
+def _checked(result: Traced, arguments: Any, name: str) -> Any:
     """`math` raises where C returns an infinity or makes a NaN."""
     expected = np.isfinite(result)
     for argument in arguments:
@@ -186,7 +190,7 @@ def _checked(result: Any, arguments: Any, name: str) -> Any:
     return as_python(result)
 
 
-def _call_libm(name: str, *args: Any) -> Any:
+def _call_libm(name: str, *args: object) -> Any:
     """Use the C library, as `math` does: NumPy's last digit can differ, and `int` shows it."""
     numbers = [_as_numpy(arg, FLOAT) for arg in args]
     if len(numbers) != libm[name].nin:
@@ -198,7 +202,7 @@ def _call_libm(name: str, *args: Any) -> Any:
 
 @rule(math.copysign, math.degrees, math.fabs, math.fmod, math.radians, math.sqrt, with_func=True)
 @rule(math.isfinite, math.isinf, math.isnan, with_func=True)
-def _call_numpy(func: Any, *args: Any) -> Any:
+def _call_numpy(func: Func, *args: object) -> Any:
     ufunc, numbers = getattr(np, func.__name__), [_as_numpy(arg, FLOAT) for arg in args]
     if len(numbers) != ufunc.nin:
         return NotImplemented
@@ -212,19 +216,19 @@ for _name in libm:
 
 
 @rule(math.floor, math.ceil, math.trunc, with_func=True)
-def _to_whole(func: Any, x: Any) -> Any:
+def _to_whole(func: Func, x: Any) -> Any:
     if func is math.trunc and not hasattr(real_type(x), "__trunc__"):
         return NotImplemented
     return to_int(getattr(np, func.__name__)(_as_numpy(x, FLOAT)))
 
 
 @rule(math.log)
-def _log_to_base(x: Any, base: Any) -> Any:
+def _log_to_base(x: object, base: object) -> Any:
     return _call_libm("log", x) / _call_libm("log", base)
 
 
 @rule(math.hypot)
-def _hypot(*coordinates: Any) -> Any:
+def _hypot(*coordinates: object) -> Any:
     numbers = [_as_numpy(x, FLOAT) for x in coordinates]
     with quietly():
         length = reduce(np.hypot, numbers) if len(numbers) > 1 else abs(numbers[0])
@@ -232,19 +236,17 @@ def _hypot(*coordinates: Any) -> Any:
 
 
 @rule(math.dist)
-def _dist(p: Any, q: Any, /) -> Any:
+def _dist(p: Iterable[object], q: Iterable[object], /) -> Any:
     return _hypot(*(to_float(a) - to_float(b) for a, b in zip(p, q, strict=True)))
 
 
 def _running_sum(x: Any) -> tuple[Any, Any]:
     """The sum of a vector in sequence, and what each addition lost to rounding."""
     totals = np.cumsum(x)
-    before, after = totals[:-1], totals[1:]
-    taken = after - before
-    return totals[-1], (before - (after - taken)) + (x[1:] - taken)
+    return totals[-1], lost_in_sum(totals[:-1], x[1:], totals[1:])
 
 
-def python_sum(total: Any, items: list[Any]) -> Any:
+def python_sum(total: object, items: list[Any]) -> Any:
     """The builtin `sum`. Since Python 3.12 it makes up for rounding in one stretch of the items.
 
     That starts when an int or the start itself has become a float, and ends at a NumPy number.
@@ -263,7 +265,7 @@ def python_sum(total: Any, items: list[Any]) -> Any:
     return reduce(operator.add, items[done:], total)
 
 
-def _compensated_sum(start: Any, items: list[Any]) -> Any:
+def _compensated_sum(start: object, items: list[Any]) -> Any:
     if not varies([start, *items]):
         return sum(reveal(items), reveal(start))
     with quietly():
@@ -281,7 +283,7 @@ def _fsum(items: Any, /) -> Any:
         return NotImplemented
     x = x.astype(FLOAT)
     with quietly():
-        total, errors = _running_sum(x.filled(0.0) if type(x) is Ragged else x)
+        total, errors = _running_sum(zero_padded(x))
         total += errors.sum()
         # Twice the precision is enough, unless the terms cancel almost entirely.
         exact = np.isfinite(total) & (abs(errors).sum() <= 1e-4 * abs(total))
@@ -295,7 +297,7 @@ def _prod(items: Any, /, *, start: Any = 1) -> Any:
 
 
 @rule(math.isclose)
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _isclose(a: Any, b: object, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
     a, b = _as_numpy(a, FLOAT), _as_numpy(b, FLOAT)
     require((rel_tol >= 0) & (abs_tol >= 0), "passes a negative tolerance")
     with quietly():

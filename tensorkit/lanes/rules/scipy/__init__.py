@@ -1,12 +1,6 @@
 """Rules for the functions of SciPy."""
 
-from tensorkit.lanes.rules.scipy import (  # noqa: F401
-    activations,
-    distances,
-    filters,
-    summaries,
-    trends,
-)
+from tensorkit.lanes.rules.scipy import activations, distances, filters, summaries, trends  # noqa: F401
 
 # isort: split
 # Rules for ragged vectors are tried in the order of their declaration, so batched ones come last.

@@ -1,37 +1,38 @@
 """Softmax and its kin. The formulas serve real arrays too, since SciPy may not be installed."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.axes import Axis
 from tensorkit.lanes.rules.numpy.nans import where_equal
 from tensorkit.lanes.tracer.estimates import close, estimate
-from tensorkit.lanes.tracer.table import is_member, rule
+from tensorkit.lanes.tracer.table import Func, is_member, rule
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
-from tensorkit.lanes.tracer.values import Traced, is_python_number, lift
+from tensorkit.lanes.tracer.values import Numbers, Traced, is_python_number, lift
 
 # How far apart two sound libraries' exponentials may lie, and sums of them.
 _EXP_ULPS = 8
 _TOTAL_ULPS = 64
 
 
-def _operand(x: Any) -> Any:
+def _operand(x: Numbers) -> Any:
     return x if isinstance(x, np.ndarray) else lift(x)
 
 
-def _without_warnings(x: Any) -> AbstractContextManager[Any]:
+def _without_warnings(x: Numbers) -> AbstractContextManager[Any]:
     return quietly() if isinstance(x, Traced) else np.errstate(all="ignore")
 
 
-def _inexact(x: Any) -> Any:
+def _inexact(x: Numbers) -> Any:
     """Integers in the dtype that `np.exp` gives them, before a subtraction can wrap."""
     x = _operand(x)
     return x.astype(np.promote_types(x.dtype, np.float16)) if x.dtype.kind in "biu" else x
 
 
-def _widened(func: Callable[..., Any], x: Any, *args: Any) -> Any:
+def _widened(func: Func, x: Numbers, *args: object) -> Any:
     """``func(x, *args)``, by way of float32 for float16, whose sums overflow at 65504."""
     x = _inexact(x)
     if x.dtype != np.float16:
@@ -42,16 +43,16 @@ def _widened(func: Callable[..., Any], x: Any, *args: Any) -> Any:
     return found.astype(np.float16)
 
 
-def _largest(x: Any, axis: Any) -> Any:
+def _largest(x: Numbers, axis: Axis) -> Any:
     return x.max(axis, keepdims=x.ndim > 1)
 
 
-def _finite_or_zero(x: Any) -> Any:
+def _finite_or_zero(x: ArrayLike) -> Any:
     return np.where(np.isfinite(x), x, 0)
 
 
 @rule("tensorkit:relu")
-def relu(x: Any, /) -> Any:
+def relu(x: ArrayLike, /) -> Any:
     return np.maximum(x, 0)
 
 
@@ -60,13 +61,13 @@ def sigmoid(x: Any, /) -> Any:
     return _widened(_sigmoid, x)
 
 
-def _sigmoid(x: Any) -> Any:
+def _sigmoid(x: Numbers) -> Any:
     with _without_warnings(x):
         return close(1 / (1 + np.exp(-x)), _EXP_ULPS)
 
 
 @rule(np.ufunc, first=True)
-def _expit(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+def _expit(ufunc: np.ufunc, *args: object, **kwargs: object) -> Any:
     if ufunc.__name__ != "expit" or not is_member(ufunc, "scipy.special") or kwargs or args[1:]:
         return NotImplemented
     x = lift(args[0])
@@ -74,14 +75,14 @@ def _expit(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule("scipy.special:softmax")
-def _softmax(x: Any, axis: Any = None) -> Any:
+def _softmax(x: Any, axis: Axis = None) -> Any:
     x = _operand(x)
     weights = np.exp(x - _largest(x, axis))
     return weights / weights.sum(axis, keepdims=x.ndim > 1)
 
 
 @rule("scipy.special:log_softmax")
-def _log_softmax(x: Any, axis: Any = None) -> Any:
+def _log_softmax(x: Any, axis: Axis = None) -> Any:
     x = _operand(x)
     shifted = x - _finite_or_zero(_largest(x, axis))
     total = np.exp(shifted).sum(axis, keepdims=x.ndim > 1)
@@ -91,13 +92,13 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
 
 
 @rule("tensorkit:softmax")
-def softmax(x: Any, axis: Any = None) -> Any:
+def softmax(x: Any, axis: Axis = None) -> Any:
     return _widened(lambda x: close(_softmax(x, axis), _TOTAL_ULPS), x)
 
 
 @rule("tensorkit:log_softmax")
-def log_softmax(x: Any, axis: Any = None) -> Any:
-    def logarithms(x: Any) -> Any:
+def log_softmax(x: Any, axis: Axis = None) -> Any:
+    def logarithms(x: Numbers) -> Any:
         found = _log_softmax(x, axis)
         return estimate(found, _TOTAL_ULPS, lambda y: 1 + abs(_finite_or_zero(y)), found)
 
@@ -106,7 +107,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 
 @rule("scipy.special:logsumexp", "tensorkit:logsumexp")
 def logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+    a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     a = _operand(a)
     weights = [] if b is None or is_python_number(b) else [_operand(b).dtype]
@@ -116,11 +117,11 @@ def logsumexp(
     return _widened(_logsumexp, a, axis, b, keepdims, return_sign)
 
 
-def _size_of_sum(*parts: Any) -> Any:
+def _size_of_sum(*parts: ArrayLike) -> Any:
     return sum(abs(_finite_or_zero(x)) for x in parts)
 
 
-def _logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
+def _logsumexp(a: Numbers, axis: Axis, b: Numbers | None, keepdims: bool, return_sign: bool) -> Any:
     if b is not None:
         b = b if is_python_number(b) else _operand(b).astype(a.dtype)
         a = np.where(b == 0, -np.inf, a)
@@ -139,7 +140,7 @@ def _logsumexp(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> 
             lost = _finite_or_zero(lost / total)
         logarithm = np.log(abs(total) if return_sign else total) + lost
 
-        def size(terms: Any) -> Any:
+        def size(terms: Traced) -> Any:
             return _finite_or_zero(abs(terms).sum(axis, keepdims=keepdims))
 
         estimate(total, _TOTAL_ULPS, size, terms)

@@ -8,29 +8,23 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.block_calls import ALONE
-from tensorkit.lanes.rules.forms import (
-    CallForm,
-    OneOf,
-    Settings,
+from tensorkit.lanes.rules.call_forms import CallForm, batch
+from tensorkit.lanes.rules.lane_groups import (
     alone_where,
     any_in_lane,
-    batch,
-    flag,
     has_extremes,
     narrow_floats_alone,
-    number,
-    two_limits,
-    vector,
-    words,
 )
 from tensorkit.lanes.rules.numpy.batched import is_dtype
+from tensorkit.lanes.rules.settings import OneOf, Settings, flag, number, two_limits, vector, words
+from tensorkit.lanes.tracer.values import Traced
 
 _WITH_NAN, _WITH_TIES = 1, 2
 
 # SciPy's own limits: for the exact distributions of the two tests, and for trying every sign.
 _LARGEST_EXACT_U, _LARGEST_EXACT_W, _LARGEST_PERMUTED_W = 8, 50, 13
 
-# Its fourth power, many times over, fits an int64.
+# Sums up to this can be raised to the fourth power and added up in int64.
 _LARGEST_SAFE_SUM = 2**14
 
 
@@ -130,7 +124,7 @@ def _limits(settings: Settings) -> tuple[Any, Any]:
     return settings.get("limits") or (settings.get("lowerlimit"), settings.get("upperlimit"))
 
 
-def _trims_floats(settings: Settings, a: Any) -> bool:
+def _trims_floats(settings: Settings, a: Traced) -> bool:
     """Integers are converted to floats if any lane has one outside the limits."""
     return a.dtype.kind == "f" or all(limit is None for limit in _limits(settings))
 
@@ -194,7 +188,7 @@ def _u_methods(settings: Settings, x: Array, y: Array) -> Array | int:
 
 
 def _w_methods(settings: Settings, x: Array, y: Array | None = None) -> Array | int:
-    """Likewise for a tie or a zero among the differences."""
+    """One lane's tie or zero among the differences would choose the method for all."""
     if settings["method"] != "auto" or x.shape[1] > _LARGEST_EXACT_W:
         return 0
     if y is not None and y.shape != x.shape:

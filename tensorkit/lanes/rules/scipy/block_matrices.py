@@ -1,21 +1,16 @@
 """SciPy's functions of matrices and of sets of points, for a block of lanes by way of NumPy."""
 
-from functools import partial
-
 import numpy as np
 
 from tensorkit._core.arrays import Array
-from tensorkit.lanes.rules.forms import (
-    CallForm,
-    Settings,
+from tensorkit.lanes.rules.call_forms import CallForm, batch
+from tensorkit.lanes.rules.lane_groups import (
     alone_where,
-    batch,
     extremes_alone,
-    flag,
     has_extremes,
     narrow_floats_alone,
-    words,
 )
+from tensorkit.lanes.rules.settings import Settings, flag, words
 
 
 def _distances(settings: Settings, a: Array, b: Array) -> Array:
@@ -47,18 +42,13 @@ batch("scipy.spatial.distance", "cdist", _POINTS.but(data="XA XB", for_block=_cd
 batch("scipy.spatial.distance", "pdist", _POINTS.but(data="X", for_block=_pdist))
 
 
-def _by_numpy(name: str, settings: Settings, a: Array) -> Array:
-    result: Array = getattr(np.linalg, name)(a)
-    return result
-
-
 def _only_doubles_together(settings: Settings, a: Array) -> Array:
     """SciPy computes in single precision where NumPy would not."""
     return alone_where(has_extremes(a), narrow_floats_alone(settings, a))
 
 
-# Only what is unique: the signs of singular vectors, say, depend on the build of LAPACK.
+# Only results that are unique: the signs of singular vectors, say, depend on the LAPACK build.
 _FLOATS = _MATRIX.but(groups=_only_doubles_together, kinds="f")
-for _name in ("det", "eigvalsh", "svdvals"):
-    _form = _FLOATS.but(for_block=partial(_by_numpy, _name)).allowing(check_finite=flag)
-    batch("scipy.linalg", _name, _form)
+for _func in (np.linalg.det, np.linalg.eigvalsh, np.linalg.svdvals):
+    _form = _FLOATS.but(for_block=lambda settings, a, func=_func: func(a))
+    batch("scipy.linalg", _func.__name__, _form.allowing(check_finite=flag))

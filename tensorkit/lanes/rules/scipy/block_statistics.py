@@ -7,21 +7,18 @@ from typing import Any
 import numpy as np
 
 from tensorkit._core.arrays import Array
-from tensorkit.lanes.rules.forms import (
-    CallForm,
-    Settings,
+from tensorkit.lanes.rules.call_forms import CallForm, batch
+from tensorkit.lanes.rules.lane_groups import (
     alone_where,
     any_in_lane,
-    batch,
     extremes_alone,
     has_extremes,
     narrow_floats_alone,
-    number,
-    words,
 )
+from tensorkit.lanes.rules.settings import Settings, number, words
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.table import rule
-from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.values import Lifted
 
 # The slopes between all pairs of points are held for about this many at once.
 _MOST_SLOPES = 1 << 16
@@ -149,8 +146,7 @@ batch(
 
 
 @rule("scipy.stats._continuous_distns:norm_gen.fit", ragged=True)
-def _fit_normal(distribution: Any, data: Any) -> Any:
-    data = lift(data)
+def _fit_normal(distribution: object, data: Lifted) -> Any:
     require(np.isfinite(data).all() & (data.size > 0), "fits a distribution to NaN, or to nothing")
     mean = data.mean()
     return mean, np.sqrt(((data - mean) ** 2).mean())

@@ -10,8 +10,9 @@ import numpy as np
 from tensorkit._core.arrays import Array
 
 
-def _end_slope(near: Array, far: Array, first: Array, second: Array) -> Array:
-    """From the widths and the chords of the two outer intervals, limited so as not to overshoot."""
+def _end_slope(widths: Array, chords: Array) -> Array:
+    """At the first knot, from the first two intervals, limited so as not to overshoot."""
+    (near, far), (first, second) = widths.T[:2], chords.T[:2]
     slope = ((2 * near + far) * first - near * second) / (near + far)
     steep = (np.sign(first) != np.sign(second)) & (abs(slope) > 3 * abs(first))
     return np.where(np.sign(slope) != np.sign(first), 0, np.where(steep, 3 * first, slope))
@@ -23,13 +24,8 @@ def monotone_slopes(widths: Array, chords: Array) -> Array:
     left, right = 2 * widths[:, 1:] + widths[:, :-1], widths[:, 1:] + 2 * widths[:, :-1]
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = 1 / ((left / before + right / after) / (left + right))
-    return np.column_stack(
-        [
-            _end_slope(widths[:, 0], widths[:, 1], chords[:, 0], chords[:, 1]),
-            np.where(np.sign(before) * np.sign(after) > 0, mean, 0),
-            _end_slope(widths[:, -1], widths[:, -2], chords[:, -1], chords[:, -2]),
-        ]
-    )
+    first, last = _end_slope(widths, chords), _end_slope(widths[:, ::-1], chords[:, ::-1])
+    return np.column_stack([first, np.where(np.sign(before) * np.sign(after) > 0, mean, 0), last])
 
 
 def _end_equation(ends: str, widths: Array, chords: Array) -> tuple[Array | int, ...]:

@@ -5,29 +5,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched, call_now, operand_of
-from tensorkit.lanes.rules.forms import (
-    Allowed,
-    Bound,
-    OneOf,
-    Settings,
-    alone_where,
-    any_in_lane,
-    bind,
-    flag,
-    has_extremes,
-    kept,
-    number,
-    words,
-)
+from tensorkit.lanes.rules.call_forms import Bound, bind, kept
+from tensorkit.lanes.rules.lane_groups import alone_where, any_in_lane, has_extremes
 from tensorkit.lanes.rules.operands import paired
 from tensorkit.lanes.rules.scipy import cubics
+from tensorkit.lanes.rules.settings import Allowed, OneOf, Settings, flag, number, words
 from tensorkit.lanes.tracer.guards import require
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.table import Func, rule
 from tensorkit.lanes.tracer.trace import Untraceable
-from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.values import Traced, lift
 from tensorkit.lanes.tracer.vectors import FLOAT, INT
 
 Slopes = Callable[[Array, Array], Array]
@@ -36,7 +26,7 @@ Slopes = Callable[[Array, Array], Array]
 _LARGEST_VALUE = 1e150
 
 
-def _fill(item: Any) -> bool:
+def _fill(item: object) -> bool:
     return number(item) or (type(item) is tuple and len(item) == 2 and all(map(number, item)))
 
 
@@ -57,7 +47,7 @@ CURVES: dict[str, Mapping[str, Allowed]] = {
 
 
 @rule(*(f"scipy.interpolate:{name}" for name in CURVES), last=True, ragged=True, with_func=True)
-def _curve(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+def _curve(kind: type, /, *args: object, **kwargs: object) -> Any:
     name = kind.__name__
     bound = bind(kind, "x y", {"axis": OneOf([0, -1]), **CURVES[name]}, args, kwargs)
     if len(bound.data) != 2 or any(each.ndim != 1 or each.dtype.kind == "c" for each in bound.data):
@@ -81,7 +71,7 @@ def _curve(kind: type, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _as_curve(at_points: Callable[[Any], Any]) -> Callable[..., Any]:
-    def curve(*args: Any, **kwargs: Any) -> Any:
+    def curve(*args: object, **kwargs: object) -> Any:
         if len(args) != 1 or kwargs:
             raise Untraceable("asks a curve for more than its values")
         return at_points(*args)
@@ -108,7 +98,7 @@ def _outside(settings: Settings) -> Array | None:
 
 
 def _on_own_knots(
-    kind: Any, build: Callable[..., Any], settings: Settings, slopes: Slopes, *operands: Any
+    kind: type, build: Func, settings: Settings, slopes: Slopes, *operands: ArrayLike
 ) -> Any:
     """`operands` are the knots, the values and the points. Each may be ragged."""
     fills = _outside(settings)
@@ -120,9 +110,8 @@ def _on_own_knots(
     def groups(*blocks: Array) -> Array:
         x, y, points = as_rows(*blocks)
         odd = has_extremes(np.diff(y) / np.diff(x), x, points) | (x.shape[1] < 4)
-        return alone_where(
-            odd | (refuses & any_in_lane((points < x[:, :1]) | (points > x[:, -1:])))
-        )
+        outside = any_in_lane((points < x[:, :1]) | (points > x[:, -1:]))
+        return alone_where(odd | (refuses & outside))
 
     def for_block(*blocks: Array) -> Array:
         x, y, points = as_rows(*blocks)
@@ -141,34 +130,18 @@ def _on_own_knots(
     )
 
 
-def _on_fixed_knots(bound: Bound, knots: Array, y: Any, points: Any) -> Any:
-    build, points = bound.without_data(), np.asarray(kept(points))
+def _on_fixed_knots(bound: Bound, knots: Array, y: Traced, points: ArrayLike) -> Any:
+    build, points, settings = bound.without_data(), np.asarray(kept(points)), bound.settings
 
-    def for_lane(y: Array) -> Any:
-        return build(knots, y)(points)
+    def at_points(y: Array, **axis: int) -> Any:
+        return build(knots, y, **axis)(points)
 
-    def for_block(y: Array) -> Any:
-        return build(knots, y, axis=1)(points)
-
-    if _is_numpys_interp(bound.settings, knots, y):
-        return _interp(bound, for_lane, knots, y, points)
-    return call_batched(bound.func, [y], for_lane, for_block)
-
-
-def _is_numpys_interp(settings: Settings, knots: Array, y: Any) -> bool:
-    """When `interp1d` has other code for a vector, which differs at the knots."""
-    if settings.get("kind") != "linear" or settings["fill_value"] == "extrapolate":
-        return False
-    return knots.dtype in (FLOAT, INT) and np.result_type(y.dtype, 1.0) == FLOAT
-
-
-def _interp(
-    bound: Bound, for_lane: Callable[[Array], Any], knots: Array, y: Any, points: Array
-) -> Any:
-    call_now(bound.func, for_lane, np.zeros(y.shape))  # It may refuse the points.
-    order = (
-        np.arange(len(knots)) if bound.settings["assume_sorted"] else knots.argsort(kind="stable")
-    )
-    below, above = np.broadcast_to(np.array(bound.settings["fill_value"], FLOAT), 2)
+    is_linear = settings.get("kind") == "linear" and settings["fill_value"] != "extrapolate"
+    if not (is_linear and knots.dtype in (FLOAT, INT) and np.result_type(y.dtype, 1.0) == FLOAT):
+        return call_batched(bound.func, [y], at_points, partial(at_points, axis=1))
+    # For a vector, but not for a block, `interp1d` calls `np.interp`, which differs at the knots.
+    call_now(bound.func, at_points, np.zeros(y.shape))  # It may refuse the points.
+    order = np.arange(len(knots)) if settings["assume_sorted"] else knots.argsort(kind="stable")
+    below, above = np.broadcast_to(np.array(settings["fill_value"], FLOAT), 2)
     found = np.interp(lift(points.ravel()), lift(knots[order]), y[order], below, above)
     return found.reshape(points.shape).copy()

@@ -5,21 +5,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched
 from tensorkit.lanes.rules.operands import MAX_BROADCAST, paired
 from tensorkit.lanes.tracer.estimates import close
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
-from tensorkit.lanes.tracer.table import rule, takes
+from tensorkit.lanes.tracer.table import Func, fitted, rule
 from tensorkit.lanes.tracer.trace import quietly
-from tensorkit.lanes.tracer.values import lift
+from tensorkit.lanes.tracer.values import Lifted, Traced, lift
 from tensorkit.lanes.tracer.vectors import FLOAT
 
 _SMALLEST_NORMAL = float(np.finfo(FLOAT).tiny)
 
 
-def _minkowski(u: Any, v: Any, p: Any = 2) -> Any:
+def _minkowski(u: Traced, v: Traced, p: Any = 2) -> Any:
     distance = _norm(u - v, p)
     # Whether SciPy returns a Python float or a NumPy one depends on its version.
     ones = np.ones(1, u.dtype), np.ones(1, v.dtype)
@@ -30,7 +32,7 @@ def _minkowski(u: Any, v: Any, p: Any = 2) -> Any:
 
 
 @rule("scipy.linalg:norm")
-def _norm(a: Any, ord: Any = None) -> Any:
+def _norm(a: ArrayLike, ord: float | None = None) -> Any:
     (a,), p = paired(a), 2 if ord is None else ord
     require(np.isfinite(a), "takes the norm of NaN or infinity")
     if not p > 0:
@@ -45,30 +47,30 @@ def _norm(a: Any, ord: Any = None) -> Any:
     return close(np.sqrt(squares).astype(a.dtype), a.size / 2 + 2).item()
 
 
-def _sqeuclidean(u: Any, v: Any) -> Any:
+def _sqeuclidean(u: Traced, v: Traced) -> Any:
     u, v = (x if x.dtype.kind == "f" else x.astype(FLOAT) for x in (u, v))
     return np.dot(u - v, u - v)
 
 
-def _cosine(u: Any, v: Any) -> Any:
+def _cosine(u: Traced, v: Traced) -> Any:
     squares = (np.dot(u, u) * np.dot(v, v)).astype(FLOAT)
     require(~(squares < 0), "overflows in a cosine")
     return np.clip(1.0 - np.dot(u, v) / lift(np.sqrt(squares)).item(), 0.0, 2.0)
 
 
-def _canberra(u: Any, v: Any) -> Any:
+def _canberra(u: Traced, v: Traced) -> Any:
     v = v.astype(FLOAT)
     with quietly():
         sizes = abs(u) + abs(v)  # A term jumps where this is zero, which the test makes known.
         return np.nansum(np.where(sizes == 0, 0, abs(u - v) / sizes))
 
 
-def _braycurtis(u: Any, v: Any) -> Any:
+def _braycurtis(u: Traced, v: Traced) -> Any:
     v = v.astype(FLOAT)
     return abs(u - v).sum() / abs(u + v).sum()
 
 
-def _chebyshev(u: Any, v: Any) -> Any:
+def _chebyshev(u: Traced, v: Traced) -> Any:
     sizes = abs(u - v)
     require(sizes == sizes, "measures a distance to NaN")
     return sizes.max()
@@ -90,26 +92,25 @@ _DISTANCES: dict[str, Callable[..., Any]] = {
 
 
 @rule(*(f"scipy.spatial.distance:{name}" for name in _DISTANCES), with_func=True)
-def _distance(func: Any, u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-    if not takes(measure := _DISTANCES[func.__name__], 2 + len(args), *kwargs):
-        return NotImplemented
-    return measure(*paired(u, v), *args, **kwargs)
+def _distance(func: Func, u: ArrayLike, v: ArrayLike, *args: object, **kwargs: object) -> Any:
+    measure = fitted(_DISTANCES[func.__name__], 2 + len(args), *kwargs)
+    return measure(*paired(u, v), *args, **kwargs) if measure else NotImplemented
 
 
-# The others estimate variances from all the points that they are given.
+# Metrics that treat each point apart. The others estimate variances from all the points.
 _ROW_BY_ROW = {*_DISTANCES, "jaccard", "jensenshannon"} - {"mahalanobis"}
 
 
 @rule("scipy.spatial.distance:cdist", with_func=True)
-def _cdist(cdist: Any, XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: Any) -> Any:
-    a, b = lift(XA), lift(XB)
+def _cdist(cdist: Func, XA: Lifted, XB: Lifted, metric: str = "euclidean", **kwargs: object) -> Any:
+    a, b = XA, XB
     if a.ndim != 2 or b.ndim != 2 or metric not in _ROW_BY_ROW or kwargs.keys() - {"p"}:
         return NotImplemented
     if is_swapped := a.is_constant and not b.is_constant:
         a, b = b, a
     fixed, settings = reveal(b), {name: reveal(item) for name, item in kwargs.items()}
 
-    def measure(points: Any) -> Any:
+    def measure(points: Array) -> Any:
         rows = points.reshape(-1, points.shape[-1])
         # In the caller's order: not every metric rounds alike both ways.
         found = cdist(*((fixed, rows) if is_swapped else (rows, fixed)), metric, **settings)
@@ -120,8 +121,8 @@ def _cdist(cdist: Any, XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: An
 
 
 @rule("scipy.spatial.distance:pdist")
-def _pdist(X: Any, metric: Any = "euclidean") -> Any:
-    points = lift(X).astype(FLOAT)
+def _pdist(X: Lifted, metric: str = "euclidean") -> Any:
+    points = X.astype(FLOAT)
     if points.ndim != 2 or metric != "euclidean" or len(points) * points.size > MAX_BROADCAST:
         return NotImplemented
     first, second = np.triu_indices(len(points), 1)

@@ -5,16 +5,18 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched
 from tensorkit.lanes.rules.operands import paired
 from tensorkit.lanes.tracer.estimates import estimate
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.ragged import compressed
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.table import Func, rule
 from tensorkit.lanes.tracer.trace import Value
-from tensorkit.lanes.tracer.values import array_of, lift
+from tensorkit.lanes.tracer.values import Lifted, Traced, array_of, lift
 from tensorkit.lanes.tracer.vectors import FLOAT, elementwise, section
 
 # Compare-and-swap steps grow with the square of a window's width.
@@ -22,8 +24,8 @@ _WIDEST_NETWORK = 21
 
 
 @rule("scipy.signal:convolve", "scipy.signal:correlate", with_func=True)
-def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    a, b = lift(in1), lift(in2)
+def _direct(func: Func, in1: Lifted, in2: Lifted, mode: str = "full", method: str = "auto") -> Any:
+    a, b = in1, in2
     if a.ndim != 1 or b.ndim != 1 or a.size < b.size or method not in ("auto", "direct"):
         return NotImplemented
     chosen = method
@@ -44,7 +46,7 @@ def _direct(func: Any, in1: Any, in2: Any, mode: str = "full", method: str = "au
     return estimate(result, ulps, _size_of_spectrum, a, b)
 
 
-def _size_of_spectrum(a: Any, b: Any) -> Any:
+def _size_of_spectrum(a: Traced, b: Traced) -> Any:
     return np.sqrt(np.square(abs(a) + 0.0).sum()) * (abs(b) + 0.0).sum()
 
 
@@ -61,7 +63,7 @@ def _middle(values: list[Value]) -> Value:
 
 
 @rule("scipy.signal:medfilt", with_func=True)
-def _medfilt(medfilt: Any, volume: Any, kernel_size: Any = None) -> Any:
+def _medfilt(medfilt: Func, volume: ArrayLike, kernel_size: ArrayLike | None = None) -> Any:
     (x,) = paired(volume)
     (width,) = map(operator.index, np.ravel(3 if kernel_size is None else reveal(kernel_size)))
     if width % 2 == 0 or not 0 < width <= x.size or x.dtype.kind == "b":
@@ -71,14 +73,14 @@ def _medfilt(medfilt: Any, volume: Any, kernel_size: Any = None) -> Any:
     if width <= _WIDEST_NETWORK:
         return array_of(_middle([section(padded.value, start, x.size) for start in range(width)]))
 
-    def end_to_end(lanes: Any) -> Any:
+    def end_to_end(lanes: Array) -> Any:
         return medfilt(lanes.ravel(), width).reshape(lanes.shape)[..., width // 2 : -(width // 2)]
 
     return call_batched(medfilt, [padded], end_to_end, end_to_end, same_bits=True)
 
 
 @rule("scipy.signal:find_peaks")
-def _find_peaks(x: Any, height: Any = None) -> Any:
+def _find_peaks(x: ArrayLike, height: Any = None) -> Any:
     x = paired(x)[0].astype(FLOAT)
     if x.size < 3 or np.ndim(height):
         return NotImplemented
@@ -94,7 +96,7 @@ def _find_peaks(x: Any, height: Any = None) -> Any:
 
 
 @rule("scipy.signal:argrelextrema")
-def _argrelextrema(data: Any, comparator: Any, axis: int = 0, order: int = 1) -> Any:
+def _argrelextrema(data: ArrayLike, comparator: Func, axis: int = 0, order: int = 1) -> Any:
     (x,) = paired(data)
     if axis not in (0, -1) or order < 1:
         return NotImplemented
@@ -106,5 +108,5 @@ def _argrelextrema(data: Any, comparator: Any, axis: int = 0, order: int = 1) ->
 
 
 @rule("scipy.signal:argrelmax", "scipy.signal:argrelmin", with_func=True)
-def _local_extrema(func: Any, data: Any, axis: int = 0, order: int = 1) -> Any:
+def _local_extrema(func: Func, data: ArrayLike, axis: int = 0, order: int = 1) -> Any:
     return _argrelextrema(data, np.greater if "max" in func.__name__ else np.less, axis, order)

@@ -6,17 +6,19 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched, call_now
-from tensorkit.lanes.rules.forms import kept, number, vector
+from tensorkit.lanes.rules.call_forms import kept
 from tensorkit.lanes.rules.operands import common_shape
+from tensorkit.lanes.rules.settings import number, vector
 from tensorkit.lanes.tracer.foreign import Foreign
 from tensorkit.lanes.tracer.library import varies
 from tensorkit.lanes.tracer.ragged import Ragged
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.table import Func, rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
-from tensorkit.lanes.tracer.values import TracedArray, lift
+from tensorkit.lanes.tracer.values import Lifted, TracedArray, lift
 from tensorkit.lanes.tracer.vectors import FLOAT, INT
 
 # Their methods are formulas in ufuncs. Some others integrate, or choose a method for all points.
@@ -45,7 +47,7 @@ def _from_scipy(instance: Any) -> Any:
     return real
 
 
-def _listed(distribution: Any) -> Any:
+def _listed(distribution: object) -> Any:
     name = type(distribution).__name__.removesuffix("_gen")
     known = getattr(sys.modules["scipy.stats"], name) if name in DISTRIBUTIONS else None
     if type(distribution) is not type(known):
@@ -54,7 +56,7 @@ def _listed(distribution: Any) -> Any:
 
 
 @rule(*_METHODS, ragged=True, with_func=True)
-def _distribution_method(called: Any, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _distribution_method(called: Func, instance: object, /, *args: object, **kwargs: object) -> Any:
     """A method that broadcasts its arguments, such as ``cdf``."""
     real, name = _from_scipy(instance), called.__name__
     if hasattr(real, "dist"):  # It is frozen, and its parameters are broadcast too.
@@ -86,31 +88,28 @@ def _distribution_method(called: Any, instance: Any, /, *args: Any, **kwargs: An
 
 
 @rule("scipy.stats:rv_continuous.cdf", "scipy.stats:rv_continuous.sf", first=True, with_func=True)
-def _normal_tail(method: Any, instance: Any, x: Any) -> Any:
+def _normal_tail(method: Func, instance: object, x: Lifted) -> Any:
     """The p-value of a z-score is one ufunc, which needs no call on the traced lane."""
-    stats, x = sys.modules["scipy.stats"], lift(x)
+    stats = sys.modules["scipy.stats"]
     if _from_scipy(instance) is not stats.norm or x.dtype not in (FLOAT, INT):
         return NotImplemented
     return sys.modules["scipy.special"].ndtr((1.0 if method.__name__ == "cdf" else -1.0) * x)
 
 
 @rule("scipy.stats:rv_continuous.__call__")
-def _freeze(distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _freeze(distribution: object, /, *args: Any, **kwargs: Any) -> Any:
     """A distribution with its parameters, which each method takes after its own argument."""
     if any(np.ndim(x) or type(x) is TracedArray for x in (*args, *kwargs.values())):
         return NotImplemented  # An array could change before a method is called.
 
-    def method(name: str, x: Any, /) -> Any:
+    def method(name: str, x: ArrayLike, /) -> Any:
         return getattr(distribution, name)(x, *args, **kwargs)
 
     return SimpleNamespace(**{name: partial(method, name) for name in DISTRIBUTION_METHODS})
 
 
-@rule(
-    *(f"scipy.interpolate:{kind}.__call__" for kind in ("interp1d", "PPoly", "BSpline")),
-    ragged=True,
-)
-def _call_interpolant(instance: Any, x: Any) -> Any:
+@rule(*(f"scipy.interpolate:{x}.__call__" for x in ("interp1d", "PPoly", "BSpline")), ragged=True)
+def _call_interpolant(instance: object, x: ArrayLike) -> Any:
     real = _from_scipy(instance)
     if real.axis != 0:
         return NotImplemented
@@ -118,7 +117,7 @@ def _call_interpolant(instance: Any, x: Any) -> Any:
 
 
 @rule("scipy.spatial:KDTree.query", "scipy.spatial:cKDTree.query")
-def _query(instance: Any, x: Any, k: Any = 1, **kwargs: Any) -> Any:
+def _query(instance: object, x: ArrayLike, k: int = 1, **kwargs: object) -> Any:
     real, k, settings = _from_scipy(instance), kept(k), {n: kept(s) for n, s in kwargs.items()}
     if not (np.ndim(x) and vector(k) and all(map(number, settings.values()))):
         return NotImplemented
@@ -128,9 +127,11 @@ def _query(instance: Any, x: Any, k: Any = 1, **kwargs: Any) -> Any:
 
 @rule(f"{_NORMAL}_gen.pdf", f"{_NORMAL}_gen.logpdf", with_func=True)
 @rule(f"{_NORMAL}_frozen.pdf", f"{_NORMAL}_frozen.logpdf", with_func=True)
-def _normal_density(called: Any, instance: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+def _normal_density(
+    called: Func, instance: object, x: Lifted, *args: object, **kwargs: object
+) -> Any:
     """SciPy guesses which axis holds the coordinates, and drops all axes of length 1."""
-    real, x = _from_scipy(instance), lift(x)
+    real = _from_scipy(instance)
     args, kwargs = kept(args), {key: kept(item) for key, item in kwargs.items()}
     method = getattr(type(real), called.__name__)
     frozen = call_now(method, partial(real, *args, **kwargs)) if callable(real) else real

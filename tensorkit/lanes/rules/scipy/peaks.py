@@ -13,15 +13,17 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched, call_now
-from tensorkit.lanes.rules.forms import alone_where, bind, number, two_limits
+from tensorkit.lanes.rules.call_forms import bind
+from tensorkit.lanes.rules.lane_groups import alone_where
+from tensorkit.lanes.rules.settings import number, two_limits
 from tensorkit.lanes.tracer.ragged import compressed
-from tensorkit.lanes.tracer.table import rule
+from tensorkit.lanes.tracer.table import Func, rule
 
 # These count from the start of the signal.
 _POSITIONS = ("left_bases", "right_bases", "left_edges", "right_edges")
 
 
-def _interval(item: Any) -> bool:
+def _interval(item: object) -> bool:
     return number(item) or (type(item) is tuple and two_limits(item))
 
 
@@ -61,7 +63,7 @@ def _close_ties_alone(distance: int, block: Array) -> Array:
 
 
 @rule("scipy.signal:find_peaks", last=True, with_func=True)
-def _find_peaks(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _find_peaks(func: Func, /, *args: object, **kwargs: object) -> Any:
     bound = bind(func, "x", PEAK_SETTINGS, args, kwargs)
     (x,), find, distance = bound.data, bound.without_data(), bound.settings["distance"] or 1
     if x.ndim != 1 or x.dtype.kind == "c" or not 1 <= distance <= len(x):

@@ -6,13 +6,14 @@ SciPy itself.
 
 import math
 import sys
-from collections.abc import Sized
-from functools import partial
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit._core.arrays import DType
+from tensorkit._core.axes import Axis
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit.lanes.rules import double_length
 from tensorkit.lanes.rules.numpy.ordering import order_statistics
@@ -22,10 +23,10 @@ from tensorkit.lanes.rules.python.numbers import as_python
 from tensorkit.lanes.tracer.estimates import close, estimate, reordered
 from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import real_type, reveal
-from tensorkit.lanes.tracer.ragged import Ragged
-from tensorkit.lanes.tracer.table import apply, rule
+from tensorkit.lanes.tracer.ragged import padded, zero_padded
+from tensorkit.lanes.tracer.table import Func, apply, rule
 from tensorkit.lanes.tracer.trace import NeedsPython, Untraceable, quietly
-from tensorkit.lanes.tracer.values import Record, lift
+from tensorkit.lanes.tracer.values import Lifted, Record, Traced, lift
 from tensorkit.lanes.tracer.vectors import FLOAT
 
 # How far apart two ways to the tail of a distribution may lie, in its last place.
@@ -39,18 +40,18 @@ def _special() -> Any:
     return sys.modules["scipy.special"]
 
 
-def _samples(*operands: Any, axis: Any = 0) -> list[Any]:
+def _samples(*operands: ArrayLike, axis: Axis = 0) -> list[Any]:
     if axis not in (0, -1, None):
         raise Untraceable("asks for an axis that a vector does not have")
     return [x if x.dtype.kind == "f" else x.astype(FLOAT) for x in paired(*operands)]
 
 
-def _refuse_booleans(a: Any) -> None:
+def _refuse_booleans(a: ArrayLike) -> None:
     if lift(a).dtype.kind == "b":  # What SciPy makes of them changes from version to version.
         raise NeedsPython("takes a higher moment of booleans; convert them to floats")
 
 
-def _centred(x: Any) -> tuple[Any, Any, Any]:
+def _centred(x: Traced) -> tuple[Any, Any, Any]:
     """The mean, the deviations and their mean square, for lanes with a finite, clear spread."""
     limits = np.finfo(x.dtype)
     with quietly():
@@ -64,7 +65,7 @@ def _centred(x: Any) -> tuple[Any, Any, Any]:
 
 
 @rule("scipy.stats:zscore", ragged=True)
-def _zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Any:
+def _zscore(a: ArrayLike, axis: Axis = 0, ddof: int = 0) -> Any:
     (x,) = _samples(a, axis=axis)
     _, deviations, variance = _centred(x)
     if not x.size > ddof:
@@ -75,7 +76,7 @@ def _zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Any:
 
 
 @rule("scipy.stats:skew", ragged=True)
-def _skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
+def _skew(a: ArrayLike, axis: Axis = 0, bias: bool = True) -> Any:
     _refuse_booleans(a)
     if not bias:
         return NotImplemented
@@ -87,18 +88,19 @@ def _skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
 
 
 @rule("scipy.stats:kurtosis", ragged=True)
-def _kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> Any:
+def _kurtosis(a: ArrayLike, axis: Axis = 0, fisher: bool = True, bias: bool = True) -> Any:
     _refuse_booleans(a)
     if not bias:
         return NotImplemented
     _, deviations, variance = _centred(*_samples(a, axis=axis))
-    return close(np.square(np.square(deviations)).mean() / np.square(variance), 32) - 3 * bool(
-        fisher
-    )
+    kurtosis = close(np.square(np.square(deviations)).mean() / np.square(variance), 32)
+    return kurtosis - 3 * bool(fisher)
 
 
 @rule("scipy.stats:entropy", ragged=True)
-def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Any:
+def _entropy(
+    pk: ArrayLike, qk: ArrayLike | None = None, base: float | None = None, axis: Axis = 0
+) -> Any:
     samples = _samples(pk, axis=axis) if qk is None else _samples(pk, qk, axis=axis)
     if len({x.dtype for x in samples}) > 1 or (base is not None and not 0 < reveal(base) != 1):
         return NotImplemented
@@ -109,17 +111,17 @@ def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Any:
         else:
             terms = np.where(p > 0, -p * np.log(p), np.where(p < 0, -np.inf, p))
         total = terms.sum()
-        reordered(total, terms.filled(terms.dtype.type(0)) if type(terms) is Ragged else terms, 32)
+        reordered(total, zero_padded(terms), 32)
     return total if base is None else total / math.log(reveal(base))
 
 
-def _two_sided_p(r: Any, count: Any) -> Any:
+def _two_sided_p(r: Traced, count: Traced | int) -> Any:
     """The chance that unrelated normal samples correlate as strongly."""
     half = count / 2 - 1
     return close(np.minimum(2 * _special().betainc(half, half, (1 - abs(r)) / 2), 1.0), TAIL_ULPS)
 
 
-def _correlation(x: Any, y: Any) -> tuple[Any, Any, Any]:
+def _correlation(x: ArrayLike, y: ArrayLike) -> tuple[Any, Any, Any]:
     """Pearson's r, and what `_centred` gives for each vector."""
     x, y = _samples(x, y)
     if not (x.size > 2 and x.dtype == y.dtype == FLOAT):
@@ -131,14 +133,14 @@ def _correlation(x: Any, y: Any) -> tuple[Any, Any, Any]:
 
 
 @rule("scipy.stats:pearsonr", ragged=True)
-def _pearsonr(x: Any, y: Any) -> Any:
+def _pearsonr(x: ArrayLike, y: ArrayLike) -> Any:
     r, (_, deviations, _), _ = _correlation(x, y)
     items = r, _two_sided_p(r, deviations.size)
     return Record.named(("statistic", "pvalue"), items, correlation=r)
 
 
 @rule("scipy.stats:spearmanr")
-def _spearmanr(a: Any, b: Any) -> Any:
+def _spearmanr(a: ArrayLike, b: ArrayLike) -> Any:
     ranks = (apply(sys.modules["scipy.stats"].rankdata, x).astype(FLOAT) for x in paired(a, b))
     return _pearsonr(*ranks)
 
@@ -152,7 +154,7 @@ def _regression_dtype(x_dtype: DType, y_dtype: DType) -> DType:
 
 
 @rule("scipy.stats:linregress", ragged=True)
-def _linregress(x: Any, y: Any) -> Any:
+def _linregress(x: ArrayLike, y: ArrayLike) -> Any:
     x, y = _samples(x, y)
     is_double = x.dtype == y.dtype == FLOAT
     dtype = FLOAT if is_double else _regression_dtype(x.dtype, y.dtype)
@@ -161,9 +163,8 @@ def _linregress(x: Any, y: Any) -> Any:
     ulps = x.storage.length + 8
     if not is_double:  # SciPy may take a mean in the precision of its data.
         for mean, given, values in zip((x_mean, y_mean), (x, y), wide, strict=True):
-            values = values.padded if type(values) is Ragged else values
-            coarse = pairwise_ulps(values.size) * _coarseness(given.dtype)
-            estimate(mean, coarse, lambda values: abs(values).max(), values)
+            coarse = pairwise_ulps(padded(values).size) * _coarseness(given.dtype)
+            estimate(mean, coarse, lambda values: abs(values).max(), padded(values))
     if dtype != FLOAT:
         ulps *= _coarseness(dtype)
         estimate(r, ulps, lambda: 1.0)
@@ -183,8 +184,8 @@ def _coarseness(dtype: DType) -> float:
 
 
 @rule("scipy.stats:percentileofscore")
-def _percentileofscore(a: Any, score: Any, kind: str = "rank") -> Any:
-    (a,), score = paired(a), lift(score)
+def _percentileofscore(a: ArrayLike, score: Lifted, kind: str = "rank") -> Any:
+    (a,) = paired(a)
     if score.shape:
         return NotImplemented
     below, up_to = (a < score).sum(), (a <= score).sum()
@@ -198,7 +199,7 @@ def _percentileofscore(a: Any, score: Any, kind: str = "rank") -> Any:
 
 
 @rule("scipy.stats:scoreatpercentile")
-def _scoreatpercentile(a: Any, per: Any) -> Any:
+def _scoreatpercentile(a: ArrayLike, per: ArrayLike) -> Any:
     (a,), per = paired(a), reveal(per)
     if np.ndim(per) or not 0 <= per <= 100:
         return NotImplemented
@@ -217,8 +218,10 @@ def _python_floats(data: Any) -> Any:
     return data
 
 
-def _moment(name: str, ddof: int, data: Any) -> Any:
-    x = _python_floats(data)
+@rule(*(f"statistics:{x}" for x in "mean variance pvariance stdev pstdev".split()), with_func=True)
+def _moment(func: Func, data: Any) -> Any:
+    x, name = _python_floats(data), func.__name__
+    ddof, is_root = int(name in ("variance", "stdev")), name.endswith("stdev")
     require(np.isfinite(x).all() & (x.size > ddof), "calls `statistics` on NaN or too few numbers")
     with quietly():
         total, lacking = double_length.total(x)
@@ -229,19 +232,12 @@ def _moment(name: str, ddof: int, data: Any) -> Any:
         else:
             squares = double_length.squared_deviations(x, found)
             found = double_length.quotient(squares, x.size - ddof)
-            rounded = double_length.root(found) if name == "std" else found
+            rounded = double_length.root(found) if is_root else found
             is_sure, is_zero = ~double_length.is_near_a_tie(rounded), (x == x[0]).all()
         result = lift(rounded[0])
         in_range = np.isfinite(result) & (is_zero | (abs(found[0]) > _SMALLEST_PAIR))
     require(in_range & is_sure, "calls `statistics` on numbers that need its exact fractions")
-    return as_python(result) if type(data) is list or name == "std" else result.astype(FLOAT)
-
-
-for _name, _kind, _ddof in (
-    ("mean", "mean", 0), ("variance", "var", 1), ("pvariance", "var", 0), ("stdev", "std", 1),
-    ("pstdev", "std", 0),
-):  # fmt: skip
-    rule(f"statistics:{_name}")(partial(_moment, _kind, _ddof))
+    return as_python(result) if type(data) is list or is_root else result.astype(FLOAT)
 
 
 @rule("statistics:fmean")
@@ -251,7 +247,7 @@ def _fmean(data: Any) -> Any:
 
 
 @rule("statistics:median")
-def _median(data: Any) -> Any:
+def _median(data: Iterable[float]) -> Any:
     ordered = apply(sorted, data)
     half = len(ordered) // 2
     return ordered[half] if len(ordered) % 2 else (ordered[half - 1] + ordered[half]) / 2

@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorkit.lanes.rules.numpy.indexing import gather
 from tensorkit.lanes.rules.numpy.ordering import order_statistics
@@ -16,14 +17,14 @@ from tensorkit.lanes.tracer.guards import require
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.table import rule
 from tensorkit.lanes.tracer.trace import Untraceable, quietly
-from tensorkit.lanes.tracer.values import Record, lift
+from tensorkit.lanes.tracer.values import Record, Traced, lift
 from tensorkit.lanes.tracer.vectors import FLOAT, INT
 
 _MOST_POINTS = 256  # For more, SciPy's sort beats comparing all pairs.
 _MOST_EXACT_POINTS = 33  # SciPy's own limit for the exact distribution of tau.
 
 
-def _points(x: Any, y: Any) -> list[Any]:
+def _points(x: ArrayLike, y: ArrayLike) -> list[Any]:
     x, y = paired(x, y)
     if not 3 <= x.size <= _MOST_POINTS:
         raise Untraceable(f"looks for a trend in under 3 points, or over {_MOST_POINTS}")
@@ -31,13 +32,13 @@ def _points(x: Any, y: Any) -> list[Any]:
     return [x, y]
 
 
-def _ties(x: Any) -> tuple[Any, Any, Any]:
+def _ties(x: Traced) -> tuple[Any, Any, Any]:
     """The sums of k(k-1)/2, k(k-1)(k-2) and k(k-1)(2k+5) over groups of k equal numbers."""
     k = occurrences(x, np.sort(x))
     return (k - 1).sum() // 2, ((k - 1) * (k - 2)).sum(), ((k - 1) * (2 * k + 5)).sum()
 
 
-def _order_of_pairs(x: Any) -> Any:
+def _order_of_pairs(x: Traced) -> Any:
     earlier, later = (x[positions] for positions in np.triu_indices(x.size, 1))
     return (later > earlier).astype(np.int8) - (later < earlier).astype(np.int8)
 
@@ -48,7 +49,7 @@ def _exact_tail(n: int) -> Any:
 
 
 @rule("scipy.stats:kendalltau")
-def _kendalltau(x: Any, y: Any) -> Any:
+def _kendalltau(x: ArrayLike, y: ArrayLike) -> Any:
     x, y = _points(x, y)
     n, pairs = x.size, x.size * (x.size - 1) // 2
     (x_ties, x0, x1), (y_ties, y0, y1) = _ties(x), _ties(y)
@@ -68,7 +69,9 @@ def _kendalltau(x: Any, y: Any) -> Any:
 
 
 @rule("scipy.stats:theilslopes")
-def _theilslopes(y: Any, x: Any = None, alpha: Any = 0.95, method: str = "separate") -> Any:
+def _theilslopes(
+    y: Traced, x: Traced | None = None, alpha: float = 0.95, method: str = "separate"
+) -> Any:
     samples = [np.arange(3).astype(lift(each).dtype) for each in (y, x) if each is not None]
     x, y = _points(np.arange(len(y)) if x is None else x, y)
     x, y, alpha, n = reveal(x.astype(FLOAT)), y.astype(FLOAT), reveal(alpha), x.size
@@ -77,9 +80,8 @@ def _theilslopes(y: Any, x: Any = None, alpha: Any = 0.95, method: str = "separa
         return NotImplemented
     slopes = (y[later] - y[earlier]) / (x[later] - x[earlier])
     slope = np.median(slopes)
-    intercept = (
-        np.median(y - slope * x) if method == "joint" else np.median(y) - slope * np.median(x)
-    )
+    is_joint = method == "joint"
+    intercept = np.median(y - slope * x) if is_joint else np.median(y) - slope * np.median(x)
     variance = 1 / 18 * (n * (n - 1) * (2 * n + 5) - _ties(lift(x))[2] - _ties(y)[2])
     require(variance >= 0, "fits a line through nothing but ties")
     with quietly():

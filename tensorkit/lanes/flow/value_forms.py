@@ -4,8 +4,9 @@ Merging branches packs each arm's value into leaves, selects among those, and un
 A loop carries the leaves of a form that has stopped changing from one iteration to the next.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,7 +25,7 @@ from tensorkit.lanes.flow.state import (
 )
 from tensorkit.lanes.tracer.foreign import PLAIN_VALUES, Foreign
 from tensorkit.lanes.tracer.masks import either, flag, negated, select
-from tensorkit.lanes.tracer.ragged import Ragged
+from tensorkit.lanes.tracer.ragged import Ragged, padded
 from tensorkit.lanes.tracer.storage import Storage
 from tensorkit.lanes.tracer.trace import Untraceable, Value, constant
 from tensorkit.lanes.tracer.values import Shape, TracedArray, TracedScalar
@@ -39,7 +40,7 @@ _LIKELY_GROWTH = 4  # Of a list in each iteration, where an inner loop of unknow
 
 
 class Held(NamedTuple):
-    """An array, or a container and its `contents` on one path.
+    """An array, or a container and its `contents`, as one path has it.
 
     `aliases` are the storages or containers that it shares with other names, if it does.
     """
@@ -50,7 +51,7 @@ class Held(NamedTuple):
 
 
 class LoopSetting(NamedTuple):
-    """A form is wanted for a loop that began at this time, and runs about so many times."""
+    """The loop that a form is for: the `clock` when it began, and its likely number of trips."""
 
     began: int
     trips: int
@@ -79,7 +80,7 @@ class _Same:
     def slots(self) -> Slots:
         return []
 
-    def pack(self, value: Any) -> Leaves:
+    def pack(self, value: object) -> Leaves:
         return []
 
     def unpack(self, leaves: Iterator[Value], site: Site) -> Any:
@@ -93,7 +94,7 @@ class _Number:
     def slots(self) -> Slots:
         return [(numbers.dtype_of(self.kind), 1)]
 
-    def pack(self, value: Any) -> Leaves:
+    def pack(self, value: object) -> Leaves:
         return [numbers.value_of(value)]
 
     def unpack(self, leaves: Iterator[Value], site: Site) -> Any:
@@ -111,7 +112,7 @@ class _Fields:
     def slots(self) -> Slots:
         return [slot for form in self.forms for slot in form.slots()]
 
-    def pack(self, value: Any) -> Leaves:
+    def pack(self, value: object) -> Leaves:
         pairs = zip(self.forms, _fields(value), strict=True)
         return [leaf for form, item in pairs for leaf in form.pack(item)]
 
@@ -122,7 +123,7 @@ class _Fields:
         return tuple.__new__(self.kind, items)
 
 
-def _fields(value: Any) -> Any:
+def _fields(value: object) -> Any:
     return value.values() if type(value) is dict else value
 
 
@@ -142,7 +143,7 @@ class _Array:
         array = value.thing
         if self.shape is not None:
             return [array.value]
-        elements = array.padded.value if type(array) is Ragged else array.value
+        elements = padded(array).value
         padding = repeated(section(elements, 0, 1), self.capacity - elements.length)
         return [joined([elements, padding]), numbers.value_of(array.size)]
 
@@ -175,7 +176,7 @@ class _ContainerPart:
         return container
 
 
-def _unshared(contents: Any) -> Any:
+def _unshared(contents: object) -> Any:
     """A list is written in place, so a new one needs storages of its own."""
     if type(contents) is Mixed:
         return Mixed([(tag, _unshared(option)) for tag, option in contents.options])
@@ -245,7 +246,7 @@ def or_blanks(leaves: Leaves, slots: Slots) -> list[Value]:
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _ColumnsPart:
     item: "ValueForm"
     capacity: int
     least: int  # The estimates of the length before a loop, and after it.
@@ -269,9 +270,8 @@ class _Columns:
         storages = self.storages
         if storages is None:
             storages = tuple(Storage(next(leaves)) for _ in self.item.slots())
-        most, is_guess = (
-            (self.least, False) if site.starts_iteration else (self.most, self.is_guess)
-        )
+        most = self.least if site.starts_iteration else self.most
+        is_guess = self.is_guess and not site.starts_iteration
         return Columns(self.item, storages, next(leaves), most, self.capacity, is_guess)
 
 
@@ -291,9 +291,9 @@ def _list_part(group: Sequence[Any], loop: LoopSetting | None) -> FormPart:
         is_guess |= loop.is_guess and growth > 0
     elif all(each.storages is filled[0].storages for each in filled):
         first = filled[0]
-        return _Columns(first.item, first.capacity, most, most, is_guess, first.storages)
+        return _ColumnsPart(first.item, first.capacity, most, most, is_guess, first.storages)
     item = ValueForm.of([each.whole() for each in filled])
-    return _Columns(item, max(most, *(x.capacity for x in lists)), least, most, is_guess, None)
+    return _ColumnsPart(item, max(most, *(x.capacity for x in lists)), least, most, is_guess, None)
 
 
 def _fields_part(group: Sequence[Any], loop: LoopSetting | None) -> FormPart:
@@ -303,36 +303,26 @@ def _fields_part(group: Sequence[Any], loop: LoopSetting | None) -> FormPart:
 
 def _held_part(group: Sequence[Held], loop: LoopSetting | None) -> FormPart:
     first = group[0].thing
-    if all(each.thing is first for each in group) and not (loop and first_born(first) > loop.began):
+    born = (first if type(first) is Container else first.storage).born
+    if all(each.thing is first for each in group) and not (loop and born > loop.began):
         return _Same(first)
     shared = [alias for each in group for alias in each.aliases]
     aliases = frozenset(x for x in shared if not loop or x.born < loop.began) if shared else None
     if type(first) is Container:
-        return _ContainerPart(
-            first.kind, ValueForm.of([each.contents for each in group], loop), aliases
-        )
+        contents = ValueForm.of([each.contents for each in group], loop)
+        return _ContainerPart(first.kind, contents, aliases)
     arrays = [each.thing for each in group]
     if all(type(x) is not Ragged and x.shape == first.shape for x in arrays):
         return _Array(first.dtype, first.shape, first.size, aliases)
-    capacity = max(x.storage.length if type(x) is Ragged else x.size for x in arrays)
+    capacity = max(padded(x).size for x in arrays)
     return _Array(first.dtype, None, capacity, aliases)
 
 
-def first_born(thing: Any) -> int:
-    born: int = (thing if type(thing) is Container else thing.storage).born
-    return born
-
-
-def is_tuple(value: Any) -> bool:
+def is_tuple(value: object) -> bool:
     """Whether it is a tuple that holds nothing but its items."""
-    return type(value) is tuple or (
-        type(value).__base__ is tuple
-        and type(value) not in _OURS
-        and not hasattr(value, "__dict__")
-    )
-
-
-_OURS = (Held, Items, Members, Columns)
+    if type(value).__base__ is not tuple:
+        return type(value) is tuple
+    return type(value) not in (Held, Items, Members, Columns) and not hasattr(value, "__dict__")
 
 
 def _key(value: Any) -> Any:
@@ -359,23 +349,26 @@ def _are_columns(items: Items) -> bool:
     return set(map(type, items)) <= {float, bool} or all(map(fits_columns, items))
 
 
-def _options(value: Any) -> list[tuple[Value | None, Any]]:
+def _options(value: object) -> list[tuple[Value | None, Any]]:
     if type(value) is Mixed:
         return value.options  # type: ignore[return-value]
     return [] if value is ABSENT else [(None, value)]
 
 
-def _lasts(value: Any) -> bool:
-    """Whether an object that one iteration of a loop holds can be the next one's too."""
+def _lasts(value: object) -> bool:
+    """Whether `value` stays valid from one iteration of a loop to the next."""
     return type(value) in PLAIN_VALUES or isinstance(value, Marker | Foreign | Members)
 
 
 @dataclass(frozen=True)
 class ValueForm:
-    """A part for each type. Its leaves: flags for all but the last, the carrier, then the rest."""
+    """The form of a value whose type may differ by lane: one part for each type.
+
+    Its leaves are a flag for each type but the last, any `carrier`, and the parts' own leaves.
+    """
 
     parts: dict[Hashable, FormPart]
-    carrier: DType | None  # Of all its numbers, which then have no leaves of their own.
+    carrier: DType | None  # If set, one leaf of this dtype holds its numbers of every type.
 
     @staticmethod
     def of(values: Sequence[Any], loop: LoopSetting | None = None) -> "ValueForm":
@@ -384,7 +377,8 @@ class ValueForm:
         for position, value in enumerate(values):
             for _, option in _options(value):
                 key = _key(option)
-                if loop and position and key not in groups and _is_same(key) and not _lasts(option):
+                is_new = position and key not in groups and type(key) is tuple and key[0] is _Same
+                if loop and is_new and not _lasts(option):
                     key, option = _key(CONFLICT), CONFLICT
                 groups.setdefault(key, []).append(option)
         if len(groups) > _MOST_TYPES:
@@ -406,7 +400,7 @@ class ValueForm:
         carrier = [(self.carrier, 1)] if self.carrier else []
         return [*flags, *carrier, *(slot for _, part in self._own() for slot in part.slots())]
 
-    def pack(self, value: Any) -> Leaves:
+    def pack(self, value: object) -> Leaves:
         if value is ABSENT:
             return [None] * len(self.slots())
         if len(self.parts) == 1 and type(value) is not Mixed:
@@ -415,7 +409,7 @@ class ValueForm:
         for tag, option in _options(value):
             key = _key(option)
             found[key if key in found else _key(CONFLICT)].append((tag or flag(True), option))
-        leaves: Leaves = [_any([tag for tag, _ in each]) for each in [*found.values()][:-1]]
+        leaves: Leaves = [_any(tag for tag, _ in each) for each in [*found.values()][:-1]]
         if carrier := self.carrier:
             held = [pair for key in found if isinstance(key, type) for pair in found[key]]
             leaves += chosen([(tag, [numbers.carried(x, carrier)]) for tag, x in held], 1)
@@ -429,19 +423,12 @@ class ValueForm:
         tags = [next(leaves) for _ in range(len(self.parts) - 1)]
         tags.append(negated(_any(tags)))
         carrier = next(leaves) if self.carrier else None
-        options = [
-            (
-                tag,
-                part.unpack(iter([carrier]) if carrier and type(part) is _Number else leaves, site),
-            )
-            for tag, part in zip(tags, self.parts.values(), strict=True)
-        ]
+        options = []
+        for tag, part in zip(tags, self.parts.values(), strict=True):
+            own = iter([carrier]) if carrier and type(part) is _Number else leaves
+            options.append((tag, part.unpack(own, site)))
         possible = [x for x in options if x[0].constant is None or x[0].constant.any()]
         return possible[0][1] if len(possible) == 1 else Mixed(possible)
-
-
-def _is_same(key: Any) -> bool:
-    return type(key) is tuple and key[0] is _Same
 
 
 def _part(key: Any, group: Sequence[Any], loop: LoopSetting | None) -> FormPart:
@@ -452,11 +439,8 @@ def _part(key: Any, group: Sequence[Any], loop: LoopSetting | None) -> FormPart:
     return {Held: _held_part, Columns: _list_part, _Fields: _fields_part}[key[0]](group, loop)
 
 
-def _any(tags: Sequence[Value]) -> Value:
-    total = flag(False)
-    for tag in tags:
-        total = either(total, tag)
-    return total
+def _any(tags: Iterable[Value]) -> Value:
+    return reduce(either, tags, flag(False))
 
 
 def chosen(choices: Sequence[tuple[Value | None, Leaves]], count: int) -> Leaves:

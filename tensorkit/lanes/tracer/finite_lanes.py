@@ -1,7 +1,7 @@
 """A trace for the lanes that have no NaN and no infinity, where there seem to be few others.
 
-Careful functions test for those, and drop what they find. With the answer known, they take no
-branch for it and their vectors keep one length, which is much quicker to trace and to run.
+Many functions test for NaN and drop what they find. If the lane is assumed to be finite, such a
+test is a constant: it makes no branch and no ragged vector, which is much quicker to trace and run.
 """
 
 from functools import partial
@@ -12,11 +12,11 @@ from tensorkit.lanes.graph.primitives import CAST, SLICE, TAKE
 from tensorkit.lanes.tracer.trace import Trace, Value, current_trace, quietly
 from tensorkit.lanes.tracer.vectors import BOOL, all_true, elementwise
 
-ANSWERS = {np.isnan: False, np.isinf: False, np.isfinite: True}
+FINITE_ANSWERS = {np.isnan: False, np.isinf: False, np.isfinite: True}
 
 
 def classified(ufunc: np.ufunc, x: Value) -> Value:
-    """One of `ANSWERS` for real floats, from steps that have instructions of their own.
+    """`isnan`, `isinf` or `isfinite` of real floats, from steps that have their own instructions.
 
     NumPy's own loops for them, as of 2.4, go wrong where the flags are not contiguous.
     """

@@ -16,59 +16,14 @@ import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit.lanes.rules.batched_calls import call_batched, selection, signature_of
-from tensorkit.lanes.rules.block_calls import ALONE
+from tensorkit.lanes.rules.settings import Allowed, OneOf, Settings, number, vector
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.library import reveal
 from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.reads import MOST_BYTES
-from tensorkit.lanes.tracer.table import name_of, rule
+from tensorkit.lanes.tracer.table import Func, name_of, rule
 from tensorkit.lanes.tracer.trace import Untraceable, current_trace
 from tensorkit.lanes.tracer.values import lift
-
-Settings = Mapping[str, Any]
-Allowed = Callable[[Any], bool]
-
-
-def number(item: Any) -> bool:
-    return isinstance(item, int | float | np.integer | np.floating)
-
-
-def flag(item: Any) -> bool:
-    return isinstance(item, int | np.bool)
-
-
-def vector(item: Any) -> bool:
-    """A number, or a sequence of them."""
-    if isinstance(item, list | tuple | range):
-        return all(map(number, item))
-    return number(item) or (array(item) and item.ndim <= 1)
-
-
-def array(item: Any) -> bool:
-    if isinstance(item, list | tuple):
-        return all(vector(each) or array(each) for each in item)
-    return type(item) is np.ndarray and item.dtype.kind in "biuf"
-
-
-@dataclass(frozen=True)
-class OneOf:
-    """Allows the `choices`, and whatever `otherwise` does."""
-
-    choices: Sequence[object]
-    otherwise: Allowed | None = None
-
-    def __call__(self, item: Any) -> bool:
-        if any(type(item) is type(choice) and item == choice for choice in self.choices):
-            return True
-        return self.otherwise is not None and self.otherwise(item)
-
-
-def words(text: str, otherwise: Allowed | None = None) -> OneOf:
-    return OneOf(text.split(), otherwise)
-
-
-def two_limits(item: Any) -> bool:
-    return type(item) in (list, tuple) and len(item) == 2 and all(map(OneOf([None], number), item))
 
 
 @dataclass(frozen=True)
@@ -110,7 +65,7 @@ class CallForm:
     lanes: Literal["axis", "axes", "stack"] = "axis"
     accepts: Callable[..., bool] | None = None
     groups: Callable[..., Array] | None = None
-    for_block: Callable[..., Any] | None = None
+    for_block: Func | None = None
     ragged: Literal["fixed", "same"] | None = None
     leading: bool = False
     omits: Literal["each", "pairs"] | None = None
@@ -140,30 +95,6 @@ def batch(module: str, names: str, form: CallForm) -> None:
         declare(partial(call_in_form, form))
 
 
-def any_in_lane(flags: Array) -> Array:
-    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
-
-
-def alone_where(lanes: Array, otherwise: Array | int = 0) -> Array:
-    return np.where(lanes, ALONE, otherwise)
-
-
-def has_extremes(*blocks: Array) -> Array:
-    """Which lanes have a NaN, an infinity, or a number whose square is one."""
-    return reduce(np.logical_or, (any_in_lane(~np.isfinite(x * x)) for x in blocks))
-
-
-def extremes_alone(settings: Settings, *blocks: Array) -> Array:
-    """For functions that would let such numbers reach other lanes, or refuse the whole block."""
-    return alone_where(has_extremes(*blocks))
-
-
-def narrow_floats_alone(settings: Settings, *blocks: Array) -> Array:
-    """For functions that widen them to float64 for one lane, but not always for a block."""
-    is_narrow = np.finfo(np.result_type(*blocks, 1.0)).bits < 64
-    return alone_where(np.full(len(blocks[0]), is_narrow))
-
-
 class Bound(NamedTuple):
     """A call, split into the arguments that hold the data, and the constant settings."""
 
@@ -178,7 +109,7 @@ class Bound(NamedTuple):
         func, names, given, signature = self.func, self.names, self.given, signature_of(self.func)
         variadic = signature.parameters[names[0]].kind is inspect.Parameter.VAR_POSITIONAL
 
-        def call(*arrays: Array, **changes: Any) -> Any:
+        def call(*arrays: Array, **changes: object) -> Any:
             supplied = {names[0]: arrays} if variadic else dict(zip(names, arrays, strict=True))
             bound = inspect.BoundArguments(signature, given | supplied | changes)
             return func(*bound.args, **bound.kwargs)
@@ -215,7 +146,7 @@ def bind(
     return Bound(func, names, arrays, given, defaults | given)
 
 
-def kept(item: Any) -> Any:
+def kept(item: object) -> Any:
     """The real value of a constant, for a step to keep. Some functions insist on writing to it."""
     item = reveal(item)
     if type(item) is np.ndarray:
@@ -226,7 +157,7 @@ def kept(item: Any) -> Any:
     return item
 
 
-def call_in_form(form: CallForm, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_in_form(form: CallForm, func: Func, /, *args: object, **kwargs: object) -> Any:
     allowed: dict[str, Allowed] = {"axis": OneOf([None], number), **form.settings}
     bound = bind(func, form.data, allowed, args, kwargs)
     data, settings, rank = bound.data, bound.settings, bound.data[0].ndim
@@ -247,7 +178,7 @@ def call_in_form(form: CallForm, func: Any, /, *args: Any, **kwargs: Any) -> Any
     call, in_block = bound.without_data(), {**settings, **axes}
     keeps_axis = bool("keepdims" in bound.given and settings["keepdims"])
 
-    def spread(function: Callable[..., Any]) -> Callable[..., Any]:
+    def spread(function: Func) -> Callable[..., Any]:
         return lambda *arrays: function(*(arrays[place] for place in places))
 
     def for_block(*blocks: Array) -> Any:
