@@ -15,18 +15,15 @@ import results
 from results import FASTEST, OURS, Case
 from tables import CHART, TABLES, Row, Table
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "docs/performance.md"]
 
 
 def show(ratio: float) -> str:
     """Two significant digits, since the next run will not agree on more."""
-    return (
-        f"{ratio:.2f}"
-        if ratio < 1
-        else f"{ratio:.1f}"
-        if ratio < 9.95
-        else f"{float(f'{ratio:.2g}'):.0f}"
-    )
+    if ratio < 9.95:
+        return f"{ratio:.2f}" if ratio < 1 else f"{ratio:.1f}"
+    return f"{float(f'{ratio:.2g}'):.0f}"
 
 
 def markdown(heading: list[str], rows: list[list[str]]) -> str:
@@ -42,7 +39,7 @@ def ratios_of(row: Row, cases: list[Case], ours: str) -> list[float]:
 def summary_table(table: Table, cases: list[Case]) -> str:
     heading, rows = ["Workload", "Against", "Cases"], []
     for call in table.calls:
-        heading += [f"{call}: mean" if call else "Mean", "Lowest"]
+        heading += [call or "Mean", "Lowest"]
     for row in table.rows:
         columns = [ratios_of(row, cases, ours) for ours in table.calls.values()]
         if any(columns):
@@ -119,9 +116,9 @@ def main() -> None:
     if args.publish:
         results.save(cases, results.SUMMARY)
         cases = results.load([results.SUMMARY])  # As rounded there.
-        page = DOCS / "performance.md"
-        page.write_text(with_tables(page.read_text(), cases))
-        draw(cases, DOCS / "speed.png")
+        for page in PAGES:
+            page.write_text(with_tables(page.read_text(), cases))
+        draw(cases, ROOT / "docs/speed.png")
     elif args.cases:
         for suite, group in groupby(sorted(cases, key=lambda c: c.suite), lambda c: c.suite):
             members = list(group)

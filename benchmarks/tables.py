@@ -23,9 +23,9 @@ class Table(NamedTuple):
 
 FIRST_AND_REPEATED = {"First call": OURS, "Repeated": WARM}
 REPEATED = {"": OURS}
-COMPILERS = "the fastest of JAX, Numba and torch.vmap"
-ARRAY_LIBRARIES = "the fastest of NumPy, PyTorch and Bottleneck"
-BLAS = "the faster of OpenBLAS and PyTorch"
+COMPILERS = "The fastest of JAX, Numba and torch.vmap, already compiled"
+ARRAY_LIBRARIES = "The fastest of NumPy, PyTorch and Bottleneck"
+BLAS = "The faster of OpenBLAS and PyTorch"
 REPLACED = "The call that it replaces"
 LARGE = r"^\d{4} x \d{4} x \d{3}"
 TRACEABLE = "^(?!.*untraceable)"
@@ -40,7 +40,7 @@ STRAIGHT = Row("Straight-line functions", "apply", LOOP)
 STRAIGHT_COMPILED = STRAIGHT._replace(peer=FASTEST, against=COMPILERS)
 NAMED = Row("Reductions, scans and sorts", "named operations", FASTEST, ARRAY_LIBRARIES)
 FLOAT_PRODUCTS = Row("Float matmul", "gemm", FASTEST, BLAS)
-CONVOLUTION = Row("conv2d", "conv2d", FASTEST, "the faster of PyTorch and ONNX Runtime")
+CONVOLUTION = Row("conv2d", "conv2d", FASTEST, "The faster of PyTorch and ONNX Runtime")
 
 ENTRY_POINTS = {
     "windows": ("`map_windows`", "`rolling().apply(raw=True)`"),
@@ -53,6 +53,26 @@ ENTRY_POINTS = {
 }
 
 TABLES = {
+    "lane headlines": Table(
+        FIRST_AND_REPEATED,
+        [
+            LIBRARIES,
+            LOOPS,
+            LOOPS_COMPILED._replace(workload=""),
+            PIECES,
+            STRAIGHT,
+            STRAIGHT_COMPILED._replace(workload=""),
+        ],
+    ),
+    "kernel headlines": Table(
+        REPEATED,
+        [
+            NAMED,
+            FLOAT_PRODUCTS,
+            Row("Integer and float16 matmul", "gemm without BLAS", "PyTorch"),
+            CONVOLUTION,
+        ],
+    ),
     "libraries": Table(
         FIRST_AND_REPEATED,
         [
