@@ -9,7 +9,7 @@ from tensorkit._core import cgroups
 from tensorkit._core.threads import get_num_threads
 from tensorkit._kernels import memory, runtime
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if _forced_isa := os.environ.get("TENSORKIT_ISA"):
     runtime.set_isa(_forced_isa)
