@@ -37,7 +37,9 @@ PIECES = Row(
     "Windows, groups, patches, elements and rows", "entry points", "original", REPLACED, TRACEABLE
 )
 STRAIGHT = Row("Straight-line functions", "apply", LOOP)
-STRAIGHT_COMPILED = STRAIGHT._replace(peer=FASTEST, against=COMPILERS)
+STRAIGHT_COMPILED = Row(
+    "Straight-line functions that nothing was tuned on", "untuned", FASTEST, COMPILERS
+)
 NAMED = Row("Reductions, scans and sorts", "named operations", FASTEST, ARRAY_LIBRARIES)
 FLOAT_PRODUCTS = Row("Float matmul", "gemm", FASTEST, BLAS)
 CONVOLUTION = Row("conv2d", "conv2d", FASTEST, "The faster of PyTorch and ONNX Runtime")
@@ -61,7 +63,7 @@ TABLES = {
             LOOPS_COMPILED._replace(workload=""),
             PIECES,
             STRAIGHT,
-            STRAIGHT_COMPILED._replace(workload=""),
+            STRAIGHT_COMPILED,
         ],
     ),
     "kernel headlines": Table(
@@ -127,6 +129,18 @@ TABLES = {
             Row("", "apply", "torch.vmap"),
             Row("", "apply", FASTEST, "The fastest of those three"),
             Row("", "apply", "threaded copy", "A threaded copy, which is the limit"),
+            Row(
+                "Longer expressions, several moments",
+                "longer",
+                FASTEST,
+                "The fastest of those three",
+            ),
+            Row(
+                "Functions that nothing was tuned on",
+                "untuned",
+                FASTEST,
+                "The fastest of those three",
+            ),
             Row("A new shape", "first call", FASTEST, "The first call of JAX or Numba"),
             Row("Many short functions", "lane functions", "NumPy", LOOP),
         ],
@@ -240,7 +254,7 @@ CHART = [
     (LOOPS_COMPILED._replace(workload="The same, repeated"), WARM),
     (PIECES._replace(workload="Windows, groups, patches and rows, first call"), OURS),
     (STRAIGHT._replace(workload="Straight-line functions, first call"), OURS),
-    (STRAIGHT_COMPILED._replace(workload="The same, repeated"), WARM),
+    (STRAIGHT_COMPILED._replace(workload="Others that nothing was tuned on, repeated"), WARM),
     (NAMED, OURS),
     (FLOAT_PRODUCTS, OURS),
     (CONVOLUTION, OURS),
