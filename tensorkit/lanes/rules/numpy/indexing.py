@@ -267,7 +267,7 @@ def _assigned(new: ArrayLike, x: TracedArray, shape: Shape) -> Any:
 
 @rule(np.take, method="take")
 def _take(a: Lifted, indices: Lifted, axis: Axis = None, *, mode: str = "raise") -> Any:
-    if indices.dtype.kind == "b" or not a.size or (axis is not None and axis not in (0, -a.ndim)):
+    if indices.dtype.kind not in "iu" or not a.size or axis not in (None, 0, -a.ndim):
         return NotImplemented
     a = array_of(a.value, (a.size,) if axis is None else a.shape)
     if mode != "raise":

@@ -13,6 +13,7 @@ from tensorkit.lanes.rules.numpy.nans import ALL_NAN, count_numbers
 from tensorkit.lanes.rules.numpy.ordering import as_vector, order_statistics
 from tensorkit.lanes.tracer.guards import alert
 from tensorkit.lanes.tracer.library import reveal
+from tensorkit.lanes.tracer.ragged import Ragged
 from tensorkit.lanes.tracer.table import Func, rule
 from tensorkit.lanes.tracer.values import Numbers, Traced, lift, result_of
 
@@ -110,7 +111,7 @@ def _interpolated(
     return np.where(nearer, low, high) + gap * np.where(nearer, share, share - 1).astype(dtype)
 
 
-@rule(np.quantile, np.nanquantile, np.percentile, np.nanpercentile, with_func=True)
+@rule(np.quantile, np.nanquantile, np.percentile, np.nanpercentile, ragged=True, with_func=True)
 def _quantile(
     func: Func,
     a: ArrayLike,
@@ -120,7 +121,10 @@ def _quantile(
     method: str = "linear",
     keepdims: bool = False,
 ) -> Any:
-    x, q, skip_nan = as_vector(a, axis), reveal(q), func in (np.nanquantile, np.nanpercentile)
+    if type(a) is Ragged and a.dtype.kind == "f":
+        return NotImplemented  # The rule in `ragged.py` pads it with NaN.
+    x = as_vector(a.filled_with_highest() if type(a) is Ragged else a, axis)
+    q, skip_nan = reveal(q), func in (np.nanquantile, np.nanpercentile)
     sample = func(np.zeros(2, x.dtype), q, method=method)  # NumPy's errors, shape and dtype.
     rounded = _ROUNDS_Q and type(q) in (int, float) and x.dtype.kind == "f"
     q = np.array(q, x.dtype if rounded else None).ravel()
@@ -130,7 +134,7 @@ def _quantile(
         q, method = q.astype(np.float64), "lower" if method == "linear" else method
     if q.dtype == np.float16 or not q.size:
         return NotImplemented
-    count = _count(x, skip_nan)
+    count = a.count if type(a) is Ragged else _count(x, skip_nan)
     n = count if isinstance(count, int) else count.astype(q.dtype)
     if method in _RANKS:
         result = _pick(x, _RANKS[method](n, q), count, skip_nan)

@@ -165,8 +165,11 @@ def _nansum(a: Traced, axis: Axis = None) -> Any:
 @ragged_rule(np.nanmean, np.nanvar, np.nanstd, with_func=True)
 @ragged_rule(np.nanmedian, np.nanquantile, np.nanpercentile, with_func=True)
 def _if_no_nan(func: Func, a: Traced, /, *args: object, **kwargs: object) -> Any:
-    has_no_nan = np.all(_vector(a) == a)
-    return apply(without_prefix(func), a, *args, **kwargs) if has_no_nan else NotImplemented
+    is_plain = np.all(_vector(a) == a)
+    if "ddof" in kwargs and a.dtype.kind == "f":
+        # With no degrees of freedom, `nanvar` gives NaN and `var` infinity.
+        is_plain &= a.count > kwargs["ddof"]
+    return apply(without_prefix(func), a, *args, **kwargs) if is_plain else NotImplemented
 
 
 @ragged_rule(np.dot, np.matmul, np.inner)
@@ -191,10 +194,8 @@ def _order_statistic(plain: Func, a: Traced, /, *q: object, **kwargs: Any) -> An
         largest = a.max()
         result = func(lift(np.where(largest == largest, a, 0)).filled(np.nan), *q, **kwargs)
         return np.where(largest == largest, result, largest)[()]
-    wraps = a.dtype.kind == "b" or (a.dtype.kind == "i" and a.dtype.itemsize < 4)
-    if kwargs or (q and wraps):
-        return NotImplemented
-    return func(a.astype(FLOAT).filled(np.nan), *q)
+    # NumPy takes only the median of integers in floats. Their quantiles are in `quantiles.py`.
+    return NotImplemented if q or kwargs else func(a.astype(FLOAT).filled(np.nan))
 
 
 @ragged_rule(np.sort)
@@ -232,7 +233,7 @@ def _getitem(x: Traced, key: object) -> Any:
 
 @ragged_rule(np.take)
 def _take(a: Lifted, indices: Lifted) -> Any:
-    return _getitem(a, indices) if indices.dtype.kind != "b" else NotImplemented
+    return _getitem(a, indices) if indices.dtype.kind in "iu" else NotImplemented
 
 
 @ragged_rule(operator.setitem)

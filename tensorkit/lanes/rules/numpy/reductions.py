@@ -35,6 +35,8 @@ for _name in "all any argmax argmin cumprod cumsum max min prod sum".split():
 
 
 def reduced_axes(a: Numbers, axis: Axis) -> tuple[int, ...]:
+    if not a.ndim and axis in (0, -1):  # `np.sum` allows that, and `np.mean` does not.
+        raise Untraceable("reduces a scalar along an axis")
     return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(reveal(axis), a.ndim)
 
 
