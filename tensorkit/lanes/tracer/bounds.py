@@ -80,24 +80,17 @@ class _Range(NamedTuple):
         return (self.low <= 0) & (self.high >= 0) & self.is_open
 
 
-def guard_decisions(
-    trace: Trace,
-    outputs: Sequence[Value],
-    *,
-    decisive: Iterable[Value] = (),
-    mendable: bool = False,
-) -> Value | None:
+def guard_decisions(trace: Trace, outputs: Sequence[Value], *, mendable: bool) -> Value | None:
     """Add the guard that no decision behind `outputs`, or behind the other guards, is in doubt.
 
-    `decisive` are those of the outputs that decide something outside this trace. With `mendable`,
-    the guard covers only the path of a lane, and a flag is returned if its outputs can be in doubt.
+    With `mendable`, the guard covers only the branches that a lane takes. Doubt about its outputs
+    is then returned as a flag, so that the caller can compute those lanes again.
     """
     errors = trace.errors
     if not (errors and trace.sampled):
         return None
     graph = Graph(trace.nodes, _positions([*outputs, *trace.guards]))
-    marked = set(_positions(decisive))
-    wanted = deciding(graph, marked)
+    wanted = deciding(graph)
     if wanted.isdisjoint(errors):
         return None
     bounds, live = _Bounds(graph), graph.ancestors(graph.outputs)
@@ -109,7 +102,7 @@ def guard_decisions(
             for error in errors.get(index, ()) if index in wanted else ():
                 bounds.widen(index, lift(error()))
         for index in graph.outputs:
-            if index in marked or graph.nodes[index].dtype == BOOL:
+            if graph.nodes[index].dtype == BOOL:
                 bounds.settled(index)
         if of_path := [flag for index, flag in bounds.doubts if index in on_path]:
             is_sure = ~array_of(combined(np.logical_or, of_path))

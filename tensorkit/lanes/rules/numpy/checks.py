@@ -93,8 +93,7 @@ def _real_if_close(a: ArrayLike, tol: float = 100) -> Any:
 
 @rule(np.array_equiv)
 def _array_equiv(a1: Lifted, a2: Lifted) -> Any:
-    a, b = a1, a2
-    return np.array_equal(a, b) if a.shape == b.shape else NotImplemented
+    return np.array_equal(a1, a2) if a1.shape == a2.shape else NotImplemented
 
 
 @rule(np.ndarray.view, method="view", aliasing=True)

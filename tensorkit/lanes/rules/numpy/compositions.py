@@ -83,11 +83,10 @@ def _combine_polynomials(func: Func, a1: ArrayLike, a2: ArrayLike) -> Any:
 
 @rule(np.polymul)
 def _polymul(a1: Lifted, a2: Lifted) -> Any:
-    a, b = a1, a2
-    if any(x.ndim != 1 or not x.size for x in (a, b)):
+    if any(x.ndim != 1 or not x.size for x in (a1, a2)):
         return NotImplemented
-    require((a[0] != 0) & (b[0] != 0), "multiplies a polynomial that begins with a zero")
-    return np.convolve(a, b)
+    require((a1[0] != 0) & (a2[0] != 0), "multiplies a polynomial that begins with a zero")
+    return np.convolve(a1, a2)
 
 
 @rule(np.polyint)
@@ -108,11 +107,10 @@ def _lexsort(keys: Sequence[ArrayLike]) -> Any:
 
 @rule(np.setxor1d)
 def _setxor1d(ar1: Lifted, ar2: Lifted) -> Any:
-    a, b = ar1, ar2
-    if a.dtype != b.dtype:
+    if ar1.dtype != ar2.dtype:
         return NotImplemented
-    require((a == a).all() & (b == b).all(), "passes NaN to setxor1d")
-    return np.union1d(np.setdiff1d(a, b), np.setdiff1d(b, a))
+    require((ar1 == ar1).all() & (ar2 == ar2).all(), "passes NaN to setxor1d")
+    return np.union1d(np.setdiff1d(ar1, ar2), np.setdiff1d(ar2, ar1))
 
 
 class SplitArray(StandIn):

@@ -253,9 +253,8 @@ def _isin(element: Lifted, test_elements: Lifted, *, invert: bool = False) -> An
 
 @rule(np.intersect1d)
 def _intersect1d(ar1: Lifted, ar2: Lifted) -> Any:
-    a, b = ar1, ar2
-    distinct = np.unique(a.astype(np.result_type(a.dtype, b.dtype)))
-    return distinct[np.isin(distinct, b)]
+    distinct = np.unique(ar1.astype(np.result_type(ar1.dtype, ar2.dtype)))
+    return distinct[np.isin(distinct, ar2)]
 
 
 @rule(np.setdiff1d)
