@@ -1,7 +1,7 @@
 """What a function does with the lists, dicts and sets that it has made.
 
-Call these inside `Paths.for_each_outcome`. They return `NotImplemented` for what a real copy of
-the container does as well.
+Call these inside `Paths.for_each_outcome`. They return `NotImplemented` where the same
+operation on a real copy of the container gives the answer.
 """
 
 from collections.abc import Callable

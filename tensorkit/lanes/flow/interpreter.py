@@ -23,7 +23,8 @@ from tensorkit.lanes.tracer.guards import last_failure
 from tensorkit.lanes.tracer.trace import NoSource, Untraceable, current_trace
 from tensorkit.lanes.tracer.values import TracedScalar
 
-_DEEPEST_RECURSION = 10  # Where the data decides it. Lanes that go deeper are left to Python.
+# For recursion whose depth depends on the data. Lanes that go deeper are left to Python.
+_DEEPEST_RECURSION = 10
 
 
 def interpret(gate: Gate, func: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -31,7 +32,8 @@ def interpret(gate: Gate, func: object, args: Sequence[Any], kwargs: dict[str, A
     paths = Paths(current_trace())
     interpreter = Interpreter(paths, gate)
     gate.interpreted = interpreter.interpreted
-    paths.state[Cell()] = tuple(args)  # The caller has a name for each.
+    # The caller still holds the arguments, so they count as shared when paths merge.
+    paths.state[Cell()] = tuple(args)
     try:
         result = interpreter.do.call(func, *args, **kwargs)
         return plain(paths, _as_numpy(paths, result), for_numpy=True)
@@ -78,7 +80,7 @@ class Interpreter(Patterns):
         for statement in statements:
             places.append((filename, statement.lineno))
             self.visit(statement, scope)
-            places.pop()  # An exception leaves it there, to say where it came from.
+            places.pop()  # Skipped on an exception, whose message needs the place.
 
     def Expr(self, node: ast.Expr, scope: Scope) -> None:
         self.visit(node.value, scope)

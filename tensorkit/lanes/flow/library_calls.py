@@ -35,8 +35,9 @@ SEQUENCES: dict[Any, Callable[..., Any]] = {
 }
 COMPARISONS = {operator.gt, operator.lt, operator.ge, operator.le, operator.eq, operator.ne}
 _OPERATORS = {*COMPARISONS, operator.add, operator.sub, operator.mul, operator.truediv}
-_LAZY = (zip, reversed, itertools.zip_longest)  # The real ones would get copies made in advance.
-_ON_VECTORS = (sum, min, max, any, all)  # Their rules need no loop.
+# These read their arguments lazily. The real ones would get copies, and miss later changes.
+_LAZY = (zip, reversed, itertools.zip_longest)
+_ON_VECTORS = (sum, min, max, any, all)  # On an array, their rules need no loop.
 _SPECIAL = {*SEQUENCES, *prelude.DEFINITIONS, range, len, isinstance, type, sorted}
 _SPECIAL |= {np.array, np.asarray, np.fromiter}
 MADE = (Instance, Collection)
@@ -123,7 +124,8 @@ class LibraryCalls:
             return self._new_array(func, *args, **kwargs)
         if func in _ON_VECTORS and len(args) == 1 and isinstance(first, TracedArray) and not kwargs:
             return NotImplemented
-        if func in (min, max) and len(args) == 2 and not kwargs:  # Much quicker to trace.
+        # Much quicker to trace than the prelude's loop.
+        if func in (min, max) and len(args) == 2 and not kwargs:
             wins = self.do.binary(operator.gt if func is max else operator.lt, args[1], first)
             return paths.branch(self.do.truth(wins), lambda: args[1], lambda: first)
         if func in prelude.DEFINITIONS:

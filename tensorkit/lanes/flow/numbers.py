@@ -44,7 +44,8 @@ def value_of(number: object) -> Value:
 def number_from(value: Value, kind: type) -> Any:
     """The number of that type which `value`, its carrier, holds."""
     if value.dtype != (dtype := dtype_of(kind)):
-        with quietly(), np.errstate(all="ignore"):  # Other lanes hold other types.
+        # The cast may overflow in lanes whose number has another type. Those never read it.
+        with quietly(), np.errstate(all="ignore"):
             narrow = cast(value, dtype)
         value = Value(narrow.index, dtype, narrow.length, narrow.constant, carrier=value)
     if value.constant is None or value.length != 1:

@@ -192,7 +192,8 @@ class Operations:
             and real_of(a) is not real_of(b)
             and not isinstance(real_of(a), type)
         ):
-            self.paths.trace.reusable = False  # The log of reads does not tell that two differ.
+            # Reuse would not notice if these two became the same object.
+            self.paths.trace.reusable = False
         if a is None or type(a) in (bool, Marker, Stream, *MADE) or isinstance(a, Foreign | type):
             return real_of(a) is real_of(b)
         if isinstance(a, TracedArray) and isinstance(b, TracedArray):

@@ -132,7 +132,9 @@ class Paths:
         """Go on with `paths`, which began as one under `mask`, and return their outcome."""
         if not paths:
             raise PathEnded
-        if len(self.pending) > waiting:  # Else lanes that are missing have failed a guard.
+        # Lanes that left by break, continue or return must be masked out. Any other missing lanes
+        # have failed a guard, and their results are dropped anyway.
+        if len(self.pending) > waiting:
             mask = reduce(either, [path.mask for path in paths])  # type: ignore[arg-type]
         self.control.mask = mask
         self.state = merged(tests, [x.state for x in paths]) if paths[1:] else paths[0].state

@@ -24,8 +24,8 @@ _MEANINGFUL_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GEN
 class _Imports(NamedTuple):
     """Which of the names in a function its file may import."""
 
-    likely: frozenset[str]  # Those of modules.
-    possible: frozenset[str]  # Those of any global.
+    likely: frozenset[str]  # Names of globals that are modules.
+    possible: frozenset[str]  # Names of all globals.
 
 
 def definition_of(func: FunctionType) -> Definition | None:
@@ -92,7 +92,8 @@ def _guesses_at_imports(node: Definition, imports: _Imports) -> Iterator[list[st
 def _compiles_to(node: Definition, code: CodeType, imported: list[str]) -> bool:
     module = ast.parse("".join(f"import {name}\n" for name in imported))
     body = module.body
-    depth = 2 if getattr(node, "type_params", ()) else 1  # Those have a scope of their own.
+    # Type parameters are compiled as a further scope around the function.
+    depth = 2 if getattr(node, "type_params", ()) else 1
     if code.co_flags & inspect.CO_NESTED or code.co_freevars:
         body += ast.parse(f"def outer({', '.join(code.co_freevars)}): pass").body
         body = body[-1].body  # type: ignore[attr-defined]
@@ -109,7 +110,7 @@ def _compiles_to(node: Definition, code: CodeType, imported: list[str]) -> bool:
 
 def _compiled(source: str | ast.Module, flags: int) -> Any:
     try:
-        with warnings.catch_warnings(action="ignore"):  # The import has shown them already.
+        with warnings.catch_warnings(action="ignore"):  # Any were shown when the file was imported.
             return compile(source, "<lane function>", "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError) as error:
         raise_if_from_signal(error)

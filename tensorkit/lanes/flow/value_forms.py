@@ -36,7 +36,8 @@ Slots = list[tuple[DType, int]]  # The dtype and the length of each leaf.
 
 _MOST_TYPES = 8
 LONGEST_LIST = 1 << 26
-_LIKELY_GROWTH = 4  # Of a list in each iteration, where an inner loop of unknown length appends.
+# A guess at how many items an inner loop of unknown length appends in each outer iteration.
+_LIKELY_GROWTH = 4
 
 
 class Held(NamedTuple):
@@ -75,7 +76,7 @@ class FormPart(Protocol):
 
 @dataclass(frozen=True)
 class _Same:
-    value: Any = field(compare=False)  # Its key tells it from others.
+    value: Any = field(compare=False)  # Not compared, since `_key` already tells values apart.
 
     def slots(self) -> Slots:
         return []

@@ -32,10 +32,10 @@ _CHOOSING = frozenset(
     "logpdf mode partition pdf rankdata ranksums spearmanr spearmanrho theilslopes tmax tmean tmin "
     "trimboth tsem tstd tvar unwrap wilcoxon".split()
 )
-# Beyond these edges of their domains, they give NaN.
+# Functions whose domain ends at 1 or at 0, where one bit can turn a number into NaN.
 _ENDING_AT_ONE = ("arccos", "arcsin", "arctanh", "arccosh", "acos", "asin", "atanh", "acosh")
 _ENDING_AT_ZERO = ("sqrt", "log", "log2", "log10")
-# Of the ufuncs of SciPy. Any other counts as one that may jump.
+# SciPy's ufuncs that are known to be continuous. Any other is assumed to jump.
 _SMOOTH_ELSEWHERE = frozenset(
     "betainc chdtrc entr expit fdtrc gammaln kl_div log_expit log_ndtr logit ndtr ndtri rel_entr "
     "stdtr xlog1py xlogy".split()
@@ -52,10 +52,11 @@ def decides(nodes: Sequence[Node], node: Node) -> bool:
         ufunc, maker = node.params[0], nodes[node.args[0]]
         if ufunc in _JUMPING or may_jump(ufunc) or node.name in _ENDING_AT_ONE:
             return True
-        if node.name in _ENDING_AT_ZERO:  # Only a difference comes within rounding of that.
+        if node.name in _ENDING_AT_ZERO:  # Only a difference is likely to round across zero.
             return maker.name == "subtract"
         if node.dtype.kind == "b":
-            if maker.name == "subtract" and len(set(maker.args)) == 1:  # How infinity is found.
+            # ``x - x`` is how a trace tests for infinity, so look at what made `x`.
+            if maker.name == "subtract" and len(set(maker.args)) == 1:
                 maker = nodes[maker.args[0]]
             has_edges = maker.name in (*_ENDING_AT_ZERO, "divide", "reciprocal")
             return has_edges or not classifies(node)

@@ -105,7 +105,8 @@ def _carrying(loop: Node, wanted: Sequence[int]) -> tuple[Node, list[int]]:
         kept = sorted(kept + more)
         slim = without_idle_state(Graph(body.nodes, [body.outputs[number] for number in kept]))
         live, inputs = slim.extract(slim.outputs)
-        numbers = [slim.nodes[index].params - 1 for index in inputs]  # The counter is -1.
+        # The body's input 0 is the counter, so it gets number -1 among the operands.
+        numbers = [slim.nodes[index].params - 1 for index in inputs]
         read.update(number for number in numbers if number >= 0)
     operands = [-1, *sorted(read)]
     nodes = [

@@ -154,7 +154,7 @@ def call_batched(
     if all(value.constant is not None for value in values):
         with warnings.catch_warnings(record=True, action="always") as caught:
             call_now(func, for_lane, *(x.sample() for x in given))
-        trace.reusable &= not caught  # No step would repeat them.
+        trace.reusable &= not caught  # The graph has no step that would warn again.
         return _like(result, map(lift, leaves))
     if not all(value.length for value in values):
         raise Untraceable(f"calls {name_of(func)} on an empty array")

@@ -29,7 +29,7 @@ from tensorkit.lanes.tracer.trace import Trace, Value, emit, quietly
 from tensorkit.lanes.tracer.values import Numbers, Traced, array_of, lift
 from tensorkit.lanes.tracer.vectors import BOOL, any_true, cast
 
-# No result of these falls when a float operand rises.
+# Steps that are monotone: raising a float operand never lowers a result.
 _RISING_STEPS = {
     steps.CAST, steps.COMPRESS, steps.CONCATENATE, steps.PUT, steps.REDUCE, steps.SCAN, steps.SLICE,
     steps.SORT, steps.SUM_FIRST, steps.TAKE, steps.WHERE, order.SELECT, order.WINDOW_MIDDLES,
@@ -41,7 +41,7 @@ _RISING_UFUNCS = (
 )  # fmt: skip
 # The methods of SciPy's distributions.
 _ELEMENTWISE_CALLS = {"cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"}
-# Whether a ufunc rises with each operand, or else falls.
+# For each operand: True if the result rises with it, False if it falls.
 _SLOPES = {
     np.negative: (False,),
     np.subtract: (True, False),
@@ -145,7 +145,8 @@ class _Bounds:
         self.ranges: dict[int, _Range] = {}
         self.doubts: list[tuple[int, Value]] = []  # With the node that each is about.
         self._current = 0
-        self._calls: dict[int, list[Any]] = {}  # Batched calls, made again at their corners.
+        # Each batched call, repeated at every corner: a choice of one bound for each operand.
+        self._calls: dict[int, list[Any]] = {}
 
     def doubt(self, flags: Numbers, about: int | None = None) -> None:
         flag = any_true(cast(lift(flags).value, BOOL))
@@ -172,7 +173,7 @@ class _Bounds:
         self.ranges[index] = _Range(value, low - error, high + error)
 
     def picks(self, index: int) -> bool:
-        """Whether a node is a result of a call that has been made at its corners."""
+        """Whether a node picks a result from one of the calls in `_calls`."""
         node = self.nodes[index]
         return node.op is steps.PICK and node.args[0] in self._calls
 
@@ -275,7 +276,7 @@ class _Bounds:
         elif node.op in (steps.CORRELATE, steps.MATVEC, steps.MATMUL):
             return _of_products(node, value, *operands)
         elif node.op is order.WHERE_EQUAL:
-            # It tests for NaN, or sets apart terms that are added again.
+            # Its comparison needs no bounds: it finds NaN, or splits a sum into two parts.
             return _rising(node, [*(_Range.point(x.value) for x in operands[:2]), *operands[2:]])
         elif node.op in _RISING_STEPS:
             if node.params in (np.prod, np.multiply):

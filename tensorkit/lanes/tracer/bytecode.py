@@ -121,7 +121,7 @@ def _without_handlers(code: CodeType) -> CodeType:
 
 class Vetted(NamedTuple):
     code: CodeType  # Has no exception handlers, so nothing can hide the end of a trace.
-    catches: bool  # Whether the original has any.
+    catches: bool  # Whether the original code has exception handlers.
     identifies_bools: bool  # Whether it has ``is True`` or ``is False``.
     objection: tuple[str, int] | None  # Why it cannot be traced, and on which line.
 

@@ -21,16 +21,18 @@ if TYPE_CHECKING:
 Place = tuple[str, int]
 
 _MOVES = {steps.WHERE, steps.SLICE, steps.CONCATENATE, steps.TAKE, steps.COMPRESS, steps.SORT}
-# An `if` often keeps these from bad operands, so even a quick trace shields them under a mask.
+# These often sit behind an `if` that excludes bad operands, so they are shielded even in a trace
+# that is not `careful`.
 _OFTEN_GUARDED = {np.divide, np.floor_divide, np.remainder, np.sqrt, np.log, np.log2, np.log10}
 
 
 @dataclass(eq=False)
 class Control:
-    """A `careful` trace shields every step from lanes outside the mask, and explains its guards.
+    """The state of a trace whose branches are merged.
 
-    That doubles its cost, so one is made only when a run has met a floating-point error, or for
-    `explain`. `evaluate` gives the output of a graph for one lane of each operand.
+    A `careful` trace gives lanes outside the mask harmless operands in every step, and explains its
+    guards. That doubles its cost, so one is made only when a run has met a floating-point error, or
+    for `explain`. `evaluate` gives the output of a graph for one lane of each operand.
     """
 
     careful: bool
@@ -42,8 +44,9 @@ class Control:
     loops: int = 0  # How many bodies of loops are being traced.
     has_loops: bool = False
     has_masks: bool = False
-    splits_left: int = 0  # How often the current call may still be made for both of two outcomes.
-    journal: list[tuple[Any, Any]] = field(default_factory=list)  # Storages, and their old states.
+    # How many more flags the current call may ask about. Each repeats the call for both answers.
+    splits_left: int = 0
+    journal: list[tuple[Any, Any]] = field(default_factory=list)  # Old states, to undo writes.
     places: list[Place] = field(default_factory=list)  # The calls under way, outermost first.
     failures: list[tuple["Value", str]] = field(default_factory=list)  # Failing lanes, and why.
     last_failure: tuple[str, Sequence[Place]] = ("", ())

@@ -65,7 +65,7 @@ class Gate:
         self.arrays: list[Array] = []
         self.catches = False  # Whether any of the code that ran has an exception handler.
         self.calls_scipy = False
-        self.counts: list[Count] | None = None  # If None, nobody would add them up.
+        self.counts: list[Count] | None = None  # None if the caller cannot apply counts of calls.
         self.attributes_read: set[str] = set()
         # If set, it is given each clone and its original, and what it returns is called instead.
         self.interpreted: Callable[[FunctionType, FunctionType], Any] | None = None
@@ -94,7 +94,7 @@ class Gate:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Stand-ins refer back to the gate, and that cycle should keep no array alive."""
+        """Break the reference cycles through the stand-ins, which would keep arrays alive."""
         self._admitted.clear()
         self._capture = None
 
@@ -163,7 +163,8 @@ class Gate:
     def _vetted(self, original: CodeType) -> CodeType:
         code, catches, identifies_bools, objection = vet(original, original.co_filename)
         if objection:
-            current_trace().prefer_merging(objection[0])  # The line may never be reached.
+            # The interpreter refuses only the lanes that reach the line, and there may be none.
+            current_trace().prefer_merging(objection[0])
             refusal = Untraceable(objection[0])
             refusal.places = [(original.co_filename, objection[1])]
             raise refusal
@@ -193,7 +194,7 @@ def _call_method(name: str, owner: object, /, *args: object, **kwargs: object) -
 
 
 class _Namespace(Foreign):
-    __slots__ = ("__gate__",)  # Only such names bypass `attribute`.
+    __slots__ = ("__gate__",)  # A dunder name, since `Foreign` sends others to `attribute`.
 
     def __init__(self, real: object, gate: Gate) -> None:
         super().__init__(real, gate.admit)
@@ -417,7 +418,7 @@ def bind(owner: Class, instance: Any, member: Any, name: str) -> Any:
         return admit(member.__func__)
     if kind is classmethod:
         return partial(admit(member.__func__), admit(Foreign.real(owner)))
-    if kind is partial and sys.version_info < (3, 14):  # Since then it binds like a function.
+    if kind is partial and sys.version_info < (3, 14):  # From 3.14 it binds like a function.
         return admit(member)
     if instance is not None and kind is property:
         return admit(member.fget)(instance)

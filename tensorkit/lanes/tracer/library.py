@@ -208,7 +208,7 @@ def _adopt(result: Any, lent: list[TracedArray]) -> Any:
         return times_of(result)
     if type(result) is np.ndarray:
         array = lift(result)
-        if not result.flags.writeable:  # So it is a view of an argument.
+        if not result.flags.writeable:  # Arguments are lent read-only, so this is a view of one.
             for view in (array, *lent):
                 view.storage.locked = view.storage.locked or "an array that has a view elsewhere"
         return array

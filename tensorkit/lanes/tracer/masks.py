@@ -48,7 +48,7 @@ def negated(mask: Value) -> Value:
 
 
 def both(a: Value | None, b: Value) -> Value:
-    """None stands for every lane."""
+    """The lanes that are in both masks. None stands for every lane."""
     return b if a is None else _join(_AND, np.greater, a, b)
 
 

@@ -14,7 +14,7 @@ from tensorkit.lanes.tracer.trace import Trace, Value, current_trace
 Range = tuple[int, int]
 
 _DEEPEST = 12
-_MOST_ITERATIONS = 1 << 46  # More than a day's worth, at a billion a second.
+_MOST_ITERATIONS = 1 << 46  # No loop gets this far: it is 19 hours at a billion a second.
 
 
 @cached()

@@ -151,7 +151,8 @@ def record(
         failures = (
             [(trace.index_of(lanes), why) for lanes, why in control.failures] if control else []
         )
-    follows_sample = bool(trace.branches or trace.batched_calls)  # Their dtypes are the lane's.
+    # A batched call's results have the shapes and dtypes that they had for the traced lane.
+    follows_sample = bool(trace.branches or trace.batched_calls)
     return Recording(
         _interned(
             exact_where_deciding(Graph(trace.nodes, positions), tuple(positions[: len(stored)]))

@@ -9,8 +9,8 @@ import numpy as np
 from tensorkit._core.arrays import Array, behaved
 from tensorkit.lanes.graph.nodes import INPUT, Node
 
-# Small values are kept for later branches. Of the others, only the newest that fit in the second
-# figure are, and an older one is computed again.
+# Values up to `_SMALL_BYTES` are all kept for later branches. Of larger ones, only the newest that
+# fit in `_KEPT_BYTES` are kept, and an older one is computed again.
 _SMALL_BYTES = 512
 _KEPT_BYTES = 8 << 20
 

@@ -50,15 +50,16 @@ class Storage:
     def __init__(self, contents: Value, locked: str | None = None) -> None:
         self._rest = contents
         self._elements: dict[int, Value] = {}
-        self._padding: Value | None = None  # Where the padding of a ragged vector begins, if stale.
+        # Set if a write may have left the padding of a ragged vector out of date: where it begins.
+        self._padding: Value | None = None
         self._sources: dict[Storage, int] = {}  # What it may be a view of, and their versions.
         self.version = 0
-        self._mask = current_mask()  # The lanes for which it exists at all.
+        self._mask = current_mask()  # The lanes on the path where it was made.
         self.born = clock()
         self.dtype = contents.dtype
         self.length = contents.length
         self.locked = locked
-        self.is_contiguous = not locked  # Whether the real array is known to be.
+        self.is_contiguous = not locked  # True only if the real array certainly is.
         self.written = False
 
     @property

@@ -55,7 +55,7 @@ _KNOWN_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "tensor
 # The spelling whose rules get any call that no other took, with the function as first argument.
 LAST_RESORT = object()
 
-# Their rules look only at the type of an argument, or use it through Python's protocols.
+# Modules whose rules can take any `StandIn`: they use only its type, or Python's protocols.
 _GENERIC_MODULES = ("builtins", "_warnings", "logging")
 
 # What to write instead of a call, by how its name begins.
@@ -127,7 +127,7 @@ def is_member(func: object, owner: str) -> bool:
 
 
 def is_user_function(func: object) -> bool:
-    """A patch can take a library function's name, module and place, but not its globals."""
+    """Tell by its globals, which even a patch with a library function's name cannot share."""
     if type(func) is not FunctionType:
         return False
     return func.__globals__.get("__name__", "").partition(".")[0] not in _KNOWN_PACKAGES

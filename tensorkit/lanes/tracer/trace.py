@@ -132,7 +132,8 @@ class Trace:
         self.guards: list[Value] = []
         self.alerts: dict[str, list[Value]] = {}
         self.ragged: dict[int, Any] = {}  # Arrays whose length differs by lane, by their id.
-        # By node: functions that trace a bound on its error, NaN only where the value is.
+        # For each inexact node, functions that trace a bound on its rounding error. A bound is NaN
+        # only where the value is.
         self.errors: dict[int, list[Callable[[], Any]]] = {}
         self.is_differentiated = False  # See `rules/differentiable.py`.
         # Whether the traced lanes and most others are finite, if the trace may assume so.
@@ -169,7 +170,7 @@ class Trace:
         del self._silence  # It refers back to the trace, and a cycle would keep the lanes alive.
 
     def _met_error(self, kind: str, flags: int) -> None:
-        """An error among constants is not in the graph, so a reuse would not report it."""
+        """A floating-point error among constants is not in the graph, so reuse would lose it."""
         self.reusable = False
         if self.control and flags & ~self.quiet:  # Only some lanes may be here to meet it.
             raise NeedsPython(f"meets a floating-point error ({kind}) among constants")
@@ -184,7 +185,10 @@ class Trace:
         return state
 
     def note(self, *, python_bools: bool = False, identity_tests: bool = False) -> None:
-        """A stand-in for a Python bool is neither `True` nor `False`, and ``is`` would tell."""
+        """Refuse a trace that has both traced Python bools and a test such as ``x is True``.
+
+        The stand-in for a bool is not `True` or `False` itself, so the test would always fail.
+        """
         self._python_bools |= python_bools
         self._identity_tests |= identity_tests
         if self._python_bools and self._identity_tests:
@@ -221,7 +225,7 @@ class Trace:
             raise Untraceable(f"rearranges more than {MAX_POSITIONS} elements of one lane")
 
     def index_of_number(self, number: int | float, dtype: DType) -> int:
-        key = (dtype.char, number or repr(number))  # The two zeros are equal.
+        key = (dtype.char, number or repr(number))  # `repr` keeps -0.0 apart from 0.0.
         if key not in self._known:
             self._known[key] = self.index_of(constant(np.array(number, dtype)))
         return self._known[key]
@@ -232,7 +236,7 @@ class Trace:
 
     def _under_control(self, control: Control, node: Node) -> Node:
         if node.quiet and (loud := node._replace(quiet=0)) in self._known:
-            return loud  # Its errors are reported anyway.
+            return loud  # The same step is there already, and reports its errors.
         if node.op is CALL:  # It may raise or warn for any lane that it is given.
             self.follow_sample()
             return node

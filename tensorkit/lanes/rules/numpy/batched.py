@@ -50,7 +50,7 @@ _numpy("sort argsort", _SORT)
 _numpy("partition argpartition", _ALONG.allowing(kth=vector))
 _numpy("cumsum cumprod", _ALONG.but(kinds="biufc").allowing(dtype=is_dtype))
 _numpy("median", _MEDIAN)
-_numpy("nanmedian", _MEDIAN.but(ranks=(2, 3)))  # It has other code for vectors.
+_numpy("nanmedian", _MEDIAN.but(ranks=(2, 3)))  # NumPy has separate code for 1-D input.
 _numpy("percentile quantile", _QUANTILE)
 _numpy("nanpercentile nanquantile", _QUANTILE.but(groups=_empty_slices_alone))
 _EXACT = _ALONG.but(ranks=(1, 2))

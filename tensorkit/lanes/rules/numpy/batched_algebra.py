@@ -60,13 +60,15 @@ def _roots_of_block(p: Array) -> Array:
 def _roots(p: Lifted) -> Any:
     if p.ndim != 1 or p.size < 2:
         return NotImplemented
-    require(np.count_nonzero(p) > 1, "takes the roots of a single term")  # Their dtype differs.
+    # For a single term, NumPy returns the roots in another dtype.
+    require(np.count_nonzero(p) > 1, "takes the roots of a single term")
     roots = call_batched(
         np.roots,
         [p],
         lambda p: _as_complex(np.roots(p)),
         _roots_of_block,
-        groups=lambda p: alone_where((p[:, 0] == 0) | (p[:, -1] == 0)),  # NumPy strips these.
+        # NumPy strips zeros at either end, which changes the size of its matrix.
+        groups=lambda p: alone_where((p[:, 0] == 0) | (p[:, -1] == 0)),
         same_bits=True,
     )
     return _real_if_possible(roots, p)

@@ -36,7 +36,7 @@ def _einsum(subscripts: str, *operands: ArrayLike, optimize: bool | str = False)
         output = "".join(sorted(letter for letter in letters if letters.count(letter) == 1))
     summed = "".join(sorted(set(letters) - set(output)))
     dtype = np.result_type(*(array.dtype for array in arrays))
-    if len(arrays) == 1 and not summed:  # That would be a view.
+    if len(arrays) == 1 and not summed:  # NumPy would return a view.
         return NotImplemented
     sizes = {
         (letter, size)

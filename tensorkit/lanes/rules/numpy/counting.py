@@ -68,7 +68,8 @@ def _bincount(x: Lifted, /, weights: Any = None, minlength: int = 0) -> Any:
     needed = int(trace.actual(largest.value)[0]) + 1
     if largest.is_constant:
         return tally(x, weights, needed)
-    trace.reusable &= needed <= _FEW_BINS  # Room for many would slow a call on small labels.
+    # A trace with many bins would be slow for a later call whose labels are small.
+    trace.reusable &= needed <= _FEW_BINS
     if needed > _MOST_BINS:
         raise Untraceable(f"counts into more than {_MOST_BINS} bins; try np.unique")
     capacity = 2 * needed + 2  # With room for the labels of other lanes.

@@ -54,7 +54,7 @@ def position_in(index: Traced | int, length: Traced | int) -> Value:
         wrapped = elementwise(np.add, position, size, dtype=INT)
         position = wrapped if most < 0 else select(_less(position, zero), wrapped, position)
     if not -range_of(size)[0] <= least <= most < range_of(size)[0]:
-        unsigned = np.dtype(np.uint64)  # Read so, a negative position is too large.
+        unsigned = np.dtype(np.uint64)  # Unsigned, a negative position fails the upper bound too.
         require(_less(cast(position, unsigned), cast(size, unsigned)), _OUT_OF_RANGE)
     return position
 

@@ -35,7 +35,8 @@ def _by_numpy(func: Func, call: Func, *operands: Any) -> Any:
     dtypes = [x.dtype if type(x) is Times else lift(x).dtype for x in operands]
     dtype = call(*(np.zeros(0, each) for each in dtypes)).dtype
     if Ragged not in map(type, arrays) or len(arrays) > 1:
-        arrays = [result_of(x.value, x.shape) for x in arrays]  # That settles a ragged one.
+        # Reading `value` pins the length of a ragged vector.
+        arrays = [result_of(x.value, x.shape) for x in arrays]
         shape = common_shape(*arrays)
         arrays = [np.broadcast_to(x, shape) if shape else x for x in arrays]
 

@@ -58,7 +58,8 @@ def _first_sorted(func: Func, n: int, iterable: object) -> Any:
 class _Distinct(Foreign):
     """A set of the numbers in a vector. Only its size is known without fixing them all."""
 
-    __slots__ = ("__numbers__", "__python__")  # Only such names bypass `attribute`.
+    # A dunder name, since `Foreign` sends others to `attribute`.
+    __slots__ = ("__numbers__", "__python__")
 
     def __init__(self, kind: type, vector: Traced, python: bool) -> None:
         super().__init__(kind(), _nothing)
