@@ -183,7 +183,7 @@ def _attribute(func: Func, a: Lifted) -> Any:
 
 
 @rule(np.size, ragged=True)
-def _size(a: Lifted, axis: int | None = None) -> Any:
-    if type(axis) is tuple:  # Whether NumPy takes one depends on its version.
+def _size(a: Lifted, axis: int | tuple[int, ...] | None = None) -> Any:
+    if isinstance(axis, tuple):  # Whether NumPy takes one depends on its version.
         return NotImplemented
     return a.size if axis is None else a.shape[axis]
