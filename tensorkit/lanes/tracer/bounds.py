@@ -29,7 +29,7 @@ from tensorkit.lanes.tracer.trace import Trace, Value, emit, quietly
 from tensorkit.lanes.tracer.values import Numbers, Traced, array_of, lift
 from tensorkit.lanes.tracer.vectors import BOOL, any_true, cast
 
-# No result of these falls when a float operand rises.
+# Steps that are monotone: raising a float operand never lowers a result.
 _RISING_STEPS = {
     steps.CAST, steps.COMPRESS, steps.CONCATENATE, steps.PUT, steps.REDUCE, steps.SCAN, steps.SLICE,
     steps.SORT, steps.SUM_FIRST, steps.TAKE, steps.WHERE, order.SELECT, order.WINDOW_MIDDLES,
@@ -41,7 +41,7 @@ _RISING_UFUNCS = (
 )  # fmt: skip
 # The methods of SciPy's distributions.
 _ELEMENTWISE_CALLS = {"cdf", "isf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"}
-# Whether a ufunc rises with each operand, or else falls.
+# For each operand: True if the result rises with it, False if it falls.
 _SLOPES = {
     np.negative: (False,),
     np.subtract: (True, False),
@@ -80,24 +80,17 @@ class _Range(NamedTuple):
         return (self.low <= 0) & (self.high >= 0) & self.is_open
 
 
-def guard_decisions(
-    trace: Trace,
-    outputs: Sequence[Value],
-    *,
-    decisive: Iterable[Value] = (),
-    mendable: bool = False,
-) -> Value | None:
+def guard_decisions(trace: Trace, outputs: Sequence[Value], *, mendable: bool) -> Value | None:
     """Add the guard that no decision behind `outputs`, or behind the other guards, is in doubt.
 
-    `decisive` are those of the outputs that decide something outside this trace. With `mendable`,
-    the guard covers only the path of a lane, and a flag is returned if its outputs can be in doubt.
+    With `mendable`, the guard covers only the branches that a lane takes. Doubt about its outputs
+    is then returned as a flag, so that the caller can compute those lanes again.
     """
     errors = trace.errors
     if not (errors and trace.sampled):
         return None
     graph = Graph(trace.nodes, _positions([*outputs, *trace.guards]))
-    marked = set(_positions(decisive))
-    wanted = deciding(graph, marked)
+    wanted = deciding(graph)
     if wanted.isdisjoint(errors):
         return None
     bounds, live = _Bounds(graph), graph.ancestors(graph.outputs)
@@ -109,7 +102,7 @@ def guard_decisions(
             for error in errors.get(index, ()) if index in wanted else ():
                 bounds.widen(index, lift(error()))
         for index in graph.outputs:
-            if index in marked or graph.nodes[index].dtype == BOOL:
+            if graph.nodes[index].dtype == BOOL:
                 bounds.settled(index)
         if of_path := [flag for index, flag in bounds.doubts if index in on_path]:
             is_sure = ~array_of(combined(np.logical_or, of_path))
@@ -152,7 +145,8 @@ class _Bounds:
         self.ranges: dict[int, _Range] = {}
         self.doubts: list[tuple[int, Value]] = []  # With the node that each is about.
         self._current = 0
-        self._calls: dict[int, list[Any]] = {}  # Batched calls, made again at their corners.
+        # Each batched call, repeated at every corner: a choice of one bound for each operand.
+        self._calls: dict[int, list[Any]] = {}
 
     def doubt(self, flags: Numbers, about: int | None = None) -> None:
         flag = any_true(cast(lift(flags).value, BOOL))
@@ -179,7 +173,7 @@ class _Bounds:
         self.ranges[index] = _Range(value, low - error, high + error)
 
     def picks(self, index: int) -> bool:
-        """Whether a node is a result of a call that has been made at its corners."""
+        """Whether a node picks a result from one of the calls in `_calls`."""
         node = self.nodes[index]
         return node.op is steps.PICK and node.args[0] in self._calls
 
@@ -282,7 +276,7 @@ class _Bounds:
         elif node.op in (steps.CORRELATE, steps.MATVEC, steps.MATMUL):
             return _of_products(node, value, *operands)
         elif node.op is order.WHERE_EQUAL:
-            # It tests for NaN, or sets apart terms that are added again.
+            # Its comparison needs no bounds: it finds NaN, or splits a sum into two parts.
             return _rising(node, [*(_Range.point(x.value) for x in operands[:2]), *operands[2:]])
         elif node.op in _RISING_STEPS:
             if node.params in (np.prod, np.multiply):

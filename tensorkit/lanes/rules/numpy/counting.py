@@ -68,7 +68,8 @@ def _bincount(x: Lifted, /, weights: Any = None, minlength: int = 0) -> Any:
     needed = int(trace.actual(largest.value)[0]) + 1
     if largest.is_constant:
         return tally(x, weights, needed)
-    trace.reusable &= needed <= _FEW_BINS  # Room for many would slow a call on small labels.
+    # A trace with many bins would be slow for a later call whose labels are small.
+    trace.reusable &= needed <= _FEW_BINS
     if needed > _MOST_BINS:
         raise Untraceable(f"counts into more than {_MOST_BINS} bins; try np.unique")
     capacity = 2 * needed + 2  # With room for the labels of other lanes.
@@ -253,9 +254,8 @@ def _isin(element: Lifted, test_elements: Lifted, *, invert: bool = False) -> An
 
 @rule(np.intersect1d)
 def _intersect1d(ar1: Lifted, ar2: Lifted) -> Any:
-    a, b = ar1, ar2
-    distinct = np.unique(a.astype(np.result_type(a.dtype, b.dtype)))
-    return distinct[np.isin(distinct, b)]
+    distinct = np.unique(ar1.astype(np.result_type(ar1.dtype, ar2.dtype)))
+    return distinct[np.isin(distinct, ar2)]
 
 
 @rule(np.setdiff1d)
