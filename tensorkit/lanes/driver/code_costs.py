@@ -146,7 +146,11 @@ def parts_of(items: Iterable[object]) -> tuple[list[object], tuple[object, ...]]
             pending += [item.func, *item.args, *item.keywords.values()]
         elif type(item) is MethodType:
             pending += [item.__func__, item.__self__]
-        elif callable(item) and not issubclass(type(item), type):
+        elif issubclass(type(item), type):
+            constructor = type.__getattribute__(item, "__init__")
+            if type(constructor) is FunctionType:
+                pending.append(constructor)
+        elif callable(item):
             method = type(item).__call__
             if type(method) is not FunctionType or _library_of(item) in _LIBRARIES:
                 found.append(item)
