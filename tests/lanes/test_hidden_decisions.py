@@ -50,6 +50,9 @@ def test_a_float_cut_down_to_the_first_lanes_integer(name, wrap):
     [
         (lambda v: np.arccos(v @ U / np.linalg.norm(v) / np.linalg.norm(U)), U),
         (lambda v: np.isnan(np.sqrt(v @ v / 12 - v.mean() ** 2)), np.ones(12)),
+        (lambda v: np.sqrt(-(v @ v) + (v * v).sum()) * 0, U),
+        (lambda v: np.sqrt((v @ v - v.sum() ** 2 / 12) / 11) * 0, np.ones(12)),
+        (lambda v: np.sqrt(v @ v - 2 * (v @ v[::-1]) + (v * v).sum()) * 0, np.ones(12)),
         (lambda v: np.isfinite(np.arctanh(np.corrcoef(v, T)[0, 1])), U),
         (lambda v: np.isfinite(1 / (v @ W - v[0])), np.ones(12)),
     ],

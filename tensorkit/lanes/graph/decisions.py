@@ -15,7 +15,7 @@ from tensorkit._core.caches import cached
 from tensorkit.lanes.graph.loops import has_loops, with_bodies
 from tensorkit.lanes.graph.nodes import Graph, Node
 from tensorkit.lanes.graph.order_primitives import PARTITION, RANK
-from tensorkit.lanes.graph.primitives import CALL, CORRELATE, UFUNC, is_numpys_correlation
+from tensorkit.lanes.graph.primitives import CALL, CAST, CORRELATE, UFUNC, is_numpys_correlation
 
 # Our kernels for these are faster than NumPy's loops, and may differ from them in the last bits.
 APPROXIMATE = (np.exp, np.log, np.tanh, np.expm1, np.log1p, np.sin, np.cos)
@@ -52,8 +52,8 @@ def decides(nodes: Sequence[Node], node: Node) -> bool:
         ufunc, maker = node.params[0], nodes[node.args[0]]
         if ufunc in _JUMPING or may_jump(ufunc) or node.name in _ENDING_AT_ONE:
             return True
-        if node.name in _ENDING_AT_ZERO:  # Only a difference is likely to round across zero.
-            return maker.name == "subtract"
+        if node.name in _ENDING_AT_ZERO:
+            return _is_difference(nodes, node.args[0])
         if node.dtype.kind == "b":
             # ``x - x`` is how a trace tests for infinity, so look at what made `x`.
             if maker.name == "subtract" and len(set(maker.args)) == 1:
@@ -61,6 +61,20 @@ def decides(nodes: Sequence[Node], node: Node) -> bool:
             has_edges = maker.name in (*_ENDING_AT_ZERO, "divide", "reciprocal")
             return has_edges or not classifies(node)
     return node.dtype.kind not in "fc" or node.op in (PARTITION, RANK)
+
+
+def _is_difference(nodes: Sequence[Node], index: int) -> bool:
+    """Whether a value is a difference, or a sum or multiple of one: it may round across zero."""
+    pending, seen = [index], {index}
+    while pending:
+        node = nodes[pending.pop()]
+        if node.name in ("subtract", "negative"):
+            return True
+        is_square = node.name == "multiply" and node.args[0] == node.args[1]
+        if node.name in ("add", "multiply", "divide", CAST.name) and not is_square:
+            pending += set(node.args) - seen
+            seen.update(node.args)
+    return False
 
 
 def is_discrete(call: Node) -> bool:
