@@ -9,7 +9,7 @@ import tensorkit as tk
 
 pd = pytest.importorskip("pandas")
 
-X = np.random.default_rng(0).normal(size=(100, 90))
+X = np.random.default_rng(0).normal(size=(400, 90))
 FRAME = pd.DataFrame({"a": X.ravel(), "name": "text"})
 BY = np.arange(90) * 7 // 13
 

@@ -40,9 +40,9 @@ def test_each_branch_gets_a_trace():
 
 def test_a_path_for_every_lane_goes_to_the_loop():
     signs = eval("lambda v: sum(2**i for i, x in enumerate(v) if x > 0)")  # It has no source.
-    x = normal(1000, 20)
+    x = normal(3000, 20)
     plan = tk.explain(signs, x)
-    assert plan.lanes["loop"] > 990
+    assert plan.lanes["loop"] > 2970
     assert "source is missing" in plan.reason
     assert_like_numpy(signs, x)
 
