@@ -329,6 +329,7 @@ def sweep(Source root, seed, list nodes):
     cdef Source source
     totals[root.node] = {root: seed}
     for node in nodes:
+        inputs = node.inputs  # Another thread may release the node while its pullback runs.
         node.check()
         if (known := totals.pop(node, None)) is None:
             continue
@@ -336,7 +337,7 @@ def sweep(Source root, seed, list nodes):
         for source, total in known.items():
             grads[source.index] = source.fitted(total)
         parts = node.pulled_back(grads)
-        for i, source in enumerate(node.inputs):
+        for i, source in enumerate(inputs):
             grad = parts[i]
             if source is None or grad is None:
                 continue

@@ -104,6 +104,20 @@ def test_threads_may_differentiate_with_respect_to_one_leaf():
     same(x.grad, np.full(5000, 400.0))
 
 
+def test_a_node_that_is_freed_while_its_pullback_runs_still_passes_its_gradient():
+    """As when two threads call `backward` on graphs that share it."""
+    x, y, others = leaf(), tk.ones(3), [np.full(3, 10.0)]
+
+    def pullback(grads):
+        if others:
+            y.backward(others.pop())
+        return grads
+
+    record("identity", [x], [y], pullback, watch_all([np.ones(1)], ()))
+    y.backward(np.ones(3))
+    same(x.grad, np.full(3, 11.0))
+
+
 def test_a_graph_is_freed_unless_retained():
     x = leaf()
     loss = (x * x).sum()
