@@ -299,7 +299,12 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     __sub__, __rsub__, __isub__ = _operators("sub", elementwise.subtract)
     __mul__, __rmul__, __imul__ = _operators("mul", elementwise.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _operators("truediv", elementwise.divide)
-    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul", linalg.matmul)
+    __matmul__, __rmatmul__, _matmul_in_place = _operators("matmul", linalg.matmul)
+
+    def __imatmul__(self, other: Any) -> Any:
+        if np.ndim(other) == 1:  # `out` would take the product, repeated along its own axes.
+            raise ValueError("in-place matrix multiplication needs a matrix on the right")
+        return self._matmul_in_place(other)
 
     def __neg__(self) -> Any:
         return call(np.negative, "negative", self) if type(self) is Tensor else np.negative(self)

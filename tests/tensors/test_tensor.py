@@ -128,6 +128,15 @@ def test_operators_in_place_write_to_the_same_memory():
     same(x, np.full((2, 2), 6.0))
 
 
+@pytest.mark.parametrize("shape", [(2,), (2, 2), (2, 2, 2)])
+@pytest.mark.parametrize("kind", [list, np.array, tk.tensor])
+def test_matmul_in_place_refuses_a_vector(shape, kind):
+    for x in np.ones(shape), tk.ones(shape):
+        with pytest.raises(ValueError, match="matrix multiplication"):
+            x @= kind([1.0, 2.0])
+        same(x, np.ones(shape))
+
+
 @pytest.mark.parametrize("name", "sum prod mean var std min max argmin argmax any all".split())
 def test_reduction_methods(name):
     x = ints(4, 5)
