@@ -27,6 +27,9 @@ _LARGEST_INTERMEDIATE = 1 << 25
 _AMPLE_SIDE = 48
 # Below this, a dot product is over before a micro-kernel has started.
 _SHORTEST_DOT = 32
+# NumPy runs vectors along a stack that is innermost. That is faster where the stack is this long,
+_LONG_STACK = 32
+_FEW_TERMS = 256  # and each of its products has up to this many terms.
 _ORDERS = tuple("KCFAkcfa")
 
 NUMBER_DTYPES = frozenset(dtype for dtype in KERNEL_DTYPES if dtype.kind != "b")
@@ -111,7 +114,8 @@ class _ByNumPy(NamedTuple):
     subscripts: str
 
     def __call__(self, *arrays: Array, dtype: DType) -> Array:
-        return np.asarray(np.einsum(self.subscripts, *arrays, dtype=dtype, order="C"))
+        # Given the order, `einsum` would also loop in it, against the strides of the operands.
+        return np.asarray(np.einsum(self.subscripts, *arrays, dtype=dtype), order="C")
 
 
 class _Series(NamedTuple):
@@ -219,9 +223,11 @@ def _suits_gemm(a: _Operand, b: _Operand, summed: str, sizes: Sizes) -> bool:
     """Whether to use GEMM, whose vectors cannot run along the stack. `a` is the larger."""
     if not summed or _would_balloon(a, summed, sizes):
         return False
-    if set(b.letters) - set(a.letters):
-        return True
     innermost = a.innermost
+    if set(b.letters) - set(a.letters):
+        if innermost != b.innermost or innermost in summed or sizes[innermost] < _LONG_STACK:
+            return True
+        return _size(set(a.letters) ^ set(b.letters) | set(summed), sizes) > _FEW_TERMS
     if set(a.letters) - set(b.letters):  # Matrices times vectors.
         return innermost in summed or innermost not in b.letters
     are_runs = all(len(_runs(summed, x.strides, sizes)) == 1 for x in (a, b))
@@ -266,6 +272,8 @@ class _Planner:
         summed = _those(larger.strides, set(smaller.letters) - needed)
         if not _suits_gemm(larger, smaller, summed, self.sizes):
             return self._loop(pair, needed)
+        if set(smaller.letters) <= set(larger.letters):  # Matrices on the left need no packing.
+            return self._product(pair, summed)
         # The columns are innermost: in the end as the output has it, and till then as the larger
         # operand does.
         unshared = set(larger.letters) ^ set(smaller.letters)
@@ -318,7 +326,10 @@ def _series(
         needed = set(output).union(*(operands[i].letters for i in waiting))
         waiting.append(planner.contract(inputs, needed, is_last=not waiting))
     if len(planner.steps) == 1 and isinstance(planner.steps[0], _ByNumPy):
-        return None
+        # Given the whole call, NumPy would sum in float16, or optimize the loop into `matmul`.
+        has_sum = _size(sizes, sizes) > _size(output, sizes)
+        if not (has_sum and (dtype.char == "e" or optimize)):
+            return None
     return _Series(
         tuple(view.shape for view in views),
         tuple(planner.steps),

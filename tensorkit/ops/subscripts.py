@@ -31,6 +31,8 @@ class Equation(NamedTuple):
 
 def _spelled(sublist: object) -> str:
     """Anything but a list of NumPy's numbered subscripts is spelled as no equation may be."""
+    if isinstance(sublist, np.ndarray):
+        sublist = sublist.tolist()
     if not isinstance(sublist, tuple | list | range):
         return "?"
     return "".join("..." if item is ... else _letter(item) for item in sublist)

@@ -69,6 +69,16 @@ def test_products_use_the_kernels(monkeypatch, subscripts, shapes, dtype):
     assert bool(calls) == (dtype != "?")
 
 
+@pytest.mark.parametrize("side, stack, ours", [(3, 50, False), (3, 5, True), (12, 50, True)])
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_long_inner_stack_of_3x3_matrices_is_one_loop(monkeypatch, side, stack, ours, optimize):
+    calls, multiply = [], _contraction.multiply
+    monkeypatch.setattr(_contraction, "multiply", lambda *args: calls.append(multiply(*args)))
+    a = ints(side, side, stack)
+    same(tk.einsum("ijb,jkb->ikb", a, a, optimize=optimize), np.einsum("ijb,jkb->ikb", a, a))
+    assert bool(calls) == ours
+
+
 @pytest.mark.parametrize("side, dtype, ours", [(4, "f8", False), (4, "f2", True), (20, "f8", True)])
 @pytest.mark.parametrize("subscripts", ["ij,jk", "ij, kj -> ki"])
 def test_tiny_calls_go_to_numpy(monkeypatch, subscripts, side, dtype, ours):
@@ -133,6 +143,12 @@ def test_a_gradient_with_axes_from_an_iterator():
     same(x.grad, np.ones((4, 6)) @ w.T)
 
 
+def test_a_gradient_with_subscripts_in_arrays():
+    x, w = tk.ones((4, 5), requires_grad=True), ints(5, 6)
+    np.einsum(x, np.arange(2), w, np.arange(1, 3), np.array([2, 0])).sum().backward()
+    same(x.grad, np.ones((4, 6)) @ w.T)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("subscripts", ["bij,bkj->kbi", "ijk,ijl->lk", "ijk,ljk->il"])
 def test_a_plan_serves_other_arrays_of_its_layout(subscripts, layout):
@@ -150,6 +166,14 @@ def test_out_and_dtype_widen_the_sums():
 def test_halves_are_rounded_once():
     a = np.full((40, 40), 100, "f2")
     same(tk.einsum("ij,jk,kl", a, a, a / 2**15), np.full((40, 40), 1.6e9 / 2**15, "f2"), 1e-3)
+
+
+def test_a_sum_of_halves_with_no_matrices_does_not_stall():
+    x, total = np.ones((9000, 2), "f2"), np.full(2, 9000, "f2")
+    same(tk.einsum("ij,ij->j", x, x), total)
+    scale = tk.ones(2, "f2", requires_grad=True)
+    tk.einsum("ij,j->ij", x, scale).backward(x)
+    same(scale.grad, total)
 
 
 @pytest.mark.parametrize(

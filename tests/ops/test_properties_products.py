@@ -119,7 +119,10 @@ def test_einsum(name, draw):
         # Where a sum is taken before a product, infinities and overflow depend on the order.
         operands.append(draw_array(draw, shape, ["f8", "f4", "i1", "u2", "i8", "?"], ["whole"]))
     reference = partial(contracted, partial(np.einsum, subscripts))
-    ours = partial(tk.einsum, subscripts, optimize=draw(one_of(True, True, False)))
+    # NumPy refuses to sum over an ellipsis only if it does not optimize.
+    sums_ellipsis = "..." in subscripts and output and "a" not in output
+    optimize = draw(one_of(True, True, False)) and not sums_ellipsis
+    ours = partial(tk.einsum, subscripts, optimize=optimize)
     check(draw, ours, reference, *operands)  # Unless told to optimize, it leaves tiny calls.
 
 
