@@ -14,6 +14,7 @@ cdef enum:
     MAX_DIMS = 64
     THREADED_BYTES = 4 << 20  # From here on, a program is priced on two threads.
     LONG_ROW_OF_BOOLEANS = 1024  # NumPy stops at the first that settles the answer.
+    LONGEST_IN_ORDER = 16  # A pairwise sum adds as many in order itself.
 
 cdef double START = 11  # Of a program that has been planned, in microseconds.
 cdef double STRIDED = 2.5  # How much slower NumPy is on a row whose elements do not touch.
@@ -32,12 +33,13 @@ cdef struct Walk:
     Py_ssize_t row  # Elements in its inner loop.
     Py_ssize_t lane  # Elements along all the axes that the operation works on.
     bint is_along  # Whether the inner loop is along those.
+    bint is_whole  # Whether it surely takes all of a lane.
     bint is_dense
     size_t digest  # Of the layout.
 
 
 cdef Walk _walk(cnp.ndarray a, unsigned long long axes) noexcept:
-    cdef Walk walk = Walk(1, 1, True, True, axes * 31 + cnp.PyArray_TYPE(a))
+    cdef Walk walk = Walk(1, 1, True, True, True, axes * 31 + cnp.PyArray_TYPE(a))
     cdef int order[MAX_DIMS]
     cdef int axis, at, listed = 0
     for axis in range(a.ndim):
@@ -46,7 +48,7 @@ cdef Walk _walk(cnp.ndarray a, unsigned long long axes) noexcept:
             walk.lane *= a.shape[axis]
         if a.shape[axis] > 1:
             at = listed
-            while at and labs(a.strides[order[at - 1]]) > labs(a.strides[axis]):
+            while at and labs(a.strides[order[at - 1]]) >= labs(a.strides[axis]):
                 order[at] = order[at - 1]
                 at -= 1
             order[at] = axis
@@ -59,6 +61,8 @@ cdef Walk _walk(cnp.ndarray a, unsigned long long axes) noexcept:
         if <bint>(axes >> axis & 1) != walk.is_along or a.strides[axis] != step * walk.row:
             break
         walk.row *= a.shape[axis]
+    # NumPy takes a broadcast axis first in a copy, but where it stands in a loop.
+    walk.is_whole = walk.is_along and walk.row == walk.lane and (step != 0 or listed == 1)
     return walk
 
 
@@ -82,7 +86,7 @@ cdef class Handover:
 
     cdef double numpy_start, numpy_row, numpy_element, engine_element, plan
     cdef Py_ssize_t few, longest_alike
-    cdef bint adds, stops_early, by_lanes
+    cdef bint adds, multiplies, stops_early, by_lanes
     cdef object account, current_options
 
     def __init__(self, prices, longest_alike, account, current_options):
@@ -91,7 +95,7 @@ cdef class Handover:
         self.numpy_element = prices.numpy_element / 1000
         self.engine_element = prices.engine_element / 1000
         self.adds, self.by_lanes = prices.adds, prices.by_lanes
-        self.stops_early = prices.stops_early
+        self.multiplies, self.stops_early = prices.multiplies, prices.stops_early
         self.few, self.longest_alike = prices.few, longest_alike
         self.account, self.current_options = account, current_options
 
@@ -110,12 +114,12 @@ cdef class Handover:
         if not (axes and cnp.PyArray_ISBEHAVED_RO(a)) or cnp.PyArray_TYPE(a) == cnp.NPY_FLOAT16:
             return PROGRAM
         cdef Walk walk = _walk(a, axes)
-        cdef bint is_whole = walk.is_along and walk.row == walk.lane
-        cdef bint is_float = cnp.PyArray_ISFLOAT(a)
+        cdef bint is_whole = walk.is_whole, is_float = cnp.PyArray_ISFLOAT(a)
         if self.stops_early and cnp.PyArray_ISBOOL(a) and is_whole and walk.is_dense:
             if walk.row >= LONG_ROW_OF_BOOLEANS:
                 return NUMPY
         cdef bint would_drift = self.adds and is_float and itemsize == 4 and not is_whole
+        would_drift &= walk.lane > LONGEST_IN_ORDER
         if would_drift and (self.by_lanes or type(axis) is not int):
             return PROGRAM
         cdef int by_numpy = NUMPY_ON_A_COPY if would_drift else NUMPY
@@ -138,6 +142,9 @@ cdef class Handover:
         # A plan pays only if this layout comes again. To wait and see, the two must give the same
         # bits, or a result would depend on earlier calls. Dot products, by lanes, never do.
         cdef bint is_alike = (is_whole or would_drift) and is_float and not self.by_lanes
+        if (self.adds or self.multiplies) and axes & (axes - 1) and a.ndim > 1:
+            # Each may take several axes in an order of its own.
+            may_round |= axis is not None or not cnp.PyArray_IS_C_CONTIGUOUS(a)
         if may_round or (self.adds and not (is_alike and walk.lane <= self.longest_alike)):
             return by_numpy
         cdef list spent = self.account(walk.digest + <size_t><void *>self)
@@ -168,7 +175,7 @@ def handing_over(func, numpy, Handover handover not None, default_axis, bint is_
     """
 
     def operation(*args, **kwargs):
-        cdef bint is_plain = True
+        cdef bint is_plain = "ord" not in kwargs  # Most norms take powers.
         cdef int choice
         if len(args) == 0 or not cnp.PyArray_CheckExact(args[0]):
             return PyObject_Call(func, args, kwargs)

@@ -32,6 +32,7 @@ class _Prices(NamedTuple):
     numpy_element: float
     engine_element: float
     adds: bool = False  # So its rounding depends on the order of the elements.
+    multiplies: bool = False  # Likewise, but NumPy takes any one axis in order, as a program does.
     stops_early: bool = False
     by_lanes: bool = False  # NumPy takes one lane at a time, however they lie.
     few: int = FEW  # Fewer elements go to NumPy without an estimate.
@@ -47,7 +48,7 @@ _PRICES: dict[tuple[Operation, ...], _Prices] = {
     (np.var, np.std): _Prices(13, 580, 55, 1.6, 0.65, adds=True),
     (np.linalg.vector_norm,): _Prices(6, 450, 20, 0.9, 0.4, adds=True),
     (np.vecdot,): _Prices(2, _REPLAN, 8, 0.35, 0.5, adds=True, by_lanes=True),
-    (np.prod,): _Prices(2, 320, 20, 0.7, 0.7),
+    (np.prod,): _Prices(2, 320, 20, 0.7, 0.7, multiplies=True),
     (np.min, np.max): _Prices(2, 340, 38, 0.25, 0.35),
     (np.nanmin, np.nanmax): _Prices(5, 370, 40, 0.25, 0.35),
     (np.argmin, np.argmax): _Prices(1, 280, 20, 0.25, 0.4, stops_early=True, by_lanes=True),

@@ -74,6 +74,8 @@ def _plan(
     (a,) = arrays
     if not suits_engine(a) or (declared.flattens and type(axis) is tuple):
         return None
+    if options.get("initial", UNSET) is not UNSET:  # A product that starts small may not overflow.
+        return None
     axes = as_axes(axis, a.ndim)
     try:
         return _plan_axes(declared, a, axes, reduced_shape(a.shape, axes, keepdims), given(options))

@@ -42,6 +42,8 @@ __all__ = [
 
 # From this length on, a second thread repays the partition (bench_named.py).
 _SHORTEST_SPLIT = 1 << 15
+# From this length on, NumPy's radix sort of narrow integers beats a program on a few lanes.
+_SHORTEST_FOR_RADIX = 1 << 12
 
 for _func in rules.topk, rules.kthvalue, rules.ranks_of_numbers, rules.ranks_with_nan:
     for_any_length(_func)
@@ -74,7 +76,7 @@ def sort(
             return _sorted_in_halves(lanes)
         # On a few lanes a program would only call NumPy's sort, unless it widens them first.
         as_numpy = is_default and lanes.itemsize >= 4 and lanes.size < 8 * lanes.shape[along]
-        if suits_engine(lanes, _SHORTEST_SPLIT if as_numpy else FEW):
+        if lanes.shape[along] > 1 and suits_engine(lanes, _SHORTEST_SPLIT if as_numpy else FEW):
             with suppress(Untraceable):
                 return run_rule(np.sort, lanes, along, {"kind": kind, "stable": stable})
     return np.sort(array, axis, kind, order, stable=stable)  # type: ignore[arg-type]
@@ -119,7 +121,10 @@ def argsort(
     is_plain = order is None and has_kernel(array) and array.size > 0 and array.ndim > 0
     if is_plain and not numpy_is_quicker(np.argsort, array, axis):
         lanes, along = one_axis(array, axis)
-        return run_named(rules.stable_argsort, [lanes], along)[0]
+        length, is_narrow = lanes.shape[along], lanes.itemsize <= 2 and lanes.dtype.kind != "f"
+        by_radix = is_narrow and length >= _SHORTEST_FOR_RADIX and lanes.size < 8 * length
+        if length > 1 and not by_radix:
+            return run_named(rules.stable_argsort, [lanes], along)[0]
     return array.argsort(axis, "stable", order)
 
 

@@ -52,8 +52,8 @@ def sum(
 ) -> Any:
     """Add along axes, as `numpy.sum` does.
 
-    From 4,096 elements up, float32 is added pairwise on every axis, so a total stays accurate down
-    columns too. Smaller arrays, and mid-sized ones of float64, are added in NumPy's order.
+    From 4,096 elements up, float32 is added pairwise on every long axis, so a total stays accurate
+    down columns too. Smaller arrays, and mid-sized ones of float64, are added in NumPy's order.
 
     Examples
     --------

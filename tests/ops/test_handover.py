@@ -1,8 +1,11 @@
 """A named operation makes a plan only where that pays, and no result shows which way it went."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
 from support import normal
 
 import tensorkit as tk
@@ -25,6 +28,17 @@ def plans(monkeypatch):
 def call(name, x, axis):
     levels = [0.3] if name.endswith("tile") else []
     return getattr(tk, name)(x, *levels, axis=axis)
+
+
+def assert_stays_the_same(func, plans):
+    tk.empty_cache()
+    plans.clear()
+    first = func()
+    for _ in range(200):  # Until it is planned, if it is waiting for that.
+        if plans or not _handover._account.cache_info().currsize:
+            break
+        func()
+    assert_array_equal(func(), first, strict=True)
 
 
 @pytest.mark.parametrize("name", ["sum", "var", "min", "argmin", "nanmean", "cumsum", "median"])
@@ -56,14 +70,46 @@ def test_a_result_does_not_depend_on_earlier_calls(name, dtype, plans):
     with np.errstate(all="ignore"):
         for x in (data, data.reshape(-1, 30), data.reshape(90, -1)[::-1, ::2], data.T[:4000]):
             for axis in (0, 1, None):
-                tk.empty_cache()
-                plans.clear()
-                first = call(name, x, axis)
-                for _ in range(200):  # Until it is planned, if it is waiting for that.
-                    if plans or not _handover._account.cache_info().currsize:
-                        break
-                    call(name, x, axis)
-                assert_array_equal(call(name, x, axis), first, strict=True)
+                assert_stays_the_same(partial(call, name, x, axis), plans)
+
+
+@pytest.mark.parametrize("name", ["sum", "var", "nanmean", "prod", "vector_norm"])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_nor_does_it_where_numpy_picks_another_order(name, dtype, plans):
+    data = (1 + normal(20, 30, 16) / 100).astype(dtype)
+    repeated = np.broadcast_to(data[0, 0], (600, 16))
+    for x in (repeated, repeated.T, sliding_window_view(data.ravel()[:700], 20)):
+        for axis in (0, 1, None):
+            assert_stays_the_same(partial(call, name, x, axis), plans)
+    for x in (data, data.T, data[:, 1:]):
+        for axis in ((2, 1), (0, 1), (0, 2), None):
+            assert_stays_the_same(partial(call, name, x, axis), plans)
+
+
+def test_nor_does_a_norm_that_takes_powers(plans):
+    assert_stays_the_same(partial(tk.vector_norm, normal(900, 20), axis=1, ord=3), plans)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_float32_does_not_drift_down_a_broadcast_or_sliding_axis(width):
+    tenths = np.full(20_001, 0.1, "f4")
+    for x in (np.broadcast_to(tenths[:width], (20_000, 2)), sliding_window_view(tenths, 2)):
+        assert_allclose(tk.sum(x, 0), 2000, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [10, 3000, 100_000])
+def test_a_product_starts_from_its_initial_value(rows):
+    x = np.full((rows, 4), 1e100)
+    for initial in (0, 1e-300):
+        assert_array_equal(tk.prod(x, 1, initial=initial), np.prod(x, 1, initial=initial))
+
+
+def test_what_numpy_sorts_at_once_is_not_planned(plans):
+    single, narrow = normal(100_000, 1), (normal(100_000) * 100).astype("i2")
+    assert_array_equal(tk.sort(single), single, strict=True)
+    for x in (single, narrow):
+        assert_array_equal(tk.argsort(x), x.argsort(stable=True), strict=True)
+    assert not plans
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "u1", "?"])
