@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from support import normal
 from support.loop_functions import mann_kendall, moving_average
 
@@ -64,6 +64,20 @@ def first_above(v):
 def write_one(v):
     v[0] = 1
     return 0
+
+
+def three_dear_arms(v):
+    if v[0] > 3:
+        return np.sin(np.sort(v)).sum()
+    if v[1] > 3:
+        return np.exp(v).std()
+    if v[2] > 3:
+        return np.arctan(v).sum()
+    return v[3]
+
+
+def bent_peaks(v):
+    return np.arctan(np.arcsinh(v[v > 3]) ** 0.3).cumsum().sum()
 
 
 def write_at_peak(v):
@@ -277,3 +291,11 @@ def test_reading_code_runs_none_of_it():
 
     touchy, x = Touchy(), normal(2, 3)
     assert_array_equal(tk.apply_along_axis(lambda v: touchy(v), 1, x), [math.pi] * 2)
+
+
+@pytest.mark.parametrize("func", [three_dear_arms, bent_peaks])
+@pytest.mark.parametrize("shift, engine", [(0, "loop"), (6, "fused")])
+def test_work_that_python_would_skip_counts_against_a_trace(traces, func, shift, engine):
+    x = normal(600, 6000) + shift
+    assert tk.explain(func, x).engine == engine
+    assert_allclose(tk.apply_along_axis(func, 1, x), np.apply_along_axis(func, 1, x))

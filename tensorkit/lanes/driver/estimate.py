@@ -3,8 +3,9 @@
 A trace may take as long as the loop would, and a little more for the sake of later calls. Each
 call of the function adds to that allowance, so one that is called often is traced in the end.
 
-It goes by sizes, the function's code and its graph. A clock or the thread count would let the
-engine, and so the last bits of a result, differ from run to run. Times are in microseconds.
+It goes by sizes, the function's code, its graph and the paths of a few lanes. A clock or the thread
+count would let the engine, and so the last bits of a result, differ from run to run. Times are in
+microseconds.
 """
 
 import math
@@ -12,11 +13,14 @@ from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
 
+import numpy as np
+
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._core.options import current_options
+from tensorkit.lanes.driver import skipping
 from tensorkit.lanes.driver.call import LaneCall, is_far_strided
 from tensorkit.lanes.driver.code_costs import CodeCosts, code_costs, parts_of
-from tensorkit.lanes.driver.graph_costs import RUN, graph_costs
+from tensorkit.lanes.driver.graph_costs import RUN, GraphCosts, graph_costs
 from tensorkit.lanes.driver.reuse import TRACES_PER_KEY
 from tensorkit.lanes.driver.slices import unwrapped
 from tensorkit.lanes.graph.loops import has_loops
@@ -35,6 +39,8 @@ _OVERRUN = 2  # The trace of a loop may well take this many times what its code 
 _MANY_LANES = 2048  # To run any step on so many lanes takes the loop longer than to trace it.
 _ENGINE_HANDICAP = 1.25  # Divides the engine's time, since it has threads.
 _STRIDED_HANDICAP = 4  # Likewise, where NumPy fetches a line of the cache for each element.
+_PROBED_RUN, _PROBED_LANES = 2000, 8  # Before a run this long, the paths of so many are looked at.
+_WASTE = 3  # They must show it this many times slower than the loop, since they are so few.
 _REMEMBERED_TRACES = 8
 _MOST_MISSES = 2  # After so many, the lengths or what the function reads seem to change every time.
 # After tracing has lost some time, the loop runs for this many times as long.
@@ -180,6 +186,8 @@ class Estimate:
         costs = graph_costs(graph, len(lanes), len(recording.results), recording.doubt)
         self._lane_by_graph = costs.python + costs.python_steps
         handicap = _ENGINE_HANDICAP * (_STRIDED_HANDICAP if is_far_strided(lanes[0]) else 1)
+        if self._python_skips_most(recording, costs, costs.engine / handicap):
+            return True
         saved = _LOOP_LANE + costs.python - costs.engine / handicap
         start = 0 if _has_workers() else costs.start
         if has_loops(graph) or self._count * saved > start:
@@ -188,6 +196,17 @@ class Estimate:
         saved += self._code.of_call(self._length)  # Only now need the code be read.
         self._fewest = start / saved if saved > 0 else math.inf
         return self._count < self._fewest
+
+    def _python_skips_most(self, recording: Recording, costs: GraphCosts, engine: float) -> bool:
+        graph, count = recording.graph, self._call.count
+        is_dear = count * engine > _PROBED_RUN and engine > _WASTE * _LOOP_LANE
+        if not is_dear or has_loops(graph) or not skipping.switches(graph).outputs:
+            return False
+        apart = max(math.ceil(count / _PROBED_LANES), _PROBED_LANES)
+        lanes = self._call.lanes_at(np.arange(0, count, apart))
+        needed, filled = skipping.shares(graph, lanes, recording.constants)
+        python = _LOOP_LANE + (needed * (costs.starts + filled * costs.elements)).sum()
+        return bool(engine > _WASTE * python)
 
     def distrust_code(self, recording: Recording) -> None:
         """Before a second trace, go by the first: the code may have many steps that never run."""

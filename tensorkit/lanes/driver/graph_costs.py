@@ -7,6 +7,9 @@ may gather or copy whole vectors, and work out the positions too.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from tensorkit._core.arrays import Array
 from tensorkit._core.caches import cached
 from tensorkit.lanes.engines.execute import pruned
 from tensorkit.lanes.engines.fused import first_unfused
@@ -40,13 +43,15 @@ class GraphCosts(NamedTuple):
     engine: float
     python: float  # On the elements.
     python_steps: float  # On starting each step, were it a call of NumPy.
+    elements: Array  # The last two again, node by node.
+    starts: Array
 
 
 @cached()
 def graph_costs(graph: Graph, lanes: int, results: int, doubt: int | None) -> GraphCosts:
     """The first `lanes` operands are lanes. For the other arguments, see `Recording`."""
-    python = python_steps = 0.0
     nodes, live = graph.nodes, graph.ancestors(graph.outputs)
+    elements, starts = np.zeros((2, len(nodes)))
     start, engine = _starting_costs(pruned(graph)[0])
     for index in graph.ancestors([] if doubt is None else [doubt]) - live:
         engine += _FUSED_ELEMENT * _words_of_step(nodes, nodes[index])
@@ -60,30 +65,34 @@ def graph_costs(graph: Graph, lanes: int, results: int, doubt: int | None) -> Gr
         if node.op is INPUT or node.op is steps.SLICE:
             continue
         words = _words_of_step(nodes, node)
-        python_steps += _LIBRARY_CALL if node.op is steps.CALL else _NUMPY_STEP
+        starts[index] = _LIBRARY_CALL if node.op is steps.CALL else _NUMPY_STEP
         if node.op is steps.TAKE:
             engine += _GATHERED_ELEMENT * node.length
-            python += _GATHERED_ELEMENT * node.length if node.args[1] in from_lanes else 0
+            elements[index] = _GATHERED_ELEMENT * node.length * (node.args[1] in from_lanes)
+        elif node.op is steps.COMPRESS:
+            engine += _GATHERED_ELEMENT * node.length
+            elements[index] = _GATHERED_ELEMENT * node.length
         elif node.op in (steps.CONCATENATE, steps.PUT):
             engine += _FUSED_ELEMENT * words
-            python += _GATHERED_ELEMENT * nodes[node.args[1]].length if node.op is steps.PUT else 0
+            if node.op is steps.PUT:
+                elements[index] = _GATHERED_ELEMENT * nodes[node.args[1]].length
         elif node.op in _REDUCTIONS:
             engine += _FUSED_ELEMENT * words
-            python += _FUSED_ELEMENT * words
+            elements[index] = _FUSED_ELEMENT * words
         elif node.op in (steps.CAST, steps.WHERE) or (
             node.op is steps.UFUNC and node.name in _PLAIN_UFUNCS
         ):
             engine += _FUSED_ELEMENT * words
-            python += 0 if _is_bookkeeping(node, from_lanes) else _NUMPY_ELEMENT * words
+            elements[index] = 0 if _is_bookkeeping(node, from_lanes) else _NUMPY_ELEMENT * words
         else:
             engine += _DEAR_ELEMENT * words
-            python += _DEAR_ELEMENT * words
+            elements[index] = _DEAR_ELEMENT * words
     for position, index in enumerate(graph.outputs):
         engine += (_FUSED_ELEMENT if position < results else _WRITTEN_ELEMENT) * _words(
             nodes[index]
         )
-        python += _NUMPY_ELEMENT * _words(nodes[index]) if position < results else 0
-    return GraphCosts(start, engine, python, python_steps)
+        elements[index] += _NUMPY_ELEMENT * _words(nodes[index]) if position < results else 0
+    return GraphCosts(start, engine, float(elements.sum()), float(starts.sum()), elements, starts)
 
 
 def _starting_costs(graph: Graph) -> tuple[float, float]:
