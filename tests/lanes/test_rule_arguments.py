@@ -61,3 +61,9 @@ def test_lists_and_python_numbers_by_position_or_by_keyword(func):
 )
 def test_odd_axes_are_refused_without_a_crash(func):
     assert_like_numpy(func, normal(5000, 6))
+
+
+@pytest.mark.parametrize("initial", [0, 1e-300, 2.5])
+@pytest.mark.parametrize("lanes", [abs(X) * 1e80, X.astype("f4"), (X * 99).astype("i1"), X > 0])
+def test_a_product_starts_from_its_initial_value(lanes, initial):
+    assert_like_numpy(lambda v: np.prod(v, initial=initial), lanes, engine="fused")

@@ -86,13 +86,22 @@ def _in_another_order(func: Func, total: Traced, terms: Numbers, *args: Any, **k
     return estimate(total, terms.size, lambda terms: np.sum(abs(terms), *args, **kwargs), terms)
 
 
-@rule(np.sum, np.prod, last=True, with_func=True)
-def _total_from(func: Func, a: ArrayLike, *, initial: ArrayLike, **kwargs: object) -> Any:
+@rule(np.sum, last=True)
+def _sum_from(a: Lifted, *, initial: ArrayLike, **kwargs: Any) -> Any:
     if not _is_number(initial):
         return NotImplemented
-    total, ufunc = lift(func(a, **kwargs)), np.add if func is np.sum else np.multiply
-    _in_another_order(func, total, lift(a), **kwargs)
-    return close(ufunc(apply(np.array, initial, total.dtype), total), np.size(a) + 1)
+    total = lift(np.sum(a, **kwargs))
+    _in_another_order(np.sum, total, a, **kwargs)
+    return close(np.add(apply(np.array, initial, total.dtype), total), a.size + 1)
+
+
+@rule(np.prod, last=True)
+def _product_from(a: Lifted, axis: Axis = None, *, initial: ArrayLike) -> Any:
+    """`initial` is the first factor, since the order decides whether the product overflows."""
+    if not _is_number(initial) or a.ndim != 1 or axis not in (None, 0, -1):
+        return NotImplemented
+    first = apply(np.array, initial, np.prod(np.ones(1, a.dtype)).dtype)
+    return np.prod(np.append(first, a))
 
 
 @rule(np.sum, np.any, np.prod, np.all, last=True, with_func=True)
