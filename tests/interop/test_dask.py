@@ -87,6 +87,25 @@ def test_gathering_split_lanes_keeps_the_size_of_blocks():
     assert np.prod(result.chunksize) <= 1.5 * np.prod(x.chunksize)
 
 
+def test_gathering_cuts_arrays_alike_and_within_their_chunks():
+    x = da.zeros((360, 250, 512), chunks=(12, 128, 128))
+    alone = tk.map_lanes(np.sum, x, axis=0)
+    assert alone.chunks[1] == x.chunks[2] and min(alone.chunks[0]) > 16
+    mask = da.ones((1, 250, 512), chunks=128)
+    together = tk.map_lanes(lambda u, v, w: (u * v * w).sum(), x.astype("f4"), x, mask, axis=0)
+    assert together.chunks == alone.chunks
+
+
+@pytest.mark.parametrize("chunks", [2, (1, -1, -1), ((2, 5), (0, 4, 5), (1, 10))])
+@pytest.mark.parametrize("smallest", [1, 200, 1000])
+def test_chunks_that_are_cut_to_gather_lanes_give_the_same(chunks, smallest, monkeypatch):
+    monkeypatch.setattr("tensorkit.interop.dask.blocks._SMALLEST_BLOCK_BYTES", smallest)
+    x = np.random.default_rng(0).random((7, 9, 11))
+    arrays = x, x[::-1].astype("f4"), x[:, :1]
+    lazy = [da.from_array(y, each) for y, each in zip(arrays, [chunks, 3, 4], strict=True)]
+    same(tk.map_lanes(lambda u, v, w: u * v + w, *lazy, axis=0).compute(), x * arrays[1] + x[:, :1])
+
+
 def test_the_first_lane_of_a_block_does_not_fix_its_dtype():
     def positive_mean(v):
         return v.mean() if v[0] > 0 else 0

@@ -13,7 +13,7 @@ from tensorkit._core.arrays import Array, DType
 from tensorkit._core.options import current_options, options
 
 # Rechunking keeps the size of the user's blocks, unless they are too small to repay a task.
-_SMALLEST_BLOCK_BYTES = 1 << 20
+_SMALLEST_BLOCK_BYTES = 8 << 20
 
 
 class Task:
@@ -84,16 +84,41 @@ def check_known(array: da.Array, axes: Sequence[int]) -> None:
         )
 
 
-def whole(array: da.Array, axes: Sequence[int]) -> da.Array:
-    """`array` with one chunk along each of `axes`, and blocks about as large as before."""
-    check_known(array, axes)
-    if not is_split(array, axes):
-        return array
-    chunks: dict[int, int | str] = dict.fromkeys(axes, -1)
-    if math.isnan(array.size) or array.dtype.hasobject or not array.size:
-        return array.rechunk(chunks)
-    limit = max(math.prod(array.chunksize) * array.itemsize, _SMALLEST_BLOCK_BYTES)
-    return array.rechunk(dict.fromkeys(range(array.ndim), "auto") | chunks, block_size_limit=limit)
+def whole(arrays: Sequence[da.Array], axes: Sequence[int]) -> list[da.Array]:
+    """`arrays` with one chunk along each of `axes`, and blocks about as large as before.
+
+    Their other chunks are all cut alike, since Dask pairs unequal ones by cutting them to slivers.
+    """
+    longest: dict[int, int] = {}
+    for array in arrays:
+        check_known(array, axes)
+        for axis, size in _longest_chunks(array, axes).items():
+            longest[axis] = min(size, longest.get(axis, size))
+
+    def gathered(x: da.Array) -> da.Array:
+        cuts = {i: _cut(x.chunks[i], size) for i, size in longest.items() if x.shape[i] > size}
+        return x.rechunk(cuts | dict.fromkeys(axes, -1))
+
+    return [gathered(x) if is_split(x, axes) else x for x in arrays]
+
+
+def _longest_chunks(array: da.Array, axes: Sequence[int]) -> dict[int, int]:
+    """How short the chunks along other axes must be, to make up for joining those along `axes`."""
+    if math.isnan(array.size) or array.dtype.hasobject or not array.nbytes:
+        return {}
+    limit = max(math.prod(array.chunksize), _SMALLEST_BLOCK_BYTES // array.itemsize)
+    block = [array.shape[i] if i in axes else size for i, size in enumerate(array.chunksize)]
+    longest = {}
+    for axis, size in enumerate(array.chunksize):
+        if axis not in axes and size > 1 and math.prod(block) > limit:
+            block[axis] = longest[axis] = max(size * limit // math.prod(block), 1)
+    return longest
+
+
+def _cut(chunks: Sequence[int], longest: int) -> tuple[int, ...]:
+    """Each chunk in the fewest equal parts that are no longer than `longest`."""
+    counts = [(size, math.ceil(size / longest)) for size in chunks]
+    return tuple((size + i) // count for size, count in counts for i in range(count))
 
 
 def over_blocks(
@@ -111,10 +136,11 @@ def over_blocks(
     outer = [axis for axis in range(arrays[0].ndim) if axis not in axes]
     check_broadcast(arrays, outer)
     indexed = []
-    for n, array in enumerate([*arrays, *shared]):
+    gathered = whole(arrays, axes) + [whole([x], range(x.ndim))[0] for x in shared]
+    for n, array in enumerate(gathered):
         own = axes if n < len(arrays) else range(array.ndim)
         index = [f"{i} of {n}" if i in own else str(i) for i in range(array.ndim)]
-        indexed += [whole(array, own), index]
+        indexed += [array, index]
     task = Task(name, partial(_unless_empty, func, len(arrays), outer, results))
     index = list(map(str, outer))
     tuples = da.blockwise(task, index, *indexed, meta=np.empty((0,) * len(outer), object))

@@ -52,7 +52,7 @@ def run(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
         return over_slices(partial(_run_again, call), call.func, arrays, call.axes(ndim), _merged)
     (axis,) = call.axes(ndim)
     check_broadcast(arrays, [i for i in range(ndim) if i != axis])
-    lanes = [whole(array, [axis]) for array in arrays]
+    lanes = whole(arrays, [axis])
     if call.declared.returns is Returns.PLAN:
         return call(corner(arrays, axis, lanes[0].chunksize))
     func = call.func

@@ -164,7 +164,7 @@ def _by_whole_lanes(call: BoundCall, arrays: Sequence[da.Array]) -> Any:
     shared = {name: x for name, x in call.settings.items() if isinstance(x, da.Array)}
     call.settings |= {name: blank(x, x.shape) for name, x in shared.items()}
 
-    arrays = [whole(array, axes) for array in arrays]
+    arrays = whole(arrays, axes)
     shapes = [[n if i in axes else 0 for i, n in enumerate(x.shape)] for x in arrays]
     if call.declared.numpy and call.declared.kind is Kind.REDUCTION and not call.declared.own_axes:
         # NumPy misshapes a median of no lanes, and the length of a lane does not matter here.
