@@ -80,7 +80,8 @@ class BoundCall:
 
     def probe(self, blanks: Sequence[Any], **changes: object) -> Any:
         """Run on `blank` operands, for the errors in the arguments and the types of the results."""
-        with warnings.catch_warnings(action="ignore"):
+        # Threads share the filters, and a race can leave this one in place. So keep it narrow.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             return self(blanks, **changes)
 
     def axes(self, ndim: int) -> tuple[int, ...]:
