@@ -42,11 +42,20 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         arrays = [_variable(x, name) for x in operands]
         present = tuple(dim for dim in named if any(dim in x[name].dims for x in datasets))
         if len(present) == len(named):
-            results[name] = call(arrays, **_extras_for(call, name))
+            changes = _extras_for(call, name)
         elif _takes_fewer(call, present):
-            results[name] = call(arrays, **{setting: present})
+            changes = {setting: present}
         else:
             untouched[name] = first[name]
+            continue
+        try:
+            results[name] = call(arrays, **changes)
+        except Exception as error:
+            is_label = named and not present and first[name].dtype.kind not in "biufc"
+            if not (is_label and isinstance(error, TypeError)):
+                error.add_note(f"This is for the Dataset's variable {name!r}.")
+                raise
+            untouched[name] = first[name]  # Such as the stations' names, in a mean over time.
     if call.declared.returns in (Returns.PLAN, Returns.NOTHING):
         return results if call.declared.returns is Returns.PLAN else None
     return _gathered(first, results, untouched)

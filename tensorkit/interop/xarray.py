@@ -26,10 +26,11 @@ def handle(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if call.declared.kind is Kind.CONTRACTION:  # By position and without labels, as NumPy's.
         result = operation(*map(_data, args), **{key: _data(x) for key, x in kwargs.items()})
         return result if call.out is None else call.out
+    by = _group_labels(call) if call.declared.pieces is Pieces.GROUPS else None
+    _name_shared_axis(call)
     if call.declared.returns in (Returns.ARRAYS, Returns.PLAN) and any(call.extras):
         _spread_parameters(call)
     hide_extra_arguments(call)
-    by = _group_labels(call) if call.declared.pieces is Pieces.GROUPS else None
     call.settings = {name: _data(value) for name, value in call.settings.items()}
     operands = list(call.operands.values())
     if call.out is not None:
@@ -62,6 +63,24 @@ def hide_extra_arguments(call: BoundCall) -> None:
 def _dims_of(operands: Iterable[Any]) -> list[Hashable]:
     widest_first = sorted(filter(_is_labelled, operands), key=lambda array: -array.ndim)
     return list(dict.fromkeys(dim for array in widest_first for dim in array.dims))
+
+
+def _name_shared_axis(call: BoundCall) -> None:
+    """For dimensions ("a", "k") and ("b", "k"), axis -1 is "k", though "b" is broadcast last."""
+    labelled = list(filter(_is_labelled, call.operands.values()))
+    if len(dims := _dims_of(labelled)) == max((x.ndim for x in labelled), default=0):
+        return
+
+    def named(axis: Any) -> Any:
+        if isinstance(axis, tuple | list):
+            return tuple(map(named, axis))
+        if not (hasattr(axis, "__index__") and -len(dims) <= axis < 0):
+            return axis
+        names = {x.dims[axis] for x in labelled if x.ndim >= -axis}
+        return names.pop() if len(names) == 1 else axis
+
+    for name in call.settings.keys() & _AXIS_SETTINGS:
+        call.settings[name] = named(call.settings[name])
 
 
 def _spread_parameters(call: BoundCall) -> None:

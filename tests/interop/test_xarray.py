@@ -103,6 +103,30 @@ def test_operands_are_matched_by_name(cube):
     agree(tk.map_lanes(np.multiply, cube, cube.area, axis="time"), cube * cube.area)
 
 
+def test_a_negative_axis_is_the_dimension_that_every_operand_has_there():
+    a, b = xr.DataArray(normal(4, 3), dims=("a", "k")), xr.DataArray(normal(5, 3), dims=("b", "k"))
+    want = xr.dot(a, b, dim="k")
+    xr.testing.assert_allclose(tk.vecdot(a, b), want)
+    xr.testing.assert_allclose(tk.map_lanes(lambda u, v: (u * v).sum(), a, b), want)
+    scaled = tk.map_lanes(lambda u, v, w: u @ v * w, a, b, axis=(-1,), args=[b[:, 0]])
+    xr.testing.assert_allclose(scaled, want * b[:, 0])
+    xr.testing.assert_allclose(tk.cross(a, b), xr.cross(a, b, dim="k"))
+
+
+def test_a_dataset_with_variables_that_are_not_numbers():
+    sites = xr.Dataset(
+        {
+            "rain": (("time", "site"), normal(6, 2)),
+            "name": ("site", ["Oslo", "Rome"]),
+            "opened": ("site", np.array(["1990", "2001"], "M8[ns]")),
+        }
+    )
+    for name in "mean", "sum", "max", "median", "any":
+        xr.testing.assert_allclose(getattr(tk, name)(sites, "time"), getattr(sites, name)("time"))
+    with pytest.raises(TypeError, match="variable 'name'"):
+        tk.mean(sites, "site")
+
+
 def test_operands_whose_labels_differ_are_refused(cube):
     for reordered in cube[::-1], cube[:, ::-1]:
         with pytest.raises(ValueError, match="align"):
