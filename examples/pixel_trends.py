@@ -60,7 +60,7 @@ def save_map(maps: xr.Dataset, path: str) -> None:
 def main(argv: Sequence[str] | None = None) -> float:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scheduler", help="the address of a Dask scheduler")
-    parser.add_argument("--size", type=int, default=512, help="pixels from west to east")
+    parser.add_argument("--size", type=int, default=256, help="pixels from west to east")
     parser.add_argument("--output", default="pixel_trends.png")
     args = parser.parse_args(argv)
 
