@@ -368,3 +368,14 @@ def test_regression_on_valid_points_fuses_in_float32_as_in_float64(time):
     want = np.apply_along_axis(func, 1, data)
     assert_allclose(tk.apply_along_axis(func, 1, data), want, atol=1e-5, strict=True)
     assert tk.explain(lambda v: func(v).pvalue, data).engine == "fused"
+
+
+@pytest.mark.parametrize("func", [np.nanmean, np.nanvar, np.nanstd])
+def test_a_count_of_numbers_down_columns_is_in_no_doubt(func):
+    def by_month(v):
+        return func(v.reshape(-1, 12), axis=0)
+
+    x = np.random.default_rng(0).random((600, 360))
+    x[x < 0.1] = np.nan
+    assert tk.explain(by_month, x).engine == "fused"
+    assert_allclose(tk.apply_along_axis(by_month, 1, x), np.apply_along_axis(by_month, 1, x))

@@ -17,7 +17,7 @@ from tensorkit.lanes.rules.numpy.reductions import (
 from tensorkit.lanes.rules.operands import DTypeArg, as_dtype, converted
 from tensorkit.lanes.tracer.guards import alert, require
 from tensorkit.lanes.tracer.table import Func, apply, rule
-from tensorkit.lanes.tracer.trace import Untraceable, emit, quietly
+from tensorkit.lanes.tracer.trace import Untraceable, current_trace, emit, quietly
 from tensorkit.lanes.tracer.values import Lifted, Numbers, Traced, array_of, lift
 
 ALL_NAN = "All-NaN slice encountered"
@@ -53,7 +53,9 @@ def count_numbers(a: Numbers, axis: Axis = None, keepdims: bool = False) -> Any:
     # Ones add fastest in the dtype of `a`, and exactly while they are few enough.
     exact = a.dtype != np.float16 and count_along(a, axis) <= 2 ** np.finfo(a.dtype).nmant
     ones = where_equal(a, a, 1, 0) if exact else (a == a).astype(np.int64)
-    return lift(ones.sum(axis, keepdims=keepdims)).astype(np.int64)
+    total = lift(ones.sum(axis, keepdims=keepdims))
+    current_trace().errors.pop(total.value.index, None)  # No order of adding changes a count.
+    return total.astype(np.int64)
 
 
 @rule(np.nansum, np.nanprod, np.nancumsum, np.nancumprod, with_func=True)
