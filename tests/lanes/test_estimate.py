@@ -299,3 +299,31 @@ def test_work_that_python_would_skip_counts_against_a_trace(traces, func, shift,
     x = normal(600, 6000) + shift
     assert tk.explain(func, x).engine == engine
     assert_allclose(tk.apply_along_axis(func, 1, x), np.apply_along_axis(func, 1, x))
+
+
+def test_a_first_lane_that_returns_before_the_loop_does_not_keep_the_rest_in_python():
+    def snow(temp, rain, cap=40.0):
+        if np.isnan(temp).all():
+            return np.nan, np.nan
+        pack, worst, spells, run = 0, 0.0, [], 0
+        for t, p in zip(temp, rain):  # noqa: B905
+            if np.isnan(t) or np.isnan(p):
+                continue
+            if t < 0:
+                pack += p
+                run += 1
+            elif pack > 0:
+                melt = min(pack, 3 * t)
+                pack -= melt
+                while melt > cap / 8:
+                    melt /= 2
+                worst = max(worst, melt)
+                if run:
+                    spells.append(run)
+                    run = 0
+        return float(worst), float(max(spells)) if spells else 0.0
+
+    rng = np.random.default_rng(0)
+    temp, rain = 5 * rng.standard_normal((3000, 120)), 9 * rng.random((3000, 120))
+    temp[0] = np.nan
+    assert tk.explain(snow, temp, rain).engine == "fused"

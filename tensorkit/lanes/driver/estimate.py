@@ -210,6 +210,8 @@ class Estimate:
 
     def distrust_code(self, recording: Recording) -> None:
         """Before a second trace, go by the first: the code may have many steps that never run."""
+        if self._count * self._weight >= _MANY_LANES and self._code.has_loops:
+            return  # The first lane may have returned before the loop, as one of only NaN does.
         if self._lane_by_graph:
             repeats = math.sqrt(self._length + 1) if has_loops(recording.graph) else 1
             self._dearest_lane = 2 * repeats * self._lane_by_graph
