@@ -11,7 +11,7 @@ import tensorkit as tk
 X = normal(70, 12)
 MONTHS = np.arange("2020-01", "2021-01", dtype="M8[M]")
 DAY = np.timedelta64(1, "D")
-DATES = np.where(np.arange(12) == 4, np.datetime64("NaT"), MONTHS.astype("M8[ns]"))
+DATES = np.where(np.arange(12) == 4, np.datetime64("NaT", "ns"), MONTHS.astype("M8[ns]"))
 LANES = np.datetime64("1970-01-05", "h") + (X * 2000).astype("m8[h]")
 LANES[X[::-1] > 1.7] = "NaT"
 

@@ -6,7 +6,7 @@ Each is a function of a lane of 36 numbers, and the sets of data that it is for,
 from functools import partial
 
 import numpy as np
-import pandas as pd
+import pytest
 from scipy import interpolate, signal, spatial, stats
 from scipy.spatial import distance
 
@@ -14,6 +14,8 @@ from tensorkit.lanes.rules.numpy.elementwise import BINARY_UFUNCS
 from tensorkit.lanes.rules.scipy.curves import CURVES
 from tensorkit.lanes.rules.scipy.objects import DISTRIBUTION_METHODS, DISTRIBUTIONS
 from tensorkit.lanes.rules.scipy.peaks import PEAK_SETTINGS
+
+pd = pytest.importorskip("pandas")
 
 _rng = np.random.default_rng(3)
 KNOTS = np.cumsum(_rng.uniform(0.5, 1, 12))
