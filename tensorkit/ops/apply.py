@@ -252,7 +252,7 @@ def _without_matrix(value: ArrayLike) -> Array:
 
 def read_only(array: Array) -> Array:
     view = array.view()
-    view.setflags(False)  # By keyword, it takes twice as long.
+    view.setflags(False)  # type: ignore[call-arg]  # By keyword, it takes twice as long.
     return view
 
 

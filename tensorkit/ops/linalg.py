@@ -37,7 +37,7 @@ __all__ = ["dot", "einsum", "gemm", "matmul", "tensordot"]
 # Up to this `einsum_cost`, NumPy's loops are done before a plan has been looked up.
 _TINY_EINSUM = 2048
 # `np.einsum` without the dispatch on its arguments, which is a third of a tiny call.
-_plain_einsum = getattr(np._core.multiarray, "c_einsum", np.einsum)
+_plain_einsum = getattr(np._core.multiarray, "c_einsum", np.einsum)  # type: ignore[attr-defined]
 
 
 @cached()

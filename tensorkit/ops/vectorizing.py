@@ -205,7 +205,7 @@ def _slicewise(
     outs = [np.empty_like(x, shape=outer + x.shape) for x in first]
     specs = [(x.shape, x.dtype.char) for x in first]
 
-    def store(index: tuple[int, ...], returned: Any) -> None:
+    def store(index: tuple[int | slice, ...], returned: Any) -> None:
         count = len(returned) if isinstance(returned, tuple) else 1
         if count != n_out:
             raise ValueError(f"the function returned {count} results, but must return {n_out}")
@@ -214,6 +214,7 @@ def _slicewise(
 
     def in_python(numbers: range) -> None:
         for (*leading, rows), _ in blocks_between(outer, numbers):
+            assert isinstance(rows, slice)
             inner = map(range, outer[len(leading) + 1 :])
             for index in product(*zip(leading), range(rows.start, rows.stop), *inner):
                 store(index, func(*[x[index] for x in slices]))

@@ -301,7 +301,7 @@ class Tensor(Variable, NDArrayOperatorsMixin):
     __truediv__, __rtruediv__, __itruediv__ = _operators("truediv", elementwise.divide)
     __matmul__, __rmatmul__, _matmul_in_place = _operators("matmul", linalg.matmul)
 
-    def __imatmul__(self, other: Any) -> Any:
+    def __imatmul__(self, other: Any) -> Any:  # type: ignore[misc]
         if np.ndim(other) == 1:  # `out` would take the product, repeated along its own axes.
             raise ValueError("in-place matrix multiplication needs a matrix on the right")
         return self._matmul_in_place(other)

@@ -40,7 +40,7 @@ def traced_length(func: Callable[..., object], a: Array, axis: int) -> int:
     suits = _SHORTEST <= a.shape[axis] <= _LONGEST and 0 < a.size <= _MOST_ELEMENTS
     if not (suits and func in functions) or current_options().engine == "batched":
         return 0
-    return 1 << (a.shape[axis] - 1).bit_length()
+    return 1 << int(a.shape[axis] - 1).bit_length()
 
 
 @cached()

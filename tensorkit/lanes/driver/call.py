@@ -231,7 +231,9 @@ class LaneCall:
         for lane in sample:
             is_complex = type(lane) is np.ndarray and lane.dtype.kind == "c"
             if not (has_kernel(lane) or is_complex or holds_times(lane)):
-                raise Untraceable(f"is given lanes of dtype {lane.dtype}")
+                is_plain = type(lane) is np.ndarray
+                what = f"dtype {lane.dtype}" if is_plain else f"type {type(lane).__name__}"
+                raise Untraceable(f"is given lanes of {what}")
         control = None
         if style in (Style.MERGED, Style.CAREFUL):
             control = Control(style is Style.CAREFUL, partial(_evaluate, len(sample)))

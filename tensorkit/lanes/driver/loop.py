@@ -50,7 +50,7 @@ def calls(
     func, shapes = unwrapped(func)
     if shapes:
         lanes = [x.reshape(x.shape[:-1] + shape) for x, shape in zip(lanes, shapes, strict=True)]
-    items = _items_from(lanes[0], outer_ndim, numbers.start)
+    items: Iterable[object] = _items_from(lanes[0], outer_ndim, numbers.start)
     if len(lanes) > 1:
         others = [_items_from(each, outer_ndim, numbers.start) for each in lanes[1:]]
         func, items = _spread(func, args, kwargs), zip(items, *others, strict=True)

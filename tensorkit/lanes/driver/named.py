@@ -113,7 +113,7 @@ class NamedCall(PlannedCall):
     ) -> None:
         if length := any_length.traced_length(func, arrays[0], axis):
             recording = recorded(func, tuple([(a.dtype, length) for a in arrays]), *params)
-            own = {(length,): (arrays[0].shape[axis],)}
+            own: dict[tuple[int, ...], tuple[int, ...]] = {(length,): (arrays[0].shape[axis],)}
             specs = [(own.get(shape, shape), dtype) for shape, dtype in recording.results]
         if not length or first_unfused(recording.graph):
             recording = recorded(func, tuple([(a.dtype, a.shape[axis]) for a in arrays]), *params)

@@ -305,7 +305,9 @@ class Round:
         if called:
             self.unfused = recording.batched_calls[called[0].params]
         else:
-            self.unfused = f"{node.name} has no fused instruction for dtype {node.dtype}"
+            dtypes = [graph.nodes[arg].dtype for arg in node.args]
+            dtype = next((each for each in dtypes if each.kind == "c"), node.dtype)
+            self.unfused = f"{node.name} has no fused instruction for dtype {dtype}"
         if self.engine == "fused":
             raise Untraceable(f"needs the batched engine: {self.unfused}")
         return "batched"

@@ -46,7 +46,8 @@ def TOP(node: Node, x: Array) -> Array:
     if not node.params:
         return np.argsort(x, axis=1, kind="stable")[:, : node.length]
     backwards = np.argsort(x[:, ::-1], axis=1, kind="stable")
-    return x.shape[1] - 1 - backwards[:, ::-1][:, : node.length]
+    places: Array = x.shape[1] - 1 - backwards[:, ::-1][:, : node.length]
+    return places
 
 
 @_primitive()

@@ -32,7 +32,7 @@ def _slid_over(a: Any, axis: object) -> Value | None:
         return None
     first, length = int(indices.constant[0]), sum(a.shape) - 1
     is_inside = 0 <= first <= source.length - length
-    if not is_inside or not np.array_equal(indices.constant - first, _positions(*a.shape).constant):
+    if not is_inside or not np.all(indices.constant - first == _positions(*a.shape).constant):
         return None
     return section(source, first, length)
 

@@ -59,7 +59,8 @@ def _of_matrices(a: Any, b: Any) -> Any:
     if not suits_gemm or trace.is_differentiated or trace.setting(_must_fuse):
         return _sum_of_products(a[:, None, :], b.T[None, :, :])
     working = np.dtype(np.float32) if dtype == np.float16 else dtype
-    values, transposed = zip(_as_stored(a, working), _as_stored(b, working), strict=True)
+    (left, left_is_turned), (right, right_is_turned) = (_as_stored(x, working) for x in (a, b))
+    values, transposed = [left, right], (left_is_turned, right_is_turned)
 
     def product(*factors: Value) -> Any:
         value = emit(MATMUL, factors, working, rows * columns, (depth, *transposed))
@@ -68,7 +69,9 @@ def _of_matrices(a: Any, b: Any) -> Any:
     def of_sizes(*factors: Any) -> Any:
         return product(*(abs(factor).value for factor in factors)).flatten()
 
-    return estimate(product(*values), depth + 1, of_sizes, *map(array_of, values)).astype(dtype)
+    return estimate(product(*values), depth + 1, of_sizes, *[array_of(x) for x in values]).astype(
+        dtype
+    )
 
 
 @rule(np.matmul, np.linalg.matmul)
