@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +14,7 @@ from tensorkit._core.arrays import KERNEL_DTYPES, Array, has_kernel
 from tensorkit._core.caches import SMALL_ENTRIES, cached
 from tensorkit._core.declarations import Kind, NoGradient, Operation, declarations
 from tensorkit._core.devices import check_one_device, is_array, moved, on_gpu
+from tensorkit._core.warning_filters import filtering
 from tensorkit._kernels import memory
 from tensorkit._kernels.tape import caller, record, record_rule, storage_of, watch_all
 from tensorkit.autograd import layout
@@ -280,7 +280,7 @@ class TensorCall:
     def _rehearse(self) -> Any:
         """Make the call on copies, without its warnings."""
         copied = partial(substituted, replace=lambda x: cast(Array, x).copy() if is_array(x) else x)
-        with warnings.catch_warnings(action="ignore"):
+        with filtering("ignore"):
             return self.func(*copied(self.args), **{k: copied(v) for k, v in self.kwargs.items()})
 
     def _refuse(self, reason: str) -> NoReturn:

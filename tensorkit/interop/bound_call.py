@@ -1,7 +1,6 @@
 """A call of an operation, taken apart into its arrays and its settings."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tensorkit._core.arrays import UNSET, Array
 from tensorkit._core.declarations import Declaration, Kind, Operation, Pieces, Returns, declarations
 from tensorkit._core.routing import bind
+from tensorkit._core.warning_filters import filtering
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.gate import Gate
@@ -80,8 +80,7 @@ class BoundCall:
 
     def probe(self, blanks: Sequence[Any], **changes: object) -> Any:
         """Run on `blank` operands, for the errors in the arguments and the types of the results."""
-        # Threads share the filters, and a race can leave this one in place. So keep it narrow.
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        with filtering("ignore"):
             return self(blanks, **changes)
 
     def axes(self, ndim: int) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 The data is routed again, so it may be NumPy's or Dask's.
 """
 
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import xarray as xr
 from tensorkit._core.arrays import Array
 from tensorkit._core.axes import as_axes
 from tensorkit._core.declarations import Kind, Operation, Pieces, Returns, declarations
+from tensorkit._core.warning_filters import filtering
 from tensorkit.interop.bound_call import BoundCall, as_tuple, each_result
 from tensorkit.ops import reductions
 from tensorkit.ops.vectorizing import of_arguments
@@ -203,8 +203,8 @@ def _skipping_nan(call: BoundCall, data: Array, *others: Array) -> Any:
     if kind not in "fc" or (type(data) is np.ndarray and not _has_nan(data)):
         return call([data, *others])
     if ours := [x.function for x in declarations.values() if x.numpy is declared.nan_form]:
-        with warnings.catch_warnings():  # To xarray, a lane of NaN is only missing data.
-            warnings.filterwarnings("ignore", "Mean of empty|All-NaN|Degrees of freedom")
+        # To xarray, a lane of NaN is only missing data.
+        with filtering("ignore", "Mean of empty|All-NaN|Degrees of freedom"):
             return ours[0](data, **partners, **settings)
     if isinstance(declared.combine, np.ufunc):
         return call([np.where(np.isnan(data), declared.combine.identity, data), *others])

@@ -4,7 +4,6 @@ Each entry point prepares its pieces in its own way, so the call is begun for re
 where it would start to apply the function.
 """
 
-import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from tensorkit._core.warning_filters import filtering
 from tensorkit.lanes.driver.rounds import Round
 from tensorkit.lanes.engines.execute import pruned
 from tensorkit.lanes.plan import ENGINES, Plan
@@ -60,7 +60,7 @@ current: ContextVar[Rehearsal | None] = ContextVar("rehearsal", default=None)
 def explain(make_call: Callable[[], object]) -> Plan:
     token = current.set(rehearsal := Rehearsal())
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"), filtering("ignore"):
             make_call()
     except _Described:
         return rehearsal.plan()

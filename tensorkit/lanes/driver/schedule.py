@@ -6,13 +6,13 @@ a new round starts from nothing, seeing whatever that call has done. Rounds also
 what they hold for each lane fits in a fixed amount of memory.
 """
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 from tensorkit._core.options import Options, current_options, options
 from tensorkit._core.progress import progress_bar
+from tensorkit._core.warning_filters import filtering
 from tensorkit.lanes.driver import loop, repeat, workers
 from tensorkit.lanes.driver.call import LaneCall
 from tensorkit.lanes.driver.estimate import IN_DEBT, Estimate
@@ -80,7 +80,7 @@ def explain(call: LaneCall, results: Results) -> Plan:
     if reason := _why_not_trace(call, estimate, settings):
         return Plan("loop", lanes | {"loop": call.count}, reason)
     refused = unfused = program = ""
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"), filtering("ignore"):
         for round_, looped in _rounds(call, results, estimate, dry=True):
             for engine, count in round_.lanes_by_engine():
                 lanes[engine] += count

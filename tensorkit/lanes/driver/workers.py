@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit._core import progress
+from tensorkit._core import progress, warning_filters
 from tensorkit._core.arrays import Array, overlap, overlaps_itself
 from tensorkit._core.caches import cached
 from tensorkit._core.options import Engine, current_options, options
@@ -97,7 +97,7 @@ def run(call: LaneCall, results: Results, numbers: range) -> None:
 
 
 def _save_job(call: LaneCall, lanes: list[sharing.SharedLanes], wanted: str, path: Path) -> None:
-    filters = list(warnings.filters)
+    filters = warning_filters.in_force()
     if all(action != "error" for action, *_ in filters):
         # The others are applied here. Sending one would make every worker import its library.
         filters = [item for item in filters if item[2].__module__ == "builtins"]

@@ -5,13 +5,13 @@ import __future__
 import ast
 import inspect
 import linecache
-import warnings
 from collections.abc import Iterator
 from itertools import islice, product
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from tensorkit._core.caches import cached
+from tensorkit._core.warning_filters import filtering
 from tensorkit.lanes.tracer.bytecode import nested_code
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 
@@ -110,7 +110,7 @@ def _compiles_to(node: Definition, code: CodeType, imported: list[str]) -> bool:
 
 def _compiled(source: str | ast.Module, flags: int) -> Any:
     try:
-        with warnings.catch_warnings(action="ignore"):  # Any were shown when the file was imported.
+        with filtering("ignore"):  # Any were shown when the file was imported.
             return compile(source, "<lane function>", "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError) as error:
         raise_if_from_signal(error)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorkit._core import warning_filters
 from tensorkit._kernels.lanes import report_float_errors
 
 PACKAGE = str(Path(__file__).parents[2]) + os.sep
@@ -32,15 +33,8 @@ def warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
-def warning_filters() -> list[tuple[str, object, type[Warning], object, int]]:
-    """Those in force. Since Python 3.14 a context may have its own, with no public way to them."""
-    if sys.version_info >= (3, 14):
-        return list(warnings._get_filters())  # type: ignore[attr-defined]
-    return list(warnings.filters)
-
-
 def warnings_may_raise() -> bool:
-    for action, message, category, module, line in warning_filters():
+    for action, message, category, module, line in warning_filters.in_force():
         if issubclass(RuntimeWarning, category):
             if action == "error" or not (message or module or line):
                 return bool(action == "error")

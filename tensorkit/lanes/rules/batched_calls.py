@@ -6,14 +6,15 @@ holds nothing else of the traced lane and can serve later calls.
 """
 
 import inspect
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkit._core.arrays import Array
 from tensorkit._core.caches import SMALL_ENTRIES, cached
+from tensorkit._core.warning_filters import filtering
 from tensorkit.lanes.graph.primitives import CALL, COMPRESS, PICK
 from tensorkit.lanes.rules.block_calls import DATA_ERRORS, BlockCall, CallResult
 from tensorkit.lanes.rules.operands import possibly_shared
@@ -29,6 +30,7 @@ from tensorkit.lanes.tracer.trace import (
     Untraceable,
     Value,
     constant,
+    current_mask,
     current_trace,
     emit,
 )
@@ -149,12 +151,18 @@ def call_batched(
     ragged = [position for position, x in enumerate(given) if x.length is not None]
     values = [*(x.value for x in given), *(x.length for x in given if x.length is not None)]
     samples = [x.sample() for x in given]
-    result = call_now(func, for_lane, *samples)
+    is_constant = all(value.constant is not None for value in values)
+    # In a branch, a warning is left to the lanes that take it: to their step, or else to Python.
+    in_branch = filtering("error" if is_constant else "ignore")
+    with nullcontext() if current_mask() is None else in_branch:
+        result = call_now(func, for_lane, *samples)
     leaves = _leaves(result)
-    if all(value.constant is not None for value in values):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            call_now(func, for_lane, *(x.sample() for x in given))
-        trace.reusable &= not caught  # The graph has no step that would warn again.
+    if is_constant:
+        try:
+            with filtering("error"):
+                muting(for_lane)(*(x.sample() for x in given))
+        except Warning:
+            trace.reusable = False  # The graph has no step that would warn again.
         return _like(result, map(lift, leaves))
     if not all(value.length for value in values):
         raise Untraceable(f"calls {name_of(func)} on an empty array")

@@ -4,12 +4,12 @@ import builtins
 import functools
 import itertools
 import operator
-import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from tensorkit._core.warning_filters import filtering
 from tensorkit.lanes.tracer import table
 from tensorkit.lanes.tracer.failures import raise_if_from_signal
 from tensorkit.lanes.tracer.foreign import (
@@ -160,9 +160,9 @@ def muting(func: Func) -> Callable[..., Any]:
     return _filtering("ignore", func) if current_trace().muted else func
 
 
-def _filtering(action: Any, func: Func) -> Callable[..., Any]:
+def _filtering(action: Literal["ignore", "error"], func: Func) -> Callable[..., Any]:
     def filtered(*args: object, **kwargs: object) -> Any:
-        with warnings.catch_warnings(action=action):
+        with filtering(action):
             return func(*args, **kwargs)
 
     return filtered

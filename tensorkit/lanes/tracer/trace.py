@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from tensorkit._core import warning_filters
 from tensorkit._core.arrays import Array, DType, behaved, native
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.graph.nodes import INPUT, Graph, Node, Primitive
@@ -157,7 +158,7 @@ class Trace:
 
     def __enter__(self) -> "Trace":
         self.errstate = self.setting(np.geterr)
-        self.setting(float_errors.warning_filters)
+        self.setting(warning_filters.in_force)
         actions = {kind: "call" for kind, action in self.errstate.items() if action != "ignore"}
         self._silence = np.errstate(call=self._met_error, **actions)  # type: ignore[arg-type]
         self._silence.__enter__()

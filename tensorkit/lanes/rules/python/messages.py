@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorkit._core import warning_filters
 from tensorkit.lanes.graph import float_errors
 from tensorkit.lanes.tracer.foreign import Foreign, is_immutable, real_of
 from tensorkit.lanes.tracer.library import real_type
@@ -135,7 +136,7 @@ def _warn(message: object, category: object = None, stacklevel: int = 1) -> None
     if real_type(message) is str:
         blocks = reversed(current_trace().catching)
         own: list[Any] = [each for block in blocks for each in block.filters]
-        for action, pattern, kind, module, line in own + float_errors.warning_filters():
+        for action, pattern, kind, module, line in own + warning_filters.in_force():
             is_known = pattern is None or (type(message) is str and type(pattern) is not str)
             is_other_text = is_known and pattern is not None and not pattern.match(message)
             if not issubclass(category, kind) or is_other_text:
