@@ -25,13 +25,18 @@ def _gives_real_eigenvalues() -> bool:
     return np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
 
 
+@cached(SMALL_ENTRIES)
+def _gives_real_roots() -> bool:
+    return np.roots([1.0, 1.0]).dtype.kind == "f"
+
+
 def _as_complex(values: Array) -> Array:
     return values.astype(np.result_type(values, np.complex64))
 
 
 def _real_if_possible(values: Traced, data: Traced) -> Any:
     """NumPy would decide this for a whole block. Here each lane takes its own branch."""
-    if data.dtype.kind != "c" and _gives_real_eigenvalues() and not values.imag.any():
+    if data.dtype.kind != "c" and not values.imag.any():
         return values.real.copy()
     return values
 
@@ -45,7 +50,8 @@ def _eigvals(a: Lifted) -> Any:
     def eigenvalues(matrices: Array) -> Array:
         return _as_complex(func(matrices))
 
-    return _real_if_possible(call_batched(func, [a], eigenvalues, eigenvalues, same_bits=True), a)
+    values = call_batched(func, [a], eigenvalues, eigenvalues, same_bits=True)
+    return _real_if_possible(values, a) if _gives_real_eigenvalues() else values
 
 
 def _roots_of_block(p: Array) -> Array:
@@ -71,7 +77,7 @@ def _roots(p: Lifted) -> Any:
         groups=lambda p: alone_where((p[:, 0] == 0) | (p[:, -1] == 0)),
         same_bits=True,
     )
-    return _real_if_possible(roots, p)
+    return _real_if_possible(roots, p) if _gives_real_roots() else roots
 
 
 def _poly_of_block(roots: Array) -> Array:
