@@ -295,6 +295,11 @@ def _loops(instructions: Sequence[dis.Instruction]) -> Iterator[tuple[range, _Tr
         for each in instructions
         if "JUMP_BACKWARD" in each.opname and "NO_INTERRUPT" not in each.opname
     }
+    # A `for` loop says where it ends. Its last jump back may come before the end of an inner loop.
+    for start in ends:
+        first = next(each for each in instructions if each.offset >= start)
+        if first.opname == "FOR_ITER":
+            ends[start] = first.argval - 1
     for start, end in ends.items():
         # A `continue` may jump to the test before a `while` loop, which is no loop of its own.
         if any(start < other <= end < other_end for other, other_end in ends.items()):
