@@ -28,7 +28,8 @@ def test_an_operation_has_the_parameters_of_numpys(declared):
     ours, theirs = (
         list(inspect.signature(f).parameters) for f in (declared.function, declared.numpy)
     )
-    assert ours == [name for name in theirs if name != "interpolation"]  # NumPy has dropped it.
+    # NumPy has dropped the first of these, and only its latest versions have the second.
+    assert ours == [name for name in theirs if name not in ("interpolation", "descending")]
 
 
 @each(lambda x: x.kind is Kind.REDUCTION and x.combine not in (None, Pooled.POSITION))
