@@ -1,6 +1,7 @@
 import logging
 from logging.handlers import BufferingHandler
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from support import instruction_set
@@ -32,6 +33,15 @@ def logged_bugs():
     yield handler.buffer
     logger.removeHandler(handler)
     assert not handler.buffer, handler.buffer[0].getMessage()
+
+
+@pytest.fixture
+def whole_lanes_in_numpys_buffer():
+    """Before 2.3, NumPy sums pairwise only within each bufferful."""
+    with np.errstate():
+        if np.lib.NumpyVersion(np.__version__) < "2.3.0":
+            np.setbufsize(1 << 21)
+        yield
 
 
 @pytest.fixture(params=runtime.supported_isas)

@@ -7,6 +7,7 @@ import inspect
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tensorkit as tk
@@ -58,6 +59,9 @@ def breaks(old, new):
             yield name
 
 
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="some are those of NumPy's C functions"
+)
 def test_the_releases_signatures_hold():
     released = json.loads(Path(__file__).with_name("release_signatures.json").read_text())
     broken = {}

@@ -240,6 +240,7 @@ def test_a_late_write_to_a_read_only_array_undoes_earlier_rounds():
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("axis", [0, 2])
+@pytest.mark.usefixtures("whole_lanes_in_numpys_buffer")
 def test_streamed_blocks_keep_every_bit(axis, threads):
     def func(v):
         total = np.cumsum(v * v)

@@ -69,12 +69,11 @@ def layouts(seed, dtype):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.usefixtures("whole_lanes_in_numpys_buffer")
 def test_arithmetic_has_numpys_bits(seed, isa):
     func = expression(seed)
-    with np.errstate():
-        np.setbufsize(1 << 21)  # Before 2.3, NumPy sums pairwise only within each bufferful.
-        for axis, x in layouts(seed, "fd"[seed % 2]):
-            same(outcome(func, axis, x)[0], np.apply_along_axis(func, axis, x))
+    for axis, x in layouts(seed, "fd"[seed % 2]):
+        same(outcome(func, axis, x)[0], np.apply_along_axis(func, axis, x))
 
 
 @pytest.mark.parametrize("seed", range(100, 106))

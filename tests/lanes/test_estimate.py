@@ -113,6 +113,7 @@ def write_at_peak(v):
         (lambda v: v[v.argmax() :][:5].sum(), (5000, 20), "fused"),
     ],
 )
+@pytest.mark.usefixtures("whole_lanes_in_numpys_buffer")
 def test_the_engine_suits_the_work(func, shape, engine):
     x = normal(*shape)
     assert tk.explain(func, x).engine == engine

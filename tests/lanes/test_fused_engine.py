@@ -61,14 +61,7 @@ CLOSE = {
 
 OWN_FUNCTIONS = [*APPROXIMATE, *(lambda x, n=n: x**n for n in (3, 4.0, -2, 7, -32))]
 
-
-@pytest.fixture(autouse=True)
-def whole_lanes_in_numpys_buffer():
-    """Before 2.3, NumPy sums pairwise only within each bufferful."""
-    with np.errstate():
-        if np.lib.NumpyVersion(np.__version__) < "2.3.0":
-            np.setbufsize(1 << 21)
-        yield
+pytestmark = pytest.mark.usefixtures("whole_lanes_in_numpys_buffer")
 
 
 @pytest.fixture

@@ -23,7 +23,12 @@ def each(condition):
     return pytest.mark.parametrize("declared", chosen, ids=lambda x: x.name)
 
 
-@each(lambda x: x.numpy and not isinstance(x.numpy, np.ufunc))
+def has_signature(func):
+    """NumPy's compiled functions have none before 2.4."""
+    return not inspect.isbuiltin(func := inspect.unwrap(func)) or func.__text_signature__
+
+
+@each(lambda x: x.numpy and not isinstance(x.numpy, np.ufunc) and has_signature(x.numpy))
 def test_an_operation_has_the_parameters_of_numpys(declared):
     ours, theirs = (
         list(inspect.signature(f).parameters) for f in (declared.function, declared.numpy)

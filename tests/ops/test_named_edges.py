@@ -349,6 +349,7 @@ def test_axes_of_the_wrong_type():
 
 @pytest.mark.parametrize("shape", [(70, 70), (3, 5000), (5000, 3), (20, 20, 20), (2, 70_000)])
 @pytest.mark.parametrize("name", ["sum", "mean", "max", "argmax", "vector_norm"])
+@pytest.mark.usefixtures("whole_lanes_in_numpys_buffer")
 def test_the_bits_do_not_depend_on_who_is_quicker(name, shape):
     x, func = normal(*shape, dtype="f4"), getattr(tk, name)
     for axis in range(x.ndim):
