@@ -8,6 +8,7 @@ from support import instruction_set
 
 import tensorkit as tk
 from tensorkit._kernels import runtime
+from tensorkit.lanes.driver import estimate
 
 # To look for new faults: pytest tests/ops/test_properties*.py --hypothesis-profile=hunt
 settings.register_profile(
@@ -33,6 +34,12 @@ def logged_bugs():
     yield handler.buffer
     logger.removeHandler(handler)
     assert not handler.buffer, handler.buffer[0].getMessage()
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_calls():
+    """Earlier calls of a function count in the choice of its engine. Other tests' must not."""
+    estimate._history.cache_clear()
 
 
 @pytest.fixture

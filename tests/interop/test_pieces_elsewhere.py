@@ -147,9 +147,10 @@ def test_every_operation_takes_a_dataset(name):
     func, values = CASES[name]
     array = xr.DataArray(values, dims=DIMS[: values.ndim])
     dataset = xr.Dataset({"a": array, "b": array[::-1]}, attrs={"by": "test"})
-    found = func(dataset)
+    with tk.options(engine="loop"):  # Or a later call might be traced, and round differently.
+        found, wanted = func(dataset), {key: func(dataset[key]) for key in dataset}
     for key in dataset:
-        for each, want in zip(results(found), results(func(dataset[key])), strict=True):
+        for each, want in zip(results(found), results(wanted[key]), strict=True):
             xr.testing.assert_identical(each[key], want)
             assert each.attrs == dataset.attrs
 
