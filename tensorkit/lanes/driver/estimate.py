@@ -256,6 +256,8 @@ class Estimate:
         history.misses = history.misses + 1 if self._has_missed else 0
         history.debt, history.debtor = 0, self._count
         if self._recurring > self._lanes * self._weight * _LOOP_LANE:  # Else no code need be read.
+            if self._lane_by_graph and not self._lanes:  # Only the code says that lanes are dear.
+                self._dearest_lane = min(self._dearest_lane, 2 * self._lane_by_graph)
             history.debt = _PATIENCE * (self._recurring / self._lane() - self._lanes)
         history.sufficient, history.fewest = sufficient and sufficient.settings, self._fewest
 
