@@ -58,7 +58,8 @@ cdef double _power(double x, double y) noexcept nogil:
     cdef double scaled = x * 134217729.0  # Splits `x` in halves, whose products are exact.
     cdef double high = scaled - (scaled - x), low = x - high, square = x * x
     cdef double lost = ((high * high - square) + 2 * high * low) + low * low
-    return square if square + 1.125 * lost == square else math.pow(x, y)
+    cdef volatile double two = y  # Or Clang would turn the call into `x * x` as well.
+    return square if square + 1.125 * lost == square else math.pow(x, two)
 
 
 cdef char[6] _pow_types = [cnp.NPY_FLOAT] * 3 + [cnp.NPY_DOUBLE] * 3
