@@ -13,7 +13,10 @@ from tensorkit.lanes.engines.tiling import shape_of
 from tensorkit.lanes.engines.windows import reduce_windows
 from tensorkit.lanes.graph.decisions import APPROXIMATE
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    pytest.mark.usefixtures("whole_lanes_in_numpys_buffer"),
+]
 
 TAPS = np.array([1, -2, 3, 2, -1], np.int8)
 
@@ -60,8 +63,6 @@ CLOSE = {
 
 
 OWN_FUNCTIONS = [*APPROXIMATE, *(lambda x, n=n: x**n for n in (3, 4.0, -2, 7, -32))]
-
-pytestmark = pytest.mark.usefixtures("whole_lanes_in_numpys_buffer")
 
 
 @pytest.fixture
