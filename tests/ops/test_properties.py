@@ -77,7 +77,8 @@ def lane_by_lane(func, *arrays, axis):
 def test_apply_along_axis(name, draw):
     shape, axis = draw(lanes())
     x, func = draw_array(draw, shape), OF_ONE_LANE[draw(one_of(*OF_ONE_LANE))]
-    check(draw, tk.apply_along_axis, near(np.apply_along_axis), func, axis, x)
+    forced = {} if shape[axis] else {"engines": ["auto"]}  # Only Python takes the mean of nothing.
+    check(draw, tk.apply_along_axis, near(np.apply_along_axis), func, axis, x, **forced)
 
 
 @holds("map_lanes")

@@ -81,7 +81,9 @@ def test_generic_filter(name, draw):
         "cval": 1.5,
         "axes": axes,
     }
-    func, theirs = draw(functions(TO_ONE_NUMBER)), near(ndimage.generic_filter)
+    func = draw(functions(TO_ONE_NUMBER))
+    # SciPy misreads a broadcast array.
+    theirs = near(lambda x, *args, **kwargs: ndimage.generic_filter(x.copy(), *args, **kwargs))
     check(draw, tk.generic_filter, theirs, x, func, engines=ENGINES, **settings)
 
 
